@@ -1,0 +1,173 @@
+"""The experiment file's settings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    PrivateAttr,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from master_config.errors import describe, nearest
+from master_config.fields import Count, Flag, Natural, Text, read_text
+from master_config.hyperparameters import draw_values, read_hyperparameters, smallest_batch_size
+from master_config.ignored import IGNORED_SECTIONS, IGNORED_WITHIN
+from master_config.length import DEFAULT_BATCHES_PER_STEP, Duration, Period, steps_as_length
+from master_config.section import MISSING, Section, refusal
+from master_config.storage import DataLayer, SharedFsStorage
+from master_config.values import FrozenDict, freeze, thaw
+
+
+def _read_entrypoint(value: object) -> str:
+    text = read_text(value).strip()
+    if not re.fullmatch(r"[\w.-]+:[\w.]+", text) or ".py:" in text:
+        raise ValueError(
+            f"found {describe(value)}, expected module:Class with no .py, such as model_def:MnistTrial."
+        )
+    return text
+
+
+def _read_data(value: object) -> Any:
+    if not isinstance(value, Mapping):
+        raise ValueError(f"found {describe(value)}, expected `name: value` lines.")
+    return freeze(value)
+
+
+def _read_searcher(given: object) -> object:
+    if not isinstance(given, Mapping):
+        return given
+    name = given.get("name") or "single"
+    if str(name).lower() != "single":
+        # The other keys belong to that searcher, so faulting them too would only mislead.
+        advice = "Did you mean single?" if nearest(name, ["single"]) else "Set it to single to run one trial."
+        raise refusal([(("name",), f"found {describe(name)}, but the only searcher is single. {advice}")])
+    return {**given, "name": "single"}
+
+
+class Resources(Section):
+    slots_per_trial: Count = 1
+
+    @classmethod
+    def spellings(cls) -> list[str]:
+        return [*cls.model_fields, *IGNORED_WITHIN["resources"]]
+
+
+class Reproducibility(Section):
+    experiment_seed: Natural = 0
+
+
+class _SearcherAsTyped(Section):
+    name: Literal["single"] = "single"
+    metric: Text | None = None
+    smaller_is_better: Flag = True
+    max_steps: Count | None = None
+    max_length: Duration | None = None
+
+    @model_validator(mode="after")
+    def _has_one_length(self) -> _SearcherAsTyped:
+        if self.max_length is None and self.max_steps is None:
+            raise refusal([(("max_length",), MISSING)])
+        if self.max_length is not None and self.max_steps is not None:
+            raise refusal([(("max_steps",), "max_length is set too. Remove one of them.")])
+        return self
+
+
+class Searcher(Section):
+    """How long a trial trains, and the metric that judges it."""
+
+    name: Literal["single"]
+    metric: str | None = None
+    smaller_is_better: bool
+    max_length: Duration
+
+
+class ExperimentConfig(Section):
+    """A validated experiment. Nothing in it can be changed, at any depth.
+
+    >>> config = parse_experiment({"hyperparameters": {"global_batch_size": 64}})
+    >>> config.resources.slots_per_trial, config.hyperparameter_values()
+    (1, {'global_batch_size': 64})
+    """
+
+    # A validator sees only the fields above its own: `resources` and `batches_per_step` are read below.
+    name: Text | None = None
+    description: Text | None = None
+    entrypoint: Annotated[str, BeforeValidator(_read_entrypoint)] | None = Field(None, validate_default=True)
+    resources: Resources = Resources()
+    hyperparameters: Annotated[Mapping[str, Any], PlainValidator(read_hyperparameters)]
+    batches_per_step: Count = DEFAULT_BATCHES_PER_STEP
+    searcher: Searcher | None = Field(None, validate_default=True)
+    records_per_epoch: Annotated[Count | None, BeforeValidator(lambda n: None if n == 0 else n)] = None
+    min_validation_period: Period = None
+    min_checkpoint_period: Period = None
+    reproducibility: Reproducibility = Reproducibility()
+    data: Annotated[Mapping[str, Any], PlainValidator(_read_data)] = FrozenDict()
+    data_layer: DataLayer = SharedFsStorage()
+
+    _ignored_keys: tuple[str, ...] = PrivateAttr(default=())
+
+    @classmethod
+    def spellings(cls) -> list[str]:
+        return [*cls.model_fields, *IGNORED_SECTIONS]
+
+    @field_validator("entrypoint", "searcher")
+    @classmethod
+    def _is_given_for_a_run(cls, value: object, info: ValidationInfo) -> object:
+        if value is None and info.context and info.context.runnable:
+            raise ValueError(MISSING)
+        return value
+
+    @field_validator("searcher", mode="before")
+    @classmethod
+    def _convert_steps(cls, given: object, info: ValidationInfo) -> object:
+        if given is None or isinstance(given, Searcher):
+            return given
+        typed = dict(_SearcherAsTyped.model_validate(_read_searcher(given)))
+        if steps := typed.pop("max_steps"):
+            typed["max_length"] = steps_as_length(steps, info)
+        return typed
+
+    @field_validator("hyperparameters")
+    @classmethod
+    def _fills_every_slot(cls, value: Mapping[str, Any], info: ValidationInfo) -> Mapping[str, Any]:
+        size, slots = smallest_batch_size(value), info.data.get("resources", Resources()).slots_per_trial
+        if size < slots:
+            message = f"{size} records cannot fill {slots} slots. Raise it, or lower slots_per_trial."
+            raise refusal([(("global_batch_size",), message)])
+        return value
+
+    @property
+    def ignored_keys(self) -> tuple[str, ...]:
+        """The dotted names of the given keys that have no effect here, for one notice."""
+        return self._ignored_keys
+
+    def hyperparameter_values(self, seed: int | None = None) -> dict[str, Any]:
+        """One trial's hyperparameters as a plain copy. `seed` (the experiment's) draws from any ranges."""
+        seed = self.reproducibility.experiment_seed if seed is None else seed
+        return dict(draw_values(self.hyperparameters, seed))
+
+    def data_values(self) -> dict[str, Any]:
+        """The `data` section as a plain copy."""
+        return dict(thaw(self.data))
+
+    def to_dict(self) -> dict[str, Any]:
+        """All settings as a plain copy, with defaults filled in and the storage's secrets masked."""
+        return dict(_plain(self))
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, Section):
+        return {key: _plain(item) for key, item in value if item is not None}
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return str(value) if isinstance(value, SecretStr | Path) else thaw(value)

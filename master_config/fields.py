@@ -1,0 +1,113 @@
+"""Scalar settings, read the ways people type them."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Collection
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, SecretStr, ValidationInfo
+
+from master_config.errors import describe, nearest
+
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgtp])(i?)(b?)|b|bytes)?", re.IGNORECASE)
+_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))")
+
+
+def read_text(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError(f"found {describe(value)}, expected text. Put it in quotes.")
+    return str(value)
+
+
+def read_number(value: Any) -> float:
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"found {describe(value)}, expected a number such as 0.5 or 1e-4.")
+    return number
+
+
+def read_whole(value: Any, minimum: int | None = None) -> int:
+    """Read 64, "64" or 1e4 as an int."""
+    try:
+        number = Decimal(str(value))
+        if number == number.to_integral_value() and abs(number) < 2**63:
+            value = int(number)
+    except ArithmeticError:
+        pass
+    if isinstance(value, bool) or not isinstance(value, int) or (minimum is not None and value < minimum):
+        bound = "" if minimum is None else f" of {minimum} or more"
+        raise ValueError(f"found {describe(value)}, expected a whole number{bound}.")
+    return int(value)
+
+
+def read_choice(value: object, choices: Collection[str]) -> str:
+    """Read one of `choices`, in any letter case."""
+    word = str(value).strip().lower().replace("-", "_")
+    if word not in choices:
+        meant = nearest(word, choices)
+        hint = f" Did you mean {meant}?" if meant else ""
+        raise ValueError(f"found {describe(value)}, expected one of: {', '.join(choices)}.{hint}")
+    return word
+
+
+def _read_flag(value: object) -> bool:
+    if str(value).lower() not in _FLAGS:
+        raise ValueError(f"found {describe(value)}, expected true or false.")
+    return _FLAGS[str(value).lower()]
+
+
+def _read_secret(value: object) -> SecretStr:
+    return value if isinstance(value, SecretStr) else SecretStr(read_text(value))
+
+
+def _read_size(value: object) -> int:
+    if isinstance(value, int | float):
+        return read_whole(value, minimum=1)
+    if match := _SIZE.fullmatch(str(value).strip()):
+        number, prefix, binary, byte = match.groups()
+        # A lone letter is binary, as it is for Docker and the JVM.
+        base = 1000 if byte and not binary else 1024
+        power = "kmgtp".index(prefix.lower()) + 1 if prefix else 0
+        if size_bytes := int(Decimal(number) * base**power):
+            return size_bytes
+    raise ValueError(f"found {describe(value)}, expected a size above zero, such as 50GB or 1.5 TiB.")
+
+
+def _expand_variable(match: re.Match[str]) -> str:
+    name = match[1] or match[2]
+    if not os.environ.get(name):
+        raise ValueError(f"the environment variable {name} is not set. Set it, or write the path out.")
+    return os.environ[name]
+
+
+def _read_path(value: object, info: ValidationInfo) -> Path:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else read_text(value)
+    if not text.strip() or "\0" in text or "://" in text:
+        raise ValueError(
+            f"found {describe(value)}, expected a folder. For a bucket, set `type: s3` or `gcs` and `bucket`."
+        )
+    expanded = os.path.expanduser(_VARIABLE.sub(_expand_variable, text))
+    if expanded.startswith("~"):
+        raise ValueError(f"found {describe(value)}, but there is no such user. Start with ~/ for your home.")
+    folder = info.context.storage_folders.get(info.field_name) if info.context else None
+    return Path(os.path.abspath(os.path.join(folder or "", expanded)))
+
+
+Text = Annotated[str, BeforeValidator(read_text)]
+Number = Annotated[float, BeforeValidator(read_number)]
+Whole = Annotated[int, BeforeValidator(lambda value: read_whole(value))]
+Natural = Annotated[int, BeforeValidator(lambda value: read_whole(value, minimum=0))]
+Count = Annotated[int, BeforeValidator(lambda value: read_whole(value, minimum=1))]
+Flag = Annotated[bool, BeforeValidator(_read_flag)]
+Secret = Annotated[SecretStr, BeforeValidator(_read_secret)]
+SizeBytes = Annotated[int, BeforeValidator(_read_size)]
+Folder = Annotated[Path, BeforeValidator(_read_path)]

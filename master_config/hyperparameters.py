@@ -1,0 +1,174 @@
+"""Hyperparameters: plain values, nested groups, and ranges to draw from."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ValidationError, model_validator
+
+from master_config.errors import KeyPath, describe, dotted, nearest
+from master_config.fields import Count, Number, Whole, read_choice, read_whole
+from master_config.section import MISSING, Mistake, Section, mistakes_in, refusal
+from master_config.values import FrozenDict, freeze, thaw
+
+
+class Range(Section):
+    """A hyperparameter with more than one possible value."""
+
+    def draw(self, generator: random.Random) -> Any:
+        raise NotImplementedError
+
+
+class _Interval(Range):
+    type: str
+    minval: Number
+    maxval: Number
+    count: Count | None = None
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> _Interval:
+        if self.minval > self.maxval:
+            raise ValueError(f"minval {self.minval} is above maxval {self.maxval}. Swap them.")
+        return self
+
+
+class IntRange(_Interval):
+    type: Literal["int"]
+    minval: Whole
+    maxval: Whole
+
+    def draw(self, generator: random.Random) -> int:
+        return min(self.maxval, self.minval + int(generator.random() * (self.maxval - self.minval + 1)))
+
+
+class DoubleRange(_Interval):
+    type: Literal["double"]
+
+    def draw(self, generator: random.Random) -> float:
+        return generator.uniform(self.minval, self.maxval)
+
+
+class LogRange(_Interval):
+    """`minval` and `maxval` are exponents of `base`."""
+
+    type: Literal["log"]
+    base: Number = 10.0
+
+    @model_validator(mode="after")
+    def _has_real_powers(self) -> LogRange:
+        if self.base <= 0:
+            raise refusal([(("base",), f"found {self.base}, expected a number above zero.")])
+        try:
+            self.base**self.minval, self.base**self.maxval
+        except OverflowError:
+            raise ValueError("the range is too large. minval and maxval are exponents of base.") from None
+        return self
+
+    def draw(self, generator: random.Random) -> float:
+        return float(self.base ** generator.uniform(self.minval, self.maxval))
+
+
+def _read_options(value: object) -> Any:
+    if not isinstance(value, list | tuple) or not value:
+        raise ValueError(f"found {describe(value)}, expected a list of one or more values.")
+    return freeze(list(value))
+
+
+class Categorical(Range):
+    type: Literal["categorical"]
+    vals: Annotated[tuple[Any, ...], BeforeValidator(_read_options)]
+
+    def draw(self, generator: random.Random) -> Any:
+        return thaw(self.vals[int(generator.random() * len(self.vals))])
+
+
+class _Const(Section):
+    type: Literal["const"]
+    val: Any = None
+
+
+_FORMS: dict[str, type[Section]] = {
+    "const": _Const,
+    "int": IntRange,
+    "double": DoubleRange,
+    "log": LogRange,
+    "categorical": Categorical,
+}
+
+
+def is_typed_form(value: Mapping[Any, Any]) -> bool:
+    """Tell `{type: int, ...}` from a group of the user's own, such as `{type: adam, beta: 0.9}`."""
+    form_keys = {"val", "vals", "minval", "maxval"}
+    return "type" in value and (str(value["type"]).lower() in _FORMS or not form_keys.isdisjoint(value))
+
+
+def _read(value: object, key: KeyPath, mistakes: list[Mistake]) -> Any:
+    if not isinstance(value, Mapping):
+        return freeze(value)
+    if not is_typed_form(value):
+        return FrozenDict({name: _read(item, (*key, name), mistakes) for name, item in value.items()})
+    try:
+        name = read_choice(value["type"], _FORMS)
+        form = _FORMS[name].model_validate({**value, "type": name})
+    except ValidationError as error:
+        mistakes.extend(((*key, *inner), message) for inner, message in mistakes_in(error))
+    except ValueError as error:
+        mistakes.append(((*key, "type"), str(error)))
+    else:
+        if not isinstance(form, _Const):
+            return form
+        if "val" in value:
+            return freeze(form.val)
+        mistakes.append(((*key, "val"), MISSING))
+    return None
+
+
+def _read_batch_size(size: object) -> object:
+    if isinstance(size, Categorical):
+        return size.model_copy(update={"vals": tuple(read_whole(option, 1) for option in size.vals)})
+    if isinstance(size, IntRange):
+        read_whole(size.minval, 1)
+        return size
+    if isinstance(size, Range):
+        raise ValueError("found a range of fractions, expected whole numbers. Use type int or categorical.")
+    return read_whole(size, 1)
+
+
+def read_hyperparameters(given: object) -> FrozenDict:
+    """Validate the `hyperparameters` section. A `const` becomes its value."""
+    if not isinstance(given, Mapping):
+        raise ValueError(f"found {describe(given)}, expected `name: value` lines.")
+    mistakes: list[Mistake] = []
+    tree = {name: _read(value, (name,), mistakes) for name, value in given.items()}
+    name = "global_batch_size"
+    if name not in tree:
+        typed = nearest(name, map(str, tree))
+        mistakes.append(
+            ((typed,), f"{name} is required. Did you mean that?") if typed else ((name,), MISSING)
+        )
+    elif not any(key[0] == name for key, _ in mistakes):
+        try:
+            tree[name] = _read_batch_size(tree[name])
+        except ValueError as error:
+            mistakes.append(((name,), str(error)))
+    if mistakes:
+        raise refusal(mistakes)
+    return FrozenDict(tree)
+
+
+def smallest_batch_size(hyperparameters: Mapping[str, Any]) -> int:
+    size = hyperparameters["global_batch_size"]
+    if isinstance(size, Categorical):
+        return int(min(size.vals))
+    return size.minval if isinstance(size, IntRange) else int(size)
+
+
+def draw_values(tree: Any, seed: int, key: KeyPath = ()) -> Any:
+    """Plain values for one trial. Each range has its own generator, so adding one changes no other."""
+    if isinstance(tree, Range):
+        return tree.draw(random.Random(f"{seed}/{dotted(key)}"))
+    if isinstance(tree, Mapping):
+        return {name: draw_values(item, seed, (*key, name)) for name, item in tree.items()}
+    return thaw(tree)

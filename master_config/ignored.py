@@ -1,0 +1,63 @@
+"""Keys of Determined's experiment files that are accepted and have no effect here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+IGNORED_SECTIONS = (
+    "bind_mounts",
+    "checkpoint_policy",
+    "checkpoint_storage",
+    "debug",
+    "environment",
+    "internal",
+    "labels",
+    "max_restarts",
+    "optimizations",
+    "pbs",
+    "perform_initial_validation",
+    "profiling",
+    "project",
+    "scheduling_unit",
+    "security",
+    "slurm",
+    "tensorboard_storage",
+    "workspace",
+)
+IGNORED_WITHIN = {
+    "resources": (
+        "agent_label",
+        "devices",
+        "distributed",
+        "max_slots",
+        "native_parallel",
+        "priority",
+        "resource_pool",
+        "shm_size",
+        "slots",
+        "weight",
+    ),
+    # With these, `--set searcher.name=single` runs one trial of a file written for a search.
+    "searcher": (
+        "bracket_rungs",
+        "divisor",
+        "max_concurrent_trials",
+        "max_rungs",
+        "max_trials",
+        "mode",
+        "stop_once",
+        "train_stragglers",
+    ),
+}
+
+
+def split_ignored(settings: Mapping[Any, Any]) -> tuple[dict[Any, Any], tuple[str, ...]]:
+    """The settings without the ignored keys, and those keys' dotted names."""
+    kept = {key: value for key, value in settings.items() if key not in IGNORED_SECTIONS}
+    names = [key for key in settings if key in IGNORED_SECTIONS]
+    for section, keys in IGNORED_WITHIN.items():
+        if isinstance(given := kept.get(section), Mapping):
+            kept[section] = {key: value for key, value in given.items() if key not in keys}
+            names += [f"{section}.{key}" for key in given if key in keys]
+    return kept, tuple(sorted(names))

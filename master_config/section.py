@@ -1,0 +1,82 @@
+"""The base of every config section: frozen, and explains all of its mistakes at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidatorFunctionWrapHandler, model_validator
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from master_config.errors import KeyPath, describe, nearest
+
+Mistake = tuple[KeyPath, str]
+MISSING = "this key is required. Add it."
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What validators know beyond the values: pydantic's validation context."""
+
+    runnable: bool = False
+    storage_folders: Mapping[object, Path | None] = field(default_factory=dict)
+
+
+class Section(BaseModel):
+    """A mapping with a fixed set of keys. A key without a value counts as absent."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    @classmethod
+    def spellings(cls) -> list[str]:
+        """The keys that a mistyped one is compared with."""
+        return list(cls.model_fields)
+
+    @classmethod
+    def explain_unknown(cls, key: object) -> str:
+        """What to do about a key that this section does not have."""
+        if meant := nearest(key, cls.spellings()):
+            space = ", with a space after the colon" if ":" in str(key) else ""
+            return f"unknown key. Did you mean {meant}{space}?"
+        return f"unknown key. Remove it, or use one of: {', '.join(cls.model_fields)}."
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _check_keys(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        if isinstance(given, cls):
+            return given
+        if not isinstance(given, Mapping):
+            raise ValueError(f"found {describe(given)}, expected `key: value` lines (mind the space).")
+        unknown = [key for key in given if key not in cls.model_fields]
+        mistakes: list[Mistake] = [((key,), cls.explain_unknown(key)) for key in unknown]
+        try:
+            section = validate({k: v for k, v in given.items() if k in cls.model_fields and v is not None})
+        except ValidationError as error:
+            misspelt = [((nearest(key, cls.spellings()),), MISSING) for key in unknown]
+            raise refusal(mistakes + [m for m in mistakes_in(error) if m not in misspelt]) from None
+        if mistakes:
+            raise refusal(mistakes)
+        return section
+
+
+def refusal(mistakes: Iterable[Mistake]) -> ValidationError:
+    """The error for a validator to raise about keys below the one that it checks."""
+    details = [
+        InitErrorDetails(
+            type=PydanticCustomError("mistake", "{message}", {"message": message}),
+            loc=tuple(part if type(part) is int else str(part) for part in key),
+            input=None,
+        )
+        for key, message in mistakes
+    ]
+    return ValidationError.from_exception_data("config", details, hide_input=True)
+
+
+def mistakes_in(error: ValidationError) -> list[Mistake]:
+    """Pydantic's findings in our words."""
+    return [
+        (item["loc"], MISSING if item["type"] == "missing" else item["msg"].removeprefix("Value error, "))
+        for item in error.errors()
+    ]

@@ -1,0 +1,186 @@
+"""YAML text into a layer, with a line for every key and bounds on what it may expand to."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import yaml
+
+from master_config.errors import ConfigError, KeyPath, Origin, Problem
+from master_config.layers import Layer
+from master_config.yaml_scalars import read_plain
+
+MAX_DEPTH = 50
+MAX_VALUES = 200_000
+TOO_DEEP = f"settings are nested more than {MAX_DEPTH} deep. Flatten them."
+_TAG_PREFIX = "tag:yaml.org,2002:"
+_TAG_TYPES = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
+_TAGS = {None, "!", *(_TAG_PREFIX + name for name in ("str", "map", "seq", *_TAG_TYPES))}
+
+
+@dataclass
+class _Node:
+    """A value, the lines of the keys inside it, and its extent with every alias written out."""
+
+    value: Any
+    line: int
+    lines: dict[Any, _Node] = field(default_factory=dict)
+    size: int = 1
+    depth: int = 0
+
+
+class _Reader:
+    """Builds values from PyYAML's events: its own composer and constructor set no bounds."""
+
+    def __init__(self, text: str, origin: Origin) -> None:
+        self._events = yaml.parse(text, Loader=yaml.SafeLoader)
+        self._origin = origin
+        self._anchors: dict[str, _Node] = {}
+        self.problems: list[Problem] = []
+
+    def document(self, key: KeyPath) -> _Node:
+        root = _Node(None, 1)
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                node = self._node(next(self._events), key)
+                if root.value is None:
+                    root = node
+                elif node.value is not None:
+                    raise self._fatal(node.line, "a second document starts here. Remove the --- above it.")
+        return root
+
+    def _problem(self, line: int, key: KeyPath, message: str) -> Problem:
+        return Problem(at_line(self._origin, line), key, message)
+
+    def _fatal(self, line: int, message: str) -> ConfigError:
+        return ConfigError(*self.problems, self._problem(line, (), message))
+
+    def _node(self, event: Any, key: KeyPath) -> _Node:
+        line = event.start_mark.line + 1
+        if len(key) > MAX_DEPTH:
+            raise self._fatal(line, TOO_DEEP)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._fatal(
+                    line, "this *alias has no finished &anchor above it. If it is text, quote it."
+                )
+            return self._anchors[event.anchor]
+        if event.tag not in _TAGS:
+            raise self._fatal(line, "found a !tag, expected a plain value. If it is text, quote it.")
+        if isinstance(event, yaml.ScalarEvent):
+            node = _Node(self._scalar(event, line), line)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = self._sequence(line, key)
+        else:
+            node = self._mapping(line, key)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _scalar(self, event: Any, line: int) -> object:
+        tag = (event.tag or "").removeprefix(_TAG_PREFIX)
+        if tag not in _TAG_TYPES:
+            return event.value if event.style or tag else read_plain(event.value)
+        value: Any = read_plain(event.value)
+        if not isinstance(value, _TAG_TYPES[tag]):  # type: ignore[arg-type]
+            raise self._fatal(line, f"this value is no !!{tag}. Remove the tag.")
+        return float(value) if tag == "float" else value
+
+    def _grow(self, parent: _Node, child: _Node, key: KeyPath) -> None:
+        parent.size += child.size
+        parent.depth = max(parent.depth, child.depth + 1)
+        if len(key) + parent.depth > MAX_DEPTH:
+            raise self._fatal(parent.line, TOO_DEEP)
+        if parent.size > MAX_VALUES:
+            raise self._fatal(
+                parent.line,
+                f"with aliases written out, this holds over {MAX_VALUES:,} values. Move them to a data file.",
+            )
+
+    def _sequence(self, line: int, key: KeyPath) -> _Node:
+        node = _Node([], line)
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            item = self._node(event, (*key, len(node.value)))
+            self._grow(node, item, key)
+            node.lines[len(node.value)] = item
+            node.value.append(item.value)
+        return node
+
+    def _mapping(self, line: int, key: KeyPath) -> _Node:
+        node = _Node({}, line)
+        inherited: dict[Any, _Node] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            key_line = event.start_mark.line + 1
+            name = self._node(event, (*key, "?")).value
+            if isinstance(name, dict | list):
+                raise self._fatal(key_line, "found a list or mapping as a key. Put {{...}} text in quotes.")
+            name = str(name) if isinstance(name, str) else name
+            item = replace(self._node(next(self._events), (*key, name)), line=key_line)
+            self._grow(node, item, key)
+            if name == "<<" and not getattr(event, "style", None):
+                inherited = {**self._inherit(item), **inherited}
+            elif name in node.lines:
+                message = f"this key is already set on line {node.lines[name].line}. Remove one of them."
+                self.problems.append(self._problem(key_line, (*key, name), message))
+            else:
+                node.lines[name] = item
+        node.lines = {**inherited, **node.lines}
+        node.value = {name: item.value for name, item in node.lines.items()}
+        return node
+
+    def _inherit(self, merged: _Node) -> dict[Any, _Node]:
+        parents = list(merged.lines.values()) if isinstance(merged.value, list) else [merged]
+        if not all(isinstance(parent.value, dict) for parent in parents):
+            raise self._fatal(merged.line, "<< takes a mapping or a list of mappings, such as *defaults.")
+        return {name: item for parent in reversed(parents) for name, item in parent.lines.items()}
+
+
+def at_line(origin: Origin, line: int) -> Origin:
+    """`origin` narrowed to a line, if it is a file."""
+    return origin if origin.folder is None else replace(origin, line=line)
+
+
+def _origins(node: _Node, key: KeyPath, origin: Origin) -> dict[KeyPath, Origin]:
+    found = {key: at_line(origin, node.line)}
+    if isinstance(node.value, dict):
+        for name, item in node.lines.items():
+            found.update(_origins(item, (*key, name), origin))
+    return found
+
+
+def _syntax_problems(error: yaml.YAMLError, text: str, origin: Origin, key: KeyPath) -> list[Problem]:
+    """PyYAML's own text is not shown, because it quotes the line, which may hold a secret."""
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        return [Problem(at_line(origin, line), key, "found a control character. Save the file as UTF-8.")]
+    mark = error.problem_mark
+    if text[mark.index : mark.index + 1] == "\t":
+        tabbed = {n for n, row in enumerate(text.split("\n"), 1) if re.match(r" *\t\s*[^\s#]", row)}
+        return [
+            Problem(at_line(origin, line), key, "found a tab, which YAML does not allow here. Use spaces.")
+            for line in sorted(tabbed | {mark.line + 1})
+        ]
+    cause = re.sub(r"""(?:,? but (?:found|got)\b.*| ['"][^<].+['"]$)""", "", error.problem or "")
+    if error.context_mark is not None and error.context_mark.line != mark.line:
+        cause += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+    advice = "Check the indentation, brackets and quotes, and that a space follows each key's colon."
+    return [Problem(at_line(origin, mark.line + 1), key, f"not valid YAML: {cause}. {advice}")]
+
+
+def read_yaml(text: str, origin: Origin, key: KeyPath = ()) -> Layer:
+    """Read `text` as the value of `key`: a whole file by default."""
+    reader = _Reader(text, origin)
+    try:
+        root = reader.document(key)
+    except yaml.YAMLError as error:
+        raise ConfigError(*reader.problems, *_syntax_problems(error, text, origin, key)) from None
+    settings = root.value
+    for name in reversed(key):
+        settings = {name: settings}
+    if not isinstance(settings, dict):
+        found = "no settings" if settings is None else "a list or bare text"
+        raise ConfigError(Problem(origin, (), f"found {found}, expected `key: value` lines."))
+    sections = {key[:length]: origin for length in range(len(key) + 1)}
+    return Layer(settings, {**_origins(root, key, origin), **sections}, tuple(reader.problems))

@@ -1,0 +1,46 @@
+"""Keeps every test, and every process that it starts, off the network and out of the user's folders."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import requirements
+
+# Without the first two, the cloud SDKs look for credentials at a metadata address.
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", SPARK_LOCAL_IP="127.0.0.1")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("repeatable")
+
+
+def _move_user_folders(patch, root):
+    for kind in ("cache", "data", "state"):
+        patch.setenv(f"XDG_{kind.upper()}_HOME", str(root / kind))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _user_folders_for_wider_fixtures(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        _move_user_folders(patch, tmp_path_factory.mktemp("user"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _user_folders(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        _move_user_folders(patch, tmp_path_factory.mktemp("user"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def require():
+    """`require(condition, why)` skips the test, or fails it in CI."""
+    return requirements.require
