@@ -26,6 +26,7 @@ from master_config.length import DEFAULT_BATCHES_PER_STEP, Duration, Period, ste
 from master_config.section import MISSING, Section, refusal
 from master_config.storage import DataLayer, SharedFsStorage
 from master_config.values import FrozenDict, freeze, thaw
+from master_config.yaml_writer import write_yaml
 
 
 def _read_entrypoint(value: object) -> str:
@@ -163,6 +164,10 @@ class ExperimentConfig(Section):
     def to_dict(self) -> dict[str, Any]:
         """All settings as a plain copy, with defaults filled in and the storage's secrets masked."""
         return dict(_plain(self))
+
+    def to_yaml(self) -> str:
+        """`to_dict()` as an experiment file, in which `1.10` is still `1.10`."""
+        return write_yaml(self.to_dict())
 
 
 def _plain(value: object) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from master_config.layers import Layer
 from master_config.yaml_reader import MAX_DEPTH, TOO_DEEP, at_line, read_yaml
 
 MAX_FILE_BYTES = 1 << 20
+# Text copied from a web page has no-break spaces here, which YAML would take for parts of keys.
+_LAYOUT = re.compile(r"^[ \xa0-]*(?:[\w.-]+:[ \xa0]*)?", re.MULTILINE)
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -48,7 +51,8 @@ def _decode(content: bytes, origin: Origin) -> str:
         line = content.count(b"\n", 0, error.start) + 1
         message = "found bytes that are neither UTF-8 nor UTF-16. Save the file as UTF-8."
         raise ConfigError(Problem(at_line(origin, line), (), message)) from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return _LAYOUT.sub(lambda layout: layout[0].replace("\xa0", " "), text)
 
 
 def override_layer(overrides: Iterable[str]) -> Layer:

@@ -33,9 +33,10 @@ def _here(host: Path | None, container: Path | None) -> Path | None:
 
 def _read_bucket(value: object) -> str:
     name = read_text(value)
-    if not re.fullmatch(r"\w[\w.-]*", name):
+    if not re.fullmatch(r"\w(?:[\w.-]*\w)?", name, re.ASCII):
         raise ValueError(
-            f"found {describe(value)}, expected a bucket's bare name. "
+            f"found {describe(value)}, expected a bucket's name: ASCII letters and digits, with . - or _ "
+            "between them. "
             "Leave out s3:// or gs://, and put any folder in bucket_directory_path."
         )
     return name

@@ -16,7 +16,7 @@ MAX_DEPTH = 50
 MAX_VALUES = 200_000
 TOO_DEEP = f"settings are nested more than {MAX_DEPTH} deep. Flatten them."
 _TAG_PREFIX = "tag:yaml.org,2002:"
-_TAG_TYPES = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
+_TAG_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
 _TAGS = {None, "!", *(_TAG_PREFIX + name for name in ("str", "map", "seq", *_TAG_TYPES))}
 
 
@@ -58,7 +58,7 @@ class _Reader:
         return ConfigError(*self.problems, self._problem(line, (), message))
 
     def _node(self, event: Any, key: KeyPath) -> _Node:
-        line = event.start_mark.line + 1
+        line = _line_of(event)
         if len(key) > MAX_DEPTH:
             raise self._fatal(line, TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
@@ -84,7 +84,7 @@ class _Reader:
         if tag not in _TAG_TYPES:
             return event.value if event.style or tag else read_plain(event.value)
         value: Any = read_plain(event.value)
-        if not isinstance(value, _TAG_TYPES[tag]):  # type: ignore[arg-type]
+        if not isinstance(value, _TAG_TYPES[tag]):
             raise self._fatal(line, f"this value is no !!{tag}. Remove the tag.")
         return float(value) if tag == "float" else value
 
@@ -112,7 +112,7 @@ class _Reader:
         node = _Node({}, line)
         inherited: dict[Any, _Node] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            key_line = event.start_mark.line + 1
+            key_line = _line_of(event)
             name = self._node(event, (*key, "?")).value
             if isinstance(name, dict | list):
                 raise self._fatal(key_line, "found a list or mapping as a key. Put {{...}} text in quotes.")
@@ -135,6 +135,10 @@ class _Reader:
         if not all(isinstance(parent.value, dict) for parent in parents):
             raise self._fatal(merged.line, "<< takes a mapping or a list of mappings, such as *defaults.")
         return {name: item for parent in reversed(parents) for name, item in parent.lines.items()}
+
+
+def _line_of(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
 def at_line(origin: Origin, line: int) -> Origin:
@@ -162,6 +166,8 @@ def _syntax_problems(error: yaml.YAMLError, text: str, origin: Origin, key: KeyP
             Problem(at_line(origin, line), key, "found a tab, which YAML does not allow here. Use spaces.")
             for line in sorted(tabbed | {mark.line + 1})
         ]
+    if text.startswith("```", mark.index):
+        return [Problem(at_line(origin, mark.line + 1), key, "found a Markdown fence. Remove the ``` lines.")]
     cause = re.sub(r"""(?:,? but (?:found|got)\b.*| ['"][^<].+['"]$)""", "", error.problem or "")
     if error.context_mark is not None and error.context_mark.line != mark.line:
         cause += f" ({error.context} that starts on line {error.context_mark.line + 1})"
