@@ -1,0 +1,29 @@
+"""Log lines on the terminal."""
+
+import logging
+import sys
+
+LOGGERS = ("datalayer", "harness", "master_config")
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return prefix + super().format(record)
+
+
+def send_logs_to(handler: logging.Handler) -> None:
+    """Makes `handler` the only receiver of our packages' logs, from INFO up."""
+    for name in LOGGERS:
+        logger = logging.getLogger(name)
+        logger.setLevel(logging.INFO)
+        logger.handlers = [handler]
+        # Libraries such as absl put their own handler on the root logger.
+        logger.propagate = False
+
+
+def show_logs() -> None:
+    """Prints our packages' logs on stderr, as plain text."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Formatter())
+    send_logs_to(handler)

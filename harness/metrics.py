@@ -1,0 +1,46 @@
+"""A trial's `metrics.jsonl`, and metrics as a line of text."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from harness.errors import HarnessError
+
+# A value is a number, or nested lists of numbers (a score for each class, say).
+Metrics = dict[str, Any]
+Kind = Literal["training", "validation"]
+
+
+class MetricsWriter:
+    """Appends one JSON object a line. Each line is on its way to the disk when `write` returns."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def write(self, kind: Kind, batches: int, records: int, metrics: Metrics) -> None:
+        values = {name: _strict_json(value) for name, value in metrics.items()}
+        line = json.dumps({"kind": kind, "batches": batches, "records": records, "metrics": values})
+        try:
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(line + "\n")
+        except OSError as error:
+            raise HarnessError(
+                f"cannot write {self._path}: {error.strerror}. Check that folder, or choose another --output."
+            ) from None
+
+
+def format_metrics(metrics: Mapping[str, Any]) -> str:
+    """The single-number metrics as `name=value` pairs."""
+    numbers = ((name, value) for name, value in metrics.items() if isinstance(value, int | float))
+    return "  ".join(f"{name}={value:.6g}" for name, value in numbers)
+
+
+def _strict_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_strict_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        # JSON has no such numbers. Python's float() and JavaScript's Number() both read these strings.
+        return json.dumps(value)
+    return value

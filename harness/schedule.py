@@ -1,0 +1,81 @@
+"""When a trial reports, validates and ends, as arithmetic on the batch count."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from harness.errors import UsageError
+from master_config import ExperimentConfig, Length
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """A pause in training. Each one reports the training metrics since the one before."""
+
+    batches: int
+    validates: bool
+    ends_epoch: bool
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The pauses of one trial.
+
+    Lengths are in records, so that a period which is no whole number of batches does not drift.
+    Each pause comes after the first batch that reaches its record.
+    """
+
+    global_batch_size: int
+    total_records: int
+    report_records: int
+    validation_records: int | None = None
+    epoch_records: int | None = None
+
+    @property
+    def total_batches(self) -> int:
+        return self._batches_to_reach(self.total_records)
+
+    def boundaries(self, after: int = 0) -> Iterator[Boundary]:
+        """The pauses that follow batch number `after`. The last one validates."""
+        while after < self.total_batches:
+            validation = self._next_multiple(self.validation_records, after)
+            epoch_end = self._next_multiple(self.epoch_records, after)
+            after = min(self._next_multiple(self.report_records, after), validation, epoch_end)
+            yield Boundary(after, validates=after == validation, ends_epoch=after == epoch_end)
+
+    def _next_multiple(self, period_records: int | None, after: int) -> int:
+        if period_records is None:
+            return self.total_batches
+        periods_done = after * self.global_batch_size // period_records
+        return min(self._batches_to_reach((periods_done + 1) * period_records), self.total_batches)
+
+    def _batches_to_reach(self, records: int) -> int:
+        return -(-records // self.global_batch_size)
+
+
+def plan_schedule(
+    config: ExperimentConfig, global_batch_size: int, cached_records: int | None, watches_epochs: bool
+) -> Schedule:
+    """`cached_records` is the length of the cached training set, where there is one."""
+    epoch_records = config.records_per_epoch or cached_records
+
+    def records_in(length: Length, key: str) -> int:
+        if length.epochs is not None and epoch_records is None:
+            raise UsageError(
+                f"{key} is in epochs, but training does not read exactly one cached dataset, so an "
+                "epoch's size is unknown. Set records_per_epoch, or give the length in batches or records."
+            )
+        # With batches of one record, the config's own conversion gives records.
+        batch_size = 1 if length.batches is None else global_batch_size
+        return length.to_batches(batch_size, epoch_records) * batch_size
+
+    if config.searcher is None:
+        raise UsageError("the experiment has no searcher. Add one with a max_length.")
+    period = config.min_validation_period
+    validation_records = None if period is None else records_in(period, "min_validation_period")
+    return Schedule(
+        global_batch_size,
+        total_records=records_in(config.searcher.max_length, "searcher.max_length"),
+        report_records=config.batches_per_step * global_batch_size,
+        validation_records=validation_records,
+        epoch_records=(epoch_records or validation_records) if watches_epochs else None,
+    )
