@@ -96,6 +96,21 @@ def check_tools(environment: Mapping[str, str]) -> None:
         )
 
 
+def fetch_source(work: Path, log: Path, environment: Mapping[str, str]) -> Path:
+    """Downloads and unpacks the release, unless its hash is not the known one."""
+    # pip runs the archive's setup.py while it downloads, so pip must be the one to check the hash first.
+    pinned = work / "source.txt"
+    pinned.write_text(f"horovod=={_VERSION} --hash=sha256:{_SOURCE_SHA256}\n")
+    options = ["--require-hashes", "--no-deps", "--no-build-isolation", "--no-binary", "horovod"]
+    command: list[str | Path] = [*_PIP, "download", *options, "--dest", work, "--requirement", pinned]
+    run_step(f"Downloading Horovod {_VERSION}", command, log, environment)
+    with tarfile.open(work / f"horovod-{_VERSION}.tar.gz") as archive:
+        # Early patch releases of Python 3.10 and 3.11 have no filters.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(work)
+    return work / f"horovod-{_VERSION}"
+
+
 def drop_unbuildable_xla_ops(source: Path, headers: Path) -> None:
     """Empties Horovod's XLA ops for GPUs if TensorFlow no longer ships the headers that they include."""
     ops = source / "horovod" / "tensorflow" / "xla_mpi_ops.cc"
@@ -178,26 +193,12 @@ def _build(folder: Path, headers: Path, log: Path) -> Path:
         check_tools(environment)
         # Kept apart, so that the user's own setuptools stays as it is.
         run_step("Fetching build tools", [*_PIP, "install", "--target", work / "tools", *_BUILD_TOOLS], log)
-        source = _fetch_source(work, log, environment)
+        source = fetch_source(work, log, environment)
         drop_unbuildable_xla_ops(source, headers)
         options = ["--verbose", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--wheel-dir", scratch]
         run_step("Compiling Horovod (about 3 minutes)", [*_PIP, "wheel", *options, source], log, environment)
         wheel = next(work.glob("horovod-*.whl"))
         return wheel.replace(folder / wheel.name)
-
-
-def _fetch_source(work: Path, log: Path, environment: Mapping[str, str]) -> Path:
-    # pip runs the archive's setup.py while it downloads, so pip must be the one to check the hash first.
-    pinned = work / "source.txt"
-    pinned.write_text(f"horovod=={_VERSION} --hash=sha256:{_SOURCE_SHA256}\n")
-    options = ["--require-hashes", "--no-deps", "--no-build-isolation", "--no-binary", "horovod"]
-    command: list[str | Path] = [*_PIP, "download", *options, "--dest", work, "--requirement", pinned]
-    run_step(f"Downloading Horovod {_VERSION}", command, log, environment)
-    with tarfile.open(work / f"horovod-{_VERSION}.tar.gz") as archive:
-        # Early patch releases of Python 3.10 and 3.11 have no filters.
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(work)
-    return work / f"horovod-{_VERSION}"
 
 
 def _install(wheel: Path, log: Path) -> None:

@@ -1,10 +1,18 @@
 import logging
+import os
+import shutil
 import sys
 
 import pytest
 
 from harness.errors import HarnessError
-from harness.horovod_install import check_tools, drop_unbuildable_xla_ops, run_step, wheel_folder
+from harness.horovod_install import (
+    check_tools,
+    drop_unbuildable_xla_ops,
+    fetch_source,
+    run_step,
+    wheel_folder,
+)
 
 
 def path_with(folder, *programs):
@@ -33,6 +41,18 @@ def test_a_wheel_is_kept_for_one_tensorflow_python_and_set_of_gpu_options():
     assert folder == wheel_folder("2.22.0", {"HOROVOD_LOG_LEVEL": "debug"})
     assert folder != wheel_folder("2.15.1", {})
     assert folder != wheel_folder("2.22.0", {"HOROVOD_GPU_OPERATIONS": "NCCL"})
+
+
+def test_an_archive_with_another_hash_is_refused_before_its_code_runs(tmp_path):
+    source = tmp_path / "horovod-0.28.1"
+    source.mkdir()
+    (source / "setup.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    shutil.make_archive(tmp_path / "links" / source.name, "gztar", tmp_path, source.name)
+    offline = {**os.environ, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path / "links")}
+    (tmp_path / "work").mkdir()
+    with pytest.raises(HarnessError, match="DO NOT MATCH THE HASHES"):
+        fetch_source(tmp_path / "work", tmp_path / "install.log", offline)
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize("shipped", [True, False])
