@@ -1,0 +1,89 @@
+"""The examples, run as a user runs them."""
+
+import functools
+import gzip
+import http.server
+import importlib.util
+import json
+import struct
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+def run_example(name, output, *overrides, status=0):
+    """The run's text, and its last line of metrics."""
+    command = [sys.executable, "-m", "harness", "run", EXAMPLES / name / "const.yaml", "--output", output]
+    command += [f"--set={override}" for override in overrides]
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert done.returncode == status, done.stdout
+    if status:
+        return done.stdout, None
+    return done.stdout, json.loads((output / "trial-1" / "metrics.jsonl").read_text().splitlines()[-1])
+
+
+def write_idx_files(folder, count, *, zipped):
+    folder.mkdir()
+    images = np.random.default_rng(0).integers(0, 256, (count, 28, 28), dtype=np.uint8)
+    for prefix in ("train", "t10k"):
+        for name, array in [("images-idx3", images), ("labels-idx1", images[:, 0, 0] % 10)]:
+            content = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+            file = folder / f"{prefix}-{name}-ubyte{'.gz' * zipped}"
+            file.write_bytes(gzip.compress(content) if zipped else content)
+    return folder
+
+
+@pytest.fixture
+def mirror(tmp_path):
+    """The URL of a loopback server with 256 records a split."""
+    folder = write_idx_files(tmp_path / "mirror", 256, zipped=True)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        thread = threading.Thread(target=server.serve_forever)
+        thread.start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+        thread.join()
+
+
+def test_digits_reaches_95_percent_and_a_second_run_reuses_the_cache(tmp_path):
+    first_text, first = run_example("digits", tmp_path / "first")
+    second_text, second = run_example("digits", tmp_path / "second")
+    assert first["metrics"]["val_accuracy"] >= 0.95
+    assert second["metrics"]["val_loss"] == pytest.approx(first["metrics"]["val_loss"], rel=1e-4)
+    assert first_text.count("Preparing the") == 2
+    assert "Preparing the" not in second_text
+    assert "reus" in second_text.lower()
+
+
+def test_mnist_reaches_88_percent_on_fashion_mnist_with_two_slots(tmp_path, require):
+    require(FASHION_MNIST.is_dir(), "install Debian's dataset-fashion-mnist")
+    require(importlib.util.find_spec("horovod"), "run `harness install-horovod`")
+    _, last = run_example(
+        "mnist_keras", tmp_path / "run", f"data.path={FASHION_MNIST}", "resources.slots_per_trial=2"
+    )
+    assert last["metrics"]["val_accuracy"] >= 0.88
+
+
+def test_mnist_downloads_without_a_path_and_caches_each_source_apart(tmp_path, mirror, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    local = write_idx_files(tmp_path / "local", 128, zipped=False)
+    one_epoch = "searcher.max_length.epochs=1"
+    _, downloaded = run_example("mnist_keras", tmp_path / "a", f"data.url={mirror}", one_epoch)
+    _, read = run_example("mnist_keras", tmp_path / "b", f"data.path={local}", one_epoch)
+    assert (downloaded["records"], read["records"]) == (256, 128)
+
+
+def test_mnist_names_a_truncated_file(tmp_path):
+    folder = write_idx_files(tmp_path / "local", 4, zipped=False)
+    file = folder / "train-images-idx3-ubyte"
+    file.write_bytes(file.read_bytes()[:-1])
+    text, _ = run_example("mnist_keras", tmp_path / "run", f"data.path={folder}", status=1)
+    assert f"{file.name} in {folder} is not a whole IDX file" in text
