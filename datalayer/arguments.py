@@ -1,0 +1,48 @@
+"""Checks of the numbers and sizes that users pass in."""
+
+import operator
+import re
+from typing import Any
+
+from datalayer.errors import UsageError
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i?)(b?)|b|bytes)?", re.IGNORECASE)
+
+
+def whole_number(name: str, value: Any, minimum: int | None = None, maximum: int | None = None) -> int:
+    """Return `value` as an int, or say what is wrong with the argument called `name`."""
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None:
+        raise UsageError(f"{name} is {value!r}, but must be a whole number.")
+    if minimum is not None and number < minimum:
+        raise UsageError(f"{name} is {number:,}, but must be at least {minimum:,}.")
+    if maximum is not None and number > maximum:
+        raise UsageError(f"{name} is {number:,}, but must be at most {maximum:,}.")
+    return number
+
+
+def size_in_bytes(name: str, value: Any) -> int:
+    """Read a number of bytes, or a size such as "50GB" (powers of 1,000), "50 GiB" or "50g" (of 1,024)."""
+    if not isinstance(value, str):
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        return whole_number(name, value, minimum=1)
+    match = _SIZE.fullmatch(value.strip())
+    if match is None:
+        raise UsageError(f'{name} is {value!r}, but must be a number of bytes or a size such as "50GiB".')
+    number, prefix, binary, unit = match.groups()
+    power = "kmgtp".index(prefix.lower()) + 1 if prefix else 0
+    base = 1000 if unit and not binary else 1024
+    return whole_number(name, int(float(number) * base**power), minimum=1)
+
+
+def format_size(size_bytes: float) -> str:
+    """Write a size for people: 1536 becomes "1.5 KiB"."""
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size_bytes < 1024:
+            return f"{size_bytes:.0f} B" if unit == "B" else f"{size_bytes:.1f} {unit}"
+        size_bytes /= 1024
+    return f"{size_bytes:.1f} TiB"

@@ -1,0 +1,51 @@
+"""The errors that the library raises."""
+
+
+class DataLayerError(Exception):
+    """The base of every error that the library raises.
+
+    try:
+        ref = storage.fetch("mnist", "v1")
+    except datalayer.DataLayerError as error:
+        print(error)
+    """
+
+
+class UsageError(DataLayerError, ValueError, TypeError):
+    """An argument has the wrong type or value."""
+
+
+class RecordIndexError(DataLayerError, IndexError):
+    """An index lies outside the dataset."""
+
+
+class RecordError(DataLayerError):
+    """A factory gave something that cannot be stored, or a DataRef something that its spec rules out."""
+
+
+class DatasetNotFoundError(DataLayerError, LookupError):
+    """The storage has no such dataset or revision. The message lists what it has."""
+
+
+class DamagedDataError(DataLayerError):
+    """A stored file is missing, or is not what was written."""
+
+
+class UnsupportedFormatError(DataLayerError):
+    """A dataset was written by a newer release than this one."""
+
+
+class StorageError(DataLayerError):
+    """The storage could not be read or written."""
+
+
+class MissingDependencyError(DataLayerError, ImportError):
+    """An optional package is needed, and is not installed."""
+
+    def __init__(self, purpose: str, package: str = "", extra: str = "") -> None:
+        # Unpickling calls this again with the finished message alone.
+        advice = (
+            f" needs {package}, which is not installed. Run `pip install {package}`, "
+            f"or install this project with its [{extra}] extra."
+        )
+        super().__init__(purpose + advice if package else purpose)

@@ -1,0 +1,168 @@
+"""Which record stands at which position.
+
+The arithmetic here is frozen: checkpoints store positions, so a change would repeat some records of
+a resumed run and skip others. It uses none of NumPy's generators, which may change between releases.
+"""
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import numpy.typing as npt
+import xxhash
+
+Indices = npt.NDArray[np.int64]
+_Words = npt.NDArray[np.uint64]
+
+ORDER_VERSION = 1
+MAX_POSITION = 2**62
+
+# A Feistel network over tiny halves is measurably uneven, so small datasets sort random keys instead.
+_SORT_UP_TO = 2**12
+_ROUNDS = 8
+# These two bound memory. Neither affects the order.
+_TABLE_UP_TO = 2**15
+_SORT_CELLS = 2**17
+
+
+@dataclass(frozen=True)
+class Span:
+    """The positions of one pass, and one rank's share of them. Without a `stop` it is endless."""
+
+    start: int
+    stop: int | None
+    rank: int = 0
+    world_size: int = 1
+
+    @property
+    def count(self) -> int:
+        """How many positions this rank reads. For an endless span, more than anyone can."""
+        stop = MAX_POSITION if self.stop is None else self.stop
+        return len(range(self.start + self.rank, stop, self.world_size))
+
+    def positions(self, first: int, limit: int) -> Indices:
+        """This rank's next `limit` positions after it has read `first`; fewer at the end."""
+        steps = np.arange(first, min(first + limit, self.count), dtype=np.int64)
+        return steps * self.world_size + (self.start + self.rank)
+
+
+class Order(Protocol):
+    """A pure function from positions to record indices, which makes each epoch a permutation."""
+
+    def indices(self, positions: Indices) -> Indices:
+        """The record at each of the ascending `positions`."""
+
+
+@dataclass(frozen=True)
+class StoredOrder:
+    """Every epoch in the order in which the records were written."""
+
+    length: int
+
+    def indices(self, positions: Indices) -> Indices:
+        return positions % self.length
+
+
+@dataclass(frozen=True)
+class UniformShuffle:
+    """A shuffle of the whole dataset that depends on (length, seed, epoch) alone."""
+
+    length: int
+    seed: int
+    reshuffle: bool = True
+
+    def indices(self, positions: Indices) -> Indices:
+        epochs = positions // self.length
+        offsets = positions - epochs * self.length
+        return permute(self.length, f"{self.seed}", epochs * self.reshuffle, offsets)
+
+
+def permute(length: int, seed: str, epochs: Indices, offsets: Indices) -> Indices:
+    """Look `offsets` up in the permutations of range(length) that `seed` and the ascending `epochs` pick."""
+    result = np.empty_like(offsets)
+    if len(offsets) == 0:
+        return result
+    root = np.array([xxhash.xxh3_64_intdigest(f"{ORDER_VERSION}/{length}/{seed}".encode())], np.uint64)
+    changes = [] if epochs[0] == epochs[-1] else (np.flatnonzero(np.diff(epochs)) + 1).tolist()
+    bounds = [0, *changes, len(epochs)]
+    keys = _hash(root, epochs[bounds[:-1]])
+    if length > _SORT_UP_TO:
+        for key, (low, high) in zip(keys.tolist(), itertools.pairwise(bounds), strict=True):
+            result[low:high] = _network(length, key).apply(offsets[low:high])
+        return result
+    step = _SORT_CELLS // length
+    for first in range(0, len(keys), step):
+        edges = bounds[first : first + step + 1]
+        orders = _sorted_orders(length, keys[first : first + step].tobytes())
+        rows = np.repeat(np.arange(len(orders)), np.diff(edges))
+        result[edges[0] : edges[-1]] = orders[rows, offsets[edges[0] : edges[-1]]]
+    return result
+
+
+def _hash(key: _Words, values: Indices) -> _Words:
+    """Output number `values` of the SplitMix64 generator seeded with `key`: one-to-one for each key."""
+    words: _Words = (values.view(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15) + key
+    words ^= words >> np.uint64(30)
+    words *= np.uint64(0xBF58476D1CE4E5B9)
+    words ^= words >> np.uint64(27)
+    words *= np.uint64(0x94D049BB133111EB)
+    words ^= words >> np.uint64(31)
+    return words
+
+
+@functools.lru_cache(maxsize=4)
+def _sorted_orders(length: int, keys: bytes) -> Indices:
+    # The hashes of a row never tie, so the result does not depend on the sorting algorithm.
+    hashes = _hash(np.frombuffer(keys, np.uint64)[:, None], np.arange(length, dtype=np.int64))
+    return np.argsort(hashes, axis=1)
+
+
+class _Network:
+    """A keyed bijection of range(length): a Feistel network on a grid that is barely larger than that.
+
+    A round adds a hash of one coordinate to the other. The few cells past `length` go round again.
+    """
+
+    def __init__(self, length: int, key: int) -> None:
+        self._length = length
+        columns = math.isqrt(length - 1) + 1
+        self._sides = (-(-length // columns), columns)
+        self._keys = _hash(np.array([key], np.uint64), np.arange(_ROUNDS, dtype=np.int64))
+        self._tables = None
+        if columns <= _TABLE_UP_TO:
+            coordinates = np.arange(columns, dtype=np.int64)
+            self._tables = [self._shift(number, coordinates) for number in range(_ROUNDS)]
+
+    def apply(self, offsets: Indices) -> Indices:
+        cells = self._encrypt(offsets)
+        outside = np.flatnonzero(cells >= self._length)
+        while len(outside):
+            cells[outside] = self._encrypt(cells[outside])
+            outside = outside[cells[outside] >= self._length]
+        return cells
+
+    def _shift(self, number: int, coordinates: Indices) -> _Words:
+        high_bits = _hash(self._keys[number : number + 1], coordinates) >> np.uint64(32)
+        return (high_bits * np.uint64(self._sides[number % 2])) >> np.uint64(32)
+
+    def _encrypt(self, cells: Indices) -> Indices:
+        rows = cells // self._sides[1]
+        halves = (rows, cells - rows * self._sides[1])
+        words = [half.view(np.uint64) for half in halves]
+        sides = [np.uint64(side) for side in self._sides]
+        for number in range(_ROUNDS):
+            target, source = words[number % 2], halves[1 - number % 2]
+            if self._tables is None:
+                shift = self._shift(number, source)
+            else:
+                shift = self._tables[number].take(source, mode="clip")
+            target += shift
+            # The modulo without a division: below the side, the unsigned difference wraps to a huge value.
+            np.minimum(target, np.subtract(target, sides[number % 2], out=shift), out=target)
+        return halves[0] * self._sides[1] + halves[1]
+
+
+_network = functools.lru_cache(maxsize=8)(_Network)
