@@ -1,0 +1,1 @@
+"""The stored format: record specs, codecs, shards and manifests."""

@@ -1,0 +1,115 @@
+"""The manifest: everything about one revision of a dataset but its records."""
+
+import functools
+import json
+from typing import Annotated, Any, NamedTuple
+
+import pydantic
+import xxhash
+
+from datalayer.errors import DamagedDataError, UnsupportedFormatError
+from datalayer.format.spec import Schema
+from datalayer.order import MAX_POSITION, ORDER_VERSION
+
+FORMAT_VERSION = 1
+KNOWN_FEATURES = frozenset({"zstd"})
+
+Digest = Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+_Count = Annotated[int, pydantic.Field(gt=0, le=2**40)]
+
+
+class Shard(NamedTuple):
+    """A shard file. Its place follows from two hex strings, so a manifest can name no other path."""
+
+    build: Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{16}$")]
+    digest: Digest
+    size_bytes: _Count
+    records: _Count
+
+
+class Inputs(pydantic.BaseModel, frozen=True):
+    """What selects a revision: a token for each of the factory's arguments and each setting that it read."""
+
+    arguments: dict[str, str] = {}
+    settings: dict[str, str] = {}
+
+
+class Manifest(pydantic.BaseModel, frozen=True):
+    format_version: int = FORMAT_VERSION
+    order_version: int = ORDER_VERSION
+    features: tuple[str, ...] = ()
+    """What a reader must support, beyond the format version."""
+    name: str
+    version: str
+    split: str
+    revision: Digest
+    created: pydantic.AwareDatetime
+    inputs: Inputs
+    record: Schema
+    common_shapes: tuple[tuple[pydantic.NonNegativeInt, ...] | None, ...]
+    """For each numeric field, the shape that all its values turned out to have."""
+    plain_bytes: pydantic.PositiveInt
+    """The size of the records before compression."""
+    shards: Annotated[tuple[Shard, ...], pydantic.Field(min_length=1)]
+
+    @functools.cached_property
+    def records(self) -> int:
+        return sum(shard.records for shard in self.shards)
+
+    @functools.cached_property
+    def size_bytes(self) -> int:
+        return sum(shard.size_bytes for shard in self.shards)
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> "Manifest":
+        for field, shape in zip(self.record.fields, self.common_shapes, strict=True):
+            if shape is None:
+                fits = not field.stacks
+            else:
+                fits = field.is_array and not field.is_text and field.admits(shape)
+            if not fits:
+                raise ValueError("a common shape does not fit its field")
+        if self.records >= MAX_POSITION:
+            raise ValueError("too many records")
+        return self
+
+    def to_bytes(self) -> bytes:
+        content = self.model_dump(mode="json")
+        return json.dumps({"checksum": _checksum(content), **content}).encode() + b"\n"
+
+    @classmethod
+    def from_bytes(cls, data: bytes, location: str) -> "Manifest":
+        try:
+            content = json.loads(data)
+            if not isinstance(content, dict):
+                raise ValueError("it is not a JSON object")
+            _require_support(content, location)
+            if content.pop("checksum", None) != _checksum(content):
+                raise ValueError("its checksum does not match")
+            return cls.model_validate(content)
+        except (ValueError, RecursionError) as error:
+            reason = error.errors()[0]["msg"] if isinstance(error, pydantic.ValidationError) else error
+            raise DamagedDataError(
+                f"The manifest {location} is damaged: {reason}. Restore it from a backup, or delete it "
+                "and run the dataset's factory again."
+            ) from None
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(content, sort_keys=True, separators=(",", ":")).encode())
+
+
+def _require_support(content: dict[str, Any], location: str) -> None:
+    unknown = [
+        f"{key.replace('_', ' ')} {content[key]} (this release knows {known})"
+        for key, known in (("format_version", FORMAT_VERSION), ("order_version", ORDER_VERSION))
+        if isinstance(content.get(key), int) and content[key] > known
+    ]
+    if isinstance(content.get("features"), list):
+        unknown += [
+            f"the feature {name!r}" for name in content["features"] if str(name) not in KNOWN_FEATURES
+        ]
+    if unknown:
+        raise UnsupportedFormatError(
+            f"{location} needs {' and '.join(unknown)}. Upgrade datalayer to read it."
+        )

@@ -1,0 +1,27 @@
+"""The table of contents of a shard, which is stored in it under the key "header".
+
+Column number c is the LMDB value "c". If its strings differ in length, "c.offsets" holds their bounds as
+int64. If it is compressed, "c" holds zstd frames, and "c.frames" their bounds as int64 pairs: the
+offset in the plain bytes, and the offset in "c".
+"""
+
+import pydantic
+
+HEADER_KEY = b"header"
+# LMDB starts a value that has pages of its own this far into the first of them.
+PAGE_HEADER_BYTES = 16
+
+
+class ColumnHeader(pydantic.BaseModel, frozen=True):
+    width: pydantic.NonNegativeInt | None
+    """The length of every string, or None if there are offsets."""
+    repeated: bool = False
+    """Every record has the same string, which is stored once."""
+    compressed: bool = False
+
+
+class ShardHeader(pydantic.BaseModel, frozen=True):
+    records: pydantic.PositiveInt
+    columns: tuple[ColumnHeader, ...]
+    blocks: dict[str, pydantic.NonNegativeInt]
+    """The length of each value, without the zeros that pad a short one."""

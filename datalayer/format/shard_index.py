@@ -1,0 +1,86 @@
+"""Asks LMDB where in a shard file its blocks lie.
+
+Readers map the file themselves (see `arena`), so an LMDB environment is open only for a moment. That
+matters: a view that outlives its environment is a segfault, each one holds a descriptor, and a process
+may not open one file twice.
+"""
+
+import ctypes
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import lmdb
+import numpy as np
+import pydantic
+
+from datalayer.format.shard_header import HEADER_KEY, PAGE_HEADER_BYTES, ColumnHeader, ShardHeader
+
+_opening = threading.Lock()
+os.register_at_fork(
+    before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release
+)
+
+
+@dataclass(frozen=True)
+class Block:
+    """A range of bytes in the file."""
+
+    start: int = 0
+    size_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class ColumnIndex:
+    header: ColumnHeader
+    data: Block
+    offsets: Block
+    frames: Block
+
+
+def read_index(path: Path, size_bytes: int, records: int, column_count: int) -> list[ColumnIndex]:
+    """The columns of a file whose digest has been checked. Raises ValueError if it is not as expected."""
+    try:
+        with (
+            _opening,
+            lmdb.open(
+                str(path),
+                subdir=False,
+                readonly=True,
+                lock=False,
+                readahead=False,
+                create=False,
+                lib_version=0,
+            ) as environment,
+            environment.begin(buffers=True) as transaction,
+        ):
+            header = ShardHeader.model_validate_json(bytes(transaction.get(HEADER_KEY, b"")))
+            page_bytes = environment.stat()["psize"]
+            blocks = {
+                key: Block(_file_offset(transaction, key, size, page_bytes), size)
+                for key, size in header.blocks.items()
+            }
+    except lmdb.Error as error:
+        raise ValueError(f"LMDB cannot open it: {error}") from None
+    except pydantic.ValidationError:
+        raise ValueError("its header is unreadable") from None
+    if (header.records, len(header.columns)) != (records, column_count):
+        raise ValueError("it holds other records than the manifest says")
+    if any(block.start + block.size_bytes > size_bytes for block in blocks.values()):
+        raise ValueError("a block lies outside the file")
+    return [
+        ColumnIndex(column, *(blocks.get(f"{number}{end}", Block()) for end in ("", ".offsets", ".frames")))
+        for number, column in enumerate(header.columns)
+    ]
+
+
+def _file_offset(transaction: lmdb.Transaction, key: str, size_bytes: int, page_bytes: int) -> int:
+    value = transaction.get(key.encode(), b"")
+    length, address = len(value), np.frombuffer(value, np.uint8).ctypes.data
+    del value  # A debugger that showed this frame later would read unmapped memory.
+    if length < max(size_bytes, page_bytes - PAGE_HEADER_BYTES):
+        raise ValueError(f"its block {key} is too short")
+    # The value has pages of its own, and a page's header starts with its number in the file.
+    page_number = ctypes.c_uint64.from_address(address - PAGE_HEADER_BYTES).value
+    return page_number * page_bytes + PAGE_HEADER_BYTES

@@ -1,0 +1,99 @@
+"""Groups chunks into shards, and writes a shard as a single-file LMDB environment."""
+
+import errno
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import lmdb
+import numpy as np
+
+from datalayer.format import compression
+from datalayer.format.chunks import Chunk, Column
+from datalayer.format.shard_header import HEADER_KEY, PAGE_HEADER_BYTES, ColumnHeader, ShardHeader
+
+DEFAULT_SHARD_BYTES = 64 * 2**20
+MAX_SHARD_BYTES = 2**29
+
+# Below these a frame to unpack for each record costs more than the space is worth.
+_LEAST_SHARE_TO_COMPRESS = 0.01
+_LEAST_SAVING = 0.1
+
+
+def group_into_shards(chunks: Iterable[Chunk], shard_bytes: int) -> Iterator[list[Chunk]]:
+    """End a shard with the record that fills it, so the cuts do not depend on how records were chunked."""
+    shard: list[Chunk] = []
+    room = shard_bytes
+    for chunk in chunks:
+        ends = np.cumsum(chunk.record_sizes())
+        low = used = 0
+        while low < len(chunk):
+            high = min(int(np.searchsorted(ends, used + room)) + 1, len(chunk))
+            shard.append(chunk.slice(low, high))
+            room -= int(ends[high - 1]) - used
+            low, used = high, int(ends[high - 1])
+            if room <= 0:
+                yield shard
+                shard, room = [], shard_bytes
+    if shard:
+        yield shard
+
+
+def write_shard(path: Path, chunks: Sequence[Chunk], compress: bool) -> None:
+    """Write the file. Raises OSError if the disk does not take it."""
+    total_bytes = sum(len(column.data) for chunk in chunks for column in chunk.columns)
+    blocks: dict[str, Any] = {}
+    columns = []
+    for number, pieces in enumerate(zip(*(chunk.columns for chunk in chunks), strict=True)):
+        worth = (
+            compress and sum(len(piece.data) for piece in pieces) >= total_bytes * _LEAST_SHARE_TO_COMPRESS
+        )
+        header, column_blocks = _encode_column(pieces, is_layout=number % 2 == 1, compress=worth)
+        columns.append(header)
+        blocks |= {f"{number}{suffix}": block for suffix, block in column_blocks.items() if len(block)}
+    sizes = {key: len(block) for key, block in blocks.items()}
+    shard = ShardHeader(records=sum(map(len, chunks)), columns=tuple(columns), blocks=sizes)
+    _write_environment(path, shard.model_dump_json(exclude_defaults=True).encode(), blocks)
+
+
+def _encode_column(
+    pieces: Sequence[Column], is_layout: bool, compress: bool
+) -> tuple[ColumnHeader, dict[str, bytes]]:
+    widths = {piece.width for piece in pieces}
+    width = widths.pop() if len(widths) == 1 else None
+    data = b"".join([piece.data.data for piece in pieces])
+    if is_layout and width and data[width:] == data[:-width]:
+        return ColumnHeader(width=width, repeated=True), {"": data[:width]}
+    blocks = {"": data}
+    if width is None or compress:
+        offsets = np.cumsum(np.concatenate([[0], *(piece.lengths for piece in pieces)]), dtype="<i8")
+        if width is None:
+            blocks[".offsets"] = offsets.tobytes()
+        if compress and data:
+            frames, bounds = compression.compress(data, offsets)
+            if len(frames) <= len(data) * (1 - _LEAST_SAVING):
+                blocks |= {"": frames, ".frames": bounds.astype("<i8").tobytes()}
+    return ColumnHeader(width=width, compressed=".frames" in blocks), blocks
+
+
+def _write_environment(path: Path, header: bytes, blocks: dict[str, bytes]) -> None:
+    map_bytes = 2 * len(header) + sum(len(block) + 2**17 for block in blocks.values()) + 2**22
+    # Made first because LMDB's own errors lose the error number.
+    path.touch()
+    try:
+        # lib_version: otherwise an environment variable can select a format that older readers refuse.
+        with lmdb.open(
+            str(path), map_size=map_bytes, subdir=False, lock=False, sync=False, mode=0o666, lib_version=0
+        ) as environment:
+            # Half a page or less would be kept among the keys, where readers cannot map it as a block.
+            least_bytes = environment.stat()["psize"] - PAGE_HEADER_BYTES
+            with environment.begin(write=True) as transaction:
+                transaction.put(HEADER_KEY, header)
+                for key, block in blocks.items():
+                    transaction.put(key.encode(), block.ljust(least_bytes, b"\0"))
+    except lmdb.Error as error:
+        # LMDB reports a write that a full disk cut short as an I/O error. The next write says why.
+        with path.open("ab", buffering=0) as file:
+            for _ in range(16):
+                file.write(bytes(2**16))
+        raise OSError(errno.ENOSPC if isinstance(error, lmdb.DiskError) else errno.EIO, str(error)) from error
