@@ -1,0 +1,1 @@
+"""From record indices to arrays: checking, mapping and gathering from shards."""

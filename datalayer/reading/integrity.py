@@ -1,0 +1,57 @@
+"""Checks a shard file before it is mapped. LMDB checks nothing: damage gives wrong data or a crash."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import platformdirs
+import xxhash
+
+from datalayer.disk import replace_content
+from datalayer.format.manifest import Shard
+
+_READ_BYTES = 2**20
+
+
+def stamp_of(stat: os.stat_result) -> str:
+    """Changes when the file does. The ctime catches a tool that restores the mtime."""
+    return f"{stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
+def digest_of(descriptor: int) -> str:
+    # Read and not mapped, so that a failing disk is an error and not a signal.
+    hasher, buffer, offset = xxhash.xxh3_128(), memoryview(bytearray(_READ_BYTES)), 0
+    while count := os.preadv(descriptor, [buffer], offset):
+        hasher.update(buffer[:count])
+        offset += count
+    return hasher.hexdigest()
+
+
+def find_damage(path: Path, descriptor: int, shard: Shard) -> str | None:
+    """What is wrong with the open file, if anything. A pass is remembered until the file changes."""
+    stat = os.fstat(descriptor)
+    if stat.st_size != shard.size_bytes:
+        return f"it has {stat.st_size:,} bytes, but should have {shard.size_bytes:,}"
+    memo, passed = _memo_path(path), f"{shard.digest} {stamp_of(stat)}".encode()
+    with contextlib.suppress(OSError):
+        if memo.read_bytes() == passed:
+            return None
+    # A change within the same tick of the file system's clock would leave the stamp as it is.
+    tick_ns = 2 * 10**7 if stat.st_ctime_ns % 10**9 else 2 * 10**9
+    settled = time.time_ns() - stat.st_ctime_ns > tick_ns
+    if digest_of(descriptor) != shard.digest:
+        return "its content does not match its digest"
+    if settled:
+        with contextlib.suppress(OSError):
+            replace_content(memo, passed)
+    return None
+
+
+def memo_folder() -> Path:
+    return platformdirs.user_cache_path("datalayer") / "checked"
+
+
+def _memo_path(path: Path) -> Path:
+    name = xxhash.xxh3_128_hexdigest(os.fsencode(path))
+    return memo_folder() / name[:2] / name[2:]

@@ -1,0 +1,112 @@
+"""Gathers stored records. No Python runs for each record or shard of a field with a common shape."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from datalayer.format import codec, compression
+from datalayer.format.chunks import Lengths
+from datalayer.format.manifest import Manifest
+from datalayer.format.shard_header import PAGE_HEADER_BYTES
+from datalayer.format.values import Array
+from datalayer.order import Indices
+from datalayer.reading import shard_table
+from datalayer.reading.selection import Bytes, Selection
+from datalayer.reading.shard_table import DATA, DATA_BYTES, FRAMES, FRAMES_BYTES, OFFSETS, STRIDE, WIDTH
+from datalayer.shelf import Shelf
+
+
+class Reader:
+    """Reads one revision. Threads may share it; a forked process needs its own."""
+
+    def __init__(self, manifest: Manifest, shelf: Shelf) -> None:
+        self.manifest = manifest
+        self.widths = {
+            2 * number: math.prod(shape) * manifest.record.fields[number].numpy_dtype.itemsize
+            for number, shape in enumerate(manifest.common_shapes)
+            if shape is not None
+        }
+        self.table = shard_table.ShardTable(manifest, shelf, self.widths)
+        counts = np.array([shard.records for shard in manifest.shards], np.int64)
+        self._firsts = np.cumsum(counts) - counts
+        even = (counts[:-1] == counts[0]).all() and counts[-1] <= counts[0]
+        self._records_a_shard = int(counts[0]) if even else None
+
+    def select(self, indices: Indices) -> Selection:
+        if self._records_a_shard:
+            shards = indices // self._records_a_shard
+        else:
+            shards = np.searchsorted(self._firsts, indices, side="right") - 1
+        few_shards = len(self._firsts) <= 8 * len(indices)
+        numbers = np.flatnonzero(np.bincount(shards)) if few_shards else np.unique(shards)
+        held = self.table.hold(numbers.tolist())
+        return _StoredSelection(self, shards, indices - self._firsts.take(shards), held)
+
+
+class _StoredSelection(Selection):
+    def __init__(self, reader: Reader, shards: Indices, rows: Indices, held: object) -> None:
+        super().__init__(reader.manifest.record, reader.manifest.common_shapes, len(shards))
+        self._table, self._widths = reader.table, reader.widths
+        self._shards, self._rows, self._held = shards, rows, held
+        self._grid_rows: dict[int, Lengths] = {}
+
+    def fill(self, field: int, rows: slice, out: Array) -> None:
+        column, table = 2 * field, self._table
+        width = self._widths[column]
+        if column in table.compressed:
+            out.reshape(-1).view(np.uint8)[:] = np.frombuffer(b"".join(self._strings(column, rows)), np.uint8)
+        elif column in table.off_grid:
+            starts = table.columns[column, DATA].take(self._shards[rows]) + self._rows[rows] * width
+            table.arena.copy_rows(starts, width, out)
+        else:
+            if column not in self._grid_rows:
+                starts = table.columns[column, DATA].take(self._shards)
+                self._grid_rows[column] = (starts - PAGE_HEADER_BYTES) // width + self._rows
+            table.arena.take_rows(self._grid_rows[column][rows], width, out)
+
+    def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
+        data = self._strings(2 * field, rows)
+        if codec.needs_layout(self.schema.fields[field]):
+            return data, self._strings(2 * field + 1, rows)
+        return data, [b""] * len(data)
+
+    def values(self, field: int, rows: slice) -> list[Any]:
+        try:
+            return super().values(field, rows)
+        except ValueError as error:
+            raise self._table.damaged(
+                int(self._shards[rows.start]), f"a value is unreadable ({error})"
+            ) from None
+
+    def _strings(self, column: int, rows: slice) -> Sequence[Bytes]:
+        shards, arena = self._shards[rows], self._table.arena
+        entries = self._table.columns[column].take(shards, axis=1)
+        starts, lengths = self._extents(entries, self._rows[rows])
+        packed = entries[FRAMES] != 0
+        if not packed.any():
+            return arena.views(entries[DATA] + starts, lengths)
+        strings: list[Bytes] = list(arena.views(entries[DATA] + starts, lengths * ~packed))
+        for shard in np.unique(shards[packed]).tolist():
+            places = np.flatnonzero(shards == shard)
+            entry = entries[:, places[0]].tolist()
+            bounds = np.frombuffer(arena.view(entry[FRAMES], entry[FRAMES_BYTES]), "<i8").reshape(-1, 2)
+            frames = arena.view(entry[DATA], entry[DATA_BYTES])
+            try:
+                found = compression.extract(frames, bounds, starts[places], lengths[places])
+            except ValueError as error:
+                raise self._table.damaged(shard, str(error)) from None
+            for place, string in zip(places.tolist(), found, strict=True):
+                strings[place] = string
+        return strings
+
+    def _extents(self, entries: Lengths, rows: Indices) -> tuple[Lengths, Lengths]:
+        """Where each record's string starts in its column's plain bytes, and its length."""
+        starts, lengths = rows * entries[STRIDE], entries[WIDTH].copy()
+        varying = np.flatnonzero(entries[OFFSETS])
+        if len(varying):
+            bounds = np.empty((len(varying), 2), "<i8")
+            self._table.arena.copy_rows(entries[OFFSETS, varying] + 8 * rows[varying], 16, bounds)
+            starts[varying], lengths[varying] = bounds[:, 0], bounds[:, 1] - bounds[:, 0]
+        return starts, lengths

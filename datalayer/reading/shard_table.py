@@ -1,0 +1,174 @@
+"""Maps the shards of a dataset on demand, and knows where each one's columns are in the arena."""
+
+import errno
+import itertools
+import math
+import mmap
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from datalayer.disk import explained
+from datalayer.errors import DamagedDataError
+from datalayer.format.chunks import Lengths
+from datalayer.format.manifest import Manifest
+from datalayer.format.shard_header import PAGE_HEADER_BYTES
+from datalayer.format.shard_index import Block, ColumnIndex, read_index
+from datalayer.keys import DatasetKey
+from datalayer.reading.arena import Arena
+from datalayer.reading.integrity import stamp_of
+from datalayer.shelf import Shelf, damaged_shard
+
+# Linux allows a process 65,530 mappings, and a shard and the gap after it are two.
+MAX_MAPPED_SHARDS = 8192
+_MAX_SLACK_BYTES = 2**41
+_OPENING_THREADS = 8
+_RECHECKS_A_READ = 8
+
+# What `ShardTable.columns` holds for each column of each shard. Places are offsets in the arena, or 0.
+DATA, DATA_BYTES, WIDTH, STRIDE, OFFSETS, FRAMES, FRAMES_BYTES = range(7)
+
+
+class Mapped:
+    """A shard stays mapped for as long as somebody holds this."""
+
+    def __init__(self, path: Path, stamp: str) -> None:
+        self.path = path
+        self.stamp = stamp
+
+    def changed(self) -> bool:
+        try:
+            return stamp_of(os.stat(self.path)) != self.stamp
+        except OSError as error:
+            # The mapping of a deleted file stays good, unless another machine deleted it.
+            return error.errno == errno.ESTALE
+
+
+class ShardTable:
+    """`widths` gives the bytes a record for each column that has the same in every shard."""
+
+    def __init__(self, manifest: Manifest, shelf: Shelf, widths: dict[int, int]) -> None:
+        self._manifest, self._shelf, self._widths = manifest, shelf, widths
+        self._key = DatasetKey(manifest.name, manifest.version, manifest.split)
+        count = len(manifest.shards)
+        self._placed_column, self._period = _placement(widths, count)
+        slots = [_round_up(shard.size_bytes, mmap.PAGESIZE) + self._period for shard in manifest.shards]
+        self._slots = [0, *itertools.accumulate(slots)]
+        with explained("reserve address space (see `ulimit -v`) for", str(self._key)):
+            self.arena = Arena(self._slots[-1])
+        self.columns = np.zeros((2 * len(manifest.record.fields), FRAMES_BYTES + 1, count), np.int64)
+        self.off_grid: set[int] = set()
+        """The columns of `widths` whose rows do not all lie on the arena's grid of that width."""
+        self.compressed: set[int] = set()
+        self._recent: dict[int, Mapped] = {}
+        self._rechecked = 0
+        self._lock = threading.Lock()
+
+    def hold(self, numbers: Sequence[int]) -> list[Mapped]:
+        """Map these shards. Their entries in `columns` may be used while the result is held."""
+        self._recheck(numbers)
+        with self._lock:
+            held = {number: self._recent.pop(number, None) for number in numbers}
+            self._recent.update({number: mapped for number, mapped in held.items() if mapped})
+        missing = [number for number, mapped in held.items() if mapped is None]
+        if len(missing) > 1:
+            with ThreadPoolExecutor(_OPENING_THREADS) as pool:
+                held.update(zip(missing, pool.map(self._open, missing), strict=True))
+        elif missing:
+            held[missing[0]] = self._open(missing[0])
+        return [mapped for mapped in held.values() if mapped]
+
+    def damaged(self, number: int, reason: str) -> DamagedDataError:
+        return damaged_shard(self._key.shard(self._manifest.shards[number]), self._key, reason)
+
+    def _recheck(self, numbers: Sequence[int]) -> None:
+        """Notice a file that changed after its check. A few files a read, in turn, cost next to nothing."""
+        for _ in range(min(len(numbers), _RECHECKS_A_READ)):
+            self._rechecked += 1
+            number = numbers[self._rechecked % len(numbers)]
+            mapped = self._recent.get(number)
+            if mapped and mapped.changed():
+                with self._lock:
+                    self._recent.pop(number, None)
+
+    def _open(self, number: int) -> Mapped:
+        shard = self._manifest.shards[number]
+        with self._shelf.open(self._key, shard) as file:
+            try:
+                index = read_index(file.path, shard.size_bytes, shard.records, len(self.columns))
+                mapped = Mapped(file.path, stamp_of(os.fstat(file.descriptor)))
+                base = self._slots[number]
+                if self._placed_column is not None:
+                    start = base + index[self._placed_column].data.start
+                    base += (PAGE_HEADER_BYTES - start) % self._period // mmap.PAGESIZE * mmap.PAGESIZE
+                self.arena.map(base, shard.size_bytes, file.descriptor, holder=mapped)
+                for column, found in enumerate(index):
+                    self.columns[column, :, number] = self._describe(column, found, base, shard.records)
+            except ValueError as error:
+                raise damaged_shard(str(file.path), self._key, str(error)) from None
+        with self._lock:
+            self._recent[number] = mapped
+            while len(self._recent) > MAX_MAPPED_SHARDS:
+                del self._recent[next(iter(self._recent))]
+        return mapped
+
+    def _describe(self, column: int, found: ColumnIndex, base: int, records: int) -> list[int]:
+        """A column's entry in `columns`, once it is certain that no record reaches outside its block."""
+        header, plain_bytes = found.header, found.data.size_bytes
+        if header.compressed:
+            bounds = self._integers(base, found.frames).reshape(-1, 2)
+            _check_bounds(bounds[:, 1], found.data.size_bytes)
+            plain_bytes = int(bounds[-1, 0])
+            _check_bounds(bounds[:, 0], plain_bytes)
+            self.compressed.add(column)
+        if header.width is None:
+            offsets = self._integers(base, found.offsets)
+            _check_bounds(offsets, plain_bytes)
+            whole = len(offsets) == records + 1
+        else:
+            whole = plain_bytes == header.width * (1 if header.repeated else records)
+        width = self._widths.get(column)
+        if not whole or (width is not None and (header.width, header.repeated) != (width, False)):
+            raise ValueError(f"its column {column} has the wrong size")
+        if width and (base + found.data.start - PAGE_HEADER_BYTES) % width:
+            self.off_grid.add(column)
+        return [
+            base + found.data.start,
+            found.data.size_bytes,
+            header.width or 0,
+            0 if header.repeated else header.width or 0,
+            base + found.offsets.start if header.width is None else 0,
+            base + found.frames.start if header.compressed else 0,
+            found.frames.size_bytes,
+        ]
+
+    def _integers(self, base: int, block: Block) -> Lengths:
+        return np.frombuffer(self.arena.view(base + block.start, block.size_bytes), "<i8").copy()
+
+
+def _placement(widths: dict[int, int], shard_count: int) -> tuple[int | None, int]:
+    """The column that shards are placed for, and the steps in which that shifts them.
+
+    A width that divides the page size is on its grid wherever the shard lies. Of the others, the widest is
+    put there by the choice of address.
+    """
+    awkward = [column for column, width in widths.items() if width and mmap.PAGESIZE % width]
+    if awkward:
+        column = max(awkward, key=widths.__getitem__)
+        period = math.lcm(widths[column], mmap.PAGESIZE)
+        if period * shard_count <= _MAX_SLACK_BYTES:
+            return column, period
+    return None, 0
+
+
+def _check_bounds(bounds: Lengths, end: int) -> None:
+    if len(bounds) < 2 or bounds[0] != 0 or bounds[-1] != end or (bounds[1:] < bounds[:-1]).any():
+        raise ValueError("the offsets of a column are out of order")
+
+
+def _round_up(size: int, step: int) -> int:
+    return -(-size // step) * step

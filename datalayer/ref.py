@@ -1,0 +1,125 @@
+"""A reference to a dataset: its length, its spec, and any of its records."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from datalayer.errors import RecordIndexError, UsageError
+from datalayer.format.spec import Schema
+from datalayer.order import Indices
+from datalayer.reading.selection import Selection, Shapes
+from datalayer.reading.taken import TakenSelection, schema_of_sample, schema_of_spec, static_shapes
+
+if TYPE_CHECKING:
+    from datalayer.stream import Stream
+
+
+class DataRef(ABC):
+    """A dataset that can be read in any order.
+
+    A storage gives you one. To stream data that you already have without copying it, write a subclass:
+
+        class Squares(datalayer.DataRef):
+            spec = datalayer.Field("int64")
+
+            def __len__(self):
+                return 10**9
+
+            def take(self, indices):
+                return np.asarray(indices) ** 2
+    """
+
+    spec: Any = None
+    """The record's structure with a Field at each leaf. If a subclass has none, its first record tells."""
+
+    revision: str | None = None
+    """A digest of the content, where that is known."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, indices: Sequence[int] | Indices) -> Any:
+        """The records at these indices, as one NumPy batch in the record's structure."""
+
+    def __getitem__(self, index: int | slice) -> Any:
+        """One record, or a batch for a slice."""
+        if isinstance(index, slice):
+            return self.take(np.arange(*index.indices(len(self)), dtype=np.int64))
+        if np.ndim(index):
+            return self.take(checked_indices(index, len(self)))
+        return self._select(checked_indices([index], len(self))).records(slice(0, 1))[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.stream())
+
+    def stream(
+        self,
+        shuffle: bool = False,
+        seed: int = 0,
+        rank: int = 0,
+        world_size: int = 1,
+        start: int = 0,
+        epochs: int | None = 1,
+        *,
+        even: bool = False,
+        skip_shuffle_at_epoch_end: bool = False,
+    ) -> "Stream":
+        """One worker's share of the records, in an order that does not depend on the number of workers.
+
+        for images, labels in ref.stream(shuffle=True, rank=1, world_size=4).batches(64): ...
+        """
+        from datalayer.stream import Stream
+
+        return Stream(
+            self,
+            shuffle=shuffle,
+            seed=seed,
+            rank=rank,
+            world_size=world_size,
+            start=start,
+            epochs=epochs,
+            even=even,
+            skip_shuffle_at_epoch_end=skip_shuffle_at_epoch_end,
+        )
+
+    # The library reads through the members below. Their underscores keep them clear of a subclass's names.
+
+    @functools.cached_property
+    def _schema(self) -> Schema:
+        if self.spec is None:
+            return schema_of_sample(self.take(np.zeros(1, np.int64)))
+        return schema_of_spec(self.spec)
+
+    @property
+    def _common_shapes(self) -> Shapes:
+        return static_shapes(self._schema)
+
+    @property
+    def _records_a_read(self) -> int:
+        """How many records are worth selecting at once. What a subclass's `take` costs is unknown."""
+        return 64
+
+    def _select(self, indices: Indices) -> Selection:
+        return TakenSelection(self._schema, self.take(indices), len(indices), type(self).__name__)
+
+
+def checked_indices(indices: Any, length: int) -> Indices:
+    """Indices in range(length). As in a list, negative ones count from the end."""
+    try:
+        array = np.asarray(indices if hasattr(indices, "__len__") else list(indices))
+    except (TypeError, ValueError):
+        array = np.asarray(None)
+    whole = array.dtype.kind in "iu" or all(type(index) is int for index in array.flat)
+    if array.ndim != 1 or not whole:
+        raise UsageError(f"Record indices must be a list of whole numbers, but are {indices!r:.100}.")
+    outside = (array >= length) | (array < -length) if array.dtype.kind != "u" else array >= length
+    if outside.any():
+        raise RecordIndexError(
+            f"There is no record {int(array[outside][0]):,}: indices run from 0 to {length - 1:,}."
+        )
+    array = array.astype(np.int64)
+    return np.where(array < 0, array + length, array)

@@ -1,0 +1,1 @@
+"""Stores move bytes, and nothing else."""
