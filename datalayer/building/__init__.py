@@ -1,0 +1,1 @@
+"""Running a factory once, and publishing what it gave."""

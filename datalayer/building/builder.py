@@ -1,0 +1,139 @@
+"""Answers a call: with a stored revision if one serves, and otherwise by running the factory, once."""
+
+import contextlib
+import datetime
+import threading
+import time
+from collections.abc import Iterator
+
+from datalayer import settings
+from datalayer.arguments import format_size
+from datalayer.building import outcome
+from datalayer.building.lease import Lease
+from datalayer.building.sources import open_source
+from datalayer.building.writing import Writer
+from datalayer.call import Call
+from datalayer.catalog import Catalog
+from datalayer.errors import RecordError, StorageError, UsageError
+from datalayer.format.manifest import Manifest
+from datalayer.ref import DataRef
+from datalayer.report import Progress, say
+from datalayer.shelf import Shelf
+
+_in_this_thread = threading.local()
+
+
+class Builder:
+    def __init__(self, catalog: Catalog, shelf: Shelf, call: Call) -> None:
+        self._catalog, self._shelf, self._call = catalog, shelf, call
+        self._ran = False
+        self._store, self._key = catalog.store, call.key
+        self._found: Manifest | None = None
+
+    def answer(self) -> Manifest | DataRef:
+        with self._not_within_itself():
+            # A second round is for a builder that stalled and was taken for dead: it waits for its heir.
+            while True:
+                build = outcome.new_build_id()
+                lease = Lease(self._store, self._key, self._call.id, build)
+                if lease.acquire(needless=self._look):
+                    with lease:
+                        # The last holder may have published between our look and its release.
+                        built = None if self._look() else self._build(build, lease)
+                    if built is not None:
+                        return built
+                if self._found is not None:
+                    say_reused(self._found, self._call)
+                    return self._found
+
+    def _look(self) -> bool:
+        self._found = next(filter(self._serves, self._catalog.revisions(self._key).newest_first), None)
+        return self._found is not None
+
+    def _serves(self, manifest: Manifest) -> bool:
+        return self._call.fits(manifest.inputs)
+
+    def _build(self, build: str, lease: Lease) -> Manifest | DataRef | None:
+        """None if somebody aborted the build."""
+        # Never twice: the factory may read from an iterator that its first run has used up.
+        if self._ran:
+            raise StorageError(
+                f"The build of {self._key} was removed from {self._store.locate('')} before it could be "
+                "published. Build it again."
+            )
+        self._ran = True
+        began = time.monotonic()
+        self._sweep()
+        writer = Writer(self._store, self._shelf, self._key, build, self._call.options)
+        lease.status = writer.status
+        try:
+            with Progress(f"Building {self._key.name}", writer.status):
+                result = self._run_factory(writer)
+        except BaseException:
+            with contextlib.suppress(StorageError):
+                outcome.discard(self._store, self._key, build)
+            raise
+        if isinstance(result, DataRef):
+            return result
+        manifest = outcome.publish(self._catalog, self._key, build, result, self._serves)
+        if manifest is None:
+            return None
+        self._sweep()
+        say(
+            f"Cached {self._key}: {manifest.records:,} records, {format_size(manifest.size_bytes)}, "
+            f"in {time.monotonic() - began:.1f} s."
+        )
+        return manifest
+
+    def _run_factory(self, writer: Writer) -> Manifest | DataRef:
+        call, key = self._call, self._key
+        # A generator reads its settings only while it is drained.
+        with settings.recording() as settings_read:
+            say(f"Building {key} in {self._store.locate('')}.")
+            records = call.run()
+            if isinstance(records, DataRef):
+                return records
+            try:
+                source = open_source(records)
+                shards = writer.write(source)
+                if not shards:
+                    raise RecordError("there is no record. Check the factory's paths and filters.")
+            except RecordError as error:
+                raise RecordError(f"Cannot store {key}: {error}") from None
+        schema = source.encoder.schema
+        return Manifest(
+            features=("zstd",) if call.options.compress else (),
+            name=key.name,
+            version=key.version,
+            split=key.split,
+            revision=writer.digest.hexdigest(schema),
+            created=datetime.datetime.now(datetime.timezone.utc),
+            inputs=call.inputs(settings_read),
+            record=schema,
+            common_shapes=source.encoder.common_shapes,
+            plain_bytes=max(writer.plain_bytes, 1),
+            shards=tuple(shards),
+        )
+
+    def _sweep(self) -> None:
+        with contextlib.suppress(StorageError):  # Another user's leftovers may not be ours to delete.
+            outcome.sweep(self._catalog, self._key)
+
+    @contextlib.contextmanager
+    def _not_within_itself(self) -> Iterator[None]:
+        active: set[tuple[str, str]] = vars(_in_this_thread).setdefault("calls", set())
+        this = (self._store.locate(""), self._call.id)
+        if this in active:
+            raise UsageError(
+                f"The factory of {self._key} asks for that same dataset, and would wait for itself. "
+                "Give the inner one another name."
+            )
+        active.add(this)
+        try:
+            yield
+        finally:
+            active.remove(this)
+
+
+def say_reused(manifest: Manifest, call: Call) -> None:
+    say(f"Reusing cached {call.key}: {manifest.records:,} records, revision {manifest.revision[:12]}.")

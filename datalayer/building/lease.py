@@ -1,0 +1,147 @@
+"""Lets one process build while the others wait.
+
+The lease only saves duplicate work. Two builders at once are safe (see `outcome`), so it needs no
+synchronised clocks and no lock server: it is the highest-numbered of some create-if-absent objects.
+"""
+
+import contextlib
+import getpass
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from datalayer.errors import StorageError
+from datalayer.keys import DatasetKey
+from datalayer.report import Progress, Status, say
+from datalayer.stores.base import Store
+
+TAKEOVER_AFTER_S = 30.0
+_BEAT_INTERVAL_S = 2.0  # GCS allows one write a second to an object.
+_LONGEST_POLL_S = 1.0
+
+
+class Beat(pydantic.BaseModel, frozen=True):
+    """The content of a lease."""
+
+    build: str = ""
+    holder: str = "an unknown process"
+    process_space: str = ""
+    pid: pydantic.PositiveInt = 1
+    count: int = 0
+    status: Status = Status("starting")
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Beat":
+        try:
+            return cls.model_validate_json(data)
+        except pydantic.ValidationError:
+            return cls()
+
+    def holder_is_dead(self) -> bool:
+        """Only a process that shares our process numbers can be known to have died."""
+        if not self.process_space or self.process_space != _process_space():
+            return False
+        try:
+            os.kill(self.pid, 0)
+        except (OSError, OverflowError) as error:
+            return isinstance(error, ProcessLookupError)
+        return False
+
+
+class Lease:
+    """The lease for the calls of a dataset that share a `call_id`. Entering it starts the heartbeat."""
+
+    def __init__(self, store: Store, key: DatasetKey, call_id: str, build: str) -> None:
+        self._store, self._key = store, key
+        self._folder = f"{key.folder}/leases/{call_id}"
+        self._beat = Beat(build=build, holder=_holder(), process_space=_process_space(), pid=os.getpid())
+        self._held = ""
+        self._released = threading.Event()
+        self._heart = threading.Thread(target=self._keep_beating, name="datalayer-lease", daemon=True)
+        self.status: Callable[[], Status] = lambda: self._beat.status
+
+    def acquire(self, needless: Callable[[], bool]) -> bool:
+        """Wait for as long as another builder's heart beats. False if the build has become `needless`."""
+        seen: tuple[str, bytes] | None = None
+        seen_at, pause_s, other = 0.0, 0.02, Beat()
+        with contextlib.ExitStack() as waiting:
+            while not needless():
+                leases = [entry.key for entry in self._store.entries(self._folder) if _number(entry.key)]
+                newest = max(leases, key=_number, default=None)
+                data = self._store.read(newest) if newest else None
+                if newest and data is not None:
+                    other = Beat.parse(data)
+                    if seen is None and not other.holder_is_dead():
+                        say(f"Waiting for {self._key}, which {other.holder} is building.")
+                        waiting.enter_context(Progress(f"Waiting for {self._key.name}", lambda: other.status))  # noqa: B023
+                    if seen != (newest, data):
+                        seen, seen_at = (newest, data), time.monotonic()
+                    if not other.holder_is_dead() and time.monotonic() - seen_at < TAKEOVER_AFTER_S:
+                        time.sleep(pause_s := min(pause_s * 1.5, _LONGEST_POLL_S))
+                        continue
+                    say(f"Taking over the build of {self._key}: {other.holder} has stopped.")
+                elif newest:
+                    continue
+                if self._take(_number(newest or "") + 1, leases):
+                    return True
+        return False
+
+    def __enter__(self) -> "Lease":
+        self._heart.start()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._released.set()
+        self._heart.join()
+        with contextlib.suppress(StorageError):  # Left behind, it expires.
+            self._store.delete(self._held)
+
+    def _take(self, number: int, older: list[str]) -> bool:
+        self._held = f"{self._folder}/{number:06d}.json"
+        if not self._store.create(self._held, self._beat.model_dump_json().encode()):
+            return False
+        for key in older:
+            self._store.delete(key)
+        return True
+
+    def _keep_beating(self) -> None:
+        while not self._released.wait(_BEAT_INTERVAL_S):
+            self._beat = self._beat.model_copy(
+                update={"count": self._beat.count + 1, "status": self.status()}
+            )
+            with contextlib.suppress(StorageError):  # At worst somebody takes over.
+                self._store.write(self._held, self._beat.model_dump_json().encode())
+
+
+def leased_builds(store: Store, key: DatasetKey) -> set[str]:
+    """The builds of a dataset that somebody may still be working on."""
+    leases = [store.read(entry.key) for entry in store.entries(f"{key.folder}/leases") if _number(entry.key)]
+    beats = [Beat.parse(data) for data in leases if data is not None]
+    return {beat.build for beat in beats if not beat.holder_is_dead()}
+
+
+def _number(key: str) -> int:
+    name = key.rpartition("/")[2].removesuffix(".json")
+    return int(name) if name.isdecimal() else 0
+
+
+def _holder() -> str:
+    try:
+        user = f"{getpass.getuser()}@"
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = ""
+    return f"process {os.getpid()} of {user}{socket.gethostname()}"
+
+
+def _process_space() -> str:
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return ""

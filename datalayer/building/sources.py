@@ -1,0 +1,90 @@
+"""Turns whatever a factory returned into chunks."""
+
+import itertools
+import operator
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from datalayer.errors import RecordError
+from datalayer.format.chunks import Chunk
+from datalayer.format.encoder import CHUNK_BYTES, Encoder
+from datalayer.format.spec import Schema
+from datalayer.format.values import field_of, to_value
+from datalayer.ref import DataRef
+from datalayer.stream import Stream
+
+_EXPECTED = "Return a tf.data.Dataset or another iterable of records, or yield them."
+_ENDLESS = (
+    "the dataset is infinite, so storing it would never end. Give each record once, without repeat(): "
+    "streams and trials repeat it for you."
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The encoder knows the schema and the count once the chunks have been read."""
+
+    encoder: Encoder
+    chunks: Iterator[Chunk]
+    length: int | None
+
+
+def open_source(records: Any) -> Source:
+    if "tensorflow" in sys.modules:
+        from datalayer.adapters.tensorflow import drain
+
+        if drain.is_dataset(records):
+            if drain.is_infinite(records):
+                raise RecordError(_ENDLESS)
+            return Source(*drain.drain(records), drain.known_length(records))
+    _check_iterable(records)
+    plain_array = type(records) in (np.ndarray, np.memmap) and records.dtype.isnative
+    if plain_array and records.dtype.kind in "biufc" and len(records):
+        return _array_source(records)
+    ref = records.ref if isinstance(records, Stream) else records
+    encoder = Encoder(ref._schema if isinstance(ref, DataRef) else None)
+    return Source(
+        encoder, encoder.encode_records(records), len(records) if isinstance(records, Sized) else None
+    )
+
+
+def _check_iterable(records: Any) -> None:
+    if records is None:
+        raise RecordError(f"the factory returned None. {_EXPECTED}")
+    if _is_endless(records):
+        raise RecordError(_ENDLESS)
+    # Iterating over these works, but gives characters, keys or whole columns for records.
+    if isinstance(records, Mapping):
+        raise RecordError(
+            "found a dict, whose keys would become the records. For a dict of columns, use "
+            "(dict(zip(columns, row)) for row in zip(*columns.values()))."
+        )
+    if isinstance(records, tuple) and len(records) > 1 and all(getattr(item, "ndim", 0) for item in records):
+        raise RecordError(
+            f"found a tuple of {len(records)} arrays. If they are columns, such as images and labels, "
+            "use zip(*arrays). If each is a record, use list(arrays)."
+        )
+    if isinstance(records, set | frozenset):
+        raise RecordError("found a set, whose order differs from run to run. Use sorted(records).")
+    iterable = isinstance(records, Iterable) or hasattr(records, "__getitem__")
+    if not iterable or isinstance(records, str | bytes | bytearray) or getattr(records, "ndim", 1) == 0:
+        raise RecordError(f"found a value of type {type(records).__name__}. {_EXPECTED}")
+
+
+def _is_endless(records: Any) -> bool:
+    if isinstance(records, itertools.repeat):
+        return operator.length_hint(records, -1) == -1
+    if isinstance(records, Stream):
+        return records.epochs is None
+    return isinstance(records, itertools.count | itertools.cycle)
+
+
+def _array_source(array: Any) -> Source:
+    encoder = Encoder(Schema.from_spec(array[0, ...], lambda row: field_of(to_value(row))))
+    step = max(1, CHUNK_BYTES // max(array[:1].nbytes, 8))
+    chunks = (encoder.encode_batch([array[low : low + step]]) for low in range(0, len(array), step))
+    return Source(encoder, chunks, len(array))
