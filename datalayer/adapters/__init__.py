@@ -1,0 +1,1 @@
+"""The only modules of the library that import a framework."""

@@ -1,0 +1,165 @@
+"""A Stream as a tf.data.Dataset, whose `batch` reads whole batches."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from datalayer.adapters.tensorflow.private import Stage, StreamBacked, to_flat_tensors
+from datalayer.adapters.tensorflow.wire import StackedWire, tensor_spec, wire_for
+from datalayer.format.values import Array
+from datalayer.order import MAX_POSITION, Span
+from datalayer.stream import Stream
+
+_PARALLEL_READS = 2
+
+
+def as_dataset(stream: Stream, assert_length: bool = True) -> "Records":
+    """Without `assert_length`, a pass may have any length, and only `cardinality()` tells the usual one."""
+    return Records(_Source(stream, assert_length))
+
+
+class _Source:
+    """Builds the pipelines that read a stream.
+
+    A pass is opened inside the graph, at its first read, because Keras makes iterators that it never
+    uses. From then on a read is a pure function of the pass's bounds, so reads can run in parallel.
+    """
+
+    def __init__(self, stream: Stream, assert_length: bool) -> None:
+        self.stream = stream
+        self.assert_length = assert_length
+        self.schema = stream.ref._schema
+        self.specs = list(map(tensor_spec, self.schema.fields, self.schema.paths))
+        shapes = stream.ref._common_shapes
+        self._wires = list(map(wire_for, itertools.count(), self.schema.fields, self.specs, shapes))
+        self.stacked = all(isinstance(wire, StackedWire) for wire in self._wires) and all(
+            field.kind == "dense" for field in self.schema.fields
+        )
+        # The order in which tf.data carries the fields.
+        self._flat_order = tf.nest.flatten(self.schema.tree.build(range(len(self.specs))))
+
+    def records(self) -> Any:
+        split = self._slices if self.stacked else self._decoded
+        return self._counted(self._reads(1, False).flat_map(_traced(split)), 1, False)
+
+    def batches(self, batch_size: int, drop_remainder: bool) -> Any:
+        def split(count: Any, *tensors: Any) -> Any:
+            # A read is whole batches or one short batch. Slices along the first axis share its memory.
+            size = tf.minimum(count, batch_size)
+            grouped = [tf.reshape(t, tf.stack([count // size, size, *t.shape[1:]])) for t in tensors]
+            return self._slices(count, *grouped)
+
+        reads = self._reads(batch_size, drop_remainder)
+        return self._counted(reads.flat_map(_traced(split)), batch_size, drop_remainder)
+
+    def length(self, batch_size: int, drop_remainder: bool) -> int:
+        if self.stream.epochs is None:
+            return int(tf.data.INFINITE_CARDINALITY)
+        records = self.stream.steady_length()
+        if records is None:
+            return int(tf.data.UNKNOWN_CARDINALITY)
+        return records // batch_size if drop_remainder else -(-records // batch_size)
+
+    def _counted(self, dataset: Any, batch_size: int, drop_remainder: bool) -> Any:
+        length = self.length(batch_size, drop_remainder)
+        if self.assert_length and length != tf.data.UNKNOWN_CARDINALITY:
+            return dataset.apply(tf.data.experimental.assert_cardinality(length))
+        return dataset
+
+    def _reads(self, batch_size: int, drop_remainder: bool) -> Any:
+        """A dataset of (count, *wire tensors), each of whole batches, or of the short last batch."""
+        stream, wires = self.stream, self._wires
+        step = max(1, stream.ref._records_a_read // batch_size) * batch_size
+        specs = [spec for wire in wires for spec in wire.specs]
+
+        def begin() -> Array:
+            span = stream.begin_pass()
+            whole = span.count - span.count % batch_size
+            stop = MAX_POSITION if span.stop is None else span.stop
+            tail = 0 if drop_remainder else span.count - whole
+            return np.array([span.start, stop, span.rank, span.world_size, whole, tail], np.int64)
+
+        def read(bounds: Array, first: Array, count: Array) -> list[Array]:
+            selection = stream.select(Span(*bounds[:4].tolist()), int(first), int(count))
+            return [array for wire in wires for array in wire.send(selection, slice(0, selection.count))]
+
+        def one_pass(_: Any) -> Any:
+            bounds = _call(begin, [], [tf.TensorSpec([6], tf.int64)])[0]
+            whole, tail = bounds[4], bounds[5]
+            # The first read is one batch, so that it waits for no shard that a later batch needs.
+            head = tf.minimum(whole, batch_size)
+            middle = (whole - head + step - 1) // step
+
+            def numbered_read(number: Any) -> tuple[Any, ...]:
+                first = tf.clip_by_value(head + (number - 1) * step, 0, whole)
+                end = tf.where(number > middle, whole + tail, tf.minimum(head + number * step, whole))
+                return (end - first, *_call(read, [bounds, first, end - first], specs))
+
+            numbers = tf.data.Dataset.range(1 - tf.minimum(whole, 1), 1 + middle + tf.minimum(tail, 1))
+            return numbers.map(_traced(numbered_read), num_parallel_calls=_PARALLEL_READS, deterministic=True)
+
+        return tf.data.Dataset.range(1).flat_map(_traced(one_pass))
+
+    def _slices(self, count: Any, *tensors: Any) -> Any:
+        return tf.data.Dataset.from_tensor_slices(tuple(tensors[number] for number in self._flat_order))
+
+    def _decoded(self, count: Any, *tensors: Any) -> Any:
+        def decode(row: Any) -> tuple[Any, ...]:
+            rest = iter(tensors)
+            leaves = [wire.receive([next(rest) for _ in wire.specs], row) for wire in self._wires]
+            return to_flat_tensors(self.schema.tree.build(self.specs), self.schema.tree.build(leaves))
+
+        return tf.data.Dataset.range(count).map(_traced(decode))
+
+
+class _Counted(StreamBacked):
+    def __init__(self, inner: Any, specs: Sequence[Any], source: _Source, fused: Stage | None) -> None:
+        self._source = source
+        super().__init__(inner, source.schema.tree.build(specs), source.stream, fused)
+
+    def cardinality(self) -> Any:
+        if self.fused is None:
+            return tf.constant(self._source.length(1, False), tf.int64)
+        return tf.constant(
+            self._source.length(self.fused.batch_size or 1, self.fused.drop_remainder), tf.int64
+        )
+
+
+class Records(_Counted):
+    """The records of a stream, one at a time."""
+
+    def __init__(self, source: _Source) -> None:
+        super().__init__(source.records(), source.specs, source, None)
+
+    def batch(
+        self,
+        batch_size: Any,
+        drop_remainder: Any = False,
+        num_parallel_calls: Any = None,
+        deterministic: Any = None,
+        name: Any = None,
+    ) -> Any:
+        """As `tf.data.Dataset.batch`, which also serves wherever shapes vary or an argument is unusual."""
+        plain = super().batch(batch_size, drop_remainder, num_parallel_calls, deterministic, name)
+        size, drop = tf.get_static_value(batch_size), tf.get_static_value(drop_remainder)
+        if not self._source.stacked or size is None or drop is None or np.ndim(size) or not 0 < size < 2**40:
+            return plain
+        stage = Stage("batch", (Stage("stream", stream=self.stream),), int(size), bool(drop))
+        specs = self._source.schema.tree.flatten(plain.element_spec)
+        return _Counted(self._source.batches(int(size), bool(drop)), specs, self._source, stage)
+
+
+def _call(function: Callable[..., Any], arguments: list[Any], specs: Sequence[Any]) -> list[Any]:
+    tensors = tf.numpy_function(function, arguments, [spec.dtype for spec in specs])
+    tensors = tensors if isinstance(tensors, list) else [tensors]
+    for tensor, spec in zip(tensors, specs, strict=True):
+        tensor.set_shape(spec.shape)
+    return tensors
+
+
+def _traced(function: Callable[..., Any]) -> Any:
+    """AutoGraph would rewrite the function and all that it calls, which takes long and gains nothing."""
+    return tf.autograph.experimental.do_not_convert(function)

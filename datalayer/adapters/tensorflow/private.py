@@ -1,0 +1,93 @@
+"""The only file that relies on private names of tf.data. Its tests run on every supported TensorFlow."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.util import structure
+
+from datalayer.stream import Stream
+
+# Classes whose names differ from the method that makes them.
+_METHODS = {
+    "parallel_map": "map",
+    "parallel_batch": "batch",
+    "parallel_interleave": "interleave",
+    "options": "with_options",
+    "tensor_slice": "from_tensor_slices",
+    "tensor": "from_tensors",
+    "dense_to_sparse_batch": "sparse_batch",
+    "directed_interleave": "sample_from_datasets",
+}
+
+
+class StreamBacked(tf.data.Dataset):  # type: ignore[misc]
+    """Serves what `inner` does, under another `element_spec`, as a pipeline's source.
+
+    `inner` gives the flat tensors of each element (see `to_flat_tensors`).
+    """
+
+    def __init__(self, inner: Any, element_spec: Any, stream: Stream, fused: "Stage | None" = None) -> None:
+        self._inner = inner
+        self._spec = element_spec
+        self.stream = stream
+        self.fused = fused
+        super().__init__(inner._variant_tensor)
+
+    @property
+    def element_spec(self) -> Any:
+        return self._spec
+
+    def _inputs(self) -> list[Any]:
+        return [self._inner]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One operation of a pipeline, named as the user typed it. A Stream's dataset is "stream"."""
+
+    op: str
+    inputs: tuple["Stage", ...] = ()
+    batch_size: int | None = None
+    """For "batch" and "padded_batch", if it is known before the pipeline runs."""
+    drop_remainder: bool = False
+    count: int | None = None
+    """For "repeat", "take" and "skip", likewise. -1 is endless."""
+    stream: Stream | None = None
+
+    def walk(self) -> Iterator["Stage"]:
+        """This stage and all that feed it."""
+        yield self
+        for stage in self.inputs:
+            yield from stage.walk()
+
+
+def describe(dataset: Any) -> Stage:
+    """The operations that make up a dataset. Those inside a function, as in `flat_map`, do not show."""
+    if isinstance(dataset, StreamBacked):
+        return dataset.fused or Stage("stream", stream=dataset.stream)
+    kind = type(dataset).__name__
+    if kind == "DatasetV1Adapter":
+        return describe(dataset._dataset)
+    name = re.sub(r"(?<!^)(?=[A-Z])", "_", re.sub(r"^_|Dataset(V\d)?$", "", kind)).lower()
+    op = _METHODS.get(name, name)
+    batches = op in ("batch", "padded_batch")
+    return Stage(
+        op,
+        tuple(map(describe, dataset._inputs())),
+        batch_size=_static(dataset, "_batch_size") if batches else None,
+        drop_remainder=batches and bool(_static(dataset, "_drop_remainder")),
+        count=_static(dataset, "_count") if op in ("repeat", "take", "skip") else None,
+    )
+
+
+def to_flat_tensors(element_spec: Any, element: Any) -> tuple[Any, ...]:
+    """The tensors in which tf.data carries an element: sorted by key, with composite ones packed."""
+    return tuple(structure.to_tensor_list(element_spec, element))
+
+
+def _static(dataset: Any, attribute: str) -> int | None:
+    value = tf.get_static_value(getattr(dataset, attribute, None))
+    return None if value is None else int(value)
