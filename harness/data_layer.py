@@ -1,0 +1,113 @@
+"""The decorators that cache a trial's datasets."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import datalayer
+from datalayer.pins import Pins
+from datalayer.scope import Scope
+from datalayer.stores.shared_fs import SharedFsStore
+from harness.env import EnvContext
+from harness.errors import HarnessError
+from harness.feed.source import TrialStream
+
+Factory = Callable[..., Any]
+
+
+class DataLayerContext:
+    """Found at `context.experimental` and at `context.data_layer`.
+
+    A decorated function returns a `tf.data.Dataset` of single records. Its body runs only if
+    nobody has built that dataset yet. The harness repeats the dataset and shares it among the ranks.
+    """
+
+    def __init__(self, env: EnvContext) -> None:
+        self._env = env
+        self.opened: list[TrialStream] = []
+
+    def cache_train_dataset(
+        self,
+        name: str | None = None,
+        version: str | None = None,
+        shuffle: bool = False,
+        skip_shuffle_at_epoch_end: bool = False,
+        **options: Any,
+    ) -> Callable[[Factory], Factory]:
+        """Caches the training records. `options` are those of `Storage.cacheable`.
+
+        Example:
+            @context.experimental.cache_train_dataset("mnist", "v1", shuffle=True)
+            def make_dataset():
+                return tf.data.Dataset.from_tensor_slices((images, labels))
+
+            dataset = make_dataset().batch(context.get_per_slot_batch_size())
+        """
+        return self._decorator("train", name, version, shuffle, skip_shuffle_at_epoch_end, options)
+
+    def cache_validation_dataset(
+        self, name: str | None = None, version: str | None = None, shuffle: bool = False, **options: Any
+    ) -> Callable[[Factory], Factory]:
+        """Caches the validation records, apart from training records of the same name and version.
+
+        Example:
+            @context.experimental.cache_validation_dataset("mnist", "v1")
+            def make_dataset():
+                return tf.data.Dataset.from_tensor_slices((held_out_images, held_out_labels))
+        """
+        return self._decorator("validation", name, version, shuffle, False, options)
+
+    @functools.cached_property
+    def _storage(self) -> datalayer.Storage:
+        env = self._env
+        pins = None if env.revisions_dir is None else Pins(SharedFsStore(env.revisions_dir))
+        storage = datalayer.open_storage(env.config.data_layer.location)
+        return storage.within(Scope(settings=env.settings, pins=pins))
+
+    def _decorator(
+        self,
+        split: str,
+        name: str | None,
+        version: str | None,
+        shuffle: bool,
+        keep_first_order: bool,
+        options: dict[str, Any],
+    ) -> Callable[[Factory], Factory]:
+        name = _one_spelling("name", name, "dataset_id", options)
+        version = _one_spelling("version", version, "dataset_version", options)
+        cacheable = self._storage.cacheable(name, version, **({"split": split} | options))
+
+        def decorate(factory: Factory) -> Factory:
+            make_ref = cacheable(factory)
+
+            @functools.wraps(factory)
+            def make_dataset(*args: Any, **kwargs: Any) -> Any:
+                from datalayer.adapters.tensorflow.dataset import as_dataset
+
+                with self._env.seeds.opening_cached_dataset():
+                    ref = make_ref(*args, **kwargs)
+                stream = TrialStream(
+                    ref,
+                    split=split,
+                    shuffle=shuffle,
+                    skip_shuffle_at_epoch_end=keep_first_order,
+                    seed=self._env.trial_seed,
+                    slot=self._env.slot,
+                )
+                self.opened.append(stream)
+                # The harness reads shares and endless passes, on which an asserted length would raise.
+                return as_dataset(stream, assert_length=False)
+
+            return make_dataset
+
+        return decorate
+
+
+def _one_spelling(keyword: str, value: Any, alias: str, options: dict[str, Any]) -> Any:
+    aliased = options.pop(alias, None)
+    if callable(value) or (value is None) == (aliased is None):
+        raise HarnessError(
+            f"a cache decorator needs the dataset's {keyword} once: by position, {keyword}= or {alias}=. "
+            'For example: @context.experimental.cache_train_dataset("mnist", "v1")'
+        )
+    return aliased if value is None else value

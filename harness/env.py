@@ -1,0 +1,126 @@
+"""The fixed facts of one rank of one trial."""
+
+import difflib
+import logging
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from datalayer.settings import Settings, building
+from harness.errors import HarnessError, UsageError
+from harness.job import Slot, TrialSpec
+from harness.seeding import Seeds
+from master_config import ExperimentConfig
+
+log = logging.getLogger("harness")
+
+_BATCH_SIZE = "global_batch_size"
+
+
+@dataclass(frozen=True, eq=False)
+class EnvContext:
+    """A trial's settings as one rank sees them. A trial finds it at `context.env`.
+
+    Example:
+        env = context.env
+        assert env.global_batch_size == env.per_slot_batch_size * env.size
+    """
+
+    config: ExperimentConfig = field(repr=False)
+    trial: TrialSpec
+    slot: Slot
+    initial_batch: int = 0
+    revisions_dir: Path | None = None
+
+    def __post_init__(self) -> None:
+        asked, slots = self.trial.hparams[_BATCH_SIZE], self.slot.size
+        if asked < slots:
+            raise UsageError(
+                f"{_BATCH_SIZE} is {asked}, which leaves some of the {slots} slots without a record. "
+                "Raise it, or use fewer slots."
+            )
+        if asked % slots:
+            log.warning(
+                f"{_BATCH_SIZE} {asked} does not divide among {slots} slots, so each trains on "
+                f"{asked // slots} records and a global batch has {asked - asked % slots}."
+            )
+
+    @cached_property
+    def settings(self) -> Settings:
+        """The values that select a dataset's revision if its factory reads them."""
+        per_slot = int(self.trial.hparams[_BATCH_SIZE]) // self.slot.size
+        sizes = {"per_slot_batch_size": per_slot, "global_batch_size": per_slot * self.slot.size}
+        return Settings({"hyperparameters": self.trial.hparams, **sizes})
+
+    @cached_property
+    def seeds(self) -> Seeds:
+        """Sets this rank's random generators."""
+        return Seeds(self.trial.seed, self.slot.rank)
+
+    @property
+    def hparams(self) -> dict[str, Any]:
+        """All hyperparameters, as a copy."""
+        hparams: dict[str, Any] = self.settings.read("hyperparameters")
+        return hparams
+
+    def hparam(self, name: str) -> Any:
+        """One hyperparameter."""
+        if name not in self.trial.hparams:
+            known = [str(key) for key in self.trial.hparams]
+            hint = "".join(
+                f" Did you mean {each}?" for each in difflib.get_close_matches(str(name), known, 1)
+            )
+            raise HarnessError(
+                f"there is no hyperparameter {name!r}, only {', '.join(known)}.{hint} "
+                "They are set under `hyperparameters` in the experiment file."
+            )
+        return self.hparams[name]
+
+    @property
+    def global_batch_size(self) -> int:
+        """The records in one step of all ranks: the hyperparameter, rounded down to fill the slots evenly."""
+        return int(self.settings.read("global_batch_size"))
+
+    @property
+    def per_slot_batch_size(self) -> int:
+        """The records in one step of one rank."""
+        _warn_if_building("the per-slot batch size")
+        return int(self.settings.read("per_slot_batch_size"))
+
+    @property
+    def rank(self) -> int:
+        """From 0, the chief, to `size - 1`."""
+        _warn_if_building("the rank")
+        return self.slot.rank
+
+    @property
+    def local_rank(self) -> int:
+        """The rank among those on this machine."""
+        _warn_if_building("the local rank")
+        return self.slot.local_rank
+
+    @property
+    def size(self) -> int:
+        """The number of ranks."""
+        _warn_if_building("the number of ranks")
+        return self.slot.size
+
+    @property
+    def trial_seed(self) -> int:
+        """The seed of the first weights and of the shuffle. All ranks have the same."""
+        return self.trial.seed
+
+
+def _warn_if_building(what: str) -> None:
+    if building():
+        _warn_once(what)
+
+
+@cache
+def _warn_once(what: str) -> None:
+    log.warning(
+        "a dataset's factory read %s, but one rank builds the dataset for all of them. "
+        "Return every record from the factory, and batch them after the decorator.",
+        what,
+    )

@@ -1,0 +1,142 @@
+"""What the harness can promise about a pipeline, decided from its operations alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from harness.errors import HarnessError
+from harness.feed.source import TrialStream
+
+if TYPE_CHECKING:
+    from datalayer.adapters.tensorflow.private import Stage
+
+_BATCHES = frozenset({"batch", "padded_batch"})
+_ONE_FOR_ONE = frozenset({"map", "prefetch", "with_options"})
+_HIDE_THEIR_INPUT = frozenset({"flat_map", "interleave"})
+_COUNT_PER_RANK = frozenset({"take", "skip"})
+
+_REFUSED = {
+    "shard": "The harness gives each rank its share already, so shard would drop records. Remove it.",
+}
+_REFUSED_IF_SHUFFLED = {
+    "skip": "It would skip other records in every epoch, so held-out records would leak into training. "
+    "Split the data inside the factories, one for training and one for validation.",
+    "cache": "It would freeze the first epoch's order. Remove it, and move any costly map into the factory.",
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a pipeline is fed: which streams the harness directs, and what to tell the user."""
+
+    streams: tuple[TrialStream, ...]
+    warnings: tuple[str, ...] = ()
+    is_exact: bool = False
+    repeats_itself: bool = False
+    epoch_records: int | None = None
+
+
+def streams_in(pipeline: Stage) -> tuple[TrialStream, ...]:
+    found = (stage.stream for stage in pipeline.walk())
+    return tuple(dict.fromkeys(stream for stream in found if isinstance(stream, TrialStream)))
+
+
+def analyse_training(
+    pipeline: Stage, batch_size: int, slots: int, unseen: Sequence[TrialStream] = ()
+) -> Reading:
+    """`unseen` are the trial's training streams that are no visible input of either pipeline."""
+    _refuse_misuse(pipeline, "training")
+    hidden = _hidden_streams(pipeline, unseen)
+    streams = streams_in(pipeline) + hidden
+    if not streams:
+        return Reading((), _unsharded_warning(pipeline, "training", slots))
+    cause = _cause_of_inexactness(pipeline, batch_size)
+    epoch_records = len(streams[0].ref) if len(streams) == 1 and not hidden else None
+    if cause is None:
+        return Reading(streams, is_exact=True, epoch_records=epoch_records)
+    warning = (
+        f"the training pipeline has {cause}, so it runs an epoch at a time, each rank on its own share of "
+        "the records, and its batches depend on the number of slots. Only map, one batch or padded_batch of "
+        "get_per_slot_batch_size(), prefetch and options keep the batches the same."
+    )
+    repeats_itself = bool(hidden) or "repeat" in _ops(pipeline)
+    return Reading(streams, (warning,), repeats_itself=repeats_itself, epoch_records=epoch_records)
+
+
+def analyse_validation(pipeline: Stage, slots: int, unseen: Sequence[TrialStream] = ()) -> Reading:
+    """`unseen` are the trial's validation streams that are no visible input of either pipeline."""
+    _refuse_misuse(pipeline, "validation")
+    streams = streams_in(pipeline) + _hidden_streams(pipeline, unseen)
+    warnings = [] if streams else list(_unsharded_warning(pipeline, "validation", slots))
+    if any(stage.drop_remainder for stage in pipeline.walk()):
+        warnings.append(
+            "the validation pipeline has drop_remainder=True, which leaves out each rank's last records. "
+            "Remove it to validate on all of them."
+        )
+    counted = [s.op for s in pipeline.walk() if s.op in _COUNT_PER_RANK and streams_in(s)]
+    if counted and slots > 1:
+        warnings.append(
+            f"the validation pipeline's {counted[0]} counts on each of the {slots} ranks, so the records "
+            "it selects depend on the number of slots. Select them inside the factory instead."
+        )
+    return Reading(streams, tuple(warnings))
+
+
+def refuse_shared_streams(training: Reading, validation: Reading, slots: int) -> None:
+    """Training may begin an epoch at any moment, and a stream cannot tell that pass from validation's."""
+    if slots > 1 and not training.is_exact and set(training.streams) & set(validation.streams):
+        raise HarnessError(
+            "the training and validation pipelines start from the same dataset object, but on several slots "
+            "each needs its own. Call the decorated function once for each pipeline."
+        )
+
+
+def _ops(pipeline: Stage) -> set[str]:
+    return {stage.op for stage in pipeline.walk()}
+
+
+def _refuse_misuse(pipeline: Stage, role: str) -> None:
+    for stage in pipeline.walk():
+        streams = streams_in(stage)
+        if streams and stage.op in _REFUSED:
+            raise HarnessError(
+                f"the {role} pipeline has {stage.op} on a cached dataset. {_REFUSED[stage.op]}"
+            )
+        if stage.op in _REFUSED_IF_SHUFFLED and any(stream.shuffle for stream in streams):
+            raise HarnessError(
+                f"the {role} pipeline has {stage.op} on a shuffled dataset. {_REFUSED_IF_SHUFFLED[stage.op]}"
+            )
+
+
+def _hidden_streams(pipeline: Stage, unseen: Sequence[TrialStream]) -> tuple[TrialStream, ...]:
+    # A function or a generator can read a cached dataset that is no input of the pipeline.
+    return tuple(unseen) if _ops(pipeline) & _HIDE_THEIR_INPUT else ()
+
+
+def _cause_of_inexactness(pipeline: Stage, batch_size: int) -> str | None:
+    after_source = [stage for stage in pipeline.walk() if stage.inputs]
+    for stage in after_source:
+        if len(stage.inputs) > 1:
+            return stage.op
+    batches = 0
+    for stage in reversed(after_source):
+        if stage.op in _BATCHES:
+            batches += 1
+            if batches > 1:
+                return f"a second {stage.op}"
+            if stage.batch_size != batch_size:
+                return f"{stage.op}({stage.batch_size}) where the per-slot batch size is {batch_size}"
+        elif stage.op not in _ONE_FOR_ONE:
+            return stage.op
+    return None if batches else "no batch"
+
+
+def _unsharded_warning(pipeline: Stage, role: str, slots: int) -> tuple[str, ...]:
+    if slots == 1 or "shard" in _ops(pipeline):
+        return ()
+    return (
+        f"the {role} pipeline is neither cached nor sharded, so all {slots} ranks may read the same records. "
+        "Use a cache decorator, or context.wrap_dataset.",
+    )

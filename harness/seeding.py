@@ -1,0 +1,55 @@
+"""Which random numbers are the same on all ranks, and which are each rank's own.
+
+Ranks must agree while they set up, or a random split of the data would differ between them. They
+must differ in what they apply to their own records, or all would augment with the same noise.
+"""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import xxhash
+
+
+def rank_seed(seed: int, rank: int) -> int:
+    """The chief keeps `seed`, so that it behaves as a trial with one slot does."""
+    return seed if rank == 0 else xxhash.xxh3_64_intdigest(f"{seed}/{rank}".encode()) % 2**31
+
+
+class Seeds:
+    """Sets the global generators of Python, NumPy, TensorFlow and Keras."""
+
+    def __init__(self, trial_seed: int, rank: int) -> None:
+        self._seed = trial_seed
+        self._rank = rank
+        self.tensorflow_differs = False
+
+    def same_on_all_ranks(self) -> None:
+        import tensorflow as tf
+
+        tf.keras.utils.set_random_seed(self._seed)
+        self.tensorflow_differs = False
+
+    def own_tensorflow_seed(self) -> None:
+        """Applies to the operations that are created from now on."""
+        self._seed_tensorflow(rank_seed(self._seed, self._rank))
+        self.tensorflow_differs = True
+
+    def own_python_seed(self) -> None:
+        random.seed(rank_seed(self._seed, self._rank))
+        np.random.seed(rank_seed(self._seed, self._rank))
+
+    @contextmanager
+    def opening_cached_dataset(self) -> Iterator[None]:
+        """The factory gets the shared seed, whichever rank runs it. What is chained after gets the rank's."""
+        if self.tensorflow_differs:
+            self._seed_tensorflow(self._seed)
+        yield
+        self.own_tensorflow_seed()
+
+    def _seed_tensorflow(self, seed: int) -> None:
+        if self._rank > 0:
+            import tensorflow as tf
+
+            tf.random.set_seed(seed)

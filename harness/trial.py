@@ -1,0 +1,21 @@
+"""What the trial classes of all frameworks share."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from harness.context import TrialContext
+from harness.loop import Controller
+
+
+class Trial(ABC):
+    """A framework's trial class names its context, and the controller that trains it."""
+
+    context_class: ClassVar[type[TrialContext]]
+
+    def __init__(self, context: Any) -> None:
+        self.context = context
+
+    @classmethod
+    @abstractmethod
+    def make_controller(cls, trial: Any, context: Any) -> Controller:
+        """Called by the harness, once the trial exists."""
