@@ -1,0 +1,79 @@
+"""The context of a Keras trial."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from harness.collective import Collective
+from harness.context import TrialContext
+from harness.env import EnvContext
+from harness.errors import HarnessError
+from harness.keras.optimizer import GradientAveraging, as_optimizer
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    verbose: bool = True
+    class_weight: Mapping[int, float] | None = None
+    validation_steps: int | None = None
+
+
+class TFKerasTrialContext(TrialContext):
+    """What a `TFKerasTrial` is given.
+
+    Example:
+        context = TFKerasTrialContext.from_config({"hyperparameters": {"global_batch_size": 32}})
+        trial = DigitsTrial(context)
+        trial.build_model().fit(trial.build_training_data_loader(), epochs=3)
+    """
+
+    def __init__(self, env: EnvContext, collective: Collective) -> None:
+        super().__init__(env, collective)
+        self.fit_options = FitOptions()
+        self._averaging = GradientAveraging(collective)
+
+    def wrap_model(self, model: Any) -> Any:
+        """Returns `model`: the harness prepares whatever `build_model` returns.
+
+        Example:
+            model = context.wrap_model(keras.Sequential([keras.layers.Dense(10)]))
+        """
+        return model
+
+    def wrap_optimizer(self, optimizer: Any) -> Any:
+        """Makes `optimizer` average gradients over the ranks, and returns it.
+
+        Example:
+            model.compile(context.wrap_optimizer(keras.optimizers.Adam()), loss="mse")
+        """
+        optimizer = as_optimizer(optimizer)
+        if self.distributed.get_size() > 1:
+            self._averaging.wrap(optimizer)
+        return optimizer
+
+    def configure_fit(
+        self,
+        verbose: bool | None = None,
+        class_weight: Mapping[int, float] | None = None,
+        workers: int | None = None,
+        use_multiprocessing: bool | None = None,
+        max_queue_size: int | None = None,
+        shuffle: bool | None = None,
+        validation_steps: int | None = None,
+    ) -> None:
+        """Sets options of `model.fit`. An option that is left out keeps its value.
+
+        `validation_steps` counts global batches. As in Keras, `workers`, `use_multiprocessing`,
+        `max_queue_size` and `shuffle` do not apply to a `tf.data.Dataset`.
+
+        Example:
+            context.configure_fit(class_weight={0: 1.0, 1: 5.0}, verbose=False)
+        """
+        if validation_steps is not None and validation_steps < 1:
+            raise HarnessError(f"validation_steps is {validation_steps}, but must be at least 1, or None.")
+        given: dict[str, Any] = {
+            "verbose": verbose,
+            "class_weight": class_weight,
+            "validation_steps": validation_steps,
+        }
+        self.fit_options = replace(self.fit_options, **{k: v for k, v in given.items() if v is not None})

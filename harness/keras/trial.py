@@ -1,0 +1,58 @@
+"""The class that a user's Keras trial derives from."""
+
+from abc import abstractmethod
+from typing import Any
+
+from harness.keras.context import TFKerasTrialContext
+from harness.keras.controller import KerasController
+from harness.loop import Controller
+from harness.trial import Trial
+
+
+class TFKerasTrial(Trial):
+    """A Keras model and its data. Every rank makes one instance.
+
+    Example:
+        class DigitsTrial(TFKerasTrial):
+            def __init__(self, context):
+                self.context = context
+
+            def build_model(self):
+                model = self.context.wrap_model(keras.Sequential([keras.layers.Dense(10)]))
+                model.compile(self.context.wrap_optimizer(keras.optimizers.Adam()), loss="mse")
+                return model
+
+            def build_training_data_loader(self):
+                cached = self.context.experimental.cache_train_dataset("digits", "v1", shuffle=True)
+                return cached(load_training)().batch(self.context.get_per_slot_batch_size())
+
+            def build_validation_data_loader(self):
+                cached = self.context.experimental.cache_validation_dataset("digits", "v1")
+                return cached(load_validation)().batch(self.context.get_per_slot_batch_size())
+    """
+
+    context_class = TFKerasTrialContext
+
+    @abstractmethod
+    def build_model(self) -> Any:
+        """The compiled `keras.Model`."""
+
+    @abstractmethod
+    def build_training_data_loader(self) -> Any:
+        """A `tf.data.Dataset` of batches, as `model.fit` takes them. Do not repeat or shard it."""
+
+    @abstractmethod
+    def build_validation_data_loader(self) -> Any:
+        """A finite `tf.data.Dataset` of batches, as `model.evaluate` takes them."""
+
+    def keras_callbacks(self) -> list[Any]:
+        """Callbacks for training and validation, for example `[keras.callbacks.EarlyStopping()]`."""
+        return []
+
+    def session_config(self) -> Any:
+        """A `tf.compat.v1.ConfigProto` whose thread counts and placement flags apply, or None."""
+        return None
+
+    @classmethod
+    def make_controller(cls, trial: Any, context: Any) -> Controller:
+        return KerasController(trial, context)

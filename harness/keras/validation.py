@@ -1,0 +1,90 @@
+"""One pass of a Keras model over this rank's share of the validation records."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from harness.collective import Collective
+from harness.errors import HarnessError
+from harness.feed.datasets import ValidationFeed
+from harness.keras.callbacks import Callbacks
+from harness.keras.metric_state import MetricTally
+from harness.metrics import Metrics
+
+log = logging.getLogger("harness")
+
+
+class Validator:
+    """Computes what `model.evaluate` would in one process over all ranks' records."""
+
+    def __init__(self, model: Any, feed: ValidationFeed, collective: Collective, max_batches: int | None):
+        self._model = model
+        self._feed = feed
+        self._collective = collective
+        self._max_batches = max_batches
+        self._warned = False
+        self._step = self._test_step
+        if not model.run_eagerly:
+            self._step = tf.function(self._step, reduce_retracing=True, jit_compile=model.jit_compile)
+
+    def run(self, callbacks: Callbacks) -> Metrics:
+        tally = MetricTally(self._model)
+        callbacks.begin_validation()
+        with self._feed.one_pass() as dataset:
+            for index, batch in enumerate(dataset):
+                if index == self._max_batches:
+                    self._warn_of_records_left_out()
+                    break
+                callbacks.begin_validation_batch(index)
+                logs, records = self._step(batch)
+                tally.add(logs, float(records))
+                callbacks.end_validation_batch(index, logs)
+        metrics = tally.merged(self._collective)
+        if metrics is None:
+            raise HarnessError(
+                "the validation pipeline gave no batch on any rank, but a trial needs at least one. "
+                "Check its filter, take, skip and drop_remainder."
+            )
+        callbacks.end_validation(metrics)
+        return {f"val_{name}": value for name, value in metrics.items()}
+
+    def _test_step(self, batch: Any) -> tuple[Any, Any]:
+        records = _count_records(batch)
+        with _output_losses_weighted(self._model, records):
+            return self._model.test_step(batch), records
+
+    def _warn_of_records_left_out(self) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "validation_steps=%d leaves validation records out. Unset it to validate on all of them.",
+                self._max_batches,
+            )
+
+
+def _count_records(batch: Any) -> Any:
+    first = next(field for field in tf.nest.flatten(batch) if field is not None)
+    if isinstance(first, tf.RaggedTensor):
+        return first.nrows()
+    return 1 if first.shape.rank == 0 else tf.shape(first)[0]
+
+
+@contextmanager
+def _output_losses_weighted(model: Any, records: Any) -> Iterator[None]:
+    # Keras 3 weights each output's loss by the static batch size, and so by 1 where that is unknown.
+    trackers = list(getattr(getattr(model, "_compile_loss", None), "metrics", []))
+    for tracker in trackers:
+        tracker.update_state = partial(_update_weighted, tracker.update_state, records)
+    try:
+        yield
+    finally:
+        for tracker in trackers:
+            del tracker.update_state
+
+
+def _update_weighted(update_state: Any, records: Any, values: Any, sample_weight: Any = None) -> Any:
+    return update_state(values, sample_weight=records)

@@ -1,0 +1,45 @@
+"""Loading TensorFlow without its start-up chatter."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from harness.errors import HarnessError
+
+
+def load_tensorflow() -> None:
+    """Imports TensorFlow and finds its devices. `TF_CPP_MIN_LOG_LEVEL=0` shows what it prints meanwhile."""
+    with _stderr_only_on_error(enabled=os.environ.get("TF_CPP_MIN_LOG_LEVEL") not in ("0", "1")):
+        try:
+            import tensorflow as tf
+        except ModuleNotFoundError as error:
+            if error.name != "tensorflow":
+                raise
+            raise HarnessError(
+                f"trials need TensorFlow, which is not installed. "
+                f"Run `{sys.executable} -m pip install tensorflow`."
+            ) from None
+        for gpu in tf.config.list_physical_devices("GPU"):
+            tf.config.experimental.set_memory_growth(gpu, True)
+
+
+@contextmanager
+def _stderr_only_on_error(enabled: bool) -> Iterator[None]:
+    # Some lines are written from C++ before TensorFlow reads its log level, so redirect the descriptor.
+    if not enabled:
+        yield
+        return
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            os.dup2(original, 2)
+            os.close(original)

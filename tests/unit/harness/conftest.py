@@ -1,0 +1,36 @@
+import logging
+
+import pytest
+
+from harness.collective import Alone
+from harness.env import EnvContext
+from harness.job import Slot
+from harness.searcher import plan_trials
+from master_config import parse_experiment
+
+
+@pytest.fixture
+def config(tmp_path):
+    return {
+        "hyperparameters": {"global_batch_size": 6, "size": 3, "rate": 0.1},
+        "data": {"files": ["a"]},
+        "data_layer": {"host_storage_path": str(tmp_path / "storage")},
+    }
+
+
+@pytest.fixture
+def make_context(config):
+    """The context that one rank would get. Feeding needs no collective, so ranks can share a process."""
+    from harness.keras import TFKerasTrialContext
+
+    def make(rank=0, size=1):
+        experiment = parse_experiment(config)
+        env = EnvContext(experiment, plan_trials(experiment)[0], Slot(rank, size, rank))
+        return TFKerasTrialContext(env, Alone())
+
+    return make
+
+
+@pytest.fixture
+def warnings_logged(caplog):
+    return lambda: [text for *source, text in caplog.record_tuples if source == ["harness", logging.WARNING]]

@@ -1,0 +1,106 @@
+import dataclasses
+
+import pytest
+
+from harness import HarnessError
+from harness.keras import TFKerasTrialContext
+from master_config import ConfigError
+
+
+def values(dataset):
+    return [int(value) for value in dataset.as_numpy_iterator()]
+
+
+def test_a_context_from_a_dict_is_one_slot(config):
+    context = TFKerasTrialContext.from_config(config | {"reproducibility": {"experiment_seed": 5}})
+    ranks = context.distributed
+    assert (ranks.get_rank(), ranks.get_local_rank(), ranks.get_size()) == (0, 0, 1)
+    assert (context.get_global_batch_size(), context.get_per_slot_batch_size()) == (6, 6)
+    assert (context.get_trial_seed(), context.get_trial_id(), context.get_experiment_id()) == (5, 1, 1)
+    assert context.get_initial_batch() == 0
+    assert context.get_hparams() == context.env.hparams == config["hyperparameters"]
+    assert context.get_data_config() == context.get_experiment_config()["data"] == {"files": ["a"]}
+    assert context.data_layer is context.experimental
+    with pytest.raises(ConfigError, match="global_batch_size"):
+        TFKerasTrialContext.from_config({"hyperparameters": {}})
+
+
+def test_a_trial_cannot_change_its_settings(make_context):
+    context = make_context()
+    context.get_hparams()["size"] = 99
+    context.get_data_config()["files"].append("b")
+    assert (context.get_hparam("size"), context.get_data_config()) == (3, {"files": ["a"]})
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        context.env.rank = 1
+
+
+def test_an_unknown_hyperparameter_gets_the_nearest_name(make_context):
+    with pytest.raises(HarnessError, match=r"Did you mean rate\?"):
+        make_context().get_hparam("rates")
+
+
+def test_the_global_batch_is_what_the_slots_can_share(make_context, warnings_logged):
+    context = make_context(0, 4)
+    assert (context.get_per_slot_batch_size(), context.get_global_batch_size()) == (1, 4)
+    assert "does not divide" in warnings_logged()[0]
+    with pytest.raises(HarnessError, match="without a record"):
+        make_context(0, 7)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [lambda c: c.get_hparam("size"), lambda c: c.get_hparams()["size"], lambda c: c.env.hparams["size"]],
+)
+def test_only_the_hyperparameters_that_a_factory_reads_select_its_data(config, read):
+    builds = []
+
+    def load(**changes):
+        config["hyperparameters"].update(changes)
+        context = TFKerasTrialContext.from_config(config)
+
+        @context.experimental.cache_train_dataset("numbers", "v1")
+        def make_dataset():
+            builds.append(changes)
+            return range(read(context))
+
+        return values(make_dataset())
+
+    assert [load(), load(rate=0.5), load(size=2), load(size=3)] == [[0, 1, 2], [0, 1, 2], [0, 1], [0, 1, 2]]
+    assert builds == [{}, {"size": 2}]
+
+
+def test_a_factory_that_reads_the_batch_size_is_never_served_another(make_context, config, warnings_logged):
+    def load(slots, getter):
+        context = make_context(0, slots)
+        decorator = context.experimental.cache_train_dataset(getter, "v1")
+        return values(decorator(lambda: [getattr(context, getter)()])())
+
+    assert [load(slots, "get_global_batch_size") for slots in (1, 2, 4)] == [[6], [6], [4]]
+    assert [load(slots, "get_per_slot_batch_size") for slots in (1, 2)] == [[6], [3]]
+    assert any("factory read the per-slot batch size" in warning for warning in warnings_logged())
+
+
+def test_a_factory_that_reads_the_rank_gets_a_warning(make_context, warnings_logged):
+    context = make_context()
+    context.distributed.get_rank()
+    assert warnings_logged() == []
+    context.experimental.cache_train_dataset("ranks", "v1")(lambda: [context.distributed.get_rank()])()
+    assert "factory read the rank" in warnings_logged()[0]
+
+
+def test_one_name_serves_both_splits_and_arguments_reach_the_factory(make_context):
+    data = make_context().experimental
+    training = data.cache_train_dataset(dataset_id="both", dataset_version="v1")(lambda count: range(count))
+    validation = data.cache_validation_dataset("both", version="v1")(lambda count: range(5, 5 + count))
+    assert [values(training(2)), values(validation(2)), values(training(1))] == [[0, 1], [5, 6], [0]]
+    for arguments, keywords in [(["both"], {}), (["a", "v1"], {"dataset_id": "b"}), ([values], {})]:
+        with pytest.raises(HarnessError, match="needs the dataset's"):
+            data.cache_train_dataset(*arguments, **keywords)
+
+
+def test_in_a_script_each_pass_is_shuffled_anew(make_context):
+    dataset = make_context().experimental.cache_train_dataset("n", "v1", shuffle=True)(lambda: range(100))()
+    passes = [values(dataset) for _ in range(3)]
+    assert len(dataset) == 100
+    assert len(set(map(tuple, passes))) == 3
+    assert all(sorted(each) == list(range(100)) for each in passes)

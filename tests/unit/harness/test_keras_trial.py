@@ -1,0 +1,155 @@
+"""A Keras trial on one slot, in this process, against what plain Keras does."""
+
+import sys
+import types
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from harness import HarnessError
+from harness.errors import UsageError
+from harness.job import Job, Slot
+from harness.keras import TFKerasTrial
+from harness.keras.optimizer import GradientAveraging, optimizers_of
+from harness.rank import run_rank
+from harness.searcher import plan_trials
+from master_config import parse_experiment
+
+X = np.linspace(-1, 1, 36, dtype="float32").reshape(18, 2)
+Y = np.arange(18) % 3
+
+
+def make_model(model_class=keras.Sequential, **options):
+    model = model_class([keras.Input((2,)), keras.layers.Dense(3, "softmax", kernel_initializer="ones")])
+    model.compile("adam", loss="sparse_categorical_crossentropy", metrics=["accuracy"], **options)
+    return model
+
+
+class Plain(TFKerasTrial):
+    def build_model(self):
+        return make_model()
+
+    def build_training_data_loader(self):
+        decorator = self.context.experimental.cache_train_dataset("xy", "v1")
+        return decorator(lambda: zip(X, Y, strict=True))().batch(6)
+
+    def build_validation_data_loader(self):
+        decorator = self.context.experimental.cache_validation_dataset("xy", "v1")
+        return decorator(lambda: zip(X, Y, strict=True))().batch(5)
+
+
+@pytest.fixture
+def run(config, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(trial_class, name="Trial", **settings):
+        monkeypatch.setitem(sys.modules, "under_test", types.SimpleNamespace(Trial=trial_class))
+        searcher = {"metric": "val_loss", "max_length": {"epochs": 3}}
+        experiment = parse_experiment(
+            config | {"entrypoint": f"under_test:{name}", "searcher": searcher} | settings
+        )
+        job = Job(experiment, plan_trials(experiment)[0], tmp_path, tmp_path)
+        job.trial_dir.mkdir(exist_ok=True)
+        return run_rank(job, Slot())
+
+    return run
+
+
+def test_a_trial_with_class_weights_and_a_schedule_ends_where_fit_does(run, warnings_logged):
+    def callbacks():
+        return [keras.callbacks.LearningRateScheduler(lambda epoch: 0.3 / (1 + epoch))]
+
+    class Trial(Plain):
+        def build_model(self):
+            self.context.configure_fit(class_weight={1: 4.0, 2: 0.5})
+            self.context.configure_fit(validation_steps=3)
+            return make_model(steps_per_execution=2)
+
+        def keras_callbacks(self):
+            return callbacks()
+
+    model = make_model()
+    weights = {0: 1.0, 1: 4.0, 2: 0.5}
+    model.fit(X, Y, 6, epochs=3, shuffle=False, class_weight=weights, callbacks=callbacks(), verbose=0)
+    loss, accuracy = model.evaluate(X[:15], Y[:15], verbose=0)
+
+    result = run(Trial)
+    assert (result.batches, result.records) == (9, 54)
+    assert result.metrics == pytest.approx({"val_loss": loss, "val_accuracy": accuracy}, rel=1e-5)
+    assert any("validation_steps=3 leaves validation records out" in each for each in warnings_logged())
+
+
+def test_early_stopping_ends_the_trial(run):
+    class Trial(Plain):
+        def keras_callbacks(self):
+            return [keras.callbacks.EarlyStopping(min_delta=10)]
+
+    assert run(Trial, min_validation_period={"epochs": 1}).batches == 6
+
+
+def test_values_that_a_custom_step_returns_are_averaged_over_records(run, warnings_logged):
+    class Custom(keras.Sequential):
+        def test_step(self, data):
+            return {"loss": tf.reduce_mean(data[0][:, 0] ** 2), "label": tf.reduce_mean(data[1] / 1)}
+
+    class Trial(Plain):
+        def build_model(self):
+            return make_model(Custom)
+
+    result = run(Trial, searcher={"metric": "val_error", "max_length": {"batches": 1}})
+    assert result.metrics == pytest.approx({"val_loss": np.mean(X[:, 0] ** 2), "val_label": 1.0})
+    assert "searcher.metric is val_error" in warnings_logged()[-1]
+
+
+@pytest.mark.parametrize(
+    ("method", "replacement", "message"),
+    [
+        ("build_model", lambda self: None, "returned a NoneType"),
+        ("build_model", lambda self: keras.Sequential(), "not compiled"),
+        (
+            "build_training_data_loader",
+            lambda self: Plain.build_training_data_loader(self).take(0),
+            "no batch",
+        ),
+        (
+            "build_validation_data_loader",
+            lambda self: Plain.build_training_data_loader(self).take(0),
+            "any rank",
+        ),
+    ],
+)
+def test_a_trial_that_cannot_train_says_why(run, method, replacement, message):
+    with pytest.raises(HarnessError, match=message):
+        run(type("Trial", (Plain,), {method: replacement}))
+
+
+def test_an_entrypoint_that_is_no_complete_trial_is_a_usage_mistake(run):
+    with pytest.raises(UsageError, match=r"Did you mean Trial\?"):
+        run(Plain, name="Trail")
+    with pytest.raises(UsageError, match="not a trial class"):
+        run(dict)
+    with pytest.raises(UsageError, match="Define its build_model"):
+        run(TFKerasTrial)
+
+
+def test_each_optimizer_of_a_model_averages_exactly_once():
+    class Halving:
+        def average(self, gradients, name):
+            return [gradient / 2 for gradient in gradients]
+
+    averaging = GradientAveraging(Halving())
+    inner = keras.optimizers.SGD(1.0)
+    averaging.wrap(inner)
+    model = keras.Sequential()
+    model.compile(keras.optimizers.LossScaleOptimizer(inner, initial_scale=1.0))
+    model.critics = [keras.optimizers.SGD(1.0)]
+    ends = []
+    for optimizer in optimizers_of(model):
+        averaging.wrap(optimizer)
+        averaging.wrap(optimizer)
+        weight = keras.Variable(0.0)
+        optimizer.apply_gradients([(tf.constant(8.0), weight)])
+        ends.append(float(weight.numpy()))
+    assert ends == [-4.0, -4.0]
