@@ -1,0 +1,83 @@
+"""One rank's process, as the launcher sees it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+
+class RankProcess:
+    """Runs `harness.launch.rank_main` and talks to it over a private socket.
+
+    The job travels over that socket because it holds secrets, which a command line or the
+    environment would show to `ps`. The rank ends itself when the socket closes.
+    """
+
+    def __init__(self, rank: int, environ: Mapping[str, str]) -> None:
+        self.rank = rank
+        ours, theirs = socket.socketpair()
+        self.channel = Connection(ours.detach())
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-u", "-m", "harness.launch.rank_main", str(theirs.fileno())],
+                env=environ,
+                pass_fds=[theirs.fileno()],
+                stdin=None if rank == 0 else subprocess.DEVNULL,
+                # In its own session, a rank can be ended together with whatever it has started,
+                # and Ctrl-C reaches the launcher alone.
+                start_new_session=True,
+            )
+
+    @property
+    def returncode(self) -> int | None:
+        return self._process.poll()
+
+    def send(self, message: Any) -> None:
+        # A rank that has already died is noticed by its exit status.
+        with suppress(OSError):
+            self.channel.send(message)
+
+    def receive(self) -> Iterator[Any]:
+        """The messages that have arrived. Does not wait for more."""
+        try:
+            while not self.channel.closed and self.channel.poll():
+                yield self.channel.recv()
+        except (EOFError, OSError):
+            self.channel.close()
+
+    def wait_until(self, deadline: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(0.0, deadline - time.monotonic()))
+
+    def interrupt(self) -> None:
+        # Not its children, which would each print a traceback.
+        self._process.send_signal(signal.SIGINT)
+
+    def kill_with_children(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+
+def wait_for_all(ranks: Sequence[RankProcess], timeout_s: float) -> None:
+    deadline = time.monotonic() + timeout_s
+    for rank in ranks:
+        rank.wait_until(deadline)
+
+
+def end_all(ranks: Sequence[RankProcess], grace_s: float = 2.0) -> None:
+    """Interrupts the ranks, so that a dataset build can free its lease, and then kills what is left."""
+    try:
+        for rank in ranks:
+            rank.interrupt()
+        wait_for_all(ranks, grace_s)
+    finally:
+        for rank in ranks:
+            rank.kill_with_children()
+            rank.channel.close()
+        wait_for_all(ranks, grace_s)

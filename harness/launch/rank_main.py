@@ -1,0 +1,86 @@
+"""The program of a rank that the local launcher starts. Its argument is the socket to the launcher."""
+
+import faulthandler
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from harness.console import send_logs_to
+from harness.launch.failures import describe_error
+from harness.launch.messages import Finished, LogLine
+from harness.rank import run_rank
+
+_ORPHAN_GRACE_S = 1.0
+_WAIT_FOR_LAUNCHER_S = 10.0
+
+
+class _Launcher(logging.Handler):
+    """This rank's end of the socket. As a handler, it forwards log lines."""
+
+    def __init__(self, channel: Connection) -> None:
+        super().__init__()
+        self._channel = channel
+        self._sending = threading.Lock()
+        self._pid = os.getpid()
+
+    def send(self, message: Any) -> None:
+        with self._sending, suppress(OSError):
+            self._channel.send(message)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if os.getpid() == self._pid:
+            self.send(LogLine(record.levelno, self.format(record).rstrip()))
+        else:
+            # A forked child shares the socket but not the lock, and would garble the messages.
+            print(self.format(record), file=sys.stderr)
+
+    def end_this_rank_when_gone(self) -> None:
+        # The launcher sends nothing after the job, so this returns when its end closes: on kill -9 too.
+        with suppress(OSError):
+            self._channel.poll(None)
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(_ORPHAN_GRACE_S)
+        _die()
+
+
+def main(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)
+    faulthandler.enable()
+    # A shell starts background jobs with SIGINT ignored, and children inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    channel = Connection(descriptor)
+    launcher = _Launcher(channel)
+    try:
+        job, slot = channel.recv()
+    except (EOFError, KeyboardInterrupt):
+        return
+    threading.Thread(target=launcher.end_this_rank_when_gone, name="lifeline", daemon=True).start()
+    send_logs_to(launcher)
+    logging.captureWarnings(True)
+    logging.getLogger("py.warnings").addHandler(launcher)
+    logging.getLogger("py.warnings").propagate = False
+    try:
+        launcher.send(Finished(run_rank(job, slot)))
+    except BaseException as error:
+        try:
+            launcher.send(describe_error(slot.rank, error))
+            if not isinstance(error, KeyboardInterrupt):
+                # Staying alive until the launcher has stopped everyone spares the others a broken connection.
+                time.sleep(_WAIT_FOR_LAUNCHER_S)
+        finally:
+            _die()
+
+
+def _die() -> None:
+    """Ends this rank and all it started. An ordinary exit could wait for ever on Horovod or tf.data."""
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

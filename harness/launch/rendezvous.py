@@ -1,0 +1,55 @@
+"""The loopback server at which the Horovod ranks of one machine find each other."""
+
+import importlib.util
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from harness.errors import HarnessError
+
+_ADDRESS = "127.0.0.1"
+_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+
+
+def require_horovod(slots: int) -> None:
+    if slots > 1 and importlib.util.find_spec("horovod") is None:
+        raise HarnessError(
+            f"{slots} slots need Horovod, which is not installed. Run `harness install-horovod`, "
+            "or train on one slot with `--set resources.slots_per_trial=1`."
+        )
+
+
+@contextmanager
+def rendezvous(slots: int) -> Iterator[list[dict[str, str]]]:
+    """Serves the rendezvous, and yields for each rank the environment variables that lead to it.
+
+    `horovodrun` would listen on every address without authentication, and is slow to start.
+    """
+    if slots == 1:
+        yield [{}]
+        return
+
+    from horovod.runner.common.util.hosts import HostInfo, get_host_assignments
+    from horovod.runner.gloo_run import create_run_env_vars, create_slot_env_vars
+    from horovod.runner.http.http_server import RendezvousHandler, RendezvousHTTPServer
+
+    plan = get_host_assignments([HostInfo("localhost", slots)], slots)
+    server = RendezvousHTTPServer((_ADDRESS, 0), RendezvousHandler, False)
+    server.daemon_threads = True
+    server.handle_error = _ignore_broken_request
+    server.init(plan)
+    thread = threading.Thread(target=server.serve_forever, args=(0.05,), name="rendezvous", daemon=True)
+    thread.start()
+    try:
+        shared = create_run_env_vars(_ADDRESS, [_INTERFACE], str(server.server_address[1]))
+        yield [shared | create_slot_env_vars(slot) for slot in plan]
+    finally:
+        server.shutdown()
+        server.server_close()
+        thread.join()
+
+
+def _ignore_broken_request(request: Any, address: Any) -> None:
+    """A rank that dies in mid-request is reported by the launcher; the server's traceback would bury that."""
