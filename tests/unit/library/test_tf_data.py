@@ -1,0 +1,202 @@
+import collections
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import datalayer
+from datalayer.adapters.tensorflow.private import describe
+from tests.support.records import Integers, assert_same, output_of, read, start_python
+
+Pair = collections.namedtuple("Pair", "z a")
+Dataset = tf.data.Dataset
+
+
+def plain(element):
+    def to_numpy(tensor):
+        array = np.asarray(tensor.numpy(), object if tensor.dtype == tf.string else None)
+        return array.view(array.dtype[0]) if array.dtype.names else array
+
+    return tuple(map(to_numpy, tf.nest.flatten(element, expand_composites=True)))
+
+
+def assert_same_dataset(found, expected):
+    assert found.element_spec == expected.element_spec
+    assert_same(tuple(map(plain, found)), tuple(map(plain, expected)))
+
+
+def through(storage, dataset, **options):
+    return storage.submit(dataset, "d", 1, **options).stream().to_tf_dataset()
+
+
+def every_dtype():
+    """All that this TensorFlow can slice."""
+    found = {}
+    for module in (tf.dtypes, tf.dtypes.experimental):
+        for dtype in vars(module).values():
+            if isinstance(dtype, tf.DType) and dtype not in (tf.variant, tf.resource, tf.string):
+                array = np.array([[0, 1], [1, 1], [1, 0]]).astype(dtype.as_numpy_dtype)
+                try:
+                    list(Dataset.from_tensor_slices(tf.constant(array, dtype)).batch(2))
+                except (tf.errors.OpError, TypeError):
+                    continue
+                found[dtype.name] = tf.constant(array, dtype)
+    assert {"bfloat16", "qint8", "complex128", "bool"} <= set(found)
+    return found
+
+
+def test_every_dtype_comes_back(storage):
+    source = Dataset.from_tensor_slices(every_dtype())
+    found = through(storage, source)
+    assert_same_dataset(found, source)
+    assert_same_dataset(found.batch(2), source.batch(2))
+
+
+def test_every_dtype_comes_back_when_its_length_varies(storage):
+    tensors = every_dtype()
+    signature = {name: tf.TensorSpec([None], tensor.dtype) for name, tensor in tensors.items()}
+    rows = [{name: tf.constant(t.numpy()[0, :n], t.dtype) for name, t in tensors.items()} for n in (2, 1)]
+    source = Dataset.from_tensors(rows[0]).concatenate(Dataset.from_tensors(rows[1]))
+    assert source.element_spec == signature
+    assert_same_dataset(through(storage, source), source)
+
+
+def unknown(tensor):
+    return tf.numpy_function(lambda value: value, [tensor], tensor.dtype)
+
+
+def ragged(n, values=None, dtype=tf.int64):
+    values = tf.range(n + 1) if values is None else values
+    return tf.RaggedTensor.from_row_splits(values, tf.cast([0, n // 2, n + 1], dtype))
+
+
+SOURCES = {
+    "nested": lambda n: Pair({"b": n, "a": tf.fill([2, 3], n)}, (tf.as_string(n), tf.zeros([0, 2]))),
+    "ordered": lambda n: collections.OrderedDict(z=n, a=tf.cast(n, tf.float32)),
+    "unknown dimensions": lambda n: (tf.range(n), tf.ones([n, 2, n]), tf.as_string(tf.range(n))),
+    "unknown but equal": lambda n: (unknown(tf.fill([2], n)), tf.range(n, n + 2), unknown(n)),
+    "unknown rank": lambda n: unknown(tf.ones(tf.fill([n % 3], 2))),
+    "string matrix": lambda n: tf.fill([2, 2], tf.as_string(n) + "\0"),
+    "ragged": lambda n: (ragged(n, dtype=tf.int32), ragged(n, tf.as_string(tf.range(n + 1)))),
+    "ragged twice": lambda n: (ragged(n, tf.ones([n + 1, 2])), tf.ragged.stack([ragged(n), ragged(n + 1)])),
+    "sparse": lambda n: (tf.sparse.from_dense(tf.eye(n)), tf.SparseTensor([[n]], ["x"], [9])),
+}
+
+
+def outcome(dataset):
+    try:
+        return dataset.element_spec, tuple(map(plain, dataset))
+    except tf.errors.OpError as error:
+        return dataset.element_spec, type(error).__name__
+
+
+@pytest.mark.parametrize("kind", [*SOURCES, "ragged rows"])
+def test_elements_and_batches_are_those_of_tensorflow(storage, kind):
+    if kind == "ragged rows":
+        source = Dataset.from_tensor_slices(tf.ragged.constant([[1], [], [2, 3], [4]]))
+    else:
+        source = Dataset.range(5).map(SOURCES[kind])
+    found = through(storage, source, shard_size=100)
+    assert_same_dataset(found, source)
+    for drop_remainder in (False, True):
+        ours, theirs = (outcome(dataset.batch(3, drop_remainder)) for dataset in (found, source))
+        assert ours[0] == theirs[0]
+        assert_same(ours[1], theirs[1])
+
+
+@pytest.mark.parametrize(("length", "size"), [(1, 1), (3, 5), (10, 5), (700, 7), (1000, 64), (1000, 300)])
+def test_fused_batches_are_the_numpy_batches(length, size):
+    for drop_remainder in (False, True):
+        options = {"shuffle": True, "rank": 1 % length, "world_size": min(2, length), "epochs": 2}
+        dataset = Integers(length).stream(**options).to_tf_dataset().batch(size, drop_remainder)
+        expected = tuple(Integers(length).stream(**options).batches(size, drop_remainder))
+        assert describe(dataset).inputs[0].op == "stream" and len(dataset) == len(expected)
+        assert_same(tuple(dataset.as_numpy_iterator()), expected)
+
+
+def test_a_rank_without_records_gets_an_empty_dataset():
+    assert list(Integers(1).stream(rank=1, world_size=2).to_tf_dataset().batch(2)) == []
+
+
+def test_a_bad_batch_size_is_tensorflow_s_error():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="greater than zero"):
+        list(Integers(3).stream().to_tf_dataset().batch(0))
+
+
+def test_repeat_and_new_loops_go_on_to_the_next_epoch():
+    expected = read(Integers(10).stream(shuffle=True, start=4, epochs=4))
+    dataset = Integers(10).stream(shuffle=True, start=4).to_tf_dataset()
+    iter(dataset)
+    assert read(dataset) + read(dataset.repeat(2)) + read(dataset.batch(4).unbatch()) == expected
+
+
+def test_an_endless_stream_is_known_to_be():
+    dataset = Integers(3).stream(epochs=None).to_tf_dataset().batch(2).map(lambda batch: batch)
+    assert dataset.cardinality() == tf.data.INFINITE_CARDINALITY
+    assert read(dataset.take(3).unbatch()) == [0, 1, 2, 0, 1, 2]
+
+
+def test_fit_reshuffles_each_epoch(storage):
+    seen = []
+
+    class Spy(tf.keras.Model):
+        def call(self, batch):
+            return batch
+
+        def train_step(self, batch):
+            tf.numpy_function(lambda found: seen.extend(found.tolist()), [batch], [])
+            return {"loss": 0.0}
+
+    ref, model = storage.submit(range(100), "d", 1), Spy()
+    model.compile(jit_compile=False)
+    model.fit(ref.stream(shuffle=True).to_tf_dataset().batch(8), epochs=3, verbose=0, shuffle=False)
+    assert seen == read(ref.stream(shuffle=True, epochs=3))
+    assert seen[:100] != seen[100:200] != seen[200:]
+
+
+def test_it_works_in_a_graph(storage):
+    ref = storage.submit(range(5), "d", 1)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        iterator = tf.compat.v1.data.make_initializable_iterator(ref.stream().to_tf_dataset().batch(3))
+        session.run(iterator.initializer)
+        assert session.run(iterator.get_next()).tolist() == [0, 1, 2]
+
+
+def test_a_tensor_spec_serves_as_a_spec():
+    ref = Integers(3)
+    ref.spec = tf.TensorSpec([], tf.int64)
+    assert read(ref.stream().to_tf_dataset()) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Dataset.range(3).repeat(), "infinite"),
+        (lambda: Dataset.range(3).repeat().filter(lambda n: n > 0).shuffle(2), "infinite"),
+        (lambda: Dataset.range(0), "no record"),
+        (lambda: Dataset.range(4).window(2).map(lambda window: {"w": window}), "record 0, field w"),
+    ],
+)
+def test_a_dataset_that_cannot_be_stored_is_refused(storage, make, message):
+    with pytest.raises(datalayer.RecordError, match=message):
+        storage.submit(make(), "d", 1)
+
+
+def test_a_damaged_shard_is_named_in_tensorflow_s_error(storage, root):
+    dataset = through(storage, Dataset.range(5)).batch(2)
+    (path,) = root.rglob("*.mdb")
+    path.write_bytes(b"")
+    with pytest.raises(tf.errors.OpError, match=path.name):
+        list(dataset)
+
+
+def test_a_program_may_end_in_the_middle_of_a_pass(storage, root):
+    storage.submit(np.zeros((200_000, 100), "u1"), "d", 1)
+    script = """
+        import sys, datalayer
+        stream = datalayer.open_storage(sys.argv[1]).fetch("d", 1).stream(shuffle=True, epochs=None)
+        for _ in range(3):
+            batches = iter(stream.to_tf_dataset().batch(10))
+            print(len(next(batches)))
+    """
+    assert output_of(start_python(script, root)).split() == ["10"] * 3
