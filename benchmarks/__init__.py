@@ -1,0 +1,1 @@
+"""Reads the same records through datalayer and through other loaders. Run `python -m benchmarks`."""
