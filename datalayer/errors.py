@@ -39,6 +39,14 @@ class StorageError(DataLayerError):
     """The storage could not be read or written."""
 
 
+class UnreachableError(StorageError):
+    """The storage's server did not answer, or kept failing, for as long as we retried."""
+
+
+class CacheLimitError(DataLayerError):
+    """The local cache's budget is too small for what was asked."""
+
+
 class MissingDependencyError(DataLayerError, ImportError):
     """An optional package is needed, and is not installed."""
 

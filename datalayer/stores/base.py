@@ -36,7 +36,7 @@ class Store(Protocol):
         """Store a local file's content, durably."""
 
     def download(self, key: str, path: Path) -> bool:
-        """Copy an object to a local file. False if it is absent."""
+        """Copy an object into a local file, in place: the caller may have it locked. False if absent."""
 
     def entries(self, folder: str) -> list[Entry]:
         """Every object below a folder ("" for all), sorted by key."""
