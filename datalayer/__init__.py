@@ -6,6 +6,7 @@ dataset = ref.stream(shuffle=True).to_tf_dataset().batch(64)
 """
 
 from datalayer.errors import (
+    CacheLimitError,
     DamagedDataError,
     DataLayerError,
     DatasetNotFoundError,
@@ -20,6 +21,7 @@ from datalayer.storage import Storage
 from datalayer.stream import Stream
 
 __all__ = [
+    "CacheLimitError",
     "DamagedDataError",
     "DataLayerError",
     "DataRef",

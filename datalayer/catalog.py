@@ -1,12 +1,22 @@
 """The manifests in a store. A dataset exists if and only if it has one."""
 
+import contextlib
 import difflib
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from datalayer.errors import DatasetNotFoundError, StorageError
+from datalayer.cache.manifests import ManifestCopies
+from datalayer.errors import (
+    DamagedDataError,
+    DatasetNotFoundError,
+    StorageError,
+    UnreachableError,
+    UnsupportedFormatError,
+)
 from datalayer.format.manifest import Manifest
 from datalayer.keys import DatasetKey, decode, encode
-from datalayer.stores.base import Store
+from datalayer.report import warn
+from datalayer.stores.base import Entry, Store
 
 _MOST_LISTED = 20
 
@@ -27,20 +37,36 @@ class Revisions:
 
 
 class Catalog:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, copies: ManifestCopies | None = None) -> None:
         self.store = store
+        self._copies = copies
         self._parsed: dict[str, tuple[str, Manifest]] = {}
 
-    def __reduce__(self) -> tuple[type, tuple[Store]]:
-        return Catalog, (self.store,)
+    def __reduce__(self) -> tuple[type, tuple[Store, ManifestCopies | None]]:
+        return Catalog, (self.store, self._copies)
 
     def revisions(self, key: DatasetKey) -> Revisions:
-        numbered = {}
-        for entry in self.store.entries(f"{key.folder}/manifests"):
-            number = key.manifest_number(entry.key)
-            if number is not None and (manifest := self._manifest(key, entry.key, entry.tag)):
-                numbered[number] = manifest
-        return Revisions(dict(sorted(numbered.items())))
+        entries = self.store.entries(f"{key.folder}/manifests")
+        if self._copies:
+            self._copies.note_listing(f"{key.folder}/manifests", entries)
+        return self._read(key, entries)
+
+    def find(self, key: DatasetKey, wanted: Callable[[Manifest], bool]) -> Manifest | None:
+        """The newest revision that is `wanted`. While the store is unreachable, the newest that was seen."""
+        try:
+            return next(filter(wanted, self.revisions(key).newest_first), None)
+        except UnreachableError as error:
+            entries = self._copies.listing(f"{key.folder}/manifests") if self._copies else []
+            if not self._copies or None in map(self._copies.read, entries):
+                raise
+            found = next(filter(wanted, self._read(key, entries).newest_first), None)
+            if found is None:
+                raise
+            warn(
+                f"{error}\nGoing on with revision {found.revision[:12]} of {key} from the local cache. "
+                "The storage may have a newer one, and a shard that is not cached cannot be read."
+            )
+            return found
 
     def datasets(self, name: str | None = None, version: str | None = None) -> list[DatasetKey]:
         """The datasets that exist, or those of them with this name and version."""
@@ -81,18 +107,38 @@ class Catalog:
             f"{self.store.locate('')} has no {wanted}. Check the spelling, or run its factory. {holds}"
         )
 
-    def _manifest(self, key: DatasetKey, location: str, tag: str) -> Manifest | None:
-        known_tag, manifest = self._parsed.get(location, ("", None))
-        if manifest is None or known_tag != tag:
-            data = self.store.read(location)
-            if data is None:
+    def _read(self, key: DatasetKey, entries: list[Entry]) -> Revisions:
+        numbered = {}
+        for entry in entries:
+            number = key.manifest_number(entry.key)
+            if number is not None and (manifest := self._manifest(key, entry)):
+                numbered[number] = manifest
+        return Revisions(dict(sorted(numbered.items())))
+
+    def _parse(self, entry: Entry) -> Manifest | None:
+        location = self.store.locate(entry.key)
+        if self._copies and (data := self._copies.read(entry)) is not None:
+            with contextlib.suppress(DamagedDataError, UnsupportedFormatError):
+                return Manifest.from_bytes(data, location)
+        data = self.store.read(entry.key)
+        if data is None:
+            return None
+        manifest = Manifest.from_bytes(data, location)
+        if self._copies:
+            self._copies.write(entry, data)
+        return manifest
+
+    def _manifest(self, key: DatasetKey, entry: Entry) -> Manifest | None:
+        known_tag, manifest = self._parsed.get(entry.key, ("", None))
+        if manifest is None or known_tag != entry.tag:
+            manifest = self._parse(entry)
+            if manifest is None:
                 return None
-            manifest = Manifest.from_bytes(data, self.store.locate(location))
-            self._parsed[location] = (tag, manifest)
-        found = DatasetKey(manifest.name, manifest.version, manifest.split)
+            self._parsed[entry.key] = (entry.tag, manifest)
+        found = DatasetKey.of_manifest(manifest)
         if found != key:
             raise StorageError(
-                f"{self.store.locate(location)} belongs to {found}, but {key} was asked for. The folder was "
+                f"{self.store.locate(entry.key)} belongs to {found}, but {key} was asked for. The folder was "
                 "renamed, or its file system ignores letter case. Move it back, or choose another name."
             )
         return manifest

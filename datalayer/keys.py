@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from datalayer.errors import UsageError
-from datalayer.format.manifest import Shard
+from datalayer.format.manifest import Manifest, Shard
 
 _LONGEST_NAME = 240
 _MANIFEST = re.compile(r"manifests/(\d{6,})\.json")
@@ -23,6 +23,10 @@ class DatasetKey:
     @classmethod
     def of(cls, name: Any, version: Any, split: Any) -> "DatasetKey":
         return cls(key_part("name", name), key_part("version", version), key_part("split", split))
+
+    @classmethod
+    def of_manifest(cls, manifest: Manifest) -> "DatasetKey":
+        return cls(manifest.name, manifest.version, manifest.split)
 
     def __str__(self) -> str:
         return f"dataset {self.name!r}, version {self.version!r}, split {self.split!r}"

@@ -5,24 +5,55 @@ from pathlib import Path
 
 import platformdirs
 
+from datalayer.arguments import size_in_bytes
+from datalayer.cache.directory import CacheDirectory, default_root
+from datalayer.cache.manifests import ManifestCopies
+from datalayer.cache.shelf import CachedShelf
 from datalayer.catalog import Catalog
 from datalayer.errors import UsageError
 from datalayer.shelf import InPlaceShelf
 from datalayer.storage import Storage
+from datalayer.stores.locations import open_store
 from datalayer.stores.shared_fs import SharedFsStore
 
+PathLike = str | os.PathLike[str]
 
-def open_storage(location: str | os.PathLike[str] | None = None) -> Storage:
-    """Open the storage in a folder; by default, one under the home directory. Nothing is written yet.
 
-    storage = datalayer.open_storage("/data/cache")
+def open_storage(
+    location: PathLike | None = None,
+    *,
+    endpoint_url: str | None = None,
+    access_key: str | None = None,
+    secret_key: str | None = None,
+    cache_dir: PathLike | None = None,
+    cache_limit: int | str | None = None,
+) -> Storage:
+    """Open a folder, s3://bucket/prefix or gs://bucket/prefix; by default, a folder in the home directory.
+
+    A bucket is read through the local cache, and so is a folder if `cache_dir` is given. Nothing is
+    read or written yet.
+
+        storage = datalayer.open_storage("s3://team/datasets", cache_limit="50GiB")
     """
     if location is None:
         location = platformdirs.user_data_path("datalayer") / "storage"
-    if not isinstance(location, str | os.PathLike) or not os.fspath(location) or "\0" in os.fspath(location):
-        raise UsageError(f"The storage location is {location!r}, but must be the path of a folder.")
-    scheme, is_url, _ = os.fspath(location).partition("://")
-    if is_url:
-        raise UsageError(f"The storage location is a {scheme}:// URL, but must be the path of a folder.")
-    store = SharedFsStore(Path(location).expanduser().absolute())
-    return Storage(Catalog(store), InPlaceShelf(store))
+    store = open_store(location, endpoint_url=endpoint_url, access_key=access_key, secret_key=secret_key)
+    cache = open_cache(cache_dir, None if cache_limit is None else size_in_bytes("cache_limit", cache_limit))
+    if isinstance(store, SharedFsStore) and cache_dir is None:
+        return Storage(Catalog(store), InPlaceShelf(store))
+    # Two servers may have buckets of one name, and the SDKs take the server from these variables too.
+    servers = [
+        endpoint_url,
+        *map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST")),
+    ]
+    copies = ManifestCopies(cache.root, f"{store.locate('')} {next(filter(None, servers), '')}")
+    return Storage(Catalog(store, copies), CachedShelf(store, cache))
+
+
+def open_cache(cache_dir: PathLike | None, limit_bytes: int | None) -> CacheDirectory:
+    if cache_dir is None:
+        return CacheDirectory(default_root(), limit_bytes)
+    text = os.fspath(cache_dir) if isinstance(cache_dir, str | os.PathLike) else ""
+    if not text or "://" in text or "\0" in text:
+        raise UsageError("cache_dir must be the path of a folder on this machine, or None for the default.")
+    return CacheDirectory(Path(text).expanduser().absolute(), limit_bytes)

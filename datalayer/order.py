@@ -52,8 +52,15 @@ class Span:
 class Order(Protocol):
     """A pure function from positions to record indices, which makes each epoch a permutation."""
 
+    @property
+    def needs_all(self) -> bool:
+        """Whether any batch may want any record."""
+
     def indices(self, positions: Indices) -> Indices:
         """The record at each of the ascending `positions`."""
+
+    def ranges_from(self, position: int, stop: int | None) -> list[tuple[int, int]]:
+        """The ranges of records that the positions from here on need, soonest first."""
 
 
 @dataclass(frozen=True)
@@ -61,9 +68,16 @@ class StoredOrder:
     """Every epoch in the order in which the records were written."""
 
     length: int
+    needs_all = False
 
     def indices(self, positions: Indices) -> Indices:
         return positions % self.length
+
+    def ranges_from(self, position: int, stop: int | None) -> list[tuple[int, int]]:
+        index = position % self.length
+        end = index + (self.length if stop is None else min(stop - position, self.length))
+        ranges = [(index, min(end, self.length)), (0, end - self.length)]
+        return [(low, high) for low, high in ranges if low < high]
 
 
 @dataclass(frozen=True)
@@ -73,11 +87,15 @@ class UniformShuffle:
     length: int
     seed: int
     reshuffle: bool = True
+    needs_all = True
 
     def indices(self, positions: Indices) -> Indices:
         epochs = positions // self.length
         offsets = positions - epochs * self.length
         return permute(self.length, f"{self.seed}", epochs * self.reshuffle, offsets)
+
+    def ranges_from(self, position: int, stop: int | None) -> list[tuple[int, int]]:
+        return [(0, self.length)]
 
 
 def permute(length: int, seed: str, epochs: Indices, offsets: Indices) -> Indices:

@@ -9,7 +9,7 @@ import numpy as np
 
 from datalayer.errors import RecordIndexError, UsageError
 from datalayer.format.spec import Schema
-from datalayer.order import Indices
+from datalayer.order import Indices, Order, Span
 from datalayer.reading.selection import Selection, Shapes
 from datalayer.reading.taken import TakenSelection, schema_of_sample, schema_of_spec, static_shapes
 
@@ -102,6 +102,12 @@ class DataRef(ABC):
     def _records_a_read(self) -> int:
         """How many records are worth selecting at once. What a subclass's `take` costs is unknown."""
         return 64
+
+    def _check_order(self, order: Order) -> None:  # noqa: B027
+        """Raise if a stream in this order cannot be served."""
+
+    def _expect(self, order: Order, span: Span, first: int, count: int) -> None:  # noqa: B027
+        """A hint that a stream is about to read `count` records of a pass, after the `first` ones."""
 
     def _select(self, indices: Indices) -> Selection:
         return TakenSelection(self._schema, self.take(indices), len(indices), type(self).__name__)

@@ -11,8 +11,10 @@ from typing import Protocol
 from datalayer.disk import explained, temporary_beside
 from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Shard
+from datalayer.format.shard_writer import EncodedShard
 from datalayer.keys import DatasetKey
-from datalayer.reading.integrity import find_damage
+from datalayer.reading.integrity import digest_of, find_damage
+from datalayer.stores.base import Store
 from datalayer.stores.shared_fs import SharedFsStore
 
 
@@ -25,17 +27,30 @@ class ShardFile:
 
 
 class Shelf(Protocol):
-    def scratch(self, key: DatasetKey, build: str, size_bytes: int) -> AbstractContextManager[Path]:
-        """A path at which to write a new shard of about this size. The file is gone afterwards."""
+    def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
+        """Store a new shard."""
 
-    def open(self, key: DatasetKey, shard: Shard) -> AbstractContextManager[ShardFile]:
-        """Open and check a stored shard. A mapping of it stays valid afterwards."""
+    def open(
+        self, key: DatasetKey, shard: Shard, wait: bool = False
+    ) -> AbstractContextManager[ShardFile | None]:
+        """Open and check a stored shard. A mapping of it stays valid afterwards.
+
+        None if a cache has no room for it, unless the caller has the cache's `turn` and may `wait`.
+        """
+
+
+def write_and_upload(store: Store, key: DatasetKey, build: str, encoded: EncodedShard, path: Path) -> Shard:
+    encoded.write(path)
+    with path.open("rb") as file:
+        shard = Shard(build, digest_of(file.fileno()), path.stat().st_size, encoded.records)
+    store.upload(key.shard(shard), path)
+    return shard
 
 
 def damaged_shard(location: str, key: DatasetKey, reason: str) -> DamagedDataError:
     return DamagedDataError(
-        f"The shard {location} of {key} is damaged: {reason}. Restore the file from a backup, or delete "
-        f"the dataset's folder ({key.folder} in the storage) and run its factory again."
+        f"The shard {location} of {key} is damaged: {reason}. Restore the file from a backup, or remove "
+        "the dataset with `datalayer rm` and run its factory again."
     )
 
 
@@ -45,15 +60,14 @@ class InPlaceShelf:
     def __init__(self, store: SharedFsStore) -> None:
         self._store = store
 
-    @contextlib.contextmanager
-    def scratch(self, key: DatasetKey, build: str, size_bytes: int) -> Iterator[Path]:
+    def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
         folder = self._store.path(key.build_folder(build))
         with explained("write to", folder), temporary_beside(folder / "shard") as path:
             folder.mkdir(parents=True, exist_ok=True)
-            yield path
+            return write_and_upload(self._store, key, build, encoded, path)
 
     @contextlib.contextmanager
-    def open(self, key: DatasetKey, shard: Shard) -> Iterator[ShardFile]:
+    def open(self, key: DatasetKey, shard: Shard, wait: bool = False) -> Iterator[ShardFile]:
         path = self._store.path(key.shard(shard))
         with explained("read", path):
             try:

@@ -99,12 +99,12 @@ class Storage:
                 f"revision is {revision!r}, but must be a ref.revision, or at least its first "
                 f"{_SHORTEST_REVISION} characters."
             )
+        found = self._catalog.find(key, lambda manifest: manifest.revision.startswith(revision or ""))
+        if found is not None:
+            return StoredRef(found, self._shelf)
         manifests = self._catalog.revisions(key).newest_first
         if not manifests:
             raise self._catalog.not_found(str(key), key.name)
-        for manifest in manifests:
-            if manifest.revision.startswith(revision or ""):
-                return StoredRef(manifest, self._shelf)
         raise DatasetNotFoundError(
             f"{self._catalog.store.locate('')} has no revision {revision} of {key}. Its revisions, newest "
             f"first: {', '.join(manifest.revision for manifest in manifests)}."
@@ -131,10 +131,10 @@ class Storage:
                 return StoredRef(found, self._shelf)
 
     def _pinned(self, call: Call, pin: Pin) -> Manifest:
-        for manifest in self._catalog.revisions(call.key).newest_first:
-            if manifest.revision == pin.revision:
-                say_reused(manifest, call)
-                return manifest
+        found = self._catalog.find(call.key, lambda manifest: manifest.revision == pin.revision)
+        if found is not None:
+            say_reused(found, call)
+            return found
         raise DatasetNotFoundError(
             f"This experiment uses revision {pin.revision} of {call.key}, which is no longer in "
             f"{self._catalog.store.locate('')}. Other records cannot take its place: restore or rebuild "

@@ -1,16 +1,15 @@
 """The DataRef of a stored revision."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from datalayer.cache.shelf import CachedShelf
 from datalayer.format.manifest import Manifest
-from datalayer.order import Indices
+from datalayer.keys import DatasetKey
+from datalayer.order import Indices, Order, Span
+from datalayer.reading.holdings import MAX_MAPPED_SHARDS
 from datalayer.reading.reader import Reader
 from datalayer.reading.selection import Selection, Shapes
-from datalayer.reading.shard_table import MAX_MAPPED_SHARDS
 from datalayer.ref import DataRef, checked_indices
 from datalayer.shelf import Shelf
 
@@ -27,7 +26,7 @@ class StoredRef(DataRef):
         self.revision = manifest.revision
         self._schema = manifest.record
         self._shelf = shelf
-        self._readers: dict[int, Reader] = {}
+        self._made_reader: Reader | None = None
 
     def __len__(self) -> int:
         return self.manifest.records
@@ -43,15 +42,8 @@ class StoredRef(DataRef):
         return StoredRef, (self.manifest, self._shelf)
 
     def take(self, indices: Sequence[int] | Indices) -> Any:
-        chosen = checked_indices(indices, len(self))
-        step = MAX_MAPPED_SHARDS if len(self.manifest.shards) > MAX_MAPPED_SHARDS else len(self) + len(chosen)
-        pieces = []
-        for low in range(0, max(len(chosen), 1), step):
-            selection = self._select(chosen[low : low + step])
-            rows = slice(0, selection.count)
-            pieces.append([selection.column(field, rows) for field in range(len(self._schema.fields))])
-        columns = pieces[0] if len(pieces) == 1 else list(map(np.concatenate, zip(*pieces, strict=True)))
-        return self._schema.tree.build(columns)
+        selection = self._select(checked_indices(indices, len(self)))
+        return selection.batch(slice(0, selection.count))
 
     @property
     def _common_shapes(self) -> Shapes:
@@ -62,10 +54,32 @@ class StoredRef(DataRef):
         most = MAX_MAPPED_SHARDS // 4 if len(self.manifest.shards) > MAX_MAPPED_SHARDS else _READ_RECORDS
         return max(1, min(most, _READ_BYTES * len(self) // self.manifest.plain_bytes))
 
+    def _check_order(self, order: Order) -> None:
+        self._require_room_for_a_shard()
+        if order.needs_all and isinstance(self._shelf, CachedShelf):
+            self._shelf.require_room(
+                sum({shard.digest: shard.size_bytes for shard in self.manifest.shards}.values()),
+                f"A full shuffle of {DatasetKey.of_manifest(self.manifest)}",
+                "read it unshuffled, or from a shared file system without a local cache",
+            )
+
+    def _expect(self, order: Order, span: Span, first: int, count: int) -> None:
+        if self._reader.read_ahead:
+            self._reader.read_ahead.advance(order, span, first, count)
+
     def _select(self, indices: Indices) -> Selection:
-        # A forked process cannot use its parent's reader, whose locks another thread may have held.
-        reader = self._readers.get(os.getpid())
-        if reader is None:
-            reader = Reader(self.manifest, self._shelf)
-            self._readers = {os.getpid(): reader}
-        return reader.select(indices)
+        return self._reader.select(indices)
+
+    @property
+    def _reader(self) -> Reader:
+        # Not a cached_property, whose lock a forked child may inherit in a held state.
+        if self._made_reader is None:
+            self._require_room_for_a_shard()
+            self._made_reader = Reader(self.manifest, self._shelf)
+        return self._made_reader
+
+    def _require_room_for_a_shard(self) -> None:
+        if isinstance(self._shelf, CachedShelf):
+            largest = max(shard.size_bytes for shard in self.manifest.shards)
+            what = f"A shard of {DatasetKey.of_manifest(self.manifest)}"
+            self._shelf.require_room(largest, what, "build it with a smaller shard_size")

@@ -56,6 +56,7 @@ class Stream:
         self._order: Order = StoredOrder(self._length)
         if shuffle:
             self._order = UniformShuffle(self._length, self.seed, reshuffle=not skip_shuffle_at_epoch_end)
+        ref._check_order(self._order)
         self._passes = 0
         self._fixed_start: int | None = None
 
@@ -70,7 +71,9 @@ class Stream:
 
     def __iter__(self) -> Iterator[Any]:
         for selection in self._selections(1, min(self.ref._records_a_read, _RECORDS_AT_ONCE)):
-            yield from selection.records(slice(0, selection.count))
+            records = selection.records(slice(0, selection.count))
+            selection.rest()
+            yield from records
 
     def batches(self, batch_size: int, drop_remainder: bool = False) -> Iterator[Any]:
         """One pass as NumPy batches in the record's structure. They run on across the ends of epochs."""
@@ -109,6 +112,7 @@ class Stream:
 
     def select(self, span: Span, first: int, limit: int) -> Selection:
         """Up to `limit` of this rank's records in a pass, after the `first` ones."""
+        self.ref._expect(self._order, span, first, limit)
         return self.ref._select(self._order.indices(span.positions(first, limit)))
 
     def _span_from(self, start: int) -> Span:
@@ -124,7 +128,11 @@ class Stream:
             for low in range(0, selection.count, batch_size):
                 high = min(low + batch_size, selection.count)
                 if high - low == batch_size or not drop_remainder:
-                    yield selection.batch(slice(low, high))
+                    selection.resume()
+                    batch = selection.batch(slice(low, high))
+                    selection.rest()
+                    yield batch
+            selection.rest()
 
     def _selections(self, batch_size: int, records_a_read: int) -> Iterator[Selection]:
         span = self.begin_pass()

@@ -32,8 +32,9 @@ class Builder:
 
     def answer(self) -> Manifest | DataRef:
         with self._not_within_itself():
+            self._found = self._catalog.find(self._key, self._serves)
             # A second round is for a builder that stalled and was taken for dead: it waits for its heir.
-            while True:
+            while self._found is None:
                 build = outcome.new_build_id()
                 lease = Lease(self._store, self._key, self._call.id, build)
                 if lease.acquire(needless=self._look):
@@ -42,9 +43,8 @@ class Builder:
                         built = None if self._look() else self._build(build, lease)
                     if built is not None:
                         return built
-                if self._found is not None:
-                    say_reused(self._found, self._call)
-                    return self._found
+        say_reused(self._found, self._call)
+        return self._found
 
     def _look(self) -> bool:
         self._found = next(filter(self._serves, self._catalog.revisions(self._key).newest_first), None)
@@ -64,7 +64,7 @@ class Builder:
         self._ran = True
         began = time.monotonic()
         self._sweep()
-        writer = Writer(self._store, self._shelf, self._key, build, self._call.options)
+        writer = Writer(self._shelf, self._key, build, self._call.options)
         lease.status = writer.status
         try:
             with Progress(f"Building {self._key.name}", writer.status):

@@ -12,13 +12,11 @@ from datalayer.arguments import format_size
 from datalayer.building.sources import Source
 from datalayer.format.chunks import Chunk
 from datalayer.format.manifest import Shard
-from datalayer.format.shard_writer import group_into_shards, write_shard
+from datalayer.format.shard_writer import encode_shard, group_into_shards
 from datalayer.format.spec import Schema
 from datalayer.keys import DatasetKey
-from datalayer.reading.integrity import digest_of
 from datalayer.report import Status
 from datalayer.shelf import Shelf
-from datalayer.stores.base import Store
 
 
 @dataclass(frozen=True)
@@ -47,10 +45,8 @@ class ContentDigest:
 class Writer:
     """Writes the shards of one build."""
 
-    def __init__(
-        self, store: Store, shelf: Shelf, key: DatasetKey, build: str, options: WriteOptions
-    ) -> None:
-        self._store, self._shelf, self._key, self._build, self._options = store, shelf, key, build, options
+    def __init__(self, shelf: Shelf, key: DatasetKey, build: str, options: WriteOptions) -> None:
+        self._shelf, self._key, self._build, self._options = shelf, key, build, options
         self._source: Source | None = None
         self.digest = ContentDigest()
         self.plain_bytes = 0
@@ -84,12 +80,4 @@ class Writer:
     def _store_shard(self, chunks: Sequence[Chunk]) -> Shard:
         for chunk in chunks:
             self.digest.update(chunk)
-        size_bytes = sum(len(column.data) for chunk in chunks for column in chunk.columns)
-        with self._shelf.scratch(self._key, self._build, size_bytes) as path:
-            write_shard(path, chunks, self._options.compress)
-            with path.open("rb") as file:
-                shard = Shard(
-                    self._build, digest_of(file.fileno()), path.stat().st_size, sum(map(len, chunks))
-                )
-            self._store.upload(self._key.shard(shard), path)
-        return shard
+        return self._shelf.put(self._key, self._build, encode_shard(chunks, self._options.compress))

@@ -1,7 +1,9 @@
 """Groups chunks into shards, and writes a shard as a single-file LMDB environment."""
 
 import errno
+import mmap
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +41,27 @@ def group_into_shards(chunks: Iterable[Chunk], shard_bytes: int) -> Iterator[lis
         yield shard
 
 
-def write_shard(path: Path, chunks: Sequence[Chunk], compress: bool) -> None:
-    """Write the file. Raises OSError if the disk does not take it."""
+@dataclass(frozen=True)
+class EncodedShard:
+    """The keys and values of a shard, in memory."""
+
+    records: int
+    header: bytes
+    blocks: dict[str, bytes]
+
+    @property
+    def most_bytes(self) -> int:
+        """The file will be no larger: each value is rounded up to pages, and LMDB has a few of its own."""
+        values = [self.header, *self.blocks.values()]
+        pages = sum((len(value) + PAGE_HEADER_BYTES) // mmap.PAGESIZE + 1 for value in values)
+        return (pages + 4 + len(values) // 32) * mmap.PAGESIZE
+
+    def write(self, path: Path) -> None:
+        """Raises OSError if the disk does not take it."""
+        _write_environment(path, self.header, self.blocks)
+
+
+def encode_shard(chunks: Sequence[Chunk], compress: bool) -> EncodedShard:
     total_bytes = sum(len(column.data) for chunk in chunks for column in chunk.columns)
     blocks: dict[str, Any] = {}
     columns = []
@@ -53,7 +74,7 @@ def write_shard(path: Path, chunks: Sequence[Chunk], compress: bool) -> None:
         blocks |= {f"{number}{suffix}": block for suffix, block in column_blocks.items() if len(block)}
     sizes = {key: len(block) for key, block in blocks.items()}
     shard = ShardHeader(records=sum(map(len, chunks)), columns=tuple(columns), blocks=sizes)
-    _write_environment(path, shard.model_dump_json(exclude_defaults=True).encode(), blocks)
+    return EncodedShard(shard.records, shard.model_dump_json(exclude_defaults=True).encode(), blocks)
 
 
 def _encode_column(

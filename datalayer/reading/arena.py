@@ -9,7 +9,6 @@ would try to print it.
 """
 
 import collections
-import contextlib
 import ctypes
 import mmap
 import os
@@ -19,6 +18,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from datalayer import forks
 from datalayer.format.chunks import Lengths
 from datalayer.format.shard_header import PAGE_HEADER_BYTES
 from datalayer.format.values import Array
@@ -48,6 +48,10 @@ class Arena:
         self._address = np.frombuffer(self._bytes, np.uint8).ctypes.data
         self._rows: dict[tuple[int, int], Array] = {}
         self._holders: collections.Counter[int] = collections.Counter()
+        self.after_fork()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
         # Reentrant, because the garbage collector may release a mapping anywhere.
         self._lock = threading.RLock()
 
@@ -55,7 +59,7 @@ class Arena:
         """Map a file until `holder`, and every other holder of that offset, has been collected."""
         with self._lock:
             self._holders[offset] += 1
-            weakref.finalize(holder, self._release, offset, size_bytes, os.getpid()).atexit = False
+            weakref.finalize(holder, self._release, offset, size_bytes).atexit = False
             self._replace(offset, size_bytes, mmap.PROT_READ, mmap.MAP_SHARED, descriptor)
 
     def view(self, offset: int, size_bytes: int) -> memoryview:
@@ -76,9 +80,8 @@ class Arena:
         for low in range(0, len(out), step):
             target[low : low + step] = self._grid(width, 1)[offsets[low : low + step] - PAGE_HEADER_BYTES]
 
-    def _release(self, offset: int, size_bytes: int, process: int) -> None:
-        # After a fork the lock may belong to a thread that is gone, and nobody maps here any more.
-        with self._lock if process == os.getpid() else contextlib.nullcontext():
+    def _release(self, offset: int, size_bytes: int) -> None:
+        with self._lock:
             self._holders[offset] -= 1
             if not self._holders[offset]:
                 self._replace(offset, size_bytes, _PROT_NONE, _RESERVED, -1)

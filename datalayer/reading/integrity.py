@@ -1,6 +1,7 @@
 """Checks a shard file before it is mapped. LMDB checks nothing: damage gives wrong data or a crash."""
 
 import contextlib
+import functools
 import os
 import time
 from pathlib import Path
@@ -12,6 +13,7 @@ from datalayer.disk import replace_content
 from datalayer.format.manifest import Shard
 
 _READ_BYTES = 2**20
+_MEMO_LIFE_S = 30 * 24 * 3600
 
 
 def stamp_of(stat: os.stat_result) -> str:
@@ -28,14 +30,21 @@ def digest_of(descriptor: int) -> str:
     return hasher.hexdigest()
 
 
-def find_damage(path: Path, descriptor: int, shard: Shard) -> str | None:
-    """What is wrong with the open file, if anything. A pass is remembered until the file changes."""
+def find_damage(path: Path, descriptor: int, shard: Shard, flushed: bool = True) -> str | None:
+    """What is wrong with the open file, if anything. A pass is remembered until the file changes.
+
+    A file that was not `flushed` to the disk can lose its content in a power cut and keep its stamp, so
+    its pass also ends when the machine restarts.
+    """
     stat = os.fstat(descriptor)
     if stat.st_size != shard.size_bytes:
         return f"it has {stat.st_size:,} bytes, but should have {shard.size_bytes:,}"
-    memo, passed = _memo_path(path), f"{shard.digest} {stamp_of(stat)}".encode()
+    memo = _memo_path(path)
+    passed = f"{shard.digest} {stamp_of(stat)} {'' if flushed else boot_id()}".encode()
     with contextlib.suppress(OSError):
         if memo.read_bytes() == passed:
+            with contextlib.suppress(OSError):
+                memo.touch()
             return None
     # A change within the same tick of the file system's clock would leave the stamp as it is.
     tick_ns = 2 * 10**7 if stat.st_ctime_ns % 10**9 else 2 * 10**9
@@ -48,10 +57,35 @@ def find_damage(path: Path, descriptor: int, shard: Shard) -> str | None:
     return None
 
 
-def memo_folder() -> Path:
+def last_checked_ns(path: Path) -> int:
+    """When this user last opened a file on this machine, or 0."""
+    try:
+        return _memo_path(path).stat().st_mtime_ns
+    except OSError:
+        return 0
+
+
+def forget_old_checks() -> None:
+    """Remove the memos of files that nobody has opened for a month. Most of those files are gone."""
+    with contextlib.suppress(OSError):
+        for memo in _memo_folder().glob("??/" + "[0-9a-f]" * 30):
+            if time.time() - memo.stat().st_mtime > _MEMO_LIFE_S:
+                memo.unlink()
+
+
+@functools.cache
+def boot_id() -> str:
+    """Differs after each restart of a machine. Empty where the system does not tell."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return ""
+
+
+def _memo_folder() -> Path:
     return platformdirs.user_cache_path("datalayer") / "checked"
 
 
 def _memo_path(path: Path) -> Path:
     name = xxhash.xxh3_128_hexdigest(os.fsencode(path))
-    return memo_folder() / name[:2] / name[2:]
+    return _memo_folder() / name[:2] / name[2:]

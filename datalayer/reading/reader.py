@@ -1,25 +1,31 @@
 """Gathers stored records. No Python runs for each record or shard of a field with a common shape."""
 
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from datalayer.cache.read_ahead import ReadAhead
+from datalayer.cache.shelf import CachedShelf
+from datalayer.errors import DamagedDataError
 from datalayer.format import codec, compression
 from datalayer.format.chunks import Lengths
 from datalayer.format.manifest import Manifest
 from datalayer.format.shard_header import PAGE_HEADER_BYTES
 from datalayer.format.values import Array
+from datalayer.keys import DatasetKey
 from datalayer.order import Indices
-from datalayer.reading import shard_table
+from datalayer.reading import holdings, shard_table
+from datalayer.reading.copied import CopiedSelection, groups
 from datalayer.reading.selection import Bytes, Selection
 from datalayer.reading.shard_table import DATA, DATA_BYTES, FRAMES, FRAMES_BYTES, OFFSETS, STRIDE, WIDTH
-from datalayer.shelf import Shelf
+from datalayer.shelf import Shelf, damaged_shard
 
 
 class Reader:
-    """Reads one revision. Threads may share it; a forked process needs its own."""
+    """Reads one revision. Threads may share it."""
 
     def __init__(self, manifest: Manifest, shelf: Shelf) -> None:
         self.manifest = manifest
@@ -28,29 +34,59 @@ class Reader:
             for number, shape in enumerate(manifest.common_shapes)
             if shape is not None
         }
-        self.table = shard_table.ShardTable(manifest, shelf, self.widths)
+        self.table = shard_table.ShardTable(manifest, self.widths)
+        self.holdings = holdings.Holdings(manifest, shelf, self.table)
         counts = np.array([shard.records for shard in manifest.shards], np.int64)
         self._firsts = np.cumsum(counts) - counts
         even = (counts[:-1] == counts[0]).all() and counts[-1] <= counts[0]
         self._records_a_shard = int(counts[0]) if even else None
+        self._sizes = np.array([shard.size_bytes for shard in manifest.shards], np.int64)
+        self._room_bytes = math.inf
+        self.read_ahead = None
+        if isinstance(shelf, CachedShelf):
+            self._room_bytes = shelf.cache.limit_bytes
+            self.read_ahead = ReadAhead(manifest, shelf, self.holdings, self._firsts)
 
     def select(self, indices: Indices) -> Selection:
         if self._records_a_shard:
             shards = indices // self._records_a_shard
         else:
             shards = np.searchsorted(self._firsts, indices, side="right") - 1
+        rows = indices - self._firsts.take(shards)
         few_shards = len(self._firsts) <= 8 * len(indices)
         numbers = np.flatnonzero(np.bincount(shards)) if few_shards else np.unique(shards)
-        held = self.table.hold(numbers.tolist())
-        return _StoredSelection(self, shards, indices - self._firsts.take(shards), held)
+        sizes = self._sizes[numbers]
+        if len(numbers) <= holdings.MAX_MAPPED_SHARDS and sizes.sum() <= self._room_bytes:
+            return _StoredSelection(self, shards, rows, numbers.tolist())
+        copied = CopiedSelection(self.manifest.record, self.manifest.common_shapes, len(indices))
+        pairs = zip(numbers.tolist(), sizes.tolist(), strict=True)
+        for group in groups(pairs, self._room_bytes / 2, holdings.MAX_MAPPED_SHARDS):
+            places = np.flatnonzero((shards >= group[0]) & (shards <= group[-1]))
+            copied.copy_from(_StoredSelection(self, shards[places], rows[places], group), places)
+        return copied
+
+    def damaged(self, number: int, reason: str) -> DamagedDataError:
+        key = DatasetKey.of_manifest(self.manifest)
+        return damaged_shard(key.shard(self.manifest.shards[number]), key, reason)
 
 
 class _StoredSelection(Selection):
-    def __init__(self, reader: Reader, shards: Indices, rows: Indices, held: object) -> None:
+    def __init__(self, reader: Reader, shards: Indices, rows: Indices, numbers: list[int]) -> None:
         super().__init__(reader.manifest.record, reader.manifest.common_shapes, len(shards))
-        self._table, self._widths = reader.table, reader.widths
-        self._shards, self._rows, self._held = shards, rows, held
+        self._reader, self._table, self._widths = reader, reader.table, reader.widths
+        self._shards, self._rows, self._numbers = shards, rows, numbers
         self._grid_rows: dict[int, Lengths] = {}
+        self._held: holdings.Held | None = reader.holdings.hold(numbers)
+        self._last_held = weakref.ref(self._held)
+
+    def rest(self) -> None:
+        self._held = None
+
+    def resume(self) -> None:
+        self._held = self._last_held()
+        if self._held is None:
+            self._held = self._reader.holdings.hold(self._numbers)
+            self._last_held = weakref.ref(self._held)
 
     def fill(self, field: int, rows: slice, out: Array) -> None:
         column, table = 2 * field, self._table
@@ -76,7 +112,7 @@ class _StoredSelection(Selection):
         try:
             return super().values(field, rows)
         except ValueError as error:
-            raise self._table.damaged(
+            raise self._reader.damaged(
                 int(self._shards[rows.start]), f"a value is unreadable ({error})"
             ) from None
 
@@ -96,7 +132,7 @@ class _StoredSelection(Selection):
             try:
                 found = compression.extract(frames, bounds, starts[places], lengths[places])
             except ValueError as error:
-                raise self._table.damaged(shard, str(error)) from None
+                raise self._reader.damaged(shard, str(error)) from None
             for place, string in zip(places.tolist(), found, strict=True):
                 strings[place] = string
         return strings

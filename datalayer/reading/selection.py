@@ -34,6 +34,12 @@ class Selection(ABC):
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
         """A field's data and layouts. They are valid only while the selection is held."""
 
+    def rest(self) -> None:  # noqa: B027
+        """Let the cache have the shards back if it needs their room. Read nothing until `resume`."""
+
+    def resume(self) -> None:  # noqa: B027
+        """Get ready to be read again."""
+
     def stacked(self, field: int, rows: slice, aligned: bool = False) -> Array:
         """A field that has a common shape, as one new array."""
         shape = (rows.stop - rows.start, *(self.common_shapes[field] or ()))

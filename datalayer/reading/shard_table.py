@@ -1,120 +1,53 @@
-"""Maps the shards of a dataset on demand, and knows where each one's columns are in the arena."""
+"""Maps the shards of a dataset into an arena, and knows where each one's columns are in it."""
 
-import errno
 import itertools
 import math
 import mmap
-import os
-import threading
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 
 from datalayer.disk import explained
-from datalayer.errors import DamagedDataError
 from datalayer.format.chunks import Lengths
 from datalayer.format.manifest import Manifest
 from datalayer.format.shard_header import PAGE_HEADER_BYTES
 from datalayer.format.shard_index import Block, ColumnIndex, read_index
 from datalayer.keys import DatasetKey
 from datalayer.reading.arena import Arena
-from datalayer.reading.integrity import stamp_of
-from datalayer.shelf import Shelf, damaged_shard
+from datalayer.shelf import ShardFile
 
-# Linux allows a process 65,530 mappings, and a shard and the gap after it are two.
-MAX_MAPPED_SHARDS = 8192
 _MAX_SLACK_BYTES = 2**41
-_OPENING_THREADS = 8
-_RECHECKS_A_READ = 8
 
 # What `ShardTable.columns` holds for each column of each shard. Places are offsets in the arena, or 0.
 DATA, DATA_BYTES, WIDTH, STRIDE, OFFSETS, FRAMES, FRAMES_BYTES = range(7)
 
 
-class Mapped:
-    """A shard stays mapped for as long as somebody holds this."""
-
-    def __init__(self, path: Path, stamp: str) -> None:
-        self.path = path
-        self.stamp = stamp
-
-    def changed(self) -> bool:
-        try:
-            return stamp_of(os.stat(self.path)) != self.stamp
-        except OSError as error:
-            # The mapping of a deleted file stays good, unless another machine deleted it.
-            return error.errno == errno.ESTALE
-
-
 class ShardTable:
     """`widths` gives the bytes a record for each column that has the same in every shard."""
 
-    def __init__(self, manifest: Manifest, shelf: Shelf, widths: dict[int, int]) -> None:
-        self._manifest, self._shelf, self._widths = manifest, shelf, widths
-        self._key = DatasetKey(manifest.name, manifest.version, manifest.split)
+    def __init__(self, manifest: Manifest, widths: dict[int, int]) -> None:
+        self._manifest, self._widths = manifest, widths
         count = len(manifest.shards)
         self._placed_column, self._period = _placement(widths, count)
         slots = [_round_up(shard.size_bytes, mmap.PAGESIZE) + self._period for shard in manifest.shards]
         self._slots = [0, *itertools.accumulate(slots)]
-        with explained("reserve address space (see `ulimit -v`) for", str(self._key)):
+        with explained("reserve address space (see `ulimit -v`) for", str(DatasetKey.of_manifest(manifest))):
             self.arena = Arena(self._slots[-1])
         self.columns = np.zeros((2 * len(manifest.record.fields), FRAMES_BYTES + 1, count), np.int64)
         self.off_grid: set[int] = set()
         """The columns of `widths` whose rows do not all lie on the arena's grid of that width."""
         self.compressed: set[int] = set()
-        self._recent: dict[int, Mapped] = {}
-        self._rechecked = 0
-        self._lock = threading.Lock()
 
-    def hold(self, numbers: Sequence[int]) -> list[Mapped]:
-        """Map these shards. Their entries in `columns` may be used while the result is held."""
-        self._recheck(numbers)
-        with self._lock:
-            held = {number: self._recent.pop(number, None) for number in numbers}
-            self._recent.update({number: mapped for number, mapped in held.items() if mapped})
-        missing = [number for number, mapped in held.items() if mapped is None]
-        if len(missing) > 1:
-            with ThreadPoolExecutor(_OPENING_THREADS) as pool:
-                held.update(zip(missing, pool.map(self._open, missing), strict=True))
-        elif missing:
-            held[missing[0]] = self._open(missing[0])
-        return [mapped for mapped in held.values() if mapped]
-
-    def damaged(self, number: int, reason: str) -> DamagedDataError:
-        return damaged_shard(self._key.shard(self._manifest.shards[number]), self._key, reason)
-
-    def _recheck(self, numbers: Sequence[int]) -> None:
-        """Notice a file that changed after its check. A few files a read, in turn, cost next to nothing."""
-        for _ in range(min(len(numbers), _RECHECKS_A_READ)):
-            self._rechecked += 1
-            number = numbers[self._rechecked % len(numbers)]
-            mapped = self._recent.get(number)
-            if mapped and mapped.changed():
-                with self._lock:
-                    self._recent.pop(number, None)
-
-    def _open(self, number: int) -> Mapped:
+    def map(self, number: int, file: ShardFile, holder: object) -> None:
+        """Map a shard for as long as `holder` lives. Raises ValueError if it does not fit the manifest."""
         shard = self._manifest.shards[number]
-        with self._shelf.open(self._key, shard) as file:
-            try:
-                index = read_index(file.path, shard.size_bytes, shard.records, len(self.columns))
-                mapped = Mapped(file.path, stamp_of(os.fstat(file.descriptor)))
-                base = self._slots[number]
-                if self._placed_column is not None:
-                    start = base + index[self._placed_column].data.start
-                    base += (PAGE_HEADER_BYTES - start) % self._period // mmap.PAGESIZE * mmap.PAGESIZE
-                self.arena.map(base, shard.size_bytes, file.descriptor, holder=mapped)
-                for column, found in enumerate(index):
-                    self.columns[column, :, number] = self._describe(column, found, base, shard.records)
-            except ValueError as error:
-                raise damaged_shard(str(file.path), self._key, str(error)) from None
-        with self._lock:
-            self._recent[number] = mapped
-            while len(self._recent) > MAX_MAPPED_SHARDS:
-                del self._recent[next(iter(self._recent))]
-        return mapped
+        index = read_index(file.path, shard.size_bytes, shard.records, len(self.columns))
+        base = self._slots[number]
+        if self._placed_column is not None:
+            start = base + index[self._placed_column].data.start
+            base += (PAGE_HEADER_BYTES - start) % self._period // mmap.PAGESIZE * mmap.PAGESIZE
+        self.arena.map(base, shard.size_bytes, file.descriptor, holder)
+        for column, found in enumerate(index):
+            self.columns[column, :, number] = self._describe(column, found, base, shard.records)
 
     def _describe(self, column: int, found: ColumnIndex, base: int, records: int) -> list[int]:
         """A column's entry in `columns`, once it is certain that no record reaches outside its block."""

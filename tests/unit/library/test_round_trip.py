@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as arrays
 
 import datalayer
 from datalayer import Field
-from datalayer.reading import shard_table
+from datalayer.reading import holdings
 from tests.support.records import assert_same, read
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -89,7 +89,7 @@ def test_compression_saves_space(storage):
 
 
 def test_more_shards_than_may_be_mapped_can_be_read(storage, monkeypatch):
-    monkeypatch.setattr(shard_table, "MAX_MAPPED_SHARDS", 3)
+    monkeypatch.setattr(holdings, "MAX_MAPPED_SHARDS", 3)
     ref = storage.submit(range(200), "d", 1, shard_size=80)
     assert [ref[index] for index in range(0, 200, 7)] == list(range(0, 200, 7))
     assert sorted(read(ref.stream(shuffle=True))) == list(range(200))
