@@ -1,0 +1,214 @@
+"""A bucket as a store: everything but the requests themselves, which differ by service."""
+
+import abc
+import contextlib
+import functools
+import io
+import os
+import threading
+import uuid
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
+
+from datalayer.errors import StorageError, UnreachableError
+from datalayer.stores import faults
+from datalayer.stores.addresses import Address
+from datalayer.stores.base import Entry
+from datalayer.stores.faults import Cause, Fault, Result
+from datalayer.stores.local_files import fill_in_place, opened_for_upload
+
+PIECE_BYTES = 1 << 20
+CONNECTIONS = 32
+# Above this, an upload goes in parts that the SDK retries singly. Starting again would cost too much.
+LARGE_BYTES = 256 << 20
+PART_BYTES = 32 << 20
+_PROBE = ".conditional-write-probe-"
+_ADVICE = {
+    Cause.PASSING: "Check the network and the server's address, then try again.",
+    Cause.NO_BUCKET: "Check its name and the endpoint, or create it.",
+    Cause.UNTRUSTED: "Check that the endpoint speaks https, and that this machine trusts its certificate.",
+}
+
+Client = TypeVar("Client")
+
+
+@dataclass(frozen=True)
+class Page:
+    """One reply to a listing, with the bucket's own names."""
+
+    entries: list[Entry]
+    folders: list[str]
+    next_token: str | None
+
+
+@dataclass
+class _ProcessState(Generic[Client]):
+    client: Client | None = None
+    connecting: threading.Lock = field(default_factory=threading.Lock)
+    probing: threading.Lock = field(default_factory=threading.Lock)
+
+
+class BucketStore(abc.ABC, Generic[Client]):
+    """A subclass makes single attempts, and lets its SDK's errors out for `_diagnose` to read."""
+
+    advice: ClassVar[dict[Cause, str]]
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._honours_conditions = False
+        self._by_process: dict[int, _ProcessState[Client]] = {}
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._where('')}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_by_process": {}}
+
+    def locate(self, key: str) -> str:
+        return self.address.url(key)
+
+    def read(self, key: str) -> bytes | None:
+        data = self._fetch(key, b"".join)
+        return None if isinstance(data, Fault) else data
+
+    def download(self, key: str, path: Path) -> bool:
+        return not isinstance(self._fetch(key, functools.partial(fill_in_place, path)), Fault)
+
+    def write(self, key: str, data: bytes) -> None:
+        name = self.address.name(key)
+        self._request("write", key, lambda client: self._put(client, name, io.BytesIO(data), len(data)))
+
+    def upload(self, key: str, path: Path) -> None:
+        def attempt(client: Client) -> None:
+            with opened_for_upload(path) as file:
+                self._put(client, self.address.name(key), file, os.fstat(file.fileno()).st_size)
+
+        self._request("write", key, attempt)
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self._process().probing:
+            if not self._honours_conditions:
+                self._probe()
+                self._honours_conditions = True
+        return self._create(key, data)
+
+    def entries(self, folder: str) -> list[Entry]:
+        skip = len(self.address.name(""))
+        found = (
+            Entry(entry.key[skip:], entry.size_bytes, entry.tag)
+            for page in self._pages(folder, delimiter="")
+            for entry in page.entries
+        )
+        # Web consoles stand an empty object, whose name ends in a slash, for a folder.
+        wanted = (entry for entry in found if entry.key[-1:] not in "/" and not entry.key.startswith(_PROBE))
+        return sorted(wanted, key=lambda entry: entry.key)
+
+    def folders(self, folder: str) -> list[str]:
+        pages = self._pages(folder, delimiter="/")
+        return sorted({name[:-1].rpartition("/")[2] for page in pages for name in page.folders} - {""})
+
+    def delete(self, key: str) -> None:
+        name = self.address.name(key)
+        self._request("delete", key, lambda client: self._delete(client, name), Cause.ABSENT)
+
+    @abc.abstractmethod
+    def _connect(self) -> Client: ...
+
+    @abc.abstractmethod
+    def _get(self, client: Client, name: str) -> Generator[bytes, None, None]: ...
+
+    @abc.abstractmethod
+    def _put(
+        self, client: Client, name: str, file: BinaryIO, size_bytes: int, if_absent: bool = False
+    ) -> None: ...
+
+    @abc.abstractmethod
+    def _list(self, client: Client, prefix: str, delimiter: str, token: str | None) -> Page: ...
+
+    @abc.abstractmethod
+    def _delete(self, client: Client, name: str) -> None: ...
+
+    @abc.abstractmethod
+    def _diagnose(self, error: Exception) -> Fault: ...
+
+    def _fetch(self, key: str, consume: Callable[[Iterator[bytes]], Result]) -> Result | Fault:
+        def attempt(client: Client) -> Result:
+            with contextlib.closing(self._get(client, self.address.name(key))) as pieces:
+                return consume(pieces)
+
+        return self._request("read", key, attempt, Cause.ABSENT)
+
+    def _create(self, key: str, data: bytes) -> bool:
+        attempts = 0
+
+        def attempt(client: Client) -> None:
+            nonlocal attempts
+            attempts += 1
+            self._put(client, self.address.name(key), io.BytesIO(data), len(data), if_absent=True)
+
+        shown = "" if key.startswith(_PROBE) else key
+        fault = self._request("write to", shown, attempt, Cause.EXISTS, Cause.UNSUPPORTED)
+        if fault is None:
+            return True
+        if fault.cause is Cause.UNSUPPORTED:
+            raise self._no_conditions("refuses")
+        # What stands in the way may be our own earlier attempt, whose reply was lost.
+        return attempts > 1 and self.read(key) == data
+
+    def _probe(self) -> None:
+        key = _PROBE + uuid.uuid4().hex
+        self._create(key, b"first")
+        overwrote = self._create(key, b"second")
+        with contextlib.suppress(StorageError):  # Left behind, it is a few bytes that no listing shows.
+            self.delete(key)
+        if overwrote:
+            raise self._no_conditions("ignores")
+
+    def _no_conditions(self, verb: str) -> StorageError:
+        return StorageError(
+            f"The server of {self._where('')} {verb} conditional writes, which builders need to agree on "
+            "one result. Upgrade it, or build in a storage that honours them: Amazon S3, Google Cloud "
+            "Storage, MinIO or a shared folder."
+        )
+
+    def _pages(self, folder: str, delimiter: str) -> Iterator[Page]:
+        prefix, token = self.address.name(f"{folder}/" if folder else ""), None
+        while True:
+            attempt = functools.partial(self._list, prefix=prefix, delimiter=delimiter, token=token)
+            page = self._request("list", folder, attempt)
+            assert isinstance(page, Page)
+            yield page
+            if not (token := page.next_token):
+                return
+
+    def _request(
+        self, action: str, key: str, attempt: Callable[[Client], Result], *expected: Cause
+    ) -> Result | Fault:
+        """The attempt's result, or a fault whose cause is expected. Any other is raised."""
+        result = faults.retrying(lambda: attempt(self._client()), self._diagnose)
+        if not isinstance(result, Fault) or result.cause in expected:
+            return result
+        cause = result.cause
+        if cause in (Cause.NO_CREDENTIALS, Cause.WRONG_CREDENTIALS):
+            self._process().client = None  # A client keeps what it found, and the user may now log in.
+        advice = {**_ADVICE, **self.advice}.get(cause, "Check the bucket's settings and the endpoint.")
+        passing = cause is Cause.PASSING
+        how_long = f" for {faults.RETRY_FOR_S:g} s" if passing else ""
+        raise (UnreachableError if passing else StorageError)(
+            f"Cannot {action} {self._where(key)}: {cause.value}{how_long} ({result.detail}). {advice}"
+        )
+
+    def _where(self, key: str) -> str:
+        return self.locate(key) + (f" at {self.address.endpoint_url}" if self.address.endpoint_url else "")
+
+    def _process(self) -> _ProcessState[Client]:
+        # A forked child must use neither its parent's sockets nor locks that were held at the fork.
+        return self._by_process.setdefault(os.getpid(), _ProcessState())
+
+    def _client(self) -> Client:
+        state = self._process()
+        with state.connecting:
+            client = state.client = state.client or self._connect()
+        return client

@@ -1,0 +1,189 @@
+"""Google Cloud Storage as a store."""
+
+import base64
+import os
+import re
+import urllib.parse
+from collections.abc import Generator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, ClassVar
+
+from datalayer.errors import MissingDependencyError
+from datalayer.stores import bucket as buckets
+from datalayer.stores import faults
+from datalayer.stores.addresses import Address
+from datalayer.stores.base import Entry
+from datalayer.stores.bucket import BucketStore, Page
+from datalayer.stores.faults import Cause, Fault
+
+try:
+    import google.auth
+    import google.cloud.storage as storage
+    import google_crc32c
+    import requests
+    import urllib3
+    from google.api_core import exceptions
+    from google.auth import exceptions as auth_exceptions
+    from google.auth.credentials import AnonymousCredentials
+    from google.auth.transport.requests import AuthorizedSession
+    from google.cloud.storage.exceptions import DataCorruption
+    from google.cloud.storage.retry import DEFAULT_RETRY
+except ImportError as missing:
+    raise MissingDependencyError("A gs:// storage", "google-cloud-storage", "gcs") from missing
+
+_SCOPES = ("https://www.googleapis.com/auth/devstorage.read_write",)
+_LISTED_FIELDS = "kind,items(name,size,generation),prefixes,nextPageToken"
+_CONNECTION_ERRORS = (
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.exceptions.ChunkedEncodingError,
+    urllib3.exceptions.HTTPError,
+    auth_exceptions.TransportError,
+    exceptions.RetryError,
+    ConnectionError,
+    TimeoutError,
+)
+
+
+class _AbsentError(Exception):
+    """The bucket exists, and the object does not."""
+
+
+class _WrongChecksumError(Exception):
+    """A download is not what the server said it would send."""
+
+
+@dataclass
+class _Client:
+    bucket: Any
+    session: Any
+    endpoint_url: str
+    has_seen_bucket: bool = False
+
+
+class GcsStore(BucketStore[_Client]):
+    """Keeps each object below `prefix`, with Google's application default credentials."""
+
+    advice: ClassVar[dict[Cause, str]] = {
+        Cause.NO_CREDENTIALS: "Run `gcloud auth application-default login`, or set "
+        "GOOGLE_APPLICATION_CREDENTIALS to the path of a service account's key file.",
+        Cause.WRONG_CREDENTIALS: "Run `gcloud auth application-default login` again, or check the key file "
+        "that GOOGLE_APPLICATION_CREDENTIALS names.",
+        Cause.DENIED: "Reading needs the role roles/storage.objectViewer, and building "
+        "roles/storage.objectUser. Have it granted, or use other credentials.",
+    }
+
+    def __init__(self, bucket: str, prefix: str, endpoint_url: str | None = None) -> None:
+        super().__init__(Address.checked("gs", bucket, prefix, endpoint_url))
+
+    def _connect(self) -> _Client:
+        endpoint_url = self.address.endpoint_url or os.environ.get("STORAGE_EMULATOR_HOST")
+        if endpoint_url and "://" not in endpoint_url:
+            endpoint_url = f"http://{endpoint_url}"
+        # Finding no file, google.auth.default would go on to ask a metadata server.
+        anonymous = endpoint_url and not _has_credentials_file()
+        credentials = AnonymousCredentials() if anonymous else google.auth.default(_SCOPES)[0]
+        # Anonymous credentials cannot be refreshed, and trying would hide the server's 401.
+        session = AuthorizedSession(credentials, max_refresh_attempts=0 if anonymous else 1)
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=buckets.CONNECTIONS))
+        options = {"api_endpoint": endpoint_url.rstrip("/")} if endpoint_url else None
+        client = storage.Client(project=None, credentials=credentials, _http=session, client_options=options)
+        # Or a thread of the SDK's fetches the bucket's details for its traces, with retries of its own.
+        client._bucket_metadata_cache = None
+        return _Client(client.bucket(self.address.bucket), session, client.api_endpoint)
+
+    def _get(self, client: _Client, name: str) -> Generator[bytes, None, None]:
+        # Not Blob.download_to_file, whose 8 KiB pieces keep parallel downloads waiting for the GIL.
+        path = f"download/storage/v1/b/{self.address.bucket}/o/{urllib.parse.quote(name, safe='')}"
+        url = f"{client.endpoint_url}/{path}?alt=media"
+        with client.session.get(url, stream=True, timeout=faults.SILENCE_LIMIT_S) as reply:
+            if reply.status_code != 200:
+                raise self._absent_or(client, exceptions.from_http_response(reply))
+            checksum = google_crc32c.Checksum()
+            for piece in reply.iter_content(buckets.PIECE_BYTES):
+                checksum.update(piece)
+                yield piece
+            stated = re.search(r"crc32c=([^,\s]+)", reply.headers.get("x-goog-hash", ""))
+            # The checksum of an object that is stored with gzip is not that of its content.
+            is_plain = reply.headers.get("x-goog-stored-content-encoding") != "gzip"
+            if stated and is_plain and base64.b64decode(stated[1]) != checksum.digest():
+                raise _WrongChecksumError
+
+    def _put(
+        self, client: _Client, name: str, file: BinaryIO, size_bytes: int, if_absent: bool = False
+    ) -> None:
+        is_large = size_bytes > buckets.LARGE_BYTES and not if_absent
+        # A new Blob each time: one that is used again insists on the generation that it last saw.
+        client.bucket.blob(name, chunk_size=buckets.PART_BYTES).upload_from_file(
+            file,
+            size=size_bytes,
+            if_generation_match=0 if if_absent else None,
+            timeout=faults.SILENCE_LIMIT_S,
+            retry=DEFAULT_RETRY.with_timeout(faults.RETRY_FOR_S) if is_large else None,
+        )
+
+    def _list(self, client: _Client, prefix: str, delimiter: str, token: str | None) -> Page:
+        listing = client.bucket.list_blobs(
+            prefix=prefix,
+            delimiter=delimiter or None,
+            page_token=token,
+            fields=_LISTED_FIELDS,
+            timeout=faults.SILENCE_LIMIT_S,
+            retry=None,
+        )
+        page = next(listing.pages)
+        client.has_seen_bucket = True
+        entries = [Entry(blob.name, blob.size, str(blob.generation)) for blob in page]
+        return Page(entries, list(page.prefixes), listing.next_page_token)
+
+    def _delete(self, client: _Client, name: str) -> None:
+        try:
+            client.bucket.blob(name).delete(timeout=faults.SILENCE_LIMIT_S, retry=None)
+        except exceptions.NotFound as error:
+            raise self._absent_or(client, error) from None
+
+    def _absent_or(self, client: _Client, error: Exception) -> Exception:
+        """A missing bucket gives a 404 too. Google's text tells the two apart, but an emulator's may not."""
+        text = str(getattr(error, "message", "")).lower()
+        if not isinstance(error, exceptions.NotFound) or "bucket does not exist" in text:
+            return error
+        if "no such object" not in text and not client.has_seen_bucket:
+            self._list(client, self.address.name(""), "/", None)
+        return _AbsentError()
+
+    def _diagnose(self, error: Exception) -> Fault:
+        if isinstance(error, _AbsentError):
+            return Fault(Cause.ABSENT, "HTTP 404")
+        if isinstance(error, _CONNECTION_ERRORS):
+            return faults.connection_fault(error)
+        if isinstance(error, _WrongChecksumError | DataCorruption):
+            return Fault(Cause.PASSING, "a transfer with the wrong checksum")
+        if isinstance(error, exceptions.GoogleAPICallError):
+            return _refusal(int(error.code or 0), str(error.message))
+        # The text of these can quote a key file, or the key itself if the variable holds it by mistake.
+        if isinstance(error, auth_exceptions.RefreshError):
+            return Fault(Cause.PASSING if error.retryable else Cause.WRONG_CREDENTIALS, "no token was issued")
+        if isinstance(error, auth_exceptions.GoogleAuthError):
+            return Fault(Cause.NO_CREDENTIALS, type(error).__name__)
+        return Fault(Cause.OTHER, _masked(f"{type(error).__name__}: {error}"))
+
+
+def _refusal(status: int, message: str) -> Fault:
+    # 410 ends an upload session that the server has lost, and a new attempt starts another.
+    cause = {404: Cause.NO_BUCKET, 410: Cause.PASSING}.get(status) or faults.cause_of_status(status)
+    if status == 404 and "upload_id=" in message:
+        cause = Cause.PASSING
+    return Fault(cause, f"HTTP {status}: {_masked(message)}" if cause is Cause.OTHER else f"HTTP {status}")
+
+
+def _masked(text: str) -> str:
+    # Whoever has an upload session's id may write to it.
+    return faults.without_secrets(text, re.findall(r"upload_id=([^&\s]+)", text))
+
+
+def _has_credentials_file() -> bool:
+    folder = os.environ.get("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud")
+    logged_in = os.path.isfile(Path(folder, "application_default_credentials.json"))
+    return logged_in or bool(os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"))

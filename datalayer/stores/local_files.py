@@ -1,0 +1,59 @@
+"""The local end of a transfer. Its errors are the disk's, and must not pass for the network's."""
+
+import contextlib
+import io
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from datalayer.disk import explained
+
+
+def fill_in_place(path: Path, pieces: Iterator[bytes]) -> None:
+    """Make the pieces a file's content. The file is not touched until the first has come."""
+    first = next(pieces, b"")
+    with explained("write", path):
+        # Not truncated yet: its size may stand for space that the caller has reserved.
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+    try:
+        size_bytes = 0
+        for piece in itertools.chain([first], pieces):
+            rest = memoryview(piece)
+            with explained("write", path):
+                while rest:
+                    rest = rest[os.write(descriptor, rest) :]
+            size_bytes += len(piece)
+        with explained("write", path):
+            os.ftruncate(descriptor, size_bytes)
+    finally:
+        with explained("write", path):  # NFS reports a full disk as late as this.
+            os.close(descriptor)
+
+
+class _WatchedFile(io.BufferedReader):
+    failure: OSError | None = None
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        try:
+            return super().read(size)
+        except OSError as error:
+            self.failure = error
+            raise
+
+
+@contextlib.contextmanager
+def opened_for_upload(path: Path) -> Iterator[BinaryIO]:
+    """A file for an SDK to read, which would report a failed read as a broken connection."""
+    with explained("read", path):
+        file = _WatchedFile(io.FileIO(path))
+    with file:
+        try:
+            yield file
+        except Exception:
+            if file.failure is None:
+                raise
+    if file.failure is not None:
+        with explained("read", path):
+            raise file.failure

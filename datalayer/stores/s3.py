@@ -1,0 +1,169 @@
+"""Amazon S3, and servers that speak its protocol, as a store."""
+
+import contextlib
+import os
+from collections.abc import Generator
+from typing import Any, BinaryIO, ClassVar
+
+from datalayer.errors import MissingDependencyError, UsageError
+from datalayer.stores import bucket as buckets
+from datalayer.stores import faults
+from datalayer.stores.addresses import Address
+from datalayer.stores.base import Entry
+from datalayer.stores.bucket import BucketStore, Page
+from datalayer.stores.faults import Cause, Fault
+
+try:
+    import boto3
+    import urllib3
+    from boto3.s3.transfer import TransferConfig
+    from botocore import exceptions
+    from botocore.config import Config
+    from botocore.parsers import ResponseParserError
+except ImportError as missing:
+    raise MissingDependencyError("An s3:// storage", "boto3", "s3") from missing
+
+_PART_ATTEMPTS = 5
+_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_CAUSES = {
+    "NoSuchKey": Cause.ABSENT,
+    "NoSuchBucket": Cause.NO_BUCKET,
+    # Not a matter of permission, though its status is 403.
+    "RequestTimeTooSkewed": Cause.OTHER,
+    **dict.fromkeys(
+        ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "InvalidTokenId"),
+        Cause.WRONG_CREDENTIALS,
+    ),
+    **dict.fromkeys(
+        ("RequestTimeout", "IncompleteBody", "BadDigest", "InternalError", "SlowDown", "Throttling"),
+        Cause.PASSING,
+    ),
+}
+_CONNECTION_ERRORS = (
+    exceptions.ConnectionError,
+    exceptions.ConnectionClosedError,
+    exceptions.ReadTimeoutError,
+    exceptions.ResponseStreamingError,
+    exceptions.IncompleteReadError,
+    urllib3.exceptions.HTTPError,
+    ConnectionError,
+    TimeoutError,
+)
+_CREDENTIAL_ERRORS = (
+    exceptions.NoCredentialsError,
+    exceptions.PartialCredentialsError,
+    exceptions.CredentialRetrievalError,
+    exceptions.ProfileNotFound,
+    exceptions.SSOError,
+    exceptions.TokenRetrievalError,
+    exceptions.ConfigParseError,
+)
+
+
+class S3Store(BucketStore[Any]):
+    """Keeps each object below `prefix`. Without keys, boto3 looks for credentials in its usual places."""
+
+    advice: ClassVar[dict[Cause, str]] = {
+        Cause.NO_CREDENTIALS: "Give access_key and secret_key, set AWS_ACCESS_KEY_ID and "
+        "AWS_SECRET_ACCESS_KEY, or log in to an AWS profile.",
+        Cause.WRONG_CREDENTIALS: "Check the access key and the secret key, and that they have not expired.",
+        Cause.DENIED: "Reading needs s3:GetObject and s3:ListBucket, and building also s3:PutObject and "
+        "s3:DeleteObject. Have them granted, or use other credentials.",
+    }
+
+    def __init__(
+        self,
+        bucket: str,
+        prefix: str,
+        endpoint_url: str | None = None,
+        access_key: str | None = None,
+        secret_key: str | None = None,
+    ) -> None:
+        super().__init__(Address.checked("s3", bucket, prefix, endpoint_url))
+        if (access_key is None) != (secret_key is None):
+            given = "secret_key" if access_key is None else "access_key"
+            raise UsageError(f"Found only {given}. Give both access_key and secret_key, or neither.")
+        for role, key in (("access_key", access_key), ("secret_key", secret_key)):
+            if key is not None and not (isinstance(key, str) and key and key.isprintable()):
+                raise UsageError(f"{role} must be one line of text that is not empty. Check how it was read.")
+        self._access_key, self._secret_key = access_key, secret_key
+
+    def _connect(self, attempts: int = 1) -> Any:
+        config = Config(
+            connect_timeout=faults.SILENCE_LIMIT_S,
+            read_timeout=faults.SILENCE_LIMIT_S,
+            # boto3 retries neither a 409 nor a cut-off body, and would hide that a write was sent twice.
+            retries={"mode": "standard", "total_max_attempts": attempts},
+            max_pool_connections=buckets.CONNECTIONS,
+            tcp_keepalive=True,
+        )
+        if self.address.endpoint_url:
+            # Many other servers do not know the checksum trailers that boto3 sends by default.
+            config = config.merge(Config(request_checksum_calculation="when_required"))
+        # A session of our own: the default one is not thread-safe.
+        session = boto3.Session(aws_access_key_id=self._access_key, aws_secret_access_key=self._secret_key)
+        return session.client("s3", endpoint_url=self.address.endpoint_url, config=config)
+
+    def _get(self, client: Any, name: str) -> Generator[bytes, None, None]:
+        with contextlib.closing(client.get_object(Bucket=self.address.bucket, Key=name)["Body"]) as body:
+            yield from body.iter_chunks(buckets.PIECE_BYTES)
+
+    def _put(self, client: Any, name: str, file: BinaryIO, size_bytes: int, if_absent: bool = False) -> None:
+        # The managed transfer takes no condition.
+        if if_absent or size_bytes <= buckets.LARGE_BYTES:
+            condition = {"IfNoneMatch": "*"} if if_absent else {}
+            client.put_object(Bucket=self.address.bucket, Key=name, Body=file, **condition)
+            return
+        parts = TransferConfig(
+            multipart_threshold=buckets.LARGE_BYTES,
+            multipart_chunksize=buckets.PART_BYTES,
+            max_concurrency=4,
+            preferred_transfer_client="classic",
+        )
+        with contextlib.closing(self._connect(_PART_ATTEMPTS)) as patient:
+            patient.upload_fileobj(file, self.address.bucket, name, Config=parts)
+
+    def _list(self, client: Any, prefix: str, delimiter: str, token: str | None) -> Page:
+        optional = {"Delimiter": delimiter, "ContinuationToken": token}
+        reply = client.list_objects_v2(
+            Bucket=self.address.bucket,
+            Prefix=prefix,
+            **{name: value for name, value in optional.items() if value},
+        )
+        if "IsTruncated" not in reply:  # boto3 takes any XML, a web page too, for an empty listing.
+            raise ResponseParserError
+        return Page(
+            [Entry(item["Key"], item["Size"], item["ETag"]) for item in reply.get("Contents", ())],
+            [item["Prefix"] for item in reply.get("CommonPrefixes", ())],
+            reply["NextContinuationToken"] if reply["IsTruncated"] else None,
+        )
+
+    def _delete(self, client: Any, name: str) -> None:
+        client.delete_object(Bucket=self.address.bucket, Key=name)
+
+    def _diagnose(self, error: Exception) -> Fault:
+        if isinstance(error, exceptions.ClientError):
+            return self._refusal(error.response)
+        if isinstance(error, _CONNECTION_ERRORS):
+            return faults.connection_fault(error)
+        if isinstance(error, exceptions.FlexibleChecksumError):
+            return Fault(Cause.PASSING, "a reply with the wrong checksum")
+        if isinstance(error, ResponseParserError):
+            return Fault(Cause.OTHER, "the reply is not an S3 server's")
+        # The text of these can quote a header, a key file or the output of a credential program.
+        if isinstance(error, _CREDENTIAL_ERRORS):
+            return Fault(Cause.NO_CREDENTIALS, type(error).__name__)
+        if isinstance(error, exceptions.HTTPClientError):
+            return Fault(Cause.OTHER, "it could not be sent; a credential may have a line break in it")
+        return Fault(Cause.OTHER, self._masked(f"{type(error).__name__}: {error}"))
+
+    def _refusal(self, response: dict[str, Any]) -> Fault:
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        code, message = (str(response.get("Error", {}).get(part) or "") for part in ("Code", "Message"))
+        cause = _CAUSES.get(code) or faults.cause_of_status(status)
+        detail = f"HTTP {status} {code}" if code != str(status) else f"HTTP {status}"
+        return Fault(cause, self._masked(f"{detail}: {message}" if cause is Cause.OTHER else detail))
+
+    def _masked(self, text: str) -> str:
+        secrets = (self._access_key, self._secret_key, *map(os.environ.get, _SECRET_VARIABLES))
+        return faults.without_secrets(text, secrets)
