@@ -39,7 +39,7 @@ $(BIN)/pip:
 	fi
 
 $(INSTALLED): pyproject.toml $(wildcard constraints/*.txt) | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check $(PINS) --editable '.[tensorflow,examples,dev]'
+	$(BIN)/python -m pip install --disable-pip-version-check $(PINS) --editable '.[tensorflow,s3,gcs,examples,dev]'
 	@touch $@
 
 $(HOROVOD): $(INSTALLED)

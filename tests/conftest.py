@@ -7,6 +7,16 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import requirements
 
+pytest_plugins = ["tests.support.buckets"]
+
+# A developer's own credentials, endpoints and proxies must play no part.
+for name in list(os.environ):
+    if name.startswith(("AWS_", "GOOGLE_", "CLOUDSDK_", "MINIO_", "STORAGE_EMULATOR_", "API_ENDPOINT_")):
+        del os.environ[name]
+for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG"):
+    os.environ[name] = os.devnull
+os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1", os.getenv("no_proxy") or os.getenv("NO_PROXY")]))
+
 # Without the first two, the cloud SDKs look for credentials at a metadata address.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", SPARK_LOCAL_IP="127.0.0.1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
