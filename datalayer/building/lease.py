@@ -119,11 +119,11 @@ class Lease:
                 self._store.write(self._held, self._beat.model_dump_json().encode())
 
 
-def leased_builds(store: Store, key: DatasetKey) -> set[str]:
-    """The builds of a dataset that somebody may still be working on."""
-    leases = [store.read(entry.key) for entry in store.entries(f"{key.folder}/leases") if _number(entry.key)]
-    beats = [Beat.parse(data) for data in leases if data is not None]
-    return {beat.build for beat in beats if not beat.holder_is_dead()}
+def leases_of(store: Store, key: DatasetKey) -> dict[str, Beat]:
+    """A dataset's leases, by their keys in the store."""
+    entries = store.entries(f"{key.folder}/leases")
+    found = {entry.key: store.read(entry.key) for entry in entries if _number(entry.key)}
+    return {location: Beat.parse(data) for location, data in found.items() if data is not None}
 
 
 def _number(key: str) -> int:

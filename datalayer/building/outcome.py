@@ -10,8 +10,9 @@ from typing import Literal
 
 import pydantic
 
-from datalayer.building.lease import leased_builds
+from datalayer.building.lease import leases_of
 from datalayer.catalog import Catalog
+from datalayer.errors import StorageError, UnreachableError
 from datalayer.format.manifest import Inputs, Manifest
 from datalayer.keys import DatasetKey
 from datalayer.stores.base import Store
@@ -29,14 +30,20 @@ def new_build_id() -> str:
 
 def decide(store: Store, key: DatasetKey, build: str, proposal: Outcome) -> Outcome:
     """The build's outcome: the proposal, unless it already had one."""
-    location = _location(key, build)
-    if store.create(location, proposal.model_dump_json().encode()):
-        return proposal
     try:
-        return Outcome.model_validate_json(store.read(location) or b"")
-    except pydantic.ValidationError:
-        # Unreadable, or just removed: nobody may publish on the strength of it, or delete.
-        return Outcome(verdict="abort" if proposal.verdict == "keep" else "keep")
+        if store.create(_location(key, build), proposal.model_dump_json().encode()):
+            return proposal
+    except StorageError as error:
+        # In a folder, the clean-up that aborted the build also deletes the file that we had staged.
+        if isinstance(error, UnreachableError) or not is_aborted(store, key, build):
+            raise
+    # Unreadable, or just removed: nobody may publish on the strength of it, or delete.
+    return _decided(store, key, build) or Outcome(verdict="abort" if proposal.verdict == "keep" else "keep")
+
+
+def is_aborted(store: Store, key: DatasetKey, build: str) -> bool:
+    outcome = _decided(store, key, build)
+    return outcome is not None and outcome.verdict == "abort"
 
 
 def discard(store: Store, key: DatasetKey, build: str, builder_may_wake: bool = False) -> None:
@@ -54,9 +61,15 @@ def sweep(catalog: Catalog, key: DatasetKey) -> None:
     store = catalog.store
     # In this order: a builder has its lease before its first file, and until after its manifest.
     builds = set(store.folders(f"{key.folder}/builds"))
-    builds -= leased_builds(store, key) if builds else set()
+    leases = leases_of(store, key) if builds else {}
+    builds -= {beat.build for beat in leases.values() if not beat.holder_is_dead()}
     manifests = catalog.revisions(key).newest_first if builds else []
-    for build in builds - {shard.build for manifest in manifests for shard in manifest.shards}:
+    published = {shard.build for manifest in manifests for shard in manifest.shards}
+    for location, beat in leases.items():
+        # Its holder died just after publishing, so no waiter will come to take it over.
+        if beat.build in published & builds:
+            store.delete(location)
+    for build in builds - published:
         outcome = decide(store, key, build, Outcome(verdict="abort"))
         # A builder that won "keep" and wakes would find the manifest with its inputs, and adopt that.
         if outcome.verdict == "abort" or any(manifest.inputs == outcome.inputs for manifest in manifests):
@@ -88,6 +101,13 @@ def publish(
 def _is_whole(store: Store, key: DatasetKey, build: str, manifest: Manifest) -> bool:
     stored = {entry.key: entry.size_bytes for entry in store.entries(key.build_folder(build))}
     return all(stored.get(key.shard(shard)) == shard.size_bytes for shard in manifest.shards)
+
+
+def _decided(store: Store, key: DatasetKey, build: str) -> Outcome | None:
+    try:
+        return Outcome.model_validate_json(store.read(_location(key, build)) or b"")
+    except pydantic.ValidationError:
+        return None
 
 
 def _location(key: DatasetKey, build: str) -> str:
