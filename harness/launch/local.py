@@ -3,7 +3,6 @@
 import logging
 import os
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from multiprocessing.connection import wait
 
@@ -67,26 +66,10 @@ def rank_environment(
     return {**_DEFAULT_VARIABLES, **devices, **environ, **pinned, **horovod, **_FIXED_VARIABLES}
 
 
-class RepeatFilter:
-    """Lets a line through once however many ranks say it, and again when one rank repeats it."""
-
-    def __init__(self) -> None:
-        self._said: Counter[tuple[int, int]] = Counter()
-        self._shown: Counter[int] = Counter()
-
-    def is_new(self, rank: int, text: str) -> bool:
-        key = hash(text)
-        self._said[rank, key] += 1
-        if self._said[rank, key] <= self._shown[key]:
-            return False
-        self._shown[key] += 1
-        return True
-
-
 def _watch(ranks: Sequence[RankProcess]) -> TrialResult | Failure:
     results: dict[int, TrialResult] = {}
     failures: dict[int, Failure] = {}
-    repeats = RepeatFilter()
+    shown: set[str] = set()
     give_up_at = None
     while len(results) < len(ranks):
         wait([rank.channel for rank in ranks if not rank.channel.closed], _POLL_S)
@@ -98,7 +81,9 @@ def _watch(ranks: Sequence[RankProcess]) -> TrialResult | Failure:
                     results[rank.rank] = message.result
                 elif isinstance(message, Failure):
                     failures[rank.rank] = message
-                elif isinstance(message, LogLine) and repeats.is_new(rank.rank, message.text):
+                elif isinstance(message, LogLine) and message.text not in shown:
+                    # Most lines come from every rank alike.
+                    shown.add(message.text)
                     log.log(message.level, "%s", message.text)
             if returncode is not None and rank.rank not in results:
                 failures.setdefault(rank.rank, describe_exit(rank.rank, returncode))

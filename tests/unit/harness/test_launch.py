@@ -7,7 +7,7 @@ from harness.errors import HarnessError, UsageError
 from harness.heartbeat import heartbeat
 from harness.launch.devices import device_variables, visible_gpus
 from harness.launch.failures import as_error, describe_error, describe_exit, first_cause
-from harness.launch.local import RepeatFilter, rank_environment
+from harness.launch.local import rank_environment
 
 
 @pytest.mark.parametrize(
@@ -55,11 +55,6 @@ def test_our_errors_lose_their_traceback_but_the_users_keep_theirs():
 def test_a_secret_in_a_traceback_is_masked():
     error = as_error(describe_error(0, ValueError("bad key hunter2hunter2")), 1, ["hunter2hunter2"])
     assert str(error) == "the trial failed: ValueError: bad key ********"
-
-
-def test_a_line_is_shown_once_for_all_ranks_and_again_when_it_recurs():
-    repeats = RepeatFilter()
-    assert [repeats.is_new(rank, "Reusing") for rank in (1, 0, 0, 2, 1)] == [True, False, True, False, False]
 
 
 def test_long_work_says_what_it_is(monkeypatch):
