@@ -1,13 +1,13 @@
 """One worker's way through a dataset: records, NumPy batches, or a tf.data.Dataset."""
 
 import importlib.util
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from datalayer.arguments import whole_number
+from datalayer.cuts import Cuts
 from datalayer.errors import MissingDependencyError, UsageError
 from datalayer.order import MAX_POSITION, Order, Span, StoredOrder, UniformShuffle
 from datalayer.reading.selection import Selection
@@ -69,7 +69,7 @@ class Stream:
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        for selection in self._selections(1, min(self.ref._records_a_read, _RECORDS_AT_ONCE)):
+        for selection in self._selections(Cuts(1, min(self.ref._records_a_read, _RECORDS_AT_ONCE))):
             yield from selection.records(slice(0, selection.count))
 
     def batches(self, batch_size: int, drop_remainder: bool = False) -> Iterator[Any]:
@@ -120,20 +120,11 @@ class Stream:
         return Span(start, stop, self.rank, self.world_size)
 
     def _batches(self, batch_size: int, drop_remainder: bool) -> Iterator[Any]:
-        for selection in self._selections(batch_size, self.ref._records_a_read):
+        for selection in self._selections(Cuts(batch_size, self.ref._records_a_read, drop_remainder)):
             for low in range(0, selection.count, batch_size):
-                high = min(low + batch_size, selection.count)
-                if high - low == batch_size or not drop_remainder:
-                    yield selection.batch(slice(low, high))
+                yield selection.batch(slice(low, min(low + batch_size, selection.count)))
 
-    def _selections(self, batch_size: int, records_a_read: int) -> Iterator[Selection]:
+    def _selections(self, cuts: Cuts) -> Iterator[Selection]:
         span = self.begin_pass()
-        # The first read is one batch, so that it waits for no shard that a later batch needs.
-        sizes = itertools.chain(
-            [batch_size], itertools.repeat(max(1, records_a_read // batch_size) * batch_size)
-        )
-        first = 0
-        while first < span.count:
-            selection = self.select(span, first, next(sizes))
-            first += selection.count
-            yield selection
+        for number in range(cuts.count(span.count)):
+            yield self.select(span, *cuts.at(span.count, number))

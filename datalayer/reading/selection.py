@@ -1,6 +1,5 @@
 """Records that have been picked by index, and can be copied out a field at a time."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -10,12 +9,10 @@ import numpy as np
 from datalayer.format import codec
 from datalayer.format.spec import Schema
 from datalayer.format.values import Array, objects
+from datalayer.reading.buffers import BufferPool
 
 Bytes = bytes | memoryview
 Shapes = Sequence[tuple[int, ...] | None]
-
-# tf.numpy_function copies any array that starts elsewhere.
-_ALIGNMENT = 64
 
 
 class Selection(ABC):
@@ -34,11 +31,11 @@ class Selection(ABC):
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
         """A field's data and layouts. They are valid only while the selection is held."""
 
-    def stacked(self, field: int, rows: slice, aligned: bool = False) -> Array:
+    def stacked(self, field: int, rows: slice, pool: BufferPool | None = None) -> Array:
         """A field that has a common shape, as one new array."""
         shape = (rows.stop - rows.start, *(self.common_shapes[field] or ()))
         dtype = self.schema.fields[field].numpy_dtype
-        out = aligned_empty(shape, dtype) if aligned else np.empty(shape, dtype)
+        out = pool.empty(shape, dtype) if pool else np.empty(shape, dtype)
         if out.size:
             self.fill(field, rows, out)
         return out
@@ -66,8 +63,3 @@ class Selection(ABC):
     def records(self, rows: slice) -> list[Any]:
         columns = [self.values(field, rows) for field in range(len(self.common_shapes))]
         return list(map(self.schema.tree.build, zip(*columns, strict=True)))
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    buffer = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from datalayer.adapters.tensorflow.private import Stage, StreamBacked, to_flat_tensors
 from datalayer.adapters.tensorflow.wire import StackedWire, tensor_spec, wire_for
+from datalayer.cuts import Cuts
 from datalayer.format.values import Array
 from datalayer.order import MAX_POSITION, Span
 from datalayer.stream import Stream
@@ -43,17 +44,11 @@ class _Source:
 
     def records(self) -> Any:
         split = self._slices if self.stacked else self._decoded
-        return self._counted(self._reads(1, False).flat_map(_traced(split)), 1, False)
+        return self._counted(self._reads(None, False).flat_map(_traced(split)), 1, False)
 
     def batches(self, batch_size: int, drop_remainder: bool) -> Any:
-        def split(count: Any, *tensors: Any) -> Any:
-            # A read is whole batches or one short batch. Slices along the first axis share its memory.
-            size = tf.minimum(count, batch_size)
-            grouped = [tf.reshape(t, tf.stack([count // size, size, *t.shape[1:]])) for t in tensors]
-            return self._slices(count, *grouped)
-
         reads = self._reads(batch_size, drop_remainder)
-        return self._counted(reads.flat_map(_traced(split)), batch_size, drop_remainder)
+        return self._counted(reads.flat_map(_traced(self._slices)), batch_size, drop_remainder)
 
     def length(self, batch_size: int, drop_remainder: bool) -> int:
         if self.stream.epochs is None:
@@ -69,49 +64,62 @@ class _Source:
             return dataset.apply(tf.data.experimental.assert_cardinality(length))
         return dataset
 
-    def _reads(self, batch_size: int, drop_remainder: bool) -> Any:
-        """A dataset of (count, *wire tensors), each of whole batches, or of the short last batch."""
+    def _reads(self, batch_size: int | None, drop_remainder: bool) -> Any:
+        """A dataset of the wires' tensors. With a batch size, their first axis counts batches.
+
+        The graph is kept small and flat, since TensorFlow optimises it anew for every iterator.
+        """
         stream, wires = self.stream, self._wires
-        step = max(1, stream.ref._records_a_read // batch_size) * batch_size
+        cuts = Cuts(batch_size or 1, stream.ref._records_a_read, drop_remainder)
         specs = [spec for wire in wires for spec in wire.specs]
+        if batch_size:
+            specs = [tf.TensorSpec([None, *spec.shape], spec.dtype) for spec in specs]
 
-        def begin() -> Array:
+        def begin() -> list[Any]:
             span = stream.begin_pass()
-            whole = span.count - span.count % batch_size
             stop = MAX_POSITION if span.stop is None else span.stop
-            tail = 0 if drop_remainder else span.count - whole
-            return np.array([span.start, stop, span.rank, span.world_size, whole, tail], np.int64)
+            return [
+                np.array([span.start, stop, span.rank, span.world_size]),
+                np.int64(cuts.count(span.count)),
+            ]
 
-        def read(bounds: Array, first: Array, count: Array) -> list[Array]:
-            selection = stream.select(Span(*bounds[:4].tolist()), int(first), int(count))
-            return [array for wire in wires for array in wire.send(selection, slice(0, selection.count))]
+        def read(number: Array, bounds: Array) -> list[Array]:
+            span = Span(*bounds.tolist())
+            first, count = cuts.at(span.count, int(number))
+            selection = stream.select(span, first, count)
+            arrays = [array for wire in wires for array in wire.send(selection, slice(0, count))]
+            if not batch_size:
+                return arrays
+            size = min(batch_size, count)
+            return [array.reshape(count // size, size, *array.shape[1:]) for array in arrays]
 
         def one_pass(_: Any) -> Any:
-            bounds = _call(begin, [], [tf.TensorSpec([6], tf.int64)])[0]
-            whole, tail = bounds[4], bounds[5]
-            # The first read is one batch, so that it waits for no shard that a later batch needs.
-            head = tf.minimum(whole, batch_size)
-            middle = (whole - head + step - 1) // step
+            bounds, reads = _call(begin, [], [tf.TensorSpec([4], tf.int64), tf.TensorSpec([], tf.int64)])
+            return tf.data.Dataset.zip(
+                (tf.data.Dataset.range(reads), tf.data.Dataset.from_tensors(bounds).repeat())
+            )
 
-            def numbered_read(number: Any) -> tuple[Any, ...]:
-                first = tf.clip_by_value(head + (number - 1) * step, 0, whole)
-                end = tf.where(number > middle, whole + tail, tf.minimum(head + number * step, whole))
-                return (end - first, *_call(read, [bounds, first, end - first], specs))
+        return (
+            tf.data.Dataset.range(1)
+            .flat_map(_traced(one_pass))
+            .map(
+                _traced(lambda number, bounds: tuple(_call(read, [number, bounds], specs))),
+                num_parallel_calls=_PARALLEL_READS,
+                deterministic=True,
+            )
+        )
 
-            numbers = tf.data.Dataset.range(1 - tf.minimum(whole, 1), 1 + middle + tf.minimum(tail, 1))
-            return numbers.map(_traced(numbered_read), num_parallel_calls=_PARALLEL_READS, deterministic=True)
-
-        return tf.data.Dataset.range(1).flat_map(_traced(one_pass))
-
-    def _slices(self, count: Any, *tensors: Any) -> Any:
+    def _slices(self, *tensors: Any) -> Any:
+        # Slices along the first axis share their tensor's memory.
         return tf.data.Dataset.from_tensor_slices(tuple(tensors[number] for number in self._flat_order))
 
-    def _decoded(self, count: Any, *tensors: Any) -> Any:
+    def _decoded(self, *tensors: Any) -> Any:
         def decode(row: Any) -> tuple[Any, ...]:
             rest = iter(tensors)
             leaves = [wire.receive([next(rest) for _ in wire.specs], row) for wire in self._wires]
             return to_flat_tensors(self.schema.tree.build(self.specs), self.schema.tree.build(leaves))
 
+        count = self._wires[0].count(tensors)
         return tf.data.Dataset.range(count).map(_traced(decode))
 
 

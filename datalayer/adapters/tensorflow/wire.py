@@ -11,6 +11,7 @@ from datalayer.errors import RecordError
 from datalayer.format import codec
 from datalayer.format.spec import Field, describe_path
 from datalayer.format.values import Array, objects
+from datalayer.reading.buffers import BufferPool
 from datalayer.reading.selection import Bytes, Selection
 
 
@@ -31,12 +32,16 @@ class StackedWire:
 
     def __init__(self, number: int, field: Field, spec: Any, shape: tuple[int, ...]) -> None:
         self._number, self._field = number, field
+        self._pool = BufferPool()
         self.specs = [tf.TensorSpec((None, *shape), spec.dtype)]
 
     def send(self, selection: Selection, rows: slice) -> list[Array]:
         if self._field.is_text:
             return [objects(list(map(bytes, selection.encoded(self._number, rows)[0])))]
-        return [_as_tensor_dtype(selection.stacked(self._number, rows, aligned=True), self.specs[0].dtype)]
+        return [_as_tensor_dtype(selection.stacked(self._number, rows, self._pool), self.specs[0].dtype)]
+
+    def count(self, tensors: Sequence[Any]) -> Any:
+        return tf.shape(tensors[0], tf.int64)[0]
 
     def receive(self, tensors: Sequence[Any], row: Any) -> Any:
         return tensors[0][row]
@@ -59,6 +64,9 @@ class FlatWire:
             flat = _as_tensor_dtype(np.frombuffer(b"".join(data), field.numpy_dtype), self.specs[0].dtype)
             bounds = _bounds(data, field.numpy_dtype.itemsize)
         return [flat, bounds, np.frombuffer(b"".join(layouts), "<i8"), _bounds(layouts, 8)]
+
+    def count(self, tensors: Sequence[Any]) -> Any:
+        return tf.size(tensors[1], tf.int64) - 1
 
     def receive(self, tensors: Sequence[Any], row: Any) -> Any:
         """The graph's version of `codec.decode`."""

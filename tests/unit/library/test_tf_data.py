@@ -200,3 +200,10 @@ def test_a_program_may_end_in_the_middle_of_a_pass(storage, root):
             print(len(next(batches)))
     """
     assert output_of(start_python(script, root)).split() == ["10"] * 3
+
+
+def test_a_batch_that_is_kept_is_not_overwritten_by_later_ones(storage):
+    images = np.random.default_rng(0).integers(0, 255, (240, 2**17), "u1")
+    dataset = storage.submit(images, "d", 1).stream().to_tf_dataset().batch(4)
+    kept = [batch for _ in range(3) for number, batch in enumerate(dataset) if number % 30 == 0]
+    assert_same(tuple(batch.numpy() for batch in kept), (images[:4], images[120:124]) * 3)
