@@ -118,6 +118,8 @@ class Storage:
             pin = next((pin for pin in seen if call.fits(pin.inputs)), None)
             if pin is not None:
                 settings.note_read(pin.inputs.settings)
+                if isinstance(found, Manifest) and found.revision == pin.revision:
+                    return StoredRef(found, self._shelf)
                 return StoredRef(self._pinned(call, pin), self._shelf)
             if found is None:
                 found = Builder(self._catalog, self._shelf, call).answer()

@@ -43,7 +43,8 @@ class Builder:
                     if built is not None:
                         return built
                 if self._found is not None:
-                    say_reused(self._found, self._call)
+                    if not lease.waited:
+                        say_reused(self._found, self._call)
                     return self._found
 
     def _look(self) -> bool:

@@ -62,6 +62,7 @@ class Lease:
         self._folder = f"{key.folder}/leases/{call_id}"
         self._beat = Beat(build=build, holder=_holder(), process_space=_process_space(), pid=os.getpid())
         self._held = ""
+        self.waited = False
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._keep_beating, name="datalayer-lease", daemon=True)
         self.status: Callable[[], Status] = lambda: self._beat.status
@@ -77,7 +78,8 @@ class Lease:
                 data = self._store.read(newest) if newest else None
                 if newest and data is not None:
                     other = Beat.parse(data)
-                    if seen is None and not other.holder_is_dead():
+                    if not self.waited and not other.holder_is_dead():
+                        self.waited = True
                         say(f"Waiting for {self._key}, which {other.holder} is building.")
                         waiting.enter_context(Progress(f"Waiting for {self._key.name}", lambda: other.status))  # noqa: B023
                     if seen != (newest, data):

@@ -7,6 +7,7 @@ may not open one file twice.
 
 import ctypes
 import os
+import struct
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,10 @@ import numpy as np
 import pydantic
 
 from datalayer.format.shard_header import HEADER_KEY, PAGE_HEADER_BYTES, ColumnHeader, ShardHeader
+
+# What precedes a key in LMDB's data format 1. After the key comes its value, or that value's first page.
+_NODE = struct.Struct("<IHH")
+_HAS_OWN_PAGES = 1
 
 _opening = threading.Lock()
 os.register_at_fork(
@@ -76,11 +81,13 @@ def read_index(path: Path, size_bytes: int, records: int, column_count: int) -> 
 
 
 def _file_offset(transaction: lmdb.Transaction, key: str, size_bytes: int, page_bytes: int) -> int:
-    value = transaction.get(key.encode(), b"")
-    length, address = len(value), np.frombuffer(value, np.uint8).ctypes.data
-    del value  # A debugger that showed this frame later would read unmapped memory.
-    if length < max(size_bytes, page_bytes - PAGE_HEADER_BYTES):
+    """Read off the key's node, because asking py-lmdb for the value makes it read every page of it."""
+    cursor = transaction.cursor()
+    if not cursor.set_key(key.encode()):
+        raise ValueError(f"its block {key} is missing")
+    address = np.frombuffer(cursor.key(), np.uint8).ctypes.data
+    length, flags, key_length = _NODE.unpack(ctypes.string_at(address - _NODE.size, _NODE.size))
+    if length < size_bytes or not flags & _HAS_OWN_PAGES:
         raise ValueError(f"its block {key} is too short")
-    # The value has pages of its own, and a page's header starts with its number in the file.
-    page_number = ctypes.c_uint64.from_address(address - PAGE_HEADER_BYTES).value
-    return page_number * page_bytes + PAGE_HEADER_BYTES
+    first_page = int.from_bytes(ctypes.string_at(address + key_length, 8), "little")
+    return first_page * page_bytes + PAGE_HEADER_BYTES

@@ -128,6 +128,13 @@ class _Counted(StreamBacked):
         self._source = source
         super().__init__(inner, source.schema.tree.build(specs), source.stream, fused)
 
+    def __iter__(self) -> Any:
+        # With nothing chained on there is nothing to tune, and the tuner's thread can hold up the end of a
+        # pass for as long again as the pass took. A pipeline that users build on this one keeps its tuner.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return iter(self.with_options(options))
+
     def cardinality(self) -> Any:
         if self.fused is None:
             return tf.constant(self._source.length(1, False), tf.int64)

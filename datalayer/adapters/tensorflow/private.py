@@ -1,11 +1,14 @@
 """The only file that relies on private names of tf.data. Its tests run on every supported TensorFlow."""
 
+import atexit
+import gc
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.data.ops import iterator_ops
 from tensorflow.python.data.util import structure
 
 from datalayer.stream import Stream
@@ -86,6 +89,18 @@ def describe(dataset: Any) -> Stage:
 def to_flat_tensors(element_spec: Any, element: Any) -> tuple[Any, ...]:
     """The tensors in which tf.data carries an element: sorted by key, with composite ones packed."""
     return tuple(structure.to_tensor_list(element_spec, element))
+
+
+@atexit.register
+def _end_iterators() -> None:
+    """Destroy every iterator while Python can still run the reads that its threads have begun.
+
+    A finalizing interpreter kills any other thread that enters it. An iterator that is destroyed
+    after that waits for its read for ever, and the program never exits.
+    """
+    for found in gc.get_objects():
+        if type(found) is iterator_ops.OwnedIterator:
+            found._iterator_resource = None
 
 
 def _static(dataset: Any, attribute: str) -> int | None:
