@@ -8,7 +8,6 @@ from pathlib import Path
 from types import FrameType
 
 from datalayer import DataLayerError
-from harness.config_yaml import to_yaml
 from harness.console import show_logs
 from harness.errors import HarnessError, UsageError
 from harness.experiment import run_experiment
@@ -56,7 +55,7 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _config(options: argparse.Namespace) -> None:
-    print(to_yaml(load_experiment(options.config, options.set)), end="")
+    print(load_experiment(options.config, options.set).to_yaml(), end="")
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
