@@ -1,5 +1,6 @@
 """The DataRef of a stored revision."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from datalayer.reading.holdings import MAX_MAPPED_SHARDS
 from datalayer.reading.reader import Reader
 from datalayer.reading.selection import Selection, Shapes
 from datalayer.ref import DataRef, checked_indices
+from datalayer.report import warn
+from datalayer.reading.copied import groups
 from datalayer.shelf import Shelf
 
 _READ_BYTES = 8 * 2**20
@@ -44,6 +47,21 @@ class StoredRef(DataRef):
     def take(self, indices: Sequence[int] | Indices) -> Any:
         selection = self._select(checked_indices(indices, len(self)))
         return selection.batch(slice(0, selection.count))
+
+    def warm(self) -> None:
+        """Bring the shards into the local cache and check them: all, or the first ones if not all fit."""
+        shards = self.manifest.shards
+        room = self._shelf.cache.limit_bytes if isinstance(self._shelf, CachedShelf) else math.inf
+        sizes = ((number, shard.size_bytes) for number, shard in enumerate(shards))
+        fitting = groups(sizes, room, len(shards))[0]
+        for low in range(0, len(fitting), MAX_MAPPED_SHARDS):
+            self._reader.holdings.hold(fitting[low : low + MAX_MAPPED_SHARDS])
+        self._reader.holdings.release(only_idle=False)
+        if len(fitting) < len(shards):
+            warn(
+                f"The local cache holds only {len(fitting):,} of the {len(shards):,} shards of "
+                f"{DatasetKey.of_manifest(self.manifest)}. The rest will be downloaded as they are read."
+            )
 
     @property
     def _common_shapes(self) -> Shapes:

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 
+import yaml
+
 from datalayer import DataLayerError
-from harness.config_yaml import to_yaml
 from harness.console import show_logs
 from harness.errors import HarnessError, UsageError
-from harness.experiment import run_experiment
+from harness.experiment import prepare_experiment, run_experiment
 from harness.horovod_install import install_horovod
 from harness.metrics import format_metrics
 from master_config import ConfigError, load_experiment
@@ -55,8 +56,22 @@ def _run(options: argparse.Namespace) -> None:
         print(f"  metrics: {job.metrics_path}", flush=True)
 
 
+def _prepare(options: argparse.Namespace) -> None:
+    config = load_experiment(options.config, options.set)
+    prepare_experiment(config, options.model_dir or options.config.parent)
+    print("The datasets are ready.")
+
+
 def _config(options: argparse.Namespace) -> None:
-    print(to_yaml(load_experiment(options.config, options.set)), end="")
+    config = load_experiment(options.config, options.set)
+    if not options.mounts:
+        print(config.to_yaml(), end="")
+        return
+    mounts = [
+        {"host_path": str(host), "container_path": str(container), "read_only": False}
+        for host, container in dict.fromkeys(config.data_layer.mounts())
+    ]
+    print(yaml.safe_dump({"bind_mounts": mounts}, sort_keys=False, allow_unicode=True), end="")
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -66,31 +81,37 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         "--set", metavar="KEY=VALUE", action="append", default=[], help="override a setting, as in a.b=1"
     )
 
-    parser = argparse.ArgumentParser(prog="harness", description="Train models from experiment files.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    run = commands.add_parser("run", parents=[experiment], help="run an experiment")
-    run.add_argument(
+    trials = argparse.ArgumentParser(add_help=False, parents=[experiment])
+    trials.add_argument(
         "model_dir",
         metavar="MODEL_DIR",
         type=Path,
         nargs="?",
         help="the trial's code (default: beside CONFIG)",
     )
+
+    parser = argparse.ArgumentParser(prog="harness", description="Train models from experiment files.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    run = commands.add_parser("run", parents=[trials], help="run an experiment")
     run.add_argument(
         "--output", metavar="DIR", type=Path, help="for results (default: a new folder in runs/)"
     )
     run.set_defaults(command=_run)
 
+    prepare = commands.add_parser("prepare", parents=[trials], help="build and download the datasets only")
+    prepare.set_defaults(command=_prepare)
+
     config = commands.add_parser(
         "config", parents=[experiment], help="print the merged config, secrets masked"
     )
+    config.add_argument("--mounts", action="store_true", help="print the bind mounts that a container needs")
     config.set_defaults(command=_config)
 
     install = commands.add_parser("install-horovod", help="build Horovod for this environment's TensorFlow")
     install.set_defaults(command=lambda options: install_horovod())
 
-    if arguments[:1] == ["run"]:
+    if arguments[:1] in (["run"], ["prepare"]):
         # Otherwise argparse refuses a MODEL_DIR that follows an option.
-        return run.parse_intermixed_args(arguments[1:])
+        return commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
     return parser.parse_args(arguments)

@@ -61,7 +61,7 @@ class DataLayerContext:
     def _storage(self) -> datalayer.Storage:
         env = self._env
         pins = None if env.revisions_dir is None else Pins(SharedFsStore(env.revisions_dir))
-        storage = datalayer.open_storage(env.config.data_layer.location)
+        storage = datalayer.open_storage(env.config.data_layer.location, **env.config.data_layer.options())
         return storage.within(Scope(settings=env.settings, pins=pins))
 
     def _decorator(

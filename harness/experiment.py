@@ -3,6 +3,7 @@
 import itertools
 import logging
 import re
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +33,16 @@ def run_experiment(
         _claim(job.trial_dir)
         log.info("Starting trial %d in %s", trial.trial_id, job.trial_dir)
         yield job, launcher.run(job)
+
+
+def prepare_experiment(config: ExperimentConfig, model_dir: Path) -> None:
+    """Builds the datasets of every trial and brings them into the local cache, in one process a trial."""
+    model_dir = model_dir.resolve()
+    check_entrypoint(config, model_dir)
+    launcher = LocalLauncher(slots=1)
+    with tempfile.TemporaryDirectory(prefix="harness-prepare-") as scratch:
+        for trial in plan_trials(config):
+            launcher.run(Job(config, trial, model_dir, Path(scratch), prepare_only=True))
 
 
 def _make_output_dir(chosen: Path | None, name: str) -> Path:

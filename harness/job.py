@@ -35,6 +35,7 @@ class Job:
     trial: TrialSpec
     model_dir: Path
     output_dir: Path
+    prepare_only: bool = False
 
     @property
     def trial_dir(self) -> Path:

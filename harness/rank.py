@@ -9,6 +9,7 @@ from harness.heartbeat import heartbeat
 from harness.job import Job, Slot, TrialResult
 from harness.loop import TrialLoop
 from harness.metrics import MetricsWriter
+from harness.preparing import prepare_datasets
 from harness.schedule import plan_schedule
 from harness.tensorflow_startup import load_tensorflow
 
@@ -16,6 +17,9 @@ log = logging.getLogger("harness")
 
 
 def run_rank(job: Job, slot: Slot) -> TrialResult:
+    if job.prepare_only:
+        prepare_datasets(job)
+        return TrialResult(0, 0, {})
     with heartbeat("setting up the trial"):
         load_tensorflow()
         collective = _join(slot)

@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, ValidationInfo, model_validator
+from pydantic import BeforeValidator, SecretStr, ValidationInfo, model_validator
 
 from master_config.errors import describe
 from master_config.fields import Folder, Secret, SizeBytes, read_choice, read_text
@@ -72,6 +72,29 @@ class _Storage(Section):
     def local_cache_path(self) -> Path | None:
         """The cache folder as this process sees it, or None for the default."""
         return _here(self.local_cache_host_path, self.local_cache_container_path)
+
+    def connection(self) -> dict[str, Any]:
+        """The endpoint and the keys, where they are set. Secrets are in the clear: never log this."""
+        found = {key: getattr(self, key, None) for key in ("endpoint_url", "access_key", "secret_key")}
+        return {
+            key: value.get_secret_value() if isinstance(value, SecretStr) else value
+            for key, value in found.items()
+            if value is not None
+        }
+
+    def options(self) -> dict[str, Any]:
+        """The keywords that go with `location` to `datalayer.open_storage`, secrets included."""
+        cache = {"cache_dir": self.local_cache_path, "cache_limit": self.local_cache_limit}
+        return self.connection() | cache
+
+    def mounts(self) -> list[tuple[Path, Path]]:
+        """The (host, container) folders that a container needs. A path without its twin serves for both."""
+        pairs = [
+            (getattr(self, "host_storage_path", None), getattr(self, "container_storage_path", None)),
+            (self.local_cache_host_path, self.local_cache_container_path),
+        ]
+        sides = [(host or container, container or host) for host, container in pairs]
+        return [(host, container) for host, container in sides if host and container]
 
 
 class SharedFsStorage(_Storage):

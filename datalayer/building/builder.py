@@ -43,6 +43,8 @@ class Builder:
                         built = None if self._look() else self._build(build, lease)
                     if built is not None:
                         return built
+                if self._found is not None and lease.waited:
+                    return self._found
         say_reused(self._found, self._call)
         return self._found
 
@@ -69,9 +71,14 @@ class Builder:
         try:
             with Progress(f"Building {self._key.name}", writer.status):
                 result = self._run_factory(writer)
-        except BaseException:
+        except BaseException as error:
+            aborted = False
             with contextlib.suppress(StorageError):
+                # In a folder, the clean-up that aborts a build also deletes the shard that it had staged.
+                aborted = type(error) is StorageError and outcome.is_aborted(self._store, self._key, build)
                 outcome.discard(self._store, self._key, build)
+            if aborted:
+                return None
             raise
         if isinstance(result, DataRef):
             return result

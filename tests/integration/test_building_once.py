@@ -89,10 +89,7 @@ def test_a_killed_builder_leaves_a_whole_dataset_or_none(site, stage):
 
 
 @pytest.mark.parametrize("stage", STAGES[:-1])
-def test_a_builder_that_wakes_past_its_lease_adopts_its_heir_s_dataset(site, stage, monkeypatch, request):
-    if stage == "uploading" and site.bucket is None:
-        why = "the builder takes the loss of its staged shard for a failure of the storage"
-        request.applymarker(pytest.mark.xfail(reason=why, strict=True))
+def test_a_builder_that_wakes_past_its_lease_adopts_its_heir_s_dataset(site, stage, monkeypatch):
     sleeper = site.start(FIRST, send=signal.SIGSTOP, at=stage)
     assert os.WIFSTOPPED(os.waitpid(sleeper.pid, os.WUNTRACED)[1])
     monkeypatch.setattr(lease, "TAKEOVER_AFTER_S", 0.2)

@@ -1,0 +1,21 @@
+"""Builds and downloads a trial's datasets, and trains nothing."""
+
+from datalayer.stored_ref import StoredRef
+from harness.collective import Alone
+from harness.entrypoint import load_trial_class
+from harness.env import EnvContext
+from harness.job import Job, Slot
+from harness.tensorflow_startup import load_tensorflow
+
+
+def prepare_datasets(job: Job) -> None:
+    load_tensorflow()
+    # As the chief of the real run, so that a factory reads the batch sizes that it would read there.
+    env = EnvContext(job.config, job.trial, Slot(size=job.config.resources.slots_per_trial))
+    trial_class = load_trial_class(job.config, job.model_dir)
+    context = trial_class.context_class(env, Alone())
+    env.seeds.same_on_all_ranks()
+    trial_class.open_datasets(trial_class(context), context)
+    for stream in context.data_layer.opened:
+        if isinstance(stream.ref, StoredRef):
+            stream.ref.warm()
