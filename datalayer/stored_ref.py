@@ -8,12 +8,12 @@ from datalayer.cache.shelf import CachedShelf
 from datalayer.format.manifest import Manifest
 from datalayer.keys import DatasetKey
 from datalayer.order import Indices, Order, Span
+from datalayer.reading.copied import groups
 from datalayer.reading.holdings import MAX_MAPPED_SHARDS
 from datalayer.reading.reader import Reader
 from datalayer.reading.selection import Selection, Shapes
 from datalayer.ref import DataRef, checked_indices
 from datalayer.report import warn
-from datalayer.reading.copied import groups
 from datalayer.shelf import Shelf
 
 _READ_BYTES = 8 * 2**20

@@ -19,3 +19,8 @@ class Trial(ABC):
     @abstractmethod
     def make_controller(cls, trial: Any, context: Any) -> Controller:
         """Called by the harness, once the trial exists."""
+
+    @classmethod
+    @abstractmethod
+    def open_datasets(cls, trial: Any, context: Any) -> None:
+        """Calls the trial's data loaders and nothing else, for `harness prepare`."""

@@ -56,3 +56,9 @@ class TFKerasTrial(Trial):
     @classmethod
     def make_controller(cls, trial: Any, context: Any) -> Controller:
         return KerasController(trial, context)
+
+    @classmethod
+    def open_datasets(cls, trial: Any, context: Any) -> None:
+        for build_data_loader in (trial.build_training_data_loader, trial.build_validation_data_loader):
+            context.env.seeds.same_on_all_ranks()
+            build_data_loader()
