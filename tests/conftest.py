@@ -1,5 +1,6 @@
 """Keeps every test, and every process that it starts, off the network and out of the user's folders."""
 
+import importlib.util
 import os
 
 import pytest
@@ -29,6 +30,19 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("repeatable")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leaves each of the two TensorFlow environments the tests that are marked for it."""
+    has_estimator = importlib.util.find_spec("tensorflow_estimator") is not None
+
+    def belongs_here(item):
+        if item.get_closest_marker("estimator_env"):
+            return has_estimator
+        return not has_estimator or item.get_closest_marker("both_envs") is not None
+
+    config.hook.pytest_deselected(items=[item for item in items if not belongs_here(item)])
+    items[:] = filter(belongs_here, items)
 
 
 def _move_user_folders(patch, root):
