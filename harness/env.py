@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -32,6 +33,7 @@ class EnvContext:
     slot: Slot
     initial_batch: int = 0
     revisions_dir: Path | None = None
+    data_position: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         asked, slots = self.trial.hparams[_BATCH_SIZE], self.slot.size

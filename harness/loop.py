@@ -1,7 +1,9 @@
 """The course of a trial, for any framework: train, report, validate, stop."""
 
 import logging
-from typing import Protocol
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
 
 from harness.collective import Collective
 from harness.heartbeat import heartbeat
@@ -33,8 +35,28 @@ class Controller(Protocol):
 
     def begin(self, schedule: Schedule) -> None: ...
 
-    def train(self, batches: int) -> Metrics:
-        """Trains `batches` more batches, and returns the metrics over them."""
+    @property
+    def feed(self) -> Any:
+        """The training feed, whose position a checkpoint stores."""
+
+    @property
+    def latest_loss(self) -> float | None:
+        """The loss of a recent batch on this rank."""
+
+    def train(self, batches: int, go_on: Callable[[], bool]) -> tuple[int, Metrics]:
+        """Trains up to `batches` more, and returns how many and the metrics over them.
+
+        Calls `go_on` once after every batch, the last one too, and stops when it returns False.
+        """
+
+    def save(self, folder: Path | None) -> None:
+        """Writes all that `restore` needs. Only the chief gets a folder."""
+
+    def restore(self, folder: Path) -> None:
+        """Takes up what `save` wrote. Called before `begin`; the folder lasts until the trial ends."""
+
+    def export(self, folder: Path | None) -> None:
+        """Writes a SavedModel, after `end`. Only the chief gets a folder."""
 
     def validate(self) -> Metrics: ...
 
@@ -87,7 +109,7 @@ class TrialLoop:
 
     def _train_until(self, batch: int) -> None:
         with heartbeat(f"training batches {self._batches + 1} to {batch}"):
-            metrics = self._controller.train(batch - self._batches)
+            _, metrics = self._controller.train(batch - self._batches, lambda: True)
         self._batches = batch
         self._report("training", metrics)
 

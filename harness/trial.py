@@ -1,6 +1,7 @@
 """What the trial classes of all frameworks share."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any, ClassVar
 
 from harness.context import TrialContext
@@ -24,3 +25,8 @@ class Trial(ABC):
     @abstractmethod
     def open_datasets(cls, trial: Any, context: Any) -> None:
         """Calls the trial's data loaders and nothing else, for `harness prepare`."""
+
+    @classmethod
+    def load_model(cls, trial: Any, context: Any, folder: Path) -> Any:
+        """The model that the controller saved in `folder`, for `harness.load_checkpoint`."""
+        raise NotImplementedError

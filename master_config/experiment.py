@@ -18,8 +18,9 @@ from pydantic import (
     model_validator,
 )
 
+from master_config.checkpoints import CheckpointStorage, SharedFsCheckpoints
 from master_config.errors import describe, nearest
-from master_config.fields import Count, Flag, Natural, Text, read_text
+from master_config.fields import Count, Flag, Natural, Text, read_choice, read_text
 from master_config.hyperparameters import draw_values, read_hyperparameters, smallest_batch_size
 from master_config.ignored import IGNORED_SECTIONS, IGNORED_WITHIN
 from master_config.length import DEFAULT_BATCHES_PER_STEP, Duration, Period, steps_as_length
@@ -61,6 +62,18 @@ class Resources(Section):
     @classmethod
     def spellings(cls) -> list[str]:
         return [*cls.model_fields, *IGNORED_WITHIN["resources"]]
+
+
+class Optimizations(Section):
+    """How often and in what form the ranks exchange gradients."""
+
+    aggregation_frequency: Count = 1
+    average_aggregated_gradients: Flag = True
+    gradient_compression: Flag = False
+
+    @classmethod
+    def spellings(cls) -> list[str]:
+        return [*cls.model_fields, *IGNORED_WITHIN["optimizations"]]
 
 
 class Reproducibility(Section):
@@ -111,6 +124,14 @@ class ExperimentConfig(Section):
     records_per_epoch: Annotated[Count | None, BeforeValidator(lambda n: None if n == 0 else n)] = None
     min_validation_period: Period = None
     min_checkpoint_period: Period = None
+    perform_initial_validation: Flag = False
+    checkpoint_policy: Annotated[
+        Literal["best", "all", "none"],
+        BeforeValidator(lambda value: read_choice(value, ("best", "all", "none"))),
+    ] = "best"
+    checkpoint_storage: CheckpointStorage = SharedFsCheckpoints()
+    max_restarts: Natural = 0
+    optimizations: Optimizations = Optimizations()
     reproducibility: Reproducibility = Reproducibility()
     data: Annotated[Mapping[str, Any], PlainValidator(_read_data)] = FrozenDict()
     data_layer: DataLayer = SharedFsStorage()

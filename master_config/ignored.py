@@ -7,16 +7,11 @@ from typing import Any
 
 IGNORED_SECTIONS = (
     "bind_mounts",
-    "checkpoint_policy",
-    "checkpoint_storage",
     "debug",
     "environment",
     "internal",
     "labels",
-    "max_restarts",
-    "optimizations",
     "pbs",
-    "perform_initial_validation",
     "profiling",
     "project",
     "scheduling_unit",
@@ -26,6 +21,15 @@ IGNORED_SECTIONS = (
     "workspace",
 )
 IGNORED_WITHIN = {
+    "checkpoint_storage": ("checkpoint_path", "propagation", "tensorboard_path"),
+    "optimizations": (
+        "auto_tune_tensor_fusion",
+        "average_training_metrics",
+        "grad_updates_size_file",
+        "mixed_precision",
+        "tensor_fusion_cycle_time",
+        "tensor_fusion_threshold",
+    ),
     "resources": (
         "agent_label",
         "devices",

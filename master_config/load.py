@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from master_config.checkpoints import DATA_LAYER_SPELLINGS
 from master_config.errors import ConfigError, Problem
 from master_config.experiment import ExperimentConfig
 from master_config.ignored import split_ignored
@@ -37,6 +38,9 @@ def parse_experiment(settings: Mapping[str, Any]) -> ExperimentConfig:
 def _validate(layer: Layer, *, runnable: bool) -> ExperimentConfig:
     settings, ignored_keys = split_ignored(layer.settings)
     folders = {key[-1]: origin.folder for key, origin in layer.origins.items() if key[:-1] == ("data_layer",)}
+    for key, origin in layer.origins.items():
+        if key[:-1] == ("checkpoint_storage",):
+            folders[DATA_LAYER_SPELLINGS.get(str(key[-1]), key[-1])] = origin.folder
     problems = list(layer.problems)
     try:
         config = ExperimentConfig.model_validate(settings, context=Reading(runnable, folders))

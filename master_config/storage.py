@@ -27,11 +27,11 @@ def in_container() -> bool:
     return any(map(os.path.exists, _CONTAINER_MARKERS)) or any(map(os.environ.get, _CONTAINER_VARIABLES))
 
 
-def _here(host: Path | None, container: Path | None) -> Path | None:
+def path_here(host: Path | None, container: Path | None) -> Path | None:
     return (container or host) if in_container() else (host or container)
 
 
-def _read_bucket(value: object) -> str:
+def read_bucket(value: object) -> str:
     name = read_text(value)
     if not re.fullmatch(r"\w(?:[\w.-]*\w)?", name, re.ASCII):
         raise ValueError(
@@ -42,7 +42,7 @@ def _read_bucket(value: object) -> str:
     return name
 
 
-def _read_endpoint(value: object) -> str:
+def read_endpoint(value: object) -> str:
     url = read_text(value)
     if "@" in url:
         raise ValueError("found a URL with credentials in it. Give them as access_key and secret_key.")
@@ -71,7 +71,7 @@ class _Storage(Section):
     @property
     def local_cache_path(self) -> Path | None:
         """The cache folder as this process sees it, or None for the default."""
-        return _here(self.local_cache_host_path, self.local_cache_container_path)
+        return path_here(self.local_cache_host_path, self.local_cache_container_path)
 
     def connection(self) -> dict[str, Any]:
         """The endpoint and the keys, where they are set. Secrets are in the clear: never log this."""
@@ -111,14 +111,14 @@ class SharedFsStorage(_Storage):
     @property
     def location(self) -> str | None:
         """The folder as this process sees it, or None for the default."""
-        path = _here(self.host_storage_path, self.container_storage_path)
+        path = path_here(self.host_storage_path, self.container_storage_path)
         return None if path is None else str(path)
 
 
 class _BucketStorage(_Storage):
-    bucket: Annotated[str, BeforeValidator(_read_bucket)]
+    bucket: Annotated[str, BeforeValidator(read_bucket)]
     bucket_directory_path: Annotated[str, BeforeValidator(lambda value: read_text(value).strip("/"))] = ""
-    endpoint_url: Annotated[str, BeforeValidator(_read_endpoint)] | None = None
+    endpoint_url: Annotated[str, BeforeValidator(read_endpoint)] | None = None
 
     @property
     def location(self) -> str:

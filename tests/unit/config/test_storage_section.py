@@ -69,7 +69,8 @@ def test_a_storage_mistake_is_explained(refusal, section, message):
 
 
 def test_a_secret_is_shown_only_on_request(load):
-    config = load(S3 + "  secret_key: hunter2\ncheckpoint_storage: {secret_key: hunter2}")
+    checkpoints = "checkpoint_storage: {type: s3, bucket: b, access_key: a, secret_key: hunter2}"
+    config = load(S3 + "  secret_key: hunter2\n" + checkpoints)
     assert config.data_layer.secret_key.get_secret_value() == "hunter2"
     assert "hunter2" not in f"{config} {config!r} {config.to_dict()}"
 

@@ -1,0 +1,134 @@
+"""The `checkpoint_storage` section: where checkpoints go, and how many stay."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ValidationInfo, model_validator
+
+from master_config.errors import describe
+from master_config.fields import Folder, Natural, Secret, Text, read_choice, read_text
+from master_config.section import Section, refusal
+from master_config.storage import DEFAULT_TYPE, path_here, read_bucket, read_endpoint
+
+# What `data_layer` calls the same things, so that one section can be copied to the other.
+DATA_LAYER_SPELLINGS = {
+    "host_storage_path": "host_path",
+    "container_storage_path": "container_path",
+    "bucket_directory_path": "prefix",
+}
+
+
+class _Checkpoints(Section):
+    type: str
+    # Two, so that a damaged checkpoint leaves one to fall back on.
+    save_trial_latest: Natural = 2
+    save_trial_best: Natural = 1
+    save_experiment_best: Natural = 0
+
+    @classmethod
+    def explain_unknown(cls, key: object) -> str:
+        if owners := [name for name, model in _TYPES.items() if key in model.model_fields]:
+            own = cls.model_fields["type"].default
+            return f"this key is for type {' or '.join(owners)}, not {own}. Change the type, or remove it."
+        return super().explain_unknown(key)
+
+    def connection(self) -> dict[str, str]:
+        """The endpoint and the keys, where they are set. Secrets are in the clear: never log this."""
+        found = {key: getattr(self, key, None) for key in ("endpoint_url", "access_key", "secret_key")}
+        return {
+            key: value if isinstance(value, str) else value.get_secret_value()
+            for key, value in found.items()
+            if value is not None
+        }
+
+    def mounts(self) -> list[tuple[Path, Path]]:
+        """The (host, container) folders that a container needs."""
+        host, container = getattr(self, "host_path", None), getattr(self, "container_path", None)
+        either = host or container
+        return [(host or either, container or either)] if either else []
+
+
+class SharedFsCheckpoints(_Checkpoints):
+    """Checkpoints in a folder: `storage_path` within `host_path`, or else the run's output folder."""
+
+    type: Literal["shared_fs"] = "shared_fs"
+    host_path: Folder | None = None
+    container_path: Folder | None = None
+    storage_path: Text | None = None
+
+    @model_validator(mode="after")
+    def _names_a_folder(self) -> SharedFsCheckpoints:
+        if self.storage_path and not (self.mounts() or Path(self.storage_path).is_absolute()):
+            message = "found a relative path, but no host_path for it to lie in. Set host_path."
+            raise refusal([(("storage_path",), message)])
+        return self
+
+    @property
+    def location(self) -> str | None:
+        """The folder as this process sees it, or None for the run's output folder."""
+        root, inner = path_here(self.host_path, self.container_path), Path(self.storage_path or "")
+        if self.host_path and inner.is_relative_to(self.host_path):
+            inner = inner.relative_to(self.host_path)
+        return str(root / inner) if root else self.storage_path or None
+
+
+class _BucketCheckpoints(_Checkpoints):
+    bucket: Annotated[str, BeforeValidator(read_bucket)]
+    prefix: Annotated[str, BeforeValidator(lambda value: read_text(value).strip("/"))] = ""
+    endpoint_url: Annotated[str, BeforeValidator(read_endpoint)] | None = None
+
+    @property
+    def location(self) -> str:
+        """The URL of the bucket's folder."""
+        return f"{'gs' if self.type == 'gcs' else self.type}://{self.bucket}/{self.prefix}".rstrip("/")
+
+
+class S3Checkpoints(_BucketCheckpoints):
+    """Checkpoints in an S3 bucket."""
+
+    type: Literal["s3"] = "s3"
+    access_key: Secret | None = None
+    secret_key: Secret | None = None
+
+    @model_validator(mode="after")
+    def _has_both_keys_or_neither(self) -> S3Checkpoints:
+        if (self.access_key is None) != (self.secret_key is None):
+            raise ValueError("found only one of access_key and secret_key. Give both, or neither.")
+        return self
+
+
+class GcsCheckpoints(_BucketCheckpoints):
+    """Checkpoints in a Google Cloud Storage bucket."""
+
+    type: Literal["gcs"] = "gcs"
+
+
+_TYPES: dict[str, type[_Checkpoints]] = {
+    "shared_fs": SharedFsCheckpoints,
+    "s3": S3Checkpoints,
+    "gcs": GcsCheckpoints,
+}
+
+
+def _read_section(given: Any, info: ValidationInfo) -> object:
+    if isinstance(given, _Checkpoints):
+        return given
+    if not isinstance(given, Mapping):
+        raise ValueError(f"found {describe(given)}, expected keys such as type and host_path.")
+    try:
+        name = DEFAULT_TYPE if given.get("type") is None else read_choice(given["type"], _TYPES)
+    except ValueError as error:
+        raise refusal([(("type",), str(error))]) from None
+    for other, own in DATA_LAYER_SPELLINGS.items():
+        if other in given and own in given:
+            raise refusal([((other,), f"{own} is set too, and means the same. Remove one of them.")])
+    settings = {DATA_LAYER_SPELLINGS.get(key, key): value for key, value in given.items()}
+    return _TYPES[name].model_validate({**settings, "type": name}, context=info.context)
+
+
+CheckpointStorage = Annotated[
+    SharedFsCheckpoints | S3Checkpoints | GcsCheckpoints, BeforeValidator(_read_section)
+]
