@@ -16,6 +16,12 @@ _BATCHES = frozenset({"batch", "padded_batch"})
 _ONE_FOR_ONE = frozenset({"map", "prefetch", "with_options"})
 _HIDE_THEIR_INPUT = frozenset({"flat_map", "interleave"})
 _COUNT_PER_RANK = frozenset({"take", "skip"})
+_PASS_ON_ENDLESSNESS = (
+    _BATCHES
+    | _ONE_FOR_ONE
+    | _HIDE_THEIR_INPUT
+    | {"cache", "concatenate", "filter", "repeat", "shard", "shuffle", "skip", "unbatch", "zip"}
+)
 
 _REFUSED = {
     "shard": "The harness gives each rank its share already, so shard would drop records. Remove it.",
@@ -35,6 +41,7 @@ class Reading:
     warnings: tuple[str, ...] = ()
     is_exact: bool = False
     repeats_itself: bool = False
+    shuffles_itself: bool = False
     epoch_records: int | None = None
 
 
@@ -50,8 +57,9 @@ def analyse_training(
     _refuse_misuse(pipeline, "training")
     hidden = _hidden_streams(pipeline, unseen)
     streams = streams_in(pipeline) + hidden
+    shuffles = "shuffle" in _ops(pipeline)
     if not streams:
-        return Reading((), _unsharded_warning(pipeline, "training", slots))
+        return Reading((), _unsharded_warning(pipeline, "training", slots), shuffles_itself=shuffles)
     cause = _cause_of_inexactness(pipeline, batch_size)
     epoch_records = len(streams[0].ref) if len(streams) == 1 and not hidden else None
     if cause is None:
@@ -62,12 +70,20 @@ def analyse_training(
         "get_per_slot_batch_size(), prefetch and options keep the batches the same."
     )
     repeats_itself = bool(hidden) or "repeat" in _ops(pipeline)
-    return Reading(streams, (warning,), repeats_itself=repeats_itself, epoch_records=epoch_records)
+    return Reading(
+        streams,
+        (warning,),
+        repeats_itself=repeats_itself,
+        shuffles_itself=shuffles,
+        epoch_records=epoch_records,
+    )
 
 
 def analyse_validation(pipeline: Stage, slots: int, unseen: Sequence[TrialStream] = ()) -> Reading:
     """`unseen` are the trial's validation streams that are no visible input of either pipeline."""
     _refuse_misuse(pipeline, "validation")
+    if _is_endless(pipeline):
+        raise HarnessError("the validation pipeline is endless, but must end. Remove its repeat().")
     streams = streams_in(pipeline) + _hidden_streams(pipeline, unseen)
     warnings = [] if streams else list(_unsharded_warning(pipeline, "validation", slots))
     if any(stage.drop_remainder for stage in pipeline.walk()):
@@ -95,6 +111,15 @@ def refuse_shared_streams(training: Reading, validation: Reading, slots: int) ->
 
 def _ops(pipeline: Stage) -> set[str]:
     return {stage.op for stage in pipeline.walk()}
+
+
+def _is_endless(stage: Stage) -> bool:
+    # `cardinality()` has no value yet in a graph, and a filter hides the answer from it.
+    if stage.op == "repeat" and stage.count == -1:
+        return True
+    if stage.op not in _PASS_ON_ENDLESSNESS or not stage.inputs:
+        return False
+    return (all if stage.op == "zip" else any)(map(_is_endless, stage.inputs))
 
 
 def _refuse_misuse(pipeline: Stage, role: str) -> None:

@@ -1,100 +1,113 @@
-"""The tf.data datasets that a rank trains and validates on."""
+"""The tf.data datasets that a rank trains and validates on, whatever the trial returned."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from datalayer.adapters.tensorflow.private import Stage, describe
+from harness.collective import Alone, Collective
 from harness.env import EnvContext
 from harness.errors import HarnessError
 from harness.feed import analysis
 from harness.feed.analysis import Reading
+from harness.feed.arrays import batch_arrays
+from harness.feed.pipelines import EMPTY_EPOCHS_ALLOWED, ExactPipeline, ReplayedPipeline
+from harness.feed.sequences import SequenceTraining, is_sequence, sequence_validation
 from harness.feed.source import TrialStream
+from harness.feed.tracing import Stopwatch
 
 log = logging.getLogger("harness")
 
-# A filter can leave a rank without a batch in one epoch by chance, but not this often in a row.
-_EMPTY_EPOCHS_ALLOWED = 100
+_BATCHES_READ_AHEAD = 2
+
+
+class _Reader:
+    """Analyses pipelines. `opened` is the growing list of all that the decorators have returned."""
+
+    def __init__(self, env: EnvContext, opened: Sequence[TrialStream]) -> None:
+        self._env, self._opened = env, opened
+        self._accounted_for: set[TrialStream] = set()
+
+    def see(self, *pipelines: Any) -> None:
+        for pipeline in pipelines:
+            if isinstance(pipeline, tf.data.Dataset):
+                self._accounted_for.update(analysis.streams_in(describe(pipeline)))
+
+    def training(self, pipeline: Any) -> Reading:
+        stages, env = _describe(pipeline, "training"), self._env
+        unseen = self._unseen(pipeline, "train")
+        return analysis.analyse_training(stages, env.per_slot_batch_size, env.size, unseen)
+
+    def validation(self, pipeline: Any) -> Reading:
+        stages = _describe(pipeline, "validation")
+        if tf.executing_eagerly() and _is_eager_and_endless(pipeline):
+            raise HarnessError("the validation pipeline is endless, but must end. Remove its repeat().")
+        return analysis.analyse_validation(stages, self._env.size, self._unseen(pipeline, "validation"))
+
+    def _unseen(self, pipeline: Any, split: str) -> list[TrialStream]:
+        self.see(pipeline)
+        unseen = [each for each in self._opened if each.split == split and each not in self._accounted_for]
+        self._accounted_for.update(unseen)
+        return unseen
 
 
 class TrainingFeed:
-    """Makes a trial's training pipeline endless, so that no rank runs out while the others go on."""
+    """Makes a trial's training data endless, so that no rank runs out while the others go on."""
 
-    def __init__(self, pipeline: Any, reading: Reading, slots: int) -> None:
-        self._pipeline = pipeline
-        self._reading = reading
-        # With fewer records than ranks, a rank's turn comes only every few epochs.
-        self._empty_epochs_allowed = _EMPTY_EPOCHS_ALLOWED + slots
+    def __init__(self, source: ExactPipeline | ReplayedPipeline | SequenceTraining, reader: _Reader) -> None:
+        self._source, self._reader = source, reader
+        self._stopwatch = Stopwatch()
 
     @property
     def cached_records(self) -> int | None:
-        return self._reading.epoch_records
+        """The records in an epoch, where the data tells."""
+        return self._source.epoch_records
 
-    def endless(self, position: int) -> Any:
-        """Batches from `position` on. An inexact pipeline begins with the epoch that holds it."""
-        if self._reading.is_exact:
-            dataset = self._one_endless_pass(position)
-        else:
-            dataset = self._epoch_after_epoch(position // self.cached_records if self.cached_records else 0)
-        # flat_map drops the options of the pipeline inside it.
-        return dataset.with_options(self._pipeline.options())
+    @property
+    def waited_s(self) -> float:
+        """How long training has waited for its batches in this process."""
+        return self._stopwatch.waited_s
 
-    def _one_endless_pass(self, position: int) -> Any:
-        (stream,) = self._reading.streams
-        start = tf.data.Dataset.range(1).map(_calling(lambda _: stream.read_endlessly(position)))
-        return start.flat_map(lambda _: self._pipeline)
+    def endless(self, batches_done: int, pipeline: Any = None) -> Any:
+        """The batches that follow the first `batches_done` of the whole trial. Chain no prefetch on it.
 
-    def _epoch_after_epoch(self, first_epoch: int) -> Any:
-        last_fruitful_epoch = first_epoch - 1
+        In a new graph, pass the `pipeline` that the trial has built anew in that graph.
+        """
+        if pipeline is not None and not isinstance(self._source, SequenceTraining):
+            self._source.replace(pipeline, self._reader.training(pipeline))
+        return self._stopwatch.timing(self._source.batches(batches_done).prefetch(_BATCHES_READ_AHEAD))
 
-        def begin(epoch: int) -> None:
-            for stream in self._reading.streams:
-                stream.read_epoch(epoch, advance=self._reading.repeats_itself)
-
-        def note_batch(epoch: int) -> None:
-            nonlocal last_fruitful_epoch
-            last_fruitful_epoch = epoch
-
-        def one_epoch(epoch: Any) -> Any:
-            def note_first(index: Any, batch: Any) -> Any:
-                tf.cond(index == 0, lambda: _calling(note_batch)(epoch), lambda: epoch)
-                return batch
-
-            return self._pipeline.enumerate().map(note_first)
-
-        def may_go_on(epoch: Any) -> Any:
-            def check(number: Any) -> Any:
-                return np.bool_(number - last_fruitful_epoch <= self._empty_epochs_allowed)
-
-            return tf.reshape(tf.numpy_function(check, [epoch], tf.bool), [])
-
-        epochs = tf.data.Dataset.counter(first_epoch).take_while(may_go_on)
-        return epochs.map(_calling(begin)).flat_map(one_epoch)
+    def position(self, batches_done: int) -> dict[str, Any]:
+        """JSON for a checkpoint, and for `EnvContext.data_position`. All ranks must call it together."""
+        return self._source.position(batches_done)
 
     def ran_dry(self) -> HarnessError:
         """The error for the only way in which the endless dataset ends."""
         return HarnessError(
-            f"the training pipeline gave this rank no batch in {self._empty_epochs_allowed} epochs, but "
-            "every rank needs one for each step. Check its filter, take, skip and drop_remainder."
+            f"the training pipeline gave this rank no batch in {EMPTY_EPOCHS_ALLOWED} epochs, but every "
+            "rank needs one for each step. Check its filter, take, skip and drop_remainder, and that a "
+            "generator starts again each time it is called."
         )
 
 
 class ValidationFeed:
     """Gives each rank its share of the validation records, the same at every validation."""
 
-    def __init__(self, pipeline: Any, reading: Reading) -> None:
-        if pipeline.cardinality() == tf.data.INFINITE_CARDINALITY:
-            raise HarnessError("the validation pipeline is endless, but must end. Remove its repeat().")
-        self._pipeline = pipeline
-        self._streams = reading.streams
+    def __init__(self, pipeline: Any, reading: Reading, reader: _Reader) -> None:
+        self._pipeline, self._streams, self._reader = pipeline, reading.streams, reader
 
     @contextmanager
-    def one_pass(self) -> Iterator[Any]:
-        """The dataset, to be iterated once inside the block."""
+    def one_pass(self, pipeline: Any = None) -> Iterator[Any]:
+        """The dataset, to be iterated once inside the block.
+
+        In a new graph, pass the `pipeline` that the trial has built anew in that graph. An `input_fn`
+        can enter the block on an `ExitStack` that is closed when the evaluation has ended.
+        """
+        if pipeline is not None:
+            self._pipeline, self._streams = pipeline, self._reader.validation(pipeline).streams
         with ExitStack() as stack:
             for stream in self._streams:
                 stack.enter_context(stream.validating())
@@ -102,28 +115,53 @@ class ValidationFeed:
 
 
 def make_feeds(
-    training: Any, validation: Any, env: EnvContext, opened: Sequence[TrialStream]
+    training: Any,
+    validation: Any,
+    env: EnvContext,
+    opened: Sequence[TrialStream],
+    collective: Collective | None = None,
+    *,
+    shuffle: bool = True,
+    workers: int | None = None,
 ) -> tuple[TrainingFeed, ValidationFeed]:
-    """Checks both pipelines, and logs their warnings. `opened` is all that the decorators have returned."""
-    training_stages = _describe(training, "training")
-    validation_stages = _describe(validation, "validation")
-    seen = analysis.streams_in(training_stages) + analysis.streams_in(validation_stages)
+    """Checks both inputs, and logs their warnings. `opened` is `context.data_layer.opened` itself.
 
-    def unseen(split: str) -> list[TrialStream]:
-        return [stream for stream in opened if stream.split == split and stream not in seen]
-
-    for_training = analysis.analyse_training(
-        training_stages, env.per_slot_batch_size, env.size, unseen("train")
-    )
-    for_validation = analysis.analyse_validation(validation_stages, env.size, unseen("validation"))
+    On several slots, positions need the `collective`. `shuffle` applies to training on arrays or a
+    Sequence, and `workers` is the number of threads that read a Sequence.
+    """
+    if _is_arrays(training):
+        training = batch_arrays(training, "training", env, shuffle)
+    if _is_arrays(validation):
+        validation = batch_arrays(validation, "validation", env, shuffle=False)
+    reader = _Reader(env, opened)
+    reader.see(training, validation)
+    for_training = Reading(()) if is_sequence(training) else reader.training(training)
+    for_validation = Reading(()) if is_sequence(validation) else reader.validation(validation)
     analysis.refuse_shared_streams(for_training, for_validation, env.size)
+    if training is validation and is_sequence(training):
+        raise HarnessError(
+            "training and validation got the same Sequence object, so the end of a validation would "
+            "reorder it in the middle of training's epoch. Make one for each."
+        )
     for warning in for_training.warnings + for_validation.warnings:
         log.warning("%s", warning)
-    return TrainingFeed(training, for_training, env.size), ValidationFeed(validation, for_validation)
+
+    source: ExactPipeline | ReplayedPipeline | SequenceTraining
+    if is_sequence(training):
+        source = SequenceTraining(training, env, shuffle, workers)
+    elif for_training.is_exact:
+        source = ExactPipeline(training, for_training, env)
+    else:
+        source = ReplayedPipeline(training, for_training, env, collective or Alone())
+    if is_sequence(validation):
+        validation = sequence_validation(validation, env, workers)
+    return TrainingFeed(source, reader), ValidationFeed(validation, for_validation, reader)
 
 
 def shard_for_rank(dataset: Any, rank: int, slots: int, seeds_differ: bool) -> Any:
-    """This rank's share of a dataset of the user's own. A cached one is shared out by the harness."""
+    """This rank's share of a dataset of the user's own. The harness shares out every other input later."""
+    if _is_arrays(dataset) or is_sequence(dataset):
+        return dataset
     stages = _describe(dataset, "wrap_dataset")
     if slots == 1 or analysis.streams_in(stages):
         return dataset
@@ -135,20 +173,30 @@ def shard_for_rank(dataset: Any, rank: int, slots: int, seeds_differ: bool) -> A
     return dataset.shard(slots, rank)
 
 
+def _is_arrays(data: Any) -> bool:
+    return isinstance(data, tuple) and tf.executing_eagerly() and not _has_graph_tensors(data)
+
+
+def _has_graph_tensors(data: Any) -> bool:
+    leaves = tf.nest.flatten(data, expand_composites=True)
+    return any(tf.is_tensor(leaf) and not hasattr(leaf, "numpy") for leaf in leaves)
+
+
+def _is_eager_and_endless(pipeline: Any) -> bool:
+    # A pipeline that was built in a graph cannot be asked from outside it.
+    return not _has_graph_tensors(pipeline) and bool(pipeline.cardinality() == tf.data.INFINITE_CARDINALITY)
+
+
 def _describe(dataset: Any, role: str) -> Stage:
-    if not isinstance(dataset, tf.data.Dataset):
+    if isinstance(dataset, tf.data.Dataset):
+        return describe(dataset)
+    found = f"the {role} data is a {type(dataset).__name__}"
+    if not tf.executing_eagerly() or hasattr(dataset, "get_next") or _has_graph_tensors(dataset):
         raise HarnessError(
-            f"the {role} data is a {type(dataset).__name__}, but must be a tf.data.Dataset. "
-            "Return the records from a function with a cache decorator, call it, and batch the result."
+            f"{found}, but tensors and iterators cannot be repeated, shared among ranks or resumed. "
+            "Return the batched tf.data.Dataset itself, from a cache decorator or context.wrap_dataset."
         )
-    return describe(dataset)
-
-
-def _calling(action: Any) -> Any:
-    """A function for `map` that passes its number to `action`, and on."""
-
-    def call(number: Any) -> Any:
-        action(int(number))
-        return number
-
-    return lambda number: tf.reshape(tf.numpy_function(call, [number], tf.int64), [])
+    raise HarnessError(
+        f"{found}, but must be a tf.data.Dataset, a tuple of NumPy arrays such as (x, y), or a Keras "
+        "Sequence. For a generator, yield its records from a function with a cache decorator."
+    )

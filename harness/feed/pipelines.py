@@ -1,0 +1,150 @@
+"""The two ways to make a trial's tf.data pipeline endless, from any batch on."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from harness.collective import Collective
+from harness.env import EnvContext
+from harness.errors import HarnessError
+from harness.feed import position
+from harness.feed.analysis import Reading
+from harness.feed.position import EpochLog, Odometer, Place
+from harness.feed.tracing import as_written, call_python, read_one_ahead
+
+log = logging.getLogger("harness")
+
+# A filter can leave a rank without a batch in one epoch by chance, but not this often in a row.
+EMPTY_EPOCHS_ALLOWED = 100
+
+
+class ExactPipeline:
+    """One endless pass, which begins at a position in records."""
+
+    def __init__(self, pipeline: Any, reading: Reading, env: EnvContext) -> None:
+        self._pipeline, self._reading = pipeline, reading
+        self.epoch_records = reading.epoch_records
+        self._records = start_odometer(env, "records", self.epoch_records, env.global_batch_size)
+
+    def replace(self, pipeline: Any, reading: Reading) -> None:
+        if not reading.is_exact or reading.epoch_records != self.epoch_records:
+            raise HarnessError(
+                "the training input_fn built another kind of pipeline than when it was first called. "
+                "Make it return the same one every time."
+            )
+        self._pipeline, self._reading = pipeline, reading
+
+    def batches(self, batches_done: int) -> Any:
+        pipeline, (stream,) = self._pipeline, self._reading.streams
+        start = self._records.at(batches_done)
+
+        def arm(number: Any) -> Any:
+            return call_python(lambda _: stream.read_endlessly(start), number)
+
+        dataset = tf.data.Dataset.range(1).map(as_written(arm)).flat_map(as_written(lambda _: pipeline))
+        return _with_options_of(pipeline, dataset)
+
+    def position(self, batches_done: int) -> dict[str, Any]:
+        return position.counted_position("records", self._records.at(batches_done), self.epoch_records)
+
+
+class ReplayedPipeline:
+    """A pass for each epoch. To go on within an epoch, it reads and drops the batches that were trained."""
+
+    def __init__(self, pipeline: Any, reading: Reading, env: EnvContext, collective: Collective) -> None:
+        self.replace(pipeline, reading)
+        self.epoch_records = reading.epoch_records
+        self._env, self._collective = env, collective
+        self._log = EpochLog(0, Place())
+        if env.data_position is not None:
+            place, is_exact = position.resume_place(
+                env.data_position, env.rank, env.size, env.per_slot_batch_size
+            )
+            if not is_exact:
+                _tell_of_going_back(place.epoch)
+            self._log = EpochLog(env.initial_batch, place)
+
+    def replace(self, pipeline: Any, reading: Reading) -> None:
+        self._pipeline, self._reading = pipeline, reading
+        self._was_read = False
+
+    def batches(self, batches_done: int) -> Any:
+        place = self._log.place(batches_done)
+        self._log = epoch_log = EpochLog(batches_done, place)
+
+        def note_first(number: Any, labelled: Any) -> Any:
+            epoch, (index, batch) = labelled
+            noted = tf.cond(index == 0, lambda: call_python(epoch_log.note, number, epoch), lambda: number)
+            with tf.control_dependencies([noted]):
+                return batch
+
+        numbered = self._epochs(place.epoch, epoch_log).enumerate(batches_done - place.batch)
+        dataset = numbered.map(as_written(note_first)).skip(place.batch)
+        if self._reading.shuffles_itself and place.epoch and not self._was_read:
+            dataset = _unread_passes(self._pipeline, place.epoch).concatenate(dataset)
+        self._was_read = True
+        # Only the next batch shows whether the one that was just trained ended its epoch.
+        return _with_options_of(self._pipeline, read_one_ahead(dataset))
+
+    def position(self, batches_done: int) -> dict[str, Any]:
+        own = self._log.place(batches_done)
+        places = [Place(*pair) for pair in self._collective.gather((own.epoch, own.batch))]
+        # The slowest rank's epoch, so that no record is left out on another number of slots.
+        epoch = min(map(self._epoch_of_the_records, places))
+        return position.replayed_position(places, self._env.per_slot_batch_size, epoch)
+
+    def _epoch_of_the_records(self, place: Place) -> int:
+        if self._reading.repeats_itself and self.epoch_records:
+            return place.epoch + place.batch * self._env.global_batch_size // self.epoch_records
+        return place.epoch
+
+    def _epochs(self, first_epoch: int, epoch_log: EpochLog) -> Any:
+        """Elements of (epoch, (index in the epoch, batch))."""
+        pipeline, reading = self._pipeline, self._reading
+        # With fewer records than ranks, a rank's turn comes only every few epochs.
+        empty_epochs_allowed = EMPTY_EPOCHS_ALLOWED + self._env.size
+
+        def begin(epoch: Any) -> Any:
+            for stream in reading.streams:
+                stream.read_epoch(int(epoch), advance=reading.repeats_itself)
+            return np.bool_(epoch - epoch_log.last_fruitful_epoch <= empty_epochs_allowed)
+
+        def may_begin(epoch: Any) -> Any:
+            return tf.reshape(tf.numpy_function(begin, [epoch], tf.bool), [])
+
+        def one_epoch(epoch: Any) -> Any:
+            return tf.data.Dataset.zip((tf.data.Dataset.from_tensors(epoch).repeat(), pipeline.enumerate()))
+
+        epochs = tf.data.Dataset.range(first_epoch, 2**62).take_while(as_written(may_begin))
+        return epochs.flat_map(as_written(one_epoch))
+
+
+def start_odometer(env: EnvContext, unit: str, epoch_length: int | None, a_step: int) -> Odometer:
+    """Counts on from the checkpoint, whose steps may have been of another size."""
+    if env.data_position is None:
+        return Odometer(0, 0, a_step)
+    count, is_exact = position.resume_count(env.data_position, unit, epoch_length)
+    if not is_exact:
+        _tell_of_going_back(env.data_position["epoch"])
+    return Odometer(env.initial_batch, count, a_step)
+
+
+def _tell_of_going_back(epoch: int) -> None:
+    log.warning(
+        "the training data is cut into other batches than when the checkpoint was made, so it goes on "
+        "from the start of epoch %d, and some records are trained again.",
+        epoch + 1,
+    )
+
+
+def _unread_passes(pipeline: Any, count: int) -> Any:
+    """An empty dataset that opens `count` passes. tf.data's shuffle moves to its next order at each."""
+    unread = tf.data.Dataset.choose_from_datasets([pipeline, pipeline.take(0)], tf.data.Dataset.range(0))
+    return tf.data.Dataset.range(count).flat_map(as_written(lambda _: unread))
+
+
+def _with_options_of(pipeline: Any, dataset: Any) -> Any:
+    # flat_map drops the options of the pipeline inside it.
+    return dataset.with_options(pipeline.options())
