@@ -17,8 +17,11 @@ class Collective(Protocol):
     def broadcast(self, array: NDArray[Any]) -> NDArray[Any]:
         """The chief's array. All ranks pass one of the same shape and dtype."""
 
-    def average(self, gradients: Sequence[Any], name: str) -> list[Any]:
-        """The mean over ranks of each dense or sparse gradient. None stays None."""
+    def average(self, gradients: Sequence[Any], name: str, compress: bool = False) -> list[Any]:
+        """The mean over ranks of each dense or sparse gradient. None stays None.
+
+        With `compress`, dense gradients travel as 16-bit floats.
+        """
 
 
 class Alone:
@@ -30,5 +33,5 @@ class Alone:
     def broadcast(self, array: NDArray[Any]) -> NDArray[Any]:
         return array
 
-    def average(self, gradients: Sequence[Any], name: str) -> list[Any]:
+    def average(self, gradients: Sequence[Any], name: str, compress: bool = False) -> list[Any]:
         return list(gradients)

@@ -39,7 +39,7 @@ class HorovodCollective:
         received: NDArray[np.uint8] = self._hvd.broadcast(tf.constant(sent), root_rank=0).numpy()
         return received.view(array.dtype).reshape(array.shape)
 
-    def average(self, gradients: Sequence[Any], name: str) -> list[Any]:
+    def average(self, gradients: Sequence[Any], name: str, compress: bool = False) -> list[Any]:
         # Horovod pairs operations by name. Its default names come from the graph, and would differ
         # where one rank traces the step anew for a batch of another shape.
         averaged = list(gradients)
@@ -49,8 +49,13 @@ class HorovodCollective:
                 averaged[index] = self._average_slices(gradient, f"{name}_{index}")
             elif gradient is not None:
                 dense.append(index)
+        if not dense:
+            return averaged
         means = self._hvd.grouped_allreduce(
-            [tf.convert_to_tensor(gradients[index]) for index in dense], name=name, ignore_name_scope=True
+            [tf.convert_to_tensor(gradients[index]) for index in dense],
+            compression=self._hvd.Compression.fp16 if compress else self._hvd.Compression.none,
+            name=name,
+            ignore_name_scope=True,
         )
         for index, mean in zip(dense, means, strict=True):
             averaged[index] = mean

@@ -1,6 +1,15 @@
 """Trials that train a Keras model."""
 
+from harness.keras import callbacks
+from harness.keras.callbacks import TFKerasTensorBoard
 from harness.keras.context import TFKerasTrialContext
-from harness.keras.trial import TFKerasTrial
+from harness.keras.trial import InputData, SequenceAdapter, TFKerasTrial
 
-__all__ = ["TFKerasTrial", "TFKerasTrialContext"]
+__all__ = [
+    "InputData",
+    "SequenceAdapter",
+    "TFKerasTensorBoard",
+    "TFKerasTrial",
+    "TFKerasTrialContext",
+    "callbacks",
+]

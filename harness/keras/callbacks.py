@@ -1,73 +1,120 @@
-"""Calls a trial's Keras callbacks as `model.fit` would."""
+"""Keras callbacks that know about a trial's validations and checkpoints."""
 
-from collections.abc import Sequence
+import logging
 from typing import Any
 
 import keras
 
-from harness.metrics import Metrics
-from harness.schedule import Schedule
+__all__ = ["Callback", "EarlyStopping", "ReduceLROnPlateau", "TFKerasTensorBoard", "TensorBoard"]
 
-_WRITERS = (
-    keras.callbacks.CSVLogger,
-    keras.callbacks.ModelCheckpoint,
-    keras.callbacks.ProgbarLogger,
-    keras.callbacks.RemoteMonitor,
-    keras.callbacks.TensorBoard,
-)
+log = logging.getLogger("harness")
 
 
-class Callbacks:
-    """Keeps the epoch and batch numbers that callbacks expect. Without callbacks, it costs nothing."""
+class Callback(keras.callbacks.Callback):  # type: ignore[misc]
+    """A Keras callback with more events, and with state that survives a restart.
 
-    def __init__(self, callbacks: Sequence[Any], model: Any, is_chief: bool) -> None:
-        # The same on every rank, since it decides where training pauses.
-        self.any_given = bool(callbacks)
-        kept = [each for each in callbacks if is_chief or not isinstance(each, _WRITERS)]
-        self._list = keras.callbacks.CallbackList(kept, model=model)
-        self._active = bool(kept)
-        self._epoch = 0
-        self._batch_in_epoch = 0
+    Its `on_test_end` gets the metrics under their `val_` names.
 
-    def begin_training(self, schedule: Schedule, batches_done: int) -> None:
-        epoch_records = schedule.epoch_records or schedule.total_records
-        self._epoch = batches_done * schedule.global_batch_size // epoch_records
-        epochs = -(-schedule.total_records // epoch_records)
-        steps = -(-epoch_records // schedule.global_batch_size)
-        self._list.set_params({"verbose": 0, "epochs": epochs, "steps": steps})
-        self._list.on_train_begin()
+    Example:
+        class CountValidations(Callback):
+            count = 0
 
-    def begin_batch(self) -> None:
-        if self._active:
-            if self._batch_in_epoch == 0:
-                self._list.on_epoch_begin(self._epoch)
-            self._list.on_train_batch_begin(self._batch_in_epoch)
+            def on_test_end(self, logs=None):
+                self.count += 1
 
-    def end_batch(self, logs: Any) -> None:
-        if self._active:
-            self._list.on_train_batch_end(self._batch_in_epoch, logs)
-            self._batch_in_epoch += 1
+            def get_state(self):
+                return self.count
 
-    def end_epoch(self, metrics: Metrics) -> None:
-        self._list.on_epoch_end(self._epoch, dict(metrics))
-        self._epoch += 1
-        self._batch_in_epoch = 0
+            def load_state(self, state):
+                self.count = state
+    """
 
-    def end_training(self, metrics: Metrics) -> None:
-        if self._batch_in_epoch:
-            self.end_epoch(metrics)
-        self._list.on_train_end(dict(metrics))
+    def on_train_workload_begin(
+        self, total_batches_trained: int, batches_requested: int | None, logs: dict[str, Any]
+    ) -> None:
+        """Called before the batches that one `training` line of `metrics.jsonl` covers."""
 
-    def begin_validation(self) -> None:
-        self._list.on_test_begin()
+    def on_train_workload_end(self, total_batches_trained: int, logs: dict[str, Any]) -> None:
+        """Called after those batches, with their metrics over all ranks."""
 
-    def begin_validation_batch(self, index: int) -> None:
-        if self._active:
-            self._list.on_test_batch_begin(index)
+    def on_checkpoint_end(self, checkpoint_dir: str) -> None:
+        """Called on the chief. Files written to `checkpoint_dir` become part of the checkpoint."""
 
-    def end_validation_batch(self, index: int, logs: Any) -> None:
-        if self._active:
-            self._list.on_test_batch_end(index, logs)
+    def get_state(self) -> Any:
+        """Anything that can be pickled. A checkpoint stores the chief's."""
+        return None
 
-    def end_validation(self, metrics: Metrics) -> None:
-        self._list.on_test_end(dict(metrics))
+    def load_state(self, state: Any) -> None:
+        """Called on every rank of a resumed trial, after `on_train_begin`."""
+
+
+class _AfterEachValidation(Callback):
+    """Gives the Keras class that follows it among the bases each validation as an epoch."""
+
+    validations = 0
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        """An epoch may end without a validation."""
+
+    def on_test_end(self, logs: Any = None) -> None:
+        super().on_epoch_end(self.validations, logs)
+        self.validations += 1
+
+
+class EarlyStopping(_AfterEachValidation, keras.callbacks.EarlyStopping):  # type: ignore[misc]
+    """Keras's `EarlyStopping`, with a `patience` that counts validations and not epochs.
+
+    Example:
+        def keras_callbacks(self):
+            return [EarlyStopping(monitor="val_loss", patience=3)]
+    """
+
+
+class ReduceLROnPlateau(_AfterEachValidation, keras.callbacks.ReduceLROnPlateau):  # type: ignore[misc]
+    """Keras's `ReduceLROnPlateau`, with a `patience` and `cooldown` that count validations.
+
+    Example:
+        def keras_callbacks(self):
+            return [ReduceLROnPlateau(monitor="val_loss", factor=0.5, patience=2)]
+    """
+
+
+class TensorBoard(Callback, keras.callbacks.TensorBoard):  # type: ignore[misc]
+    """Keras's `TensorBoard`, writing into the trial's folder. Each `training` line counts as an epoch.
+
+    Example:
+        def keras_callbacks(self):
+            return [TensorBoard(histogram_freq=1)]
+    """
+
+    reports = 0
+
+    def __init__(self, log_dir: Any = None, *args: Any, **options: Any) -> None:
+        if log_dir is not None:
+            log.warning("TensorBoard's log_dir has no effect: event files go to the trial's folder.")
+        super().__init__("logs", *args, **options)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        """A trial's epochs may be too long to wait for, or of unknown size."""
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        """See `on_epoch_begin`."""
+
+    def on_train_workload_begin(
+        self, total_batches_trained: int, batches_requested: int | None, logs: dict[str, Any]
+    ) -> None:
+        super().on_epoch_begin(self.reports, logs)
+
+    def on_train_workload_end(self, total_batches_trained: int, logs: dict[str, Any]) -> None:
+        super().on_epoch_end(self.reports, _single_numbers(logs))
+        self.reports += 1
+
+    def on_test_end(self, logs: Any = None) -> None:
+        super().on_test_end(_single_numbers(logs or {}))
+
+
+TFKerasTensorBoard = TensorBoard
+
+
+def _single_numbers(logs: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in logs.items() if not isinstance(value, list)}

@@ -8,7 +8,7 @@ from harness.collective import Collective
 from harness.context import TrialContext
 from harness.env import EnvContext
 from harness.errors import HarnessError
-from harness.keras.optimizer import GradientAveraging, as_optimizer
+from harness.keras.optimizer import GradientAveraging, as_optimizer, exchange_for
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class TFKerasTrialContext(TrialContext):
     def __init__(self, env: EnvContext, collective: Collective) -> None:
         super().__init__(env, collective)
         self.fit_options = FitOptions()
-        self._averaging = GradientAveraging(collective)
+        self.averaging = GradientAveraging(collective, exchange_for(env))
 
     def wrap_model(self, model: Any) -> Any:
         """Returns `model`: the harness prepares whatever `build_model` returns.
@@ -47,8 +47,7 @@ class TFKerasTrialContext(TrialContext):
             model.compile(context.wrap_optimizer(keras.optimizers.Adam()), loss="mse")
         """
         optimizer = as_optimizer(optimizer)
-        if self.distributed.get_size() > 1:
-            self._averaging.wrap(optimizer)
+        self.averaging.wrap(optimizer)
         return optimizer
 
     def configure_fit(

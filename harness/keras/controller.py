@@ -2,21 +2,25 @@
 
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-import keras
+import numpy as np
 import tensorflow as tf
 
-from harness.errors import HarnessError
-from harness.feed.datasets import make_feeds
-from harness.keras.callbacks import Callbacks
+from harness.feed.datasets import TrainingFeed, make_feeds
+from harness.keras.callback_runner import CallbackRunner
 from harness.keras.class_weight import with_class_weight
 from harness.keras.context import TFKerasTrialContext
+from harness.keras.export import export_model
+from harness.keras.loading import checked_model, restore_vocabularies, save_model
 from harness.keras.metric_state import MetricTally
 from harness.keras.optimizer import optimizers_of
-from harness.keras.replicas import copy_from_chief, create_weights, reseed_random_layers
+from harness.keras.replicas import copy_from_chief, reseed_random_layers, trace_step
 from harness.keras.session import apply_session_config
+from harness.keras.training_state import Snapshot, TrainingState
 from harness.keras.validation import Validator
+from harness.keras.versions import random_state_in_variables, weights_of
 from harness.metrics import Metrics
 from harness.schedule import Schedule
 
@@ -27,6 +31,7 @@ class KerasController:
     """Runs the model's own train function, as `fit` does, but over one iterator for the whole trial."""
 
     def __init__(self, trial: Any, context: TFKerasTrialContext) -> None:
+        self._trial = trial
         self._context = context
         self._collective = context.collective
         env = context.env
@@ -38,23 +43,34 @@ class KerasController:
 
         # Seeded anew, so that the first weights do not depend on whether this rank ran a factory.
         env.seeds.same_on_all_ranks()
-        self._model = self._prepare(trial.build_model())
-        self._callbacks = Callbacks(list(trial.keras_callbacks()), self._model, is_chief=env.rank == 0)
-        options = context.fit_options
-        self._validator = Validator(self._model, validation_feed, self._collective, options.validation_steps)
+        with random_state_in_variables():
+            self._model = self._prepare(trial.build_model())
+        callbacks = list(trial.keras_callbacks())
+        self._callbacks = CallbackRunner(callbacks, self._model, env.rank == 0, _events_dir(context))
+        steps = context.fit_options.validation_steps
+        self._validator = Validator(self._model, validation_feed, self._collective, steps)
+        self._state = TrainingState(self._model, context.averaging, self._collective, env.rank)
+        self._restored: Snapshot | None = None
+        self._batches_done = env.initial_batch
+        self._logs: Any = None
 
-        dataset = self._feed.endless(position=env.initial_batch * env.global_batch_size)
-        if options.class_weight:
-            dataset = with_class_weight(dataset, options.class_weight)
+        dataset = self._training_batches()
+        self._batch_spec = dataset.element_spec
         env.seeds.own_tensorflow_seed()
-        create_weights(self._model, dataset.element_spec)
-        copy_from_chief(self._model.weights, self._collective)
-        self._has_stepped = False
+        if not self._model.built and not self._model.run_eagerly:
+            with random_state_in_variables():
+                trace_step(self._model, self._batch_spec)
+        copy_from_chief(weights_of(self._model), self._collective)
         reseed_random_layers(env.rank)
         if not context.has_sharded_a_dataset:
             # Otherwise a generator that shuffles in Python would deal the ranks overlapping shares.
             env.seeds.own_python_seed()
         self._batches = iter(dataset)
+
+    def _training_batches(self) -> Any:
+        dataset = self._feed.endless(self._batches_done)
+        class_weight = self._context.fit_options.class_weight
+        return with_class_weight(dataset, class_weight) if class_weight else dataset
 
     def _load(self, build_data_loader: Callable[[], Any]) -> Any:
         seeds = self._context.env.seeds
@@ -64,18 +80,13 @@ class KerasController:
         return build_data_loader()
 
     def _prepare(self, model: Any) -> Any:
-        if not isinstance(model, keras.Model):
-            raise HarnessError(
-                f"build_model returned a {type(model).__name__}, but must return a keras.Model."
-            )
-        if not model.compiled:
-            raise HarnessError("build_model returned a model that is not compiled. Call model.compile first.")
+        checked_model(model)
         for optimizer in optimizers_of(model):
             self._context.wrap_optimizer(optimizer)
         if self._context.env.size > 1:
             # XLA cannot compile Horovod's operations.
             model.jit_compile = False
-        if model.steps_per_execution != 1:
+        if np.asarray(model.steps_per_execution) != 1:
             log.warning("steps_per_execution has no effect in a trial, which counts every batch.")
             model.steps_per_execution = 1
         model.stop_training = False
@@ -88,7 +99,7 @@ class KerasController:
 
     @property
     def watches_epochs(self) -> bool:
-        return self._callbacks.any_given
+        return self._callbacks.watch_epochs
 
     @property
     def verbose(self) -> bool:
@@ -98,43 +109,102 @@ class KerasController:
     def stop_requested(self) -> bool:
         return bool(self._context.get_stop_requested() or self._model.stop_training)
 
-    def begin(self, schedule: Schedule) -> None:
-        self._callbacks.begin_training(schedule, self._context.env.initial_batch)
+    @property
+    def feed(self) -> TrainingFeed:
+        return self._feed
 
-    def train(self, batches: int) -> Metrics:
+    @property
+    def latest_loss(self) -> float | None:
+        loss = (self._logs or {}).get("loss")
+        return None if loss is None else float(np.mean(loss))
+
+    def restore(self, folder: Path) -> None:
+        self._restored = Snapshot.read(folder)
+        restore_vocabularies(self._model, folder)
+        if not self._model.run_eagerly:
+            trace_step(self._model, self._batch_spec)
+        elif self._batches_done:
+            # Only a step makes an eager model's variables. What it learns is overwritten below.
+            self._step()
+            self._batches = iter(self._training_batches())
+        self._state.set(self._restored)
+        self._callbacks.restore(folder)
+
+    def begin(self, schedule: Schedule) -> None:
+        self._callbacks.begin_training(schedule, self._batches_done)
+        if self._restored is not None:
+            # Again, because callbacks set first weights and learning rates when they begin.
+            self._state.set(self._restored)
+            self._restored = None
+
+    def train(self, batches: int, go_on: Callable[[], bool]) -> tuple[int, Metrics]:
+        self._callbacks.begin_workload(self._batches_done, batches)
         tally = MetricTally(self._model)
-        for _ in range(batches):
+        trained = 0
+        while trained < batches:
             self._callbacks.begin_batch()
-            logs = self._step() if self._has_stepped else self._first_step()
-            tally.add(logs)
-            self._callbacks.end_batch(logs)
-        return tally.merged(self._collective) or {}
+            self._logs = self._first_step() if self._logs is None else self._step()
+            trained += 1
+            tally.add(self._logs)
+            self._callbacks.end_batch(self._logs)
+            if not go_on():
+                break
+        self._batches_done += trained
+        metrics = tally.merged(self._collective) or {}
+        self._callbacks.end_workload(self._batches_done, metrics)
+        return trained, metrics
 
     def _step(self) -> Any:
         try:
-            return self._model.train_function(self._batches)
+            # A callback that compiles the model again clears the function.
+            return (self._model.train_function or self._recompiled())(self._batches)
         except (StopIteration, tf.errors.OutOfRangeError):
             raise self._feed.ran_dry() from None
 
+    def _recompiled(self) -> Any:
+        stop_training = self._model.stop_training
+        self._prepare(self._model).stop_training = stop_training
+        return self._model.train_function
+
     def _first_step(self) -> Any:
-        weights_before = len(self._model.weights)
+        weights_before = len(weights_of(self._model))
         logs = self._step()
-        self._has_stepped = True
-        if len(self._model.weights) != weights_before:
+        if len(weights_of(self._model)) != weights_before:
             # Some layers create their weights only when they first run.
-            copy_from_chief(self._model.weights, self._collective)
+            copy_from_chief(weights_of(self._model), self._collective)
             reseed_random_layers(self._context.env.rank)
         return logs
 
     def validate(self) -> Metrics:
         # Each rank keeps its own batch-norm statistics, but the metrics must describe one model.
-        copy_from_chief(self._model.non_trainable_weights, self._collective)
+        copy_from_chief([each for each in weights_of(self._model) if not each.trainable], self._collective)
         return self._validator.run(self._callbacks)
+
+    def save(self, folder: Path | None) -> None:
+        if self._logs is None and not self._model.run_eagerly:
+            # `restore` expects the variables that a step makes.
+            trace_step(self._model, self._batch_spec)
+        self._state.save(folder)
+        if folder is not None:
+            save_model(self._model, self._batch_spec, folder)
+            self._callbacks.save(folder)
 
     def end_epoch(self, metrics: Metrics) -> None:
         self._callbacks.end_epoch(metrics)
 
     def end(self, metrics: Metrics) -> None:
-        if self._model.optimizer is not None:
+        # Legacy optimizers keep no moving average of the weights.
+        if hasattr(self._model.optimizer, "finalize_variable_values"):
             self._model.optimizer.finalize_variable_values(self._model.trainable_weights)
         self._callbacks.end_training(metrics)
+
+    def export(self, folder: Path | None) -> None:
+        if folder is not None:
+            export_model(self._model, self._batch_spec, self._trial.serving_signatures(self._model), folder)
+
+
+def _events_dir(context: TFKerasTrialContext) -> Path | None:
+    revisions_dir = context.env.revisions_dir
+    if revisions_dir is None:
+        return None
+    return revisions_dir.parent / f"trial-{context.get_trial_id()}" / "tensorboard"

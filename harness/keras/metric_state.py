@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.collective import Collective
+from harness.keras.versions import aggregation_of
 from harness.metrics import Metrics
 
 
@@ -69,7 +70,7 @@ class MetricTally:
     def _result(self, variables: Sequence[Any], shares: Sequence[_Share]) -> Metrics:
         if len(shares) > 1:
             for variable, *values in zip(variables, *(share.variables for share in shares), strict=True):
-                variable.assign(combine(values, getattr(variable, "aggregation", "sum")))
+                variable.assign(combine(values, aggregation_of(variable)))
         untracked = LogMeans()
         for share in shares:
             untracked.merge(share.untracked)

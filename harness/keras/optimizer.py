@@ -1,45 +1,105 @@
-"""Makes a Keras optimizer average its gradients over the ranks."""
+"""Makes a Keras optimizer average its gradients over the ranks, and over batches."""
 
-import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import keras
 
 from harness.collective import Collective
+from harness.env import EnvContext
 from harness.errors import HarnessError
+from harness.keras.accumulation import Accumulator
+from harness.keras.versions import APPLY_METHOD, IS_KERAS_2, OPTIMIZER_CLASSES, build_optimizer
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """How gradients get from the batches to an update."""
+
+    ranks: int
+    batches_per_update: int = 1
+    average_batches: bool = True
+    compress: bool = False
+
+
+def exchange_for(env: EnvContext) -> Exchange:
+    asked = env.config.optimizations
+    return Exchange(
+        env.size, asked.aggregation_frequency, asked.average_aggregated_gradients, asked.gradient_compression
+    )
 
 
 class GradientAveraging:
     """Changes optimizers in place, so that they keep their class and save as they always did."""
 
-    def __init__(self, collective: Collective) -> None:
+    def __init__(self, collective: Collective, exchange: Exchange) -> None:
         self._collective = collective
-        self._numbers = itertools.count()
+        self._exchange = exchange
+        self.optimizers: list[Any] = []
+        # One optimizer may update several lists of variables in a step. Each has its own name and sums.
+        self._names: dict[tuple[int, ...], str] = {}
+        self.accumulators: dict[str, Accumulator] = {}
 
     def wrap(self, optimizer: Any) -> None:
         """Wrapping an optimizer again changes nothing."""
-        if _is_wrapped(optimizer):
+        if any(optimizer in (each, _inner(each)) for each in self.optimizers):
             return
         # A loss-scale optimizer must see the averaged gradients, or ranks disagree on skipping a step.
-        inner = getattr(optimizer, "inner_optimizer", None)
-        if inner is not None and _is_wrapped(inner):
-            del inner.apply
-        apply_locally = optimizer.apply
-        name = f"gradients_{next(self._numbers)}"
+        if (inner := _inner(optimizer)) in self.optimizers:
+            self.optimizers.remove(inner)
+            vars(inner).pop(APPLY_METHOD, None)
+        self.optimizers.append(optimizer)
+        if self._exchange.ranks > 1 or self._exchange.batches_per_update > 1:
+            # Not setattr: Keras would track the attribute, or pass it on to an inner optimizer.
+            vars(optimizer)[APPLY_METHOD] = self._replacement(optimizer, getattr(optimizer, APPLY_METHOD))
 
-        def apply(grads: Any, trainable_variables: Any = None) -> Any:
-            return apply_locally(self._collective.average(list(grads), name), trainable_variables)
+    def _replacement(self, optimizer: Any, original: Any) -> Any:
+        def apply(grads: Any, trainable_variables: Any = None) -> None:
+            given = optimizer._trainable_variables if trainable_variables is None else trainable_variables
+            variables = list(given)
+            self._update(optimizer, list(grads), variables, lambda means: original(means, variables))
 
-        optimizer.apply = apply
+        def apply_gradients(grads_and_vars: Any, *args: Any, **options: Any) -> Any:
+            pairs = list(grads_and_vars)
+            variables = [variable for _, variable in pairs]
+
+            def update(means: list[Any]) -> None:
+                original(list(zip(means, variables, strict=True)), *args, **options)
+
+            self._update(optimizer, [gradient for gradient, _ in pairs], variables, update)
+            return optimizer.iterations
+
+        return apply_gradients if IS_KERAS_2 else apply
+
+    def _update(
+        self, optimizer: Any, gradients: list[Any], variables: list[Any], apply: Callable[[list[Any]], Any]
+    ) -> None:
+        exchange = self._exchange
+        used = (id(each) for each, gradient in zip(variables, gradients, strict=True) if gradient is not None)
+        name = self._names.setdefault((id(optimizer), *used), f"gradients_{len(self._names)}")
+
+        def update(local: list[Any]) -> None:
+            apply(self._collective.average(local, name, exchange.compress))
+
+        if exchange.batches_per_update == 1:
+            update(gradients)
+            return
+        if name not in self.accumulators:
+            build_optimizer(optimizer, variables)
+            self.accumulators[name] = Accumulator(
+                gradients, variables, exchange.batches_per_update, exchange.average_batches
+            )
+        self.accumulators[name].add(gradients, update)
 
 
 def as_optimizer(optimizer: Any) -> Any:
     """The optimizer itself, or the one that a name such as "adam" stands for."""
     if isinstance(optimizer, str):
         return keras.optimizers.get(optimizer)
-    if not isinstance(optimizer, keras.optimizers.Optimizer):
+    if not isinstance(optimizer, OPTIMIZER_CLASSES):
         raise HarnessError(
-            f"wrap_optimizer got a {type(optimizer).__name__}, but expects a Keras optimizer "
+            f"the optimizer is a {type(optimizer).__name__}, but must be a Keras optimizer "
             "such as keras.optimizers.Adam()."
         )
     return optimizer
@@ -51,10 +111,11 @@ def optimizers_of(model: Any) -> list[Any]:
     for value in vars(model).values():
         items = value.values() if isinstance(value, dict) else value
         held.extend(items if isinstance(value, dict | list | tuple) else [value])
-    found = [item for item in held if isinstance(item, keras.optimizers.Optimizer)]
-    inner = [getattr(optimizer, "inner_optimizer", None) for optimizer in found]
+    found = [] if model.optimizer is None else [model.optimizer]
+    found += [item for item in held if isinstance(item, OPTIMIZER_CLASSES)]
+    inner = [_inner(optimizer) for optimizer in found]
     return [optimizer for optimizer in dict.fromkeys(found) if optimizer not in inner]
 
 
-def _is_wrapped(optimizer: Any) -> bool:
-    return "apply" in vars(optimizer)
+def _inner(optimizer: Any) -> Any:
+    return getattr(optimizer, "inner_optimizer", None)

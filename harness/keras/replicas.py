@@ -1,22 +1,20 @@
 """Keeps the ranks' copies of a Keras model equal in their weights, and different in their randomness."""
 
-import gc
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from harness.collective import Collective
 from harness.errors import HarnessError
+from harness.keras.versions import SEED_INDEX, all_random_states
 from harness.seeding import rank_seed
 
 
-def create_weights(model: Any, batch_spec: Any) -> None:
-    """Makes a lazily built model create its weights, by tracing a step without running it."""
-    if not model.built and not model.run_eagerly:
-        tf.function(model.train_step).get_concrete_function(batch_spec)
+def trace_step(model: Any, batch_spec: Any) -> None:
+    """Makes the model and its optimizers create their variables, without running a step."""
+    tf.function(lambda batch: model.train_step(batch)).get_concrete_function(batch_spec)
 
 
 def copy_from_chief(weights: Sequence[Any], collective: Collective) -> None:
@@ -37,9 +35,7 @@ def reseed_random_layers(rank: int) -> None:
     """Gives dropout and augmentation layers, all built from one seed, their own sequence on this rank."""
     if rank == 0:
         return
-    # Layers used in a tf.data `map` belong to no model, so only the collector can list them.
-    for generator in gc.get_objects():
-        if issubclass(type(generator), keras.random.SeedGenerator):
-            state = generator.state.numpy()
-            state[0] = rank_seed(int(state[0]), rank)
-            generator.state.assign(state)
+    for variable in all_random_states():
+        state = variable.numpy()
+        state[SEED_INDEX] = rank_seed(int(state[SEED_INDEX]), rank)
+        variable.assign(state)

@@ -1,12 +1,28 @@
 """The class that a user's Keras trial derives from."""
 
 from abc import abstractmethod
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 from harness.keras.context import TFKerasTrialContext
 from harness.keras.controller import KerasController
+from harness.keras.loading import load_model
 from harness.loop import Controller
 from harness.trial import Trial
+
+# What a data loader returns: a `tf.data.Dataset`, a Keras `Sequence`, or a tuple of arrays.
+InputData: TypeAlias = Any
+
+
+def SequenceAdapter(
+    sequence: Any, use_multiprocessing: bool = False, workers: int = 1, max_queue_size: int = 10
+) -> Any:
+    """Returns `sequence`, which a data loader may return as it is. Older trials wrap theirs in this.
+
+    Example:
+        return SequenceAdapter(DigitsSequence(), workers=2)
+    """
+    return sequence
 
 
 class TFKerasTrial(Trial):
@@ -52,6 +68,23 @@ class TFKerasTrial(Trial):
     def session_config(self) -> Any:
         """A `tf.compat.v1.ConfigProto` whose thread counts and placement flags apply, or None."""
         return None
+
+    def serving_signatures(self, model: Any) -> dict[str, Any]:
+        """More signatures for the exported model: `tf.function`s that have an `input_signature`.
+
+        Example:
+            def serving_signatures(self, model):
+                @tf.function(input_signature=[tf.TensorSpec((None, 64), name="pixels")])
+                def classify(pixels):
+                    return {"digit": tf.argmax(model(pixels), axis=1)}
+
+                return {"classify": classify}
+        """
+        return {}
+
+    @classmethod
+    def load_model(cls, trial: Any, context: Any, folder: Path) -> Any:
+        return load_model(trial, context, folder)
 
     @classmethod
     def make_controller(cls, trial: Any, context: Any) -> Controller:

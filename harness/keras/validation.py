@@ -11,7 +11,7 @@ import tensorflow as tf
 from harness.collective import Collective
 from harness.errors import HarnessError
 from harness.feed.datasets import ValidationFeed
-from harness.keras.callbacks import Callbacks
+from harness.keras.callback_runner import CallbackRunner
 from harness.keras.metric_state import MetricTally
 from harness.metrics import Metrics
 
@@ -31,7 +31,7 @@ class Validator:
         if not model.run_eagerly:
             self._step = tf.function(self._step, reduce_retracing=True, jit_compile=model.jit_compile)
 
-    def run(self, callbacks: Callbacks) -> Metrics:
+    def run(self, callbacks: CallbackRunner) -> Metrics:
         tally = MetricTally(self._model)
         callbacks.begin_validation()
         with self._feed.one_pass() as dataset:

@@ -12,7 +12,7 @@ from harness import HarnessError
 from harness.errors import UsageError
 from harness.job import Job, Slot
 from harness.keras import TFKerasTrial
-from harness.keras.optimizer import GradientAveraging, optimizers_of
+from harness.keras.optimizer import Exchange, GradientAveraging, optimizers_of
 from harness.rank import run_rank
 from harness.searcher import plan_trials
 from master_config import parse_experiment
@@ -136,10 +136,10 @@ def test_an_entrypoint_that_is_no_complete_trial_is_a_usage_mistake(run):
 
 def test_each_optimizer_of_a_model_averages_exactly_once():
     class Halving:
-        def average(self, gradients, name):
+        def average(self, gradients, name, compress):
             return [gradient / 2 for gradient in gradients]
 
-    averaging = GradientAveraging(Halving())
+    averaging = GradientAveraging(Halving(), Exchange(ranks=2))
     inner = keras.optimizers.SGD(1.0)
     averaging.wrap(inner)
     model = keras.Sequential()

@@ -1,0 +1,95 @@
+"""The part of a checkpoint that makes a model: weights, vocabularies, and the shape of a batch."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+from tensorflow.core.protobuf.struct_pb2 import StructuredValue
+from tensorflow.python.saved_model import nested_structure_coder
+
+from harness.errors import HarnessError
+from harness.keras.arrays import Arrays, assign, read_arrays, values_of, write_arrays
+from harness.keras.replicas import trace_step
+from harness.keras.versions import is_compiled, layers_of, weights_of
+
+_WEIGHTS = "weights.npz"
+_BATCH_SPEC = "batch_spec.pb"
+_VOCABULARIES = "vocabularies.json"
+
+
+def checked_model(model: Any) -> Any:
+    if not isinstance(model, keras.Model):
+        raise HarnessError(f"build_model returned a {type(model).__name__}, but must return a keras.Model.")
+    if not is_compiled(model):
+        raise HarnessError("build_model returned a model that is not compiled. Call model.compile first.")
+    return model
+
+
+def save_model(model: Any, batch_spec: Any, folder: Path) -> None:
+    write_arrays(folder / _WEIGHTS, values_of(weights_of(model)))
+    encoded = nested_structure_coder.encode_structure(batch_spec)
+    (folder / _BATCH_SPEC).write_bytes(encoded.SerializeToString())
+    (folder / _VOCABULARIES).write_text(json.dumps([_vocabulary(layer) for layer in _lookups(model)]))
+
+
+def read_weights(folder: Path) -> Arrays:
+    if not (folder / _WEIGHTS).is_file():
+        raise HarnessError(
+            f"the checkpoint has no {_WEIGHTS}, so no Keras trial wrote it. Use the trial that did."
+        )
+    return read_arrays(folder / _WEIGHTS)
+
+
+def set_weights(model: Any, weights: Arrays) -> None:
+    assign(weights_of(model), weights, "the model")
+    for layer in layers_of(model):
+        if isinstance(layer, keras.layers.Normalization):
+            # It computes with a copy of its weights.
+            layer.finalize_state()
+
+
+def restore_vocabularies(model: Any, folder: Path) -> None:
+    """A vocabulary is no weight, but the rows of an embedding mean nothing with another one."""
+    stored = json.loads((folder / _VOCABULARIES).read_text())
+    for layer, words in zip(_lookups(model), stored, strict=False):
+        if words != _vocabulary(layer):
+            layer.set_vocabulary(words)
+
+
+def load_model(trial: Any, context: Any, folder: Path) -> Any:
+    """The trial's model with the weights in `folder`. It reads data only if `build_model` depends on that."""
+    weights = read_weights(folder)
+    try:
+        model = trial.build_model()
+    except AttributeError as error:
+        if error.obj is not trial:
+            raise
+        # In training the data loaders run first, and they may leave something on the trial.
+        trial.open_datasets(trial, context)
+        model = trial.build_model()
+    restore_vocabularies(checked_model(model), folder)
+    if len(weights_of(model)) != len(weights):
+        encoded = StructuredValue.FromString((folder / _BATCH_SPEC).read_bytes())
+        _create_weights(model, nested_structure_coder.decode_proto(encoded))
+    set_weights(model, weights)
+    return model
+
+
+def _create_weights(model: Any, batch_spec: Any) -> None:
+    if not model.run_eagerly:
+        trace_step(model, batch_spec)
+        return
+    inputs, _, _ = keras.utils.unpack_x_y_sample_weight(batch_spec)
+    model(tf.nest.map_structure(lambda spec: tf.zeros([n or 1 for n in spec.shape], spec.dtype), inputs))
+
+
+def _lookups(model: Any) -> list[Any]:
+    kinds = (keras.layers.StringLookup, keras.layers.IntegerLookup)
+    return [each for each in layers_of(model) if isinstance(each, kinds) and each.output_mode != "tf_idf"]
+
+
+def _vocabulary(layer: Any) -> list[Any]:
+    words = layer.get_vocabulary(include_special_tokens=False)
+    return [str(word) if isinstance(word, str) else int(word) for word in words]

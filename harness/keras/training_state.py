@@ -1,0 +1,90 @@
+"""The variables that training needs to go on exactly: weights, optimizers, gradient sums, random layers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.collective import Collective
+from harness.keras.arrays import Arrays, assign, read_arrays, values_of, write_arrays
+from harness.keras.loading import read_weights, set_weights
+from harness.keras.optimizer import GradientAveraging
+from harness.keras.versions import SEED_INDEX, optimizer_variables, random_states_of
+from harness.seeding import rank_seed
+
+_OPTIMIZERS = "optimizers.npz"
+_GRADIENT_SUMS = "gradient_sums.npz"
+_RANDOM_STATES = "random_states.npz"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    weights: Arrays
+    optimizers: Arrays
+    gradient_sums: Arrays
+    # For each generator, one row a rank.
+    random_states: Arrays
+
+    @classmethod
+    def read(cls, folder: Path) -> "Snapshot":
+        weights = read_weights(folder)
+        return cls(weights, *(read_arrays(folder / n) for n in (_OPTIMIZERS, _GRADIENT_SUMS, _RANDOM_STATES)))
+
+
+class TrainingState:
+    """Moves one rank's variables to and from a checkpoint that any number of ranks can read."""
+
+    def __init__(self, model: Any, averaging: GradientAveraging, collective: Collective, rank: int) -> None:
+        self._model = model
+        self._averaging = averaging
+        self._collective = collective
+        self._rank = rank
+
+    def save(self, folder: Path | None) -> None:
+        """Writes all but the weights. Every rank must call it."""
+        sums = []
+        for name, accumulator in self._averaging.accumulators.items():
+            # Between two updates' batches all sums are zero, and need no room.
+            if accumulator.count.numpy():
+                sums += [accumulator.count, *self._collective.average(accumulator.sums, f"saved_{name}")]
+            else:
+                sums += [accumulator.count]
+        by_rank = self._collective.gather(values_of(random_states_of(self._model)))
+        if folder is not None:
+            write_arrays(folder / _OPTIMIZERS, values_of(self._optimizer_variables()))
+            write_arrays(folder / _GRADIENT_SUMS, values_of(sums))
+            write_arrays(folder / _RANDOM_STATES, [np.stack(rows) for rows in zip(*by_rank, strict=True)])
+
+    def set(self, snapshot: Snapshot) -> None:
+        set_weights(self._model, snapshot.weights)
+        assign(self._optimizer_variables(), snapshot.optimizers, "the optimizer")
+        self._set_gradient_sums(snapshot.gradient_sums)
+        states = [random_state_for(self._rank, rows) for rows in snapshot.random_states]
+        assign(random_states_of(self._model), states, "the random layers")
+
+    def _optimizer_variables(self) -> list[Any]:
+        return [variable for each in self._averaging.optimizers for variable in optimizer_variables(each)]
+
+    def _set_gradient_sums(self, stored: Arrays) -> None:
+        accumulators = self._averaging.accumulators.values()
+        for accumulator in accumulators:
+            for variable in (accumulator.count, *accumulator.sums):
+                variable.assign(np.zeros_like(variable.numpy()))
+        # With nothing pending, aggregation_frequency is free to change.
+        if not any(array.any() for array in stored):
+            return
+        variables: list[Any] = []
+        for accumulator in accumulators:
+            is_pending = len(variables) < len(stored) and stored[len(variables)].any()
+            variables += [accumulator.count, *(accumulator.sums if is_pending else [])]
+        assign(variables, stored, "the gradients that aggregation_frequency has added up")
+
+
+def random_state_for(rank: int, rows: Any) -> Any:
+    """A rank goes on with its own sequence. One that is new gets its own seed, and the chief's count."""
+    if rank < len(rows):
+        return rows[rank]
+    state = rows[0].copy()
+    state[SEED_INDEX] = rank_seed(int(state[SEED_INDEX]), rank)
+    return state
