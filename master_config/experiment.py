@@ -19,11 +19,13 @@ from pydantic import (
 )
 
 from master_config.checkpoints import CheckpointStorage, SharedFsCheckpoints
-from master_config.errors import describe, nearest
+from master_config.errors import describe
 from master_config.fields import Count, Flag, Natural, Text, read_choice, read_text
-from master_config.hyperparameters import draw_values, read_hyperparameters, smallest_batch_size
+from master_config.hyperparameters import read_hyperparameters, smallest_batch_size
 from master_config.ignored import IGNORED_SECTIONS, IGNORED_WITHIN
-from master_config.length import DEFAULT_BATCHES_PER_STEP, Duration, Period, steps_as_length
+from master_config.length import DEFAULT_BATCHES_PER_STEP, Period
+from master_config.ranges import draw_values
+from master_config.searcher import Searcher, check_grid, read_searcher
 from master_config.section import MISSING, Section, refusal
 from master_config.storage import DataLayer, SharedFsStorage
 from master_config.values import FrozenDict, freeze, thaw
@@ -43,17 +45,6 @@ def _read_data(value: object) -> Any:
     if not isinstance(value, Mapping):
         raise ValueError(f"found {describe(value)}, expected `name: value` lines.")
     return freeze(value)
-
-
-def _read_searcher(given: object) -> object:
-    if not isinstance(given, Mapping):
-        return given
-    name = given.get("name") or "single"
-    if str(name).lower() != "single":
-        # The other keys belong to that searcher, so faulting them too would only mislead.
-        advice = "Did you mean single?" if nearest(name, ["single"]) else "Set it to single to run one trial."
-        raise refusal([(("name",), f"found {describe(name)}, but the only searcher is single. {advice}")])
-    return {**given, "name": "single"}
 
 
 class Resources(Section):
@@ -78,31 +69,6 @@ class Optimizations(Section):
 
 class Reproducibility(Section):
     experiment_seed: Natural = 0
-
-
-class _SearcherAsTyped(Section):
-    name: Literal["single"] = "single"
-    metric: Text | None = None
-    smaller_is_better: Flag = True
-    max_steps: Count | None = None
-    max_length: Duration | None = None
-
-    @model_validator(mode="after")
-    def _has_one_length(self) -> _SearcherAsTyped:
-        if self.max_length is None and self.max_steps is None:
-            raise refusal([(("max_length",), MISSING)])
-        if self.max_length is not None and self.max_steps is not None:
-            raise refusal([(("max_steps",), "max_length is set too. Remove one of them.")])
-        return self
-
-
-class Searcher(Section):
-    """How long a trial trains, and the metric that judges it."""
-
-    name: Literal["single"]
-    metric: str | None = None
-    smaller_is_better: bool
-    max_length: Duration
 
 
 class ExperimentConfig(Section):
@@ -154,10 +120,13 @@ class ExperimentConfig(Section):
     def _convert_steps(cls, given: object, info: ValidationInfo) -> object:
         if given is None or isinstance(given, Searcher):
             return given
-        typed = dict(_SearcherAsTyped.model_validate(_read_searcher(given)))
-        if steps := typed.pop("max_steps"):
-            typed["max_length"] = steps_as_length(steps, info)
-        return typed
+        return read_searcher(given, info)
+
+    @model_validator(mode="after")
+    def _has_a_grid_that_can_run(self) -> ExperimentConfig:
+        if self.searcher is not None and self.searcher.name == "grid":
+            check_grid(self.hyperparameters)
+        return self
 
     @field_validator("hyperparameters")
     @classmethod
@@ -176,7 +145,7 @@ class ExperimentConfig(Section):
     def hyperparameter_values(self, seed: int | None = None) -> dict[str, Any]:
         """One trial's hyperparameters as a plain copy. `seed` (the experiment's) draws from any ranges."""
         seed = self.reproducibility.experiment_seed if seed is None else seed
-        return dict(draw_values(self.hyperparameters, seed))
+        return draw_values(self.hyperparameters, seed)
 
     def data_values(self) -> dict[str, Any]:
         """The `data` section as a plain copy."""

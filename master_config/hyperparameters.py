@@ -2,86 +2,16 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, ValidationError, model_validator
+from pydantic import ValidationError
 
-from master_config.errors import KeyPath, describe, dotted, nearest
-from master_config.fields import Count, Number, Whole, read_choice, read_whole
+from master_config.errors import KeyPath, describe, nearest
+from master_config.fields import read_choice, read_whole
+from master_config.ranges import Categorical, DoubleRange, IntRange, LogRange, Range
 from master_config.section import MISSING, Mistake, Section, mistakes_in, refusal
-from master_config.values import FrozenDict, freeze, thaw
-
-
-class Range(Section):
-    """A hyperparameter with more than one possible value."""
-
-    def draw(self, generator: random.Random) -> Any:
-        raise NotImplementedError
-
-
-class _Interval(Range):
-    type: str
-    minval: Number
-    maxval: Number
-    count: Count | None = None
-
-    @model_validator(mode="after")
-    def _is_ordered(self) -> _Interval:
-        if self.minval > self.maxval:
-            raise ValueError(f"minval {self.minval} is above maxval {self.maxval}. Swap them.")
-        return self
-
-
-class IntRange(_Interval):
-    type: Literal["int"]
-    minval: Whole
-    maxval: Whole
-
-    def draw(self, generator: random.Random) -> int:
-        return min(self.maxval, self.minval + int(generator.random() * (self.maxval - self.minval + 1)))
-
-
-class DoubleRange(_Interval):
-    type: Literal["double"]
-
-    def draw(self, generator: random.Random) -> float:
-        return generator.uniform(self.minval, self.maxval)
-
-
-class LogRange(_Interval):
-    """`minval` and `maxval` are exponents of `base`."""
-
-    type: Literal["log"]
-    base: Number = 10.0
-
-    @model_validator(mode="after")
-    def _has_real_powers(self) -> LogRange:
-        if self.base <= 0:
-            raise refusal([(("base",), f"found {self.base}, expected a number above zero.")])
-        try:
-            self.base**self.minval, self.base**self.maxval
-        except OverflowError:
-            raise ValueError("the range is too large. minval and maxval are exponents of base.") from None
-        return self
-
-    def draw(self, generator: random.Random) -> float:
-        return float(self.base ** generator.uniform(self.minval, self.maxval))
-
-
-def _read_options(value: object) -> Any:
-    if not isinstance(value, list | tuple) or not value:
-        raise ValueError(f"found {describe(value)}, expected a list of one or more values.")
-    return freeze(list(value))
-
-
-class Categorical(Range):
-    type: Literal["categorical"]
-    vals: Annotated[tuple[Any, ...], BeforeValidator(_read_options)]
-
-    def draw(self, generator: random.Random) -> Any:
-        return thaw(self.vals[int(generator.random() * len(self.vals))])
+from master_config.values import FrozenDict, freeze
 
 
 class _Const(Section):
@@ -163,12 +93,3 @@ def smallest_batch_size(hyperparameters: Mapping[str, Any]) -> int:
     if isinstance(size, Categorical):
         return int(min(size.vals))
     return size.minval if isinstance(size, IntRange) else int(size)
-
-
-def draw_values(tree: Any, seed: int, key: KeyPath = ()) -> Any:
-    """Plain values for one trial. Each range has its own generator, so adding one changes no other."""
-    if isinstance(tree, Range):
-        return tree.draw(random.Random(f"{seed}/{dotted(key)}"))
-    if isinstance(tree, Mapping):
-        return {name: draw_values(item, seed, (*key, name)) for name, item in tree.items()}
-    return thaw(tree)

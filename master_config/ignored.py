@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from master_config.searcher import searcher_name
+
 IGNORED_SECTIONS = (
     "bind_mounts",
     "debug",
@@ -42,7 +44,7 @@ IGNORED_WITHIN = {
         "slots",
         "weight",
     ),
-    # With these, `--set searcher.name=single` runs one trial of a file written for a search.
+    # With these, `--set searcher.name=` runs a file written for another searcher. `random` reads max_trials.
     "searcher": (
         "bracket_rungs",
         "divisor",
@@ -62,6 +64,8 @@ def split_ignored(settings: Mapping[Any, Any]) -> tuple[dict[Any, Any], tuple[st
     names = [key for key in settings if key in IGNORED_SECTIONS]
     for section, keys in IGNORED_WITHIN.items():
         if isinstance(given := kept.get(section), Mapping):
+            is_random = section == "searcher" and searcher_name(given) == "random"
+            keys = tuple(key for key in keys if not (is_random and key == "max_trials"))
             kept[section] = {key: value for key, value in given.items() if key not in keys}
             names += [f"{section}.{key}" for key in given if key in keys]
     return kept, tuple(sorted(names))

@@ -1,0 +1,94 @@
+"""The `searcher` section: which trials run, for how long, and what judges them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import ValidationInfo, model_validator
+
+from master_config.errors import describe, dotted, nearest
+from master_config.fields import Count, Flag, Text
+from master_config.length import Duration, steps_as_length
+from master_config.ranges import ranges_in
+from master_config.section import MISSING, Section, refusal
+
+SEARCHERS = ("single", "random", "grid")
+# Trials run one after another, so a search above this is a slip of the finger and would never end.
+MOST_TRIALS = 10_000
+
+
+class Searcher(Section):
+    """Which trials run, how long each trains, and the metric that judges it."""
+
+    name: Literal["single", "random", "grid"]
+    metric: str | None = None
+    smaller_is_better: bool
+    max_length: Duration
+    max_trials: int | None = None
+
+
+class _AsTyped(Section):
+    name: Literal["single", "random", "grid"]
+    metric: Text | None = None
+    smaller_is_better: Flag = True
+    max_steps: Count | None = None
+    max_length: Duration | None = None
+    max_trials: Count | None = None
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> _AsTyped:
+        mistakes = []
+        if self.max_length is None and self.max_steps is None:
+            mistakes.append((("max_length",), MISSING))
+        if self.max_length is not None and self.max_steps is not None:
+            mistakes.append((("max_steps",), "max_length is set too. Remove one of them."))
+        if self.name != "single" and self.metric is None:
+            mistakes.append(
+                (("metric",), "a search needs it to name the best trial. Add it, as in val_loss.")
+            )
+        if self.name == "random" and self.max_trials is None:
+            mistakes.append((("max_trials",), MISSING))
+        if (self.max_trials or 0) > MOST_TRIALS:
+            mistakes.append((("max_trials",), f"found {self.max_trials}, expected {MOST_TRIALS:,} or fewer."))
+        if mistakes:
+            raise refusal(mistakes)
+        return self
+
+
+def searcher_name(section: Mapping[Any, Any]) -> str:
+    return str(section.get("name") or "single").strip().lower()
+
+
+def read_searcher(given: object, info: ValidationInfo) -> dict[str, Any]:
+    """The values of a `Searcher`, from the section as people type it."""
+    if isinstance(given, Mapping):
+        name = searcher_name(given)
+        if name not in SEARCHERS:
+            # The other keys belong to that searcher, so faulting them too would only mislead.
+            meant = nearest(name, SEARCHERS)
+            advice = f"Did you mean {meant}?" if meant else "random searches the same ranges."
+            found = f"found {describe(given['name'])}, but the searchers are single, random and grid."
+            raise refusal([(("name",), f"{found} {advice}")])
+        given = {**given, "name": name}
+    typed = dict(_AsTyped.model_validate(given))
+    if steps := typed.pop("max_steps"):
+        typed["max_length"] = steps_as_length(steps, info)
+    return typed
+
+
+def check_grid(hyperparameters: Mapping[str, Any]) -> None:
+    """Refuse a grid that has an axis without a count, or too many points. Nothing is enumerated."""
+    sizes = {key: axis.grid_size for key, axis in ranges_in(hyperparameters)}
+    advice = "the grid searcher needs to know how many values to take from this range. Add it."
+    if uncounted := [key for key, size in sizes.items() if size is None]:
+        raise refusal([(("hyperparameters", *key, "count"), advice) for key in uncounted])
+    points = math.prod(size or 1 for size in sizes.values())
+    if points > MOST_TRIALS:
+        factors = " x ".join(f"{size:,} of {dotted(key)}" for key, size in sizes.items())
+        message = (
+            f"the grid has {points:,} trials ({factors}), but at most {MOST_TRIALS:,} can run. "
+            "Lower the counts, or use the random searcher with max_trials."
+        )
+        raise refusal([(("searcher", "name"), message)])
