@@ -1,6 +1,7 @@
 """The `harness` command."""
 
 import argparse
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
@@ -12,9 +13,10 @@ import yaml
 from datalayer import DataLayerError
 from harness.console import show_logs
 from harness.errors import HarnessError, UsageError
-from harness.experiment import prepare_experiment, run_experiment
+from harness.experiment import TrialOutcome, prepare_experiment, run_experiment
 from harness.horovod_install import install_horovod
 from harness.metrics import format_metrics
+from harness.stopping import Preemption
 from master_config import ConfigError, load_experiment
 
 
@@ -29,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     show_logs()
     previous = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        options.command(options)
+        return int(options.command(options) or 0)
     except (ConfigError, HarnessError, DataLayerError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError | UsageError) else 1
@@ -39,21 +41,40 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-    return 0
 
 
 def _stop(signal_number: int, frame: FrameType | None) -> None:
     raise _Stopped(signal_number)
 
 
-def _run(options: argparse.Namespace) -> None:
+def _run(options: argparse.Namespace) -> int:
     config = load_experiment(options.config, options.set)
-    for job, result in run_experiment(config, options.model_dir or options.config.parent, options.output):
-        print(
-            f"Trial {job.trial.trial_id} finished after {result.batches} batches ({result.records} records)"
-        )
+    model_dir = options.model_dir or options.config.parent
+    preemption, outcomes = Preemption(), []
+    with preemption.on_sigterm():
+        for outcome in run_experiment(
+            config, model_dir, options.output, resume=options.resume, preemption=preemption
+        ):
+            outcomes.append(outcome)
+            _show(outcome)
+    if outcomes[-1].status == "preempted":
+        print(f"To go on, add: --resume --output {shlex.quote(str(outcomes[-1].job.output_dir))}", flush=True)
+        raise _Stopped(signal.SIGTERM)
+    if all(isinstance(outcome.error, UsageError) for outcome in outcomes):
+        return 2
+    return int(any(outcome.error for outcome in outcomes))
+
+
+def _show(outcome: TrialOutcome) -> None:
+    job, result = outcome.job, outcome.result
+    if outcome.error:
+        print(f"error: {outcome.error}", file=sys.stderr)
+    if result:
+        ended = "finished" if outcome.status == "finished" else "was saved"
+        print(f"Trial {job.trial.trial_id} {ended} after {result.batches} batches ({result.records} records)")
         print(f"  {format_metrics(result.metrics)}")
-        print(f"  metrics: {job.metrics_path}", flush=True)
+        places = {"metrics": job.metrics_path, "checkpoint": result.checkpoint, "model": result.export}
+        print("\n".join(f"  {name}: {place}" for name, place in places.items() if place), flush=True)
 
 
 def _prepare(options: argparse.Namespace) -> None:
@@ -69,7 +90,7 @@ def _config(options: argparse.Namespace) -> None:
         return
     mounts = [
         {"host_path": str(host), "container_path": str(container), "read_only": False}
-        for host, container in dict.fromkeys(config.data_layer.mounts())
+        for host, container in dict.fromkeys(config.data_layer.mounts() + config.checkpoint_storage.mounts())
     ]
     print(yaml.safe_dump({"bind_mounts": mounts}, sort_keys=False, allow_unicode=True), end="")
 
@@ -97,6 +118,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     run.add_argument(
         "--output", metavar="DIR", type=Path, help="for results (default: a new folder in runs/)"
     )
+    run.add_argument("--resume", action="store_true", help="go on from the newest checkpoints in --output")
     run.set_defaults(command=_run)
 
     prepare = commands.add_parser("prepare", parents=[trials], help="build and download the datasets only")

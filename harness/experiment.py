@@ -1,38 +1,97 @@
 """Runs an experiment's trials, one after another, into an output folder."""
 
-import itertools
 import logging
-import re
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal, Protocol
 
 from harness.entrypoint import check_entrypoint
-from harness.errors import UsageError
-from harness.job import Job, TrialResult
+from harness.errors import HarnessError
+from harness.job import Job, Progress, TrialResult
+from harness.launch.failures import RankError
 from harness.launch.local import LocalLauncher
+from harness.output import claim_output, finished_result, note_finished, note_unfinished
 from harness.searcher import plan_trials
+from harness.stopping import Preempted, Preemption
 from master_config import ExperimentConfig
 
 log = logging.getLogger("harness")
 
+OnProgress = Callable[[Progress], None]
+
+
+class Launcher(Protocol):
+    def run(self, job: Job, preemption: Preemption, on_progress: OnProgress) -> TrialResult:
+        """The chief's result. Raises `Preempted`, `RankError`, or a `HarnessError` that would recur."""
+
+
+@dataclass(frozen=True)
+class TrialOutcome:
+    """How a trial ended. A failed one has an `error`; it has no `result`, nor has one preempted in setup."""
+
+    job: Job
+    status: Literal["finished", "failed", "preempted"]
+    result: TrialResult | None = None
+    error: HarnessError | None = None
+    restarts: int = 0
+
 
 def run_experiment(
-    config: ExperimentConfig, model_dir: Path, output_dir: Path | None
-) -> Iterator[tuple[Job, TrialResult]]:
-    """Yields each trial as it ends. What can be checked without TensorFlow is checked before any starts."""
+    config: ExperimentConfig,
+    model_dir: Path,
+    output_dir: Path | None,
+    *,
+    resume: bool = False,
+    launcher: Launcher | None = None,
+    preemption: Preemption | None = None,
+    on_progress: OnProgress = lambda progress: None,
+) -> Iterator[TrialOutcome]:
+    """Yields each trial's outcome, even if it finished before a resume. Only preemption ends it early.
+
+    What can be checked without TensorFlow is checked before any trial starts.
+    """
     model_dir = model_dir.resolve()
     check_entrypoint(config, model_dir)
-    launcher = LocalLauncher(config.resources.slots_per_trial)
+    launcher = launcher or LocalLauncher(config.resources.slots_per_trial)
+    preemption = preemption or Preemption()
     if config.ignored_keys:
         log.info("These settings have no effect here: %s", ", ".join(config.ignored_keys))
-    output_dir = _make_output_dir(output_dir, config.name or config.description or "experiment")
-    for trial in plan_trials(config):
-        job = Job(config, trial, model_dir, output_dir)
-        _claim(job.trial_dir)
-        log.info("Starting trial %d in %s", trial.trial_id, job.trial_dir)
-        yield job, launcher.run(job)
+    trials = plan_trials(config)
+    with claim_output(output_dir, config, trials, resume) as output:
+        for trial in trials:
+            job = Job(config, trial, model_dir, output.folder, resume=resume, run_id=output.run_id)
+            if result := finished_result(job):
+                log.info("Trial %d has finished already", trial.trial_id)
+                yield TrialOutcome(job, "finished", result)
+                continue
+            note_unfinished(job)
+            outcome = _run_trial(job, launcher, preemption, on_progress)
+            yield outcome
+            if outcome.status == "preempted":
+                return
+
+
+def _run_trial(job: Job, launcher: Launcher, preemption: Preemption, on_progress: OnProgress) -> TrialOutcome:
+    restarts, allowed = 0, job.config.max_restarts
+    while not preemption.requested:
+        log.info("Starting trial %d in %s", job.trial.trial_id, job.trial_dir)
+        try:
+            result = launcher.run(replace(job, resume=True) if restarts else job, preemption, on_progress)
+        except Preempted:
+            break
+        except HarnessError as error:
+            if not isinstance(error, RankError) or restarts == allowed or preemption.requested:
+                return TrialOutcome(job, "failed", error=error, restarts=restarts)
+            restarts += 1
+            log.warning("%s\nRestart %d of %d follows.", error, restarts, allowed)
+            continue
+        if result.preempted:
+            return TrialOutcome(job, "preempted", result, restarts=restarts)
+        note_finished(job, result)
+        return TrialOutcome(job, "finished", result, restarts=restarts)
+    return TrialOutcome(job, "preempted", restarts=restarts)
 
 
 def prepare_experiment(config: ExperimentConfig, model_dir: Path) -> None:
@@ -42,42 +101,5 @@ def prepare_experiment(config: ExperimentConfig, model_dir: Path) -> None:
     launcher = LocalLauncher(slots=1)
     with tempfile.TemporaryDirectory(prefix="harness-prepare-") as scratch:
         for trial in plan_trials(config):
-            launcher.run(Job(config, trial, model_dir, Path(scratch), prepare_only=True))
-
-
-def _make_output_dir(chosen: Path | None, name: str) -> Path:
-    try:
-        if chosen is not None:
-            chosen.mkdir(parents=True, exist_ok=True)
-            return chosen.resolve()
-        return _new_run_dir(Path("runs").resolve(), name)
-    except OSError as error:
-        raise UsageError(
-            f"cannot create the output folder {error.filename}: {error.strerror}. Choose another --output."
-        ) from None
-
-
-def _new_run_dir(parent: Path, name: str) -> Path:
-    parent.mkdir(exist_ok=True)
-    label = "-".join(re.findall(r"\w+", name))[:40] or "experiment"
-    stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
-    attempts = itertools.count(2)
-    folder = parent / stem
-    while True:
-        try:
-            folder.mkdir()
-            return folder
-        except FileExistsError:
-            folder = parent / f"{stem}-{next(attempts)}"
-
-
-def _claim(trial_dir: Path) -> None:
-    try:
-        trial_dir.mkdir()
-    except FileExistsError:
-        raise UsageError(
-            f"{trial_dir.parent} already holds a run, and would be overwritten. "
-            "Choose another --output, or remove that folder."
-        ) from None
-    except OSError as error:
-        raise UsageError(f"cannot create {trial_dir}: {error.strerror}. Choose another --output.") from None
+            job = Job(config, trial, model_dir, Path(scratch), prepare_only=True)
+            launcher.run(job, Preemption(), lambda progress: None)

@@ -1,12 +1,12 @@
 """What a launcher hands to a rank, and what it gets back."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import SecretStr
-
+from harness.history import Validation
 from harness.metrics import Metrics
 from master_config import ExperimentConfig
 
@@ -18,6 +18,19 @@ class TrialSpec:
     trial_id: int
     seed: int
     hparams: Mapping[str, Any]
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON would give it back."""
+        return {"trial_id": self.trial_id, "seed": self.seed, "hparams": as_json(self.hparams)}
+
+
+def as_json(value: Any) -> Any:
+    """Settings in JSON's types. What YAML has beyond those, such as a date, becomes text."""
+    if isinstance(value, Mapping):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(as_json, value))
+    return json.loads(json.dumps(value, default=str))
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,8 @@ class Job:
     model_dir: Path
     output_dir: Path
     prepare_only: bool = False
+    resume: bool = False
+    run_id: str = "run"
 
     @property
     def trial_dir(self) -> Path:
@@ -46,20 +61,46 @@ class Job:
         return self.trial_dir / "metrics.jsonl"
 
     @property
+    def export_dir(self) -> Path:
+        return self.trial_dir / "saved_model"
+
+    @property
     def revisions_dir(self) -> Path:
         """Where the experiment notes the dataset revisions that all its ranks and trials read."""
         return self.output_dir / "revisions"
 
     @property
     def secrets(self) -> list[str]:
-        values = (value for _, value in self.config.data_layer if isinstance(value, SecretStr) and value)
-        return [value.get_secret_value() for value in values]
+        connections = (self.config.data_layer.connection(), self.config.checkpoint_storage.connection())
+        return [each[key] for each in connections for key in ("secret_key", "access_key") if each.get(key)]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where training stands. The chief reports it a few times a second."""
+
+    batches: int
+    total_batches: int
+    loss: float | None
 
 
 @dataclass(frozen=True)
 class TrialResult:
-    """How far a trial got, and its last validation."""
+    """How far a trial got, its last validation (`metrics`) and its best one, and where its results are.
+
+    `stopped`: the trial's own code ended it early. `preempted`: it broke off, and can be resumed.
+    """
 
     batches: int
     records: int
     metrics: Metrics
+    best_validation: Validation | None = None
+    checkpoint: str | None = None
+    best_checkpoint: str | None = None
+    export: str | None = None
+    stopped: bool = False
+    preempted: bool = False
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "TrialResult":
+        return cls(**{**values, "best_validation": Validation.from_dict(values["best_validation"])})

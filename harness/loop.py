@@ -1,17 +1,23 @@
-"""The course of a trial, for any framework: train, report, validate, stop."""
+"""The course of a trial, for any framework: train, report, validate, save, stop."""
 
 import logging
+import time
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from harness.collective import Collective
+from harness.checkpoints.keeper import Keeper
 from harness.heartbeat import heartbeat
-from harness.job import TrialResult
-from harness.metrics import Kind, Metrics, MetricsWriter, format_metrics
-from harness.schedule import Schedule
+from harness.history import History, Validation
+from harness.job import Progress, TrialResult
+from harness.metrics import Kind, Metrics, MetricsWriter, format_metrics, weighted_mean
+from harness.schedule import Boundary, Schedule
+from harness.stopping import StopVote
 
 log = logging.getLogger("harness")
+
+_PROGRESS_EVERY_S = 0.25
 
 
 class Controller(Protocol):
@@ -65,62 +71,137 @@ class Controller(Protocol):
     def end(self, metrics: Metrics) -> None: ...
 
 
+@dataclass(frozen=True)
+class Reporting:
+    """Where the chief tells how the trial is going."""
+
+    writer: MetricsWriter
+    on_progress: Callable[[Progress], None]
+
+
 class TrialLoop:
-    """Takes a controller through a schedule. Only the chief has a `writer`."""
+    """Takes a controller through a schedule, from `history` on. Only the chief has `reporting`.
+
+    `revisions` gives the revisions of the datasets opened so far, by split.
+    """
 
     def __init__(
         self,
         controller: Controller,
         schedule: Schedule,
-        collective: Collective,
-        writer: MetricsWriter | None,
-        batches_done: int = 0,
+        vote: StopVote,
+        keeper: Keeper,
+        revisions: Callable[[], dict[str, list[str]]],
+        reporting: Reporting | None,
+        history: History,
     ) -> None:
         self._controller = controller
         self._schedule = schedule
-        self._collective = collective
-        self._writer = writer
-        self._batches = batches_done
-        self._latest: dict[Kind, Metrics] = {"training": {}, "validation": {}}
+        self._vote = vote
+        self._keeper = keeper
+        self._revisions = revisions
+        self._reporting = reporting
+        self._history = history
+        self._batches = history.batches
+        self._progress_due_at = 0.0
 
-    def run(self) -> TrialResult:
-        controller = self._controller
-        controller.begin(self._schedule)
+    def run(self, validate_first: bool) -> TrialResult:
+        self._controller.begin(self._schedule)
+        if validate_first and not self._batches:
+            self._validate()
+        self._show_progress()
         for boundary in self._schedule.boundaries(after=self._batches):
-            self._train_until(boundary.batches)
-            if boundary.validates:
-                self._validate()
-            if boundary.ends_epoch:
-                controller.end_epoch(self._latest_metrics())
-            if any(self._collective.gather(controller.stop_requested)):
-                log.info("Stopping after batch %d, as the trial requested", self._batches)
-                if not boundary.validates:
-                    self._validate()
+            if self._history.stopped:
                 break
-        controller.end(self._latest_metrics())
-        return TrialResult(self._batches, self._records, self._latest["validation"])
+            self._advance(boundary)
+            if self._vote.preempted and not self._is_over:
+                return self._result(export=None)
+        # After the last checkpoint, which must hold the weights that were validated. `end` may change them.
+        self._controller.end(self._history.latest_metrics)
+        return self._result(self._keeper.export(self._controller.export))
 
     @property
-    def _records(self) -> int:
-        return self._batches * self._schedule.global_batch_size
+    def _is_over(self) -> bool:
+        return self._history.stopped or self._batches >= self._schedule.total_batches
 
-    def _latest_metrics(self) -> Metrics:
-        return self._latest["training"] | self._latest["validation"]
+    def _advance(self, boundary: Boundary) -> None:
+        """Trains up to the boundary or to a stop before it, and does what is due there."""
+        self._train(boundary.batches - self._batches)
+        arrived = self._batches == boundary.batches
+        if arrived or self._vote.stopped:
+            self._history = replace(self._history, unreported=0)
+            self._report("training", self._history.training)
+        if arrived and boundary.validates:
+            self._validate()
+        if arrived and boundary.ends_epoch:
+            self._controller.end_epoch(self._history.latest_metrics)
+        if arrived:
+            self._vote.hold()
+        if self._vote.stopped:
+            log.info("Stopping after batch %d, as the trial requested", self._batches)
+            self._history = replace(self._history, stopped=True)
+            if self._history.fresh_validation is None:
+                self._validate()
+        is_due = (arrived and boundary.checkpoints) or self._keeper.retention.wants(self._history)
+        if is_due or self._vote.stopped or self._vote.preempted:
+            position = self._controller.feed.position(self._batches)
+            self._keeper.save(self._history, self._controller.save, position, self._revisions())
 
-    def _train_until(self, batch: int) -> None:
-        with heartbeat(f"training batches {self._batches + 1} to {batch}"):
-            _, metrics = self._controller.train(batch - self._batches, lambda: True)
-        self._batches = batch
-        self._report("training", metrics)
+    def _train(self, batches: int) -> None:
+        before = self._history
+        with heartbeat(f"training batches {before.batches + 1} to {before.batches + batches}"):
+            trained, metrics = self._controller.train(batches, self._go_on)
+        self._batches = before.batches + trained
+        if before.unreported:
+            # A preemption cut this stretch in two, but it gets one line, as in a run that never stopped.
+            metrics = weighted_mean(before.training, before.unreported, metrics, trained)
+        self._history = replace(
+            before,
+            batches=self._batches,
+            records=self._schedule.records_after(self._batches),
+            training=metrics,
+            unreported=before.unreported + trained,
+        )
+        self._show_progress()
+
+    def _go_on(self) -> bool:
+        self._batches += 1
+        if self._reporting and time.monotonic() >= self._progress_due_at:
+            self._show_progress()
+        return self._vote.go_on()
+
+    def _show_progress(self) -> None:
+        if self._reporting:
+            loss = self._controller.latest_loss
+            self._reporting.on_progress(Progress(self._batches, self._schedule.total_batches, loss))
+            self._progress_due_at = time.monotonic() + _PROGRESS_EVERY_S
 
     def _validate(self) -> None:
         with heartbeat(f"validating after batch {self._batches}"):
-            self._report("validation", self._controller.validate())
+            validation = Validation(self._batches, self._controller.validate())
+        # The weights before the first batch are never saved, so they cannot be the best.
+        ranked = self._keeper.retention.goal.ranked([self._history.best, validation] if self._batches else [])
+        self._history = replace(self._history, validation=validation, best=next(iter(ranked), None))
+        self._report("validation", validation.metrics)
 
     def _report(self, kind: Kind, metrics: Metrics) -> None:
-        self._latest[kind] = metrics
-        if self._writer is None:
+        if self._reporting is None:
             return
-        self._writer.write(kind, self._batches, self._records, metrics)
+        self._reporting.writer.write(kind, self._batches, self._history.records, metrics)
         if kind == "validation" or self._controller.verbose:
             log.info("batch %d/%d  %s", self._batches, self._schedule.total_batches, format_metrics(metrics))
+
+    def _result(self, export: str | None) -> TrialResult:
+        history = self._history
+        newest, best = self._keeper.prune(self._is_over)
+        return TrialResult(
+            history.batches,
+            history.records,
+            history.validation.metrics if history.validation else {},
+            best_validation=history.best,
+            checkpoint=newest,
+            best_checkpoint=best,
+            export=export,
+            stopped=history.stopped,
+            preempted=not self._is_over,
+        )

@@ -37,6 +37,21 @@ def format_metrics(metrics: Mapping[str, Any]) -> str:
     return "  ".join(f"{name}={value:.6g}" for name, value in numbers)
 
 
+def weighted_mean(first: Any, first_batches: int, second: Any, second_batches: int) -> Any:
+    """The metrics, or one metric, over two stretches of training."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        shared = first.keys() & second.keys()
+        means = {key: weighted_mean(first[key], first_batches, second[key], second_batches) for key in shared}
+        return second | means
+    if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
+        return [
+            weighted_mean(a, first_batches, b, second_batches) for a, b in zip(first, second, strict=True)
+        ]
+    if isinstance(first, int | float) and isinstance(second, int | float):
+        return (first * first_batches + second * second_batches) / (first_batches + second_batches)
+    return second
+
+
 def _strict_json(value: Any) -> Any:
     if isinstance(value, list):
         return [_strict_json(item) for item in value]

@@ -1,44 +1,96 @@
 """One rank's work, from loading TensorFlow to the trial's result. It does not depend on who started it."""
 
 import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 
+from datalayer.stored_ref import StoredRef
+from harness.changes import check_revisions
+from harness.checkpoints.keeper import keeping
 from harness.collective import Alone, Collective
+from harness.context import TrialContext
 from harness.entrypoint import load_trial_class
 from harness.env import EnvContext
+from harness.errors import UsageError
 from harness.heartbeat import heartbeat
-from harness.job import Job, Slot, TrialResult
-from harness.loop import TrialLoop
+from harness.history import History
+from harness.job import Job, Progress, Slot, TrialResult
+from harness.loop import Controller, Reporting, TrialLoop
 from harness.metrics import MetricsWriter
 from harness.preparing import prepare_datasets
-from harness.schedule import plan_schedule
+from harness.schedule import Schedule, plan_schedule
+from harness.stopping import Preemption, StopVote
 from harness.tensorflow_startup import load_tensorflow
 
 log = logging.getLogger("harness")
 
 
-def run_rank(job: Job, slot: Slot) -> TrialResult:
+def run_rank(
+    job: Job,
+    slot: Slot,
+    preemption: Preemption | None = None,
+    on_progress: Callable[[Progress], None] = lambda progress: None,
+) -> TrialResult:
     if job.prepare_only:
         prepare_datasets(job)
         return TrialResult(0, 0, {})
-    with heartbeat("setting up the trial"):
-        load_tensorflow()
-        collective = _join(slot)
-        env = EnvContext(job.config, job.trial, slot, revisions_dir=job.revisions_dir)
-        trial_class = load_trial_class(job.config, job.model_dir)
-        context = trial_class.context_class(env, collective)
-        env.seeds.same_on_all_ranks()
-        controller = trial_class.make_controller(trial_class(context), context)
-    schedule = plan_schedule(
-        job.config, env.global_batch_size, controller.cached_training_records, controller.watches_epochs
-    )
-    writer = MetricsWriter(job.metrics_path) if slot.rank == 0 else None
-    result = TrialLoop(controller, schedule, collective, writer, env.initial_batch).run()
+    is_chief = slot.rank == 0
+    with ExitStack() as stack:
+        with heartbeat("setting up the trial"):
+            load_tensorflow()
+            collective = _join(slot)
+            keeper = stack.enter_context(keeping(job, collective, is_chief))
+            resumed = keeper.resume()
+            history, position = (resumed.history, resumed.data_position) if resumed else (History(), None)
+            env = EnvContext(job.config, job.trial, slot, history.batches, job.revisions_dir, position)
+            trial_class = load_trial_class(job.config, job.model_dir)
+            keeper.note_code()
+            context = trial_class.context_class(env, collective)
+            env.seeds.same_on_all_ranks()
+            controller = trial_class.make_controller(trial_class(context), context)
+            schedule = _plan(env, controller, history)
+            if resumed:
+                check_revisions(resumed.revisions, _revisions(context))
+                controller.restore(keeper.restored_state)
+        # Where a callback may ask to stop, the batch at which that happens must not depend on timing.
+        every_batch = any(collective.gather(controller.watches_epochs))
+        vote = StopVote(
+            collective, lambda: controller.stop_requested, preemption or Preemption(), every_batch
+        )
+        reporting = Reporting(MetricsWriter(job.metrics_path), on_progress) if is_chief else None
+        loop = TrialLoop(controller, schedule, vote, keeper, partial(_revisions, context), reporting, history)
+        result = loop.run(job.config.perform_initial_validation)
     metric = job.config.searcher and job.config.searcher.metric
-    if metric and metric not in result.metrics:
+    if metric and metric not in result.metrics and not result.preempted:
         log.warning(
             "searcher.metric is %s, but validation reports only %s.", metric, ", ".join(result.metrics)
         )
     return result
+
+
+def _plan(env: EnvContext, controller: Controller, history: History) -> Schedule:
+    size = env.global_batch_size
+    extra_records = history.records - history.batches * size
+    schedule = plan_schedule(
+        env.config, size, controller.cached_training_records, controller.watches_epochs, extra_records
+    )
+    # A trial ends with a validation, which a checkpoint at its very end must therefore have had.
+    shortest = history.batches + (history.fresh_validation is None)
+    if schedule.total_batches < shortest:
+        raise UsageError(
+            f"searcher.max_length is {schedule.total_batches} batches, but this trial has trained "
+            f"{history.batches} already. Set it to {shortest} or more."
+        )
+    return schedule
+
+
+def _revisions(context: TrialContext) -> dict[str, list[str]]:
+    found: dict[str, set[str]] = {}
+    for stream in context.data_layer.opened:
+        if isinstance(stream.ref, StoredRef):
+            found.setdefault(stream.split, set()).add(stream.ref.revision)
+    return {split: sorted(revisions) for split, revisions in found.items()}
 
 
 def _join(slot: Slot) -> Collective:

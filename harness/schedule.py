@@ -1,4 +1,4 @@
-"""When a trial reports, validates and ends, as arithmetic on the batch count."""
+"""When a trial reports, validates, saves and ends, as arithmetic on the batch count."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ class Boundary:
     batches: int
     validates: bool
     ends_epoch: bool
+    checkpoints: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Schedule:
 
     Lengths are in records, so that a period which is no whole number of batches does not drift.
     Each pause comes after the first batch that reaches its record.
+
+    If earlier batches had another size (the number of slots rounds it), they held `extra_records` more
+    than as many would now. That moves every pause but those of the lengths named in `counts_batches`.
     """
 
     global_batch_size: int
@@ -29,31 +33,46 @@ class Schedule:
     report_records: int
     validation_records: int | None = None
     epoch_records: int | None = None
+    checkpoint_records: int | None = None
+    extra_records: int = 0
+    counts_batches: frozenset[str] = frozenset()
 
     @property
     def total_batches(self) -> int:
-        return self._batches_to_reach(self.total_records)
+        return self._batches_to_reach(self.total_records, "total")
+
+    def records_after(self, batches: int) -> int:
+        return batches * self.global_batch_size + self.extra_records
 
     def boundaries(self, after: int = 0) -> Iterator[Boundary]:
-        """The pauses that follow batch number `after`. The last one validates."""
+        """The pauses that follow batch number `after`. The last one validates, and is saved."""
         while after < self.total_batches:
-            validation = self._next_multiple(self.validation_records, after)
-            epoch_end = self._next_multiple(self.epoch_records, after)
-            after = min(self._next_multiple(self.report_records, after), validation, epoch_end)
-            yield Boundary(after, validates=after == validation, ends_epoch=after == epoch_end)
+            validation = self._next_multiple(self.validation_records, "validation", after)
+            epoch_end = self._next_multiple(self.epoch_records, "epoch", after)
+            checkpoint = self._next_multiple(self.checkpoint_records, "checkpoint", after)
+            report = self._next_multiple(self.report_records, "report", after)
+            after = min(report, validation, epoch_end, checkpoint)
+            yield Boundary(after, after == validation, after == epoch_end, after == checkpoint)
 
-    def _next_multiple(self, period_records: int | None, after: int) -> int:
+    def _next_multiple(self, period_records: int | None, name: str, after: int) -> int:
         if period_records is None:
             return self.total_batches
-        periods_done = after * self.global_batch_size // period_records
-        return min(self._batches_to_reach((periods_done + 1) * period_records), self.total_batches)
+        periods_done = (after * self.global_batch_size + self._extra(name)) // period_records
+        return min(self._batches_to_reach((periods_done + 1) * period_records, name), self.total_batches)
 
-    def _batches_to_reach(self, records: int) -> int:
-        return -(-records // self.global_batch_size)
+    def _batches_to_reach(self, records: int, name: str) -> int:
+        return -(-(records - self._extra(name)) // self.global_batch_size)
+
+    def _extra(self, name: str) -> int:
+        return 0 if name in self.counts_batches else self.extra_records
 
 
 def plan_schedule(
-    config: ExperimentConfig, global_batch_size: int, cached_records: int | None, watches_epochs: bool
+    config: ExperimentConfig,
+    global_batch_size: int,
+    cached_records: int | None,
+    watches_epochs: bool,
+    extra_records: int = 0,
 ) -> Schedule:
     """`cached_records` is the length of the cached training set, where there is one."""
     epoch_records = config.records_per_epoch or cached_records
@@ -70,12 +89,22 @@ def plan_schedule(
 
     if config.searcher is None:
         raise UsageError("the experiment has no searcher. Add one with a max_length.")
-    period = config.min_validation_period
-    validation_records = None if period is None else records_in(period, "min_validation_period")
+    validation, checkpoint = config.min_validation_period, config.min_checkpoint_period
+    validation_records = records_in(validation, "min_validation_period") if validation else None
+    lengths = {
+        "total": config.searcher.max_length,
+        "report": Length(batches=config.batches_per_step),
+        "validation": validation,
+        "checkpoint": checkpoint,
+        "epoch": None if epoch_records else validation,
+    }
     return Schedule(
         global_batch_size,
         total_records=records_in(config.searcher.max_length, "searcher.max_length"),
         report_records=config.batches_per_step * global_batch_size,
         validation_records=validation_records,
         epoch_records=(epoch_records or validation_records) if watches_epochs else None,
+        checkpoint_records=records_in(checkpoint, "min_checkpoint_period") if checkpoint else None,
+        extra_records=extra_records,
+        counts_batches=frozenset(name for name, length in lengths.items() if length and length.batches),
     )

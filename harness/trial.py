@@ -27,6 +27,6 @@ class Trial(ABC):
         """Calls the trial's data loaders and nothing else, for `harness prepare`."""
 
     @classmethod
+    @abstractmethod
     def load_model(cls, trial: Any, context: Any, folder: Path) -> Any:
         """The model that the controller saved in `folder`, for `harness.load_checkpoint`."""
-        raise NotImplementedError

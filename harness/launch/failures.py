@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Sequence
 
 from datalayer import DataLayerError
+from datalayer.errors import StorageError
 from harness.errors import HarnessError, UsageError
 from harness.launch.messages import Failure
 from master_config import ConfigError
@@ -15,10 +16,15 @@ _READ_ERROR = re.compile(r"^datalayer\.errors\.(?:DamagedData|Storage)Error: (.+
 _LOST_PEER = re.compile(r"Horovod has been shut down|Horovod initialization failed|gloo/transport")
 
 
+class RankError(HarnessError):
+    """A rank failed in a way that a restart may get past."""
+
+
 def describe_error(rank: int, error: BaseException) -> Failure:
     """Our own errors are a message. Any other keeps its traceback."""
     if isinstance(error, HarnessError | DataLayerError | ConfigError):
-        return Failure(rank, str(error), is_usage=isinstance(error, UsageError | ConfigError))
+        is_usage = isinstance(error, UsageError | ConfigError)
+        return Failure(rank, str(error), is_usage=is_usage, would_recur=not isinstance(error, StorageError))
     if read_error := _READ_ERROR.search(str(error)):
         return Failure(rank, read_error[1])
     text = "".join(traceback.format_exception(error)).rstrip()
@@ -48,4 +54,4 @@ def as_error(failure: Failure, slots: int, secrets: Sequence[str] = ()) -> Harne
         return UsageError(text)
     who = "the trial" if slots == 1 else f"rank {failure.rank} of {slots}"
     separator = "\n" if "\n" in text else " "
-    return HarnessError(f"{who} failed:{separator}{text}")
+    return (HarnessError if failure.would_recur else RankError)(f"{who} failed:{separator}{text}")

@@ -13,8 +13,9 @@ from typing import Any
 
 from harness.console import send_logs_to
 from harness.launch.failures import describe_error
-from harness.launch.messages import Finished, LogLine
+from harness.launch.messages import Finished, LogLine, Preempt
 from harness.rank import run_rank
+from harness.stopping import Preemption
 
 _ORPHAN_GRACE_S = 1.0
 _WAIT_FOR_LAUNCHER_S = 10.0
@@ -40,10 +41,11 @@ class _Launcher(logging.Handler):
             # A forked child shares the socket but not the lock, and would garble the messages.
             print(self.format(record), file=sys.stderr)
 
-    def end_this_rank_when_gone(self) -> None:
-        # The launcher sends nothing after the job, so this returns when its end closes: on kill -9 too.
-        with suppress(OSError):
-            self._channel.poll(None)
+    def listen(self, preemption: Preemption) -> None:
+        """Ends this rank when the launcher's end of the socket closes: on kill -9 too."""
+        with suppress(EOFError, OSError):
+            while isinstance(self._channel.recv(), Preempt):
+                preemption.request()
         os.kill(os.getpid(), signal.SIGINT)
         time.sleep(_ORPHAN_GRACE_S)
         _die()
@@ -54,19 +56,24 @@ def main(descriptor: int) -> None:
     faulthandler.enable()
     # A shell starts background jobs with SIGINT ignored, and children inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    preemption = Preemption()
+    # Schedulers such as Slurm signal every process of a job, not the launcher alone.
+    signal.signal(signal.SIGTERM, lambda *_: preemption.request())
+    # The user's worker processes must still end when their pool terminates them.
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     channel = Connection(descriptor)
     launcher = _Launcher(channel)
     try:
         job, slot = channel.recv()
     except (EOFError, KeyboardInterrupt):
         return
-    threading.Thread(target=launcher.end_this_rank_when_gone, name="lifeline", daemon=True).start()
+    threading.Thread(target=launcher.listen, args=(preemption,), name="lifeline", daemon=True).start()
     send_logs_to(launcher)
     logging.captureWarnings(True)
     logging.getLogger("py.warnings").addHandler(launcher)
     logging.getLogger("py.warnings").propagate = False
     try:
-        launcher.send(Finished(run_rank(job, slot)))
+        launcher.send(Finished(run_rank(job, slot, preemption, launcher.send)))
     except BaseException as error:
         try:
             launcher.send(describe_error(slot.rank, error))

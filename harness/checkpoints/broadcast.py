@@ -1,0 +1,30 @@
+"""Copies a folder from the chief to ranks that may share no disk and no storage with it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from datalayer.disk import explained
+from harness.checkpoints.manifest import files_in
+from harness.collective import Collective
+
+_PIECE_BYTES = 32 << 20
+
+
+def broadcast_folder(folder: Path, collective: Collective, is_chief: bool) -> None:
+    """Fills each other rank's `folder` with the files of the chief's."""
+    own = {name: (folder / name).stat().st_size for name in files_in(folder)} if is_chief else {}
+    sizes, *others = collective.gather(own)
+    if not others:
+        return
+    for name, size_bytes in sizes.items():
+        path = folder / name
+        with explained("copy a checkpoint's file to", path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("rb" if is_chief else "wb") as file:
+                for start in range(0, size_bytes, _PIECE_BYTES):
+                    length = min(_PIECE_BYTES, size_bytes - start)
+                    piece = np.frombuffer(file.read(length) if is_chief else bytes(length), np.uint8)
+                    received = collective.broadcast(piece)
+                    if not is_chief:
+                        file.write(received.tobytes())

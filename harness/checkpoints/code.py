@@ -1,0 +1,22 @@
+"""The trial's own Python files, which a checkpoint carries so that it can be loaded anywhere."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+_OURS = {"datalayer", "harness", "master_config"}
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def imported_sources(model_dir: Path) -> dict[str, bytes]:
+    """The modules imported so far from `model_dir`, by path. The folder may also hold terabytes of data."""
+    sources = {}
+    for name, module in list(sys.modules.items()):
+        # Not getattr, which would make a lazy module load itself.
+        with suppress(AttributeError, KeyError, TypeError, ValueError, OSError):
+            path = Path(object.__getattribute__(module, "__dict__")["__file__"])
+            parts = path.relative_to(model_dir).parts
+            is_own = name.partition(".")[0] not in _OURS and _INSTALLED.isdisjoint(parts)
+            if is_own and path.suffix == ".py" and ".." not in parts:
+                sources["/".join(parts)] = path.read_bytes()
+    return sources

@@ -1,0 +1,132 @@
+"""Gives back a checkpoint's model in one process."""
+
+import atexit
+import importlib
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from datalayer.stores.base import Store
+from datalayer.stores.locations import open_store
+from harness.checkpoints.manifest import (
+    CODE,
+    EXPERIMENT,
+    REVISIONS,
+    STATE,
+    DamagedCheckpointError,
+    Manifest,
+    files_in,
+)
+from harness.checkpoints.store import CheckpointStore, fetch
+from harness.collective import Alone
+from harness.entrypoint import load_trial_class
+from harness.env import EnvContext
+from harness.errors import HarnessError
+from harness.job import Slot, TrialSpec
+from harness.searcher import plan_trials
+from master_config import ExperimentConfig, load_experiment
+
+
+def load_checkpoint(
+    path: str | os.PathLike[str],
+    *,
+    model_dir: str | os.PathLike[str] | None = None,
+    endpoint_url: str | None = None,
+    access_key: str | None = None,
+    secret_key: str | None = None,
+) -> Any:
+    """The Keras model or the Estimator of a checkpoint, whatever number of slots trained it.
+
+    `path` is the folder or the s3:// or gs:// URL of a checkpoint, or of a trial for its newest whole one.
+    It runs the trial's code (the checkpoint's copy, or that in `model_dir`): load only what you trust.
+
+    Example:
+        model = harness.load_checkpoint("out/trial-1")
+        model.predict(images)
+    """
+    store = open_store(path, endpoint_url=endpoint_url, access_key=access_key, secret_key=secret_key)
+    folder = Path(tempfile.mkdtemp(prefix="harness-checkpoint-"))
+    # An Estimator reads its weights, and TensorFlow the model's source, long after this returns.
+    atexit.register(_remove, folder, os.getpid())
+    manifest = _fetch(store, folder)
+    config = _read_config(folder / EXPERIMENT)
+    code = Path(model_dir).resolve() if model_dir else _code_folder(folder / CODE, Path(manifest.model_dir))
+    history = manifest.history
+    env = EnvContext(config, _trial(config, manifest), Slot(), history.batches, folder / REVISIONS)
+    with _importing_from(code, files_in(folder / CODE)):
+        trial_class = load_trial_class(config, code)
+        context = trial_class.context_class(env, Alone())
+        return trial_class.load_model(trial_class(context), context, folder / STATE)
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _fetch(store: Store, folder: Path) -> Manifest:
+    try:
+        if manifest := fetch(store, "", folder):
+            return manifest
+    except DamagedCheckpointError as error:
+        raise HarnessError(f"the checkpoint is damaged: {error}. Load another one.") from None
+    trials = [name for name in store.folders("") if name.startswith("trial-")]
+    if len(trials) > 1:
+        raise HarnessError(f"{store.locate('')} holds {len(trials)} trials. Add one's name, such as trial-1.")
+    for inner in ("checkpoints", "", *(f"{name}/checkpoints" for name in trials)):
+        if manifest := CheckpointStore(store, inner).fetch_newest(folder):
+            return manifest
+    raise HarnessError(
+        f"there is no checkpoint at {store.locate('')}. Give the location that the run printed at its end, "
+        "which is also in the trial's result.json."
+    )
+
+
+def _read_config(path: Path) -> ExperimentConfig:
+    config = load_experiment(path)
+    if "secret_key" not in config.data_layer.connection():
+        return config
+    # The stored keys are only masks. Without them, the SDK looks for the user's own.
+    keyless = config.data_layer.model_copy(update={"access_key": None, "secret_key": None})
+    return config.model_copy(update={"data_layer": keyless})
+
+
+def _trial(config: ExperimentConfig, manifest: Manifest) -> TrialSpec:
+    # The planned one has what JSON loses, such as the spelling of 1.10 and keys that are numbers.
+    planned = (trial for trial in plan_trials(config) if trial.to_dict() == manifest.trial)
+    return next(planned, None) or TrialSpec(**manifest.trial)
+
+
+def _code_folder(copy: Path, original: Path) -> Path:
+    """The original folder while its code is unchanged, because the trial may read other files there."""
+    try:
+        same = all((original / name).read_bytes() == (copy / name).read_bytes() for name in files_in(copy))
+    except OSError:
+        return copy
+    return original if same else copy
+
+
+@contextmanager
+def _importing_from(code: Path, files: list[str]) -> Iterator[None]:
+    """Sets aside the modules of the same names: nearly every trial calls its own `model_def`."""
+    tops = {name.partition("/")[0].removesuffix(".py") for name in files}
+
+    def take_out() -> dict[str, Any]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
+
+    search_path, set_aside = list(sys.path), take_out()
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        # The first entry was put there by `load_trial_class`. Whatever the trial itself added stays.
+        if sys.path.count(str(code)) > search_path.count(str(code)):
+            sys.path.remove(str(code))
+        if set_aside:
+            take_out()
+            sys.modules.update(set_aside)

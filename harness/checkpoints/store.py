@@ -1,0 +1,101 @@
+"""One trial's checkpoints, in any of the data layer's stores."""
+
+import logging
+import re
+import shutil
+from pathlib import Path
+
+from datalayer.disk import explained
+from datalayer.stores.base import Store
+from datalayer.stores.locations import open_store
+from harness.checkpoints.manifest import MANIFEST, DamagedCheckpointError, Manifest, file_digest
+from harness.errors import HarnessError
+from master_config import ExperimentConfig
+
+log = logging.getLogger("harness")
+
+_NAME = re.compile(r"batch-(\d{9,})")
+
+
+def open_run_store(config: ExperimentConfig, output_dir: Path, run_id: str) -> Store:
+    """The run's own folder in `checkpoint_storage`, which other runs may share; or else its output folder."""
+    storage = config.checkpoint_storage
+    if storage.location is None:
+        return open_store(output_dir)
+    return open_store(f"{storage.location}/{run_id}", **storage.connection())
+
+
+class CheckpointStore:
+    """Checkpoints by their batch count, below `folder`. Only one process at a time may change them."""
+
+    def __init__(self, store: Store, folder: str) -> None:
+        self._store = store
+        self._folder = folder
+
+    def locate(self, batches: int) -> str:
+        return self._store.locate(self._key(batches))
+
+    def numbers(self) -> list[int]:
+        """The batch counts, newest first, of all that were begun."""
+        names = map(_NAME.fullmatch, self._store.folders(self._folder))
+        return sorted((int(name[1]) for name in names if name), reverse=True)
+
+    def manifest(self, batches: int) -> Manifest | None:
+        """None for a checkpoint that was never finished."""
+        return read_manifest(self._store, f"{self._key(batches)}/")
+
+    def put(self, folder: Path, manifest: Manifest) -> None:
+        batches = manifest.history.batches
+        self.remove(batches)
+        for name in manifest.files:
+            self._store.upload(f"{self._key(batches)}/{name}", folder / name)
+        self._store.write(f"{self._key(batches)}/{MANIFEST}", manifest.to_bytes())
+
+    def remove(self, batches: int) -> None:
+        # The manifest goes first, so that a removal which breaks off does not look like damage.
+        self._store.delete(f"{self._key(batches)}/{MANIFEST}")
+        for entry in self._store.entries(self._key(batches)):
+            self._store.delete(entry.key)
+
+    def fetch_newest(self, folder: Path) -> Manifest | None:
+        """Copies the newest whole checkpoint to `folder`. None if no checkpoint was ever finished.
+
+        A storage that does not answer is an error, and no reason to fall back on an older one.
+        """
+        damage = []
+        for batches in self.numbers():
+            try:
+                if manifest := fetch(self._store, f"{self._key(batches)}/", folder):
+                    for fault in damage:
+                        log.warning("Passing over a damaged checkpoint: %s.", fault)
+                    return manifest
+            except DamagedCheckpointError as error:
+                damage.append(str(error))
+                shutil.rmtree(folder, ignore_errors=True)
+        if damage:
+            raise HarnessError(
+                f"every checkpoint is damaged: {'; '.join(damage)}. Restore one from a backup, or remove "
+                f"{self._store.locate(self._folder)} to train this trial from its start."
+            )
+        return None
+
+    def _key(self, batches: int) -> str:
+        return f"{self._folder}/batch-{batches:09d}".lstrip("/")
+
+
+def read_manifest(store: Store, prefix: str) -> Manifest | None:
+    data = store.read(prefix + MANIFEST)
+    return None if data is None else Manifest.from_bytes(data, store.locate(prefix + MANIFEST))
+
+
+def fetch(store: Store, prefix: str, folder: Path) -> Manifest | None:
+    """Copies the checkpoint whose keys start with `prefix`, if there is one, and checks the copy."""
+    manifest = read_manifest(store, prefix)
+    for name, digest in manifest.files.items() if manifest else ():
+        with explained("write", folder / name):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            if not store.download(prefix + name, folder / name):
+                raise DamagedCheckpointError(f"{store.locate(prefix + name)} is missing")
+            if file_digest(folder / name) != digest:
+                raise DamagedCheckpointError(f"{store.locate(prefix + name)} is not what was written")
+    return manifest

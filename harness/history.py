@@ -1,0 +1,75 @@
+"""What a trial has done so far, and which of its validations are the best."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from harness.metrics import Metrics
+from master_config import ExperimentConfig
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The validation metrics after so many batches."""
+
+    batches: int
+    metrics: Metrics
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any] | None) -> "Validation | None":
+        return None if values is None else cls(**values)
+
+
+@dataclass(frozen=True)
+class History:
+    """The loop's own state, which is the same on all ranks.
+
+    `training` covers the `unreported` batches if there are any, and is otherwise the last report.
+    `stopped` says that the trial's own code has ended it.
+    """
+
+    batches: int = 0
+    records: int = 0
+    training: Metrics = field(default_factory=dict)
+    unreported: int = 0
+    validation: Validation | None = None
+    best: Validation | None = None
+    stopped: bool = False
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "History":
+        validations = {key: Validation.from_dict(values[key]) for key in ("validation", "best")}
+        return cls(**{**values, **validations})
+
+    @property
+    def fresh_validation(self) -> Validation | None:
+        """The validation of the present weights, if they have had one."""
+        return self.validation if self.validation and self.validation.batches == self.batches else None
+
+    @property
+    def latest_metrics(self) -> Metrics:
+        return self.training | (self.validation.metrics if self.validation else {})
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The searcher's metric, and which way is better."""
+
+    metric: str | None = None
+    smaller_is_better: bool = True
+
+    @classmethod
+    def of(cls, config: ExperimentConfig) -> "Goal":
+        return cls(config.searcher.metric, config.searcher.smaller_is_better) if config.searcher else cls()
+
+    def ranked(self, validations: Iterable[Validation | None]) -> list[Validation]:
+        """Best first, and the earlier of two equals. Those without a number for the metric are left out."""
+        sign = 1 if self.smaller_is_better else -1
+        scored = [
+            (sign * value, each.batches, each)
+            for each in validations
+            if each and isinstance(value := each.metrics.get(self.metric or ""), int | float)
+            if not math.isnan(value)
+        ]
+        return [each for *_, each in sorted(scored, key=lambda entry: entry[:2])]

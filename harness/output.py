@@ -1,0 +1,145 @@
+"""An experiment's output folder: claiming it, and what it remembers for `--resume`."""
+
+import itertools
+import json
+import logging
+import re
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from datalayer.stores.shared_fs import SharedFsStore
+from harness.changes import check_resumable
+from harness.checkpoints.store import open_run_store
+from harness.errors import UsageError
+from harness.folder_lock import locked
+from harness.job import Job, TrialResult, TrialSpec, as_json
+from master_config import ExperimentConfig
+
+log = logging.getLogger("harness")
+
+_RECORD = "experiment.json"
+_RESULT = "result.json"
+# A run that has just been killed may hold its lock a moment longer.
+_WAIT_FOR_LOCK_S = 1.0
+
+
+@dataclass(frozen=True)
+class Output:
+    """A folder that this process holds. `run_id` names the run in a shared `checkpoint_storage`."""
+
+    folder: Path
+    run_id: str
+
+
+@contextmanager
+def claim_output(
+    chosen: Path | None, config: ExperimentConfig, trials: Sequence[TrialSpec], resume: bool
+) -> Iterator[Output]:
+    """Refuses a folder that is in use, one that would be overwritten, and a resume that would be wrong."""
+    if resume and chosen is None:
+        raise UsageError("--resume needs the folder of the run to go on with. Give it as --output.")
+    words = re.findall(r"\w+", config.name or config.description or "")
+    stem = f"{'-'.join(words)[:40] or 'experiment'}-{time.strftime('%Y%m%d-%H%M%S')}"
+    with ExitStack() as stack:
+        try:
+            folder = _new_run_dir(Path("runs").resolve(), stem) if chosen is None else chosen.resolve()
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(folder, _WAIT_FOR_LOCK_S))
+        except OSError as error:
+            raise UsageError(
+                f"cannot create the output folder {error.filename}: {error.strerror}. "
+                "Choose another --output."
+            ) from None
+        record = {
+            "run_id": f"{stem}-{uuid.uuid4().hex[:8]}",
+            "checkpoints": config.checkpoint_storage.location,
+            "config": as_json(config.to_dict()),
+            "trials": [trial.to_dict() for trial in trials],
+        }
+        if earlier := _earlier_record(folder, resume):
+            check_resumable(earlier, record, folder)
+            _check_storage(earlier, config, folder)
+            record["run_id"] = earlier["run_id"]
+        output = Output(folder, str(record["run_id"]))
+        # The storage goes first: one that takes no writes is found out now, and not after hours of training.
+        for store in (open_run_store(config, folder, output.run_id), SharedFsStore(folder)):
+            store.write(_RECORD, json.dumps(record, indent=1).encode())
+        yield output
+
+
+def note_finished(job: Job, result: TrialResult) -> None:
+    content = {"max_length": _max_length(job), "result": asdict(result)}
+    SharedFsStore(job.trial_dir).write(_RESULT, json.dumps(content, indent=1).encode())
+
+
+def note_unfinished(job: Job) -> None:
+    SharedFsStore(job.trial_dir).delete(_RESULT)
+
+
+def finished_result(job: Job) -> TrialResult | None:
+    """The result of a trial with nothing left to do. One whose `max_length` has changed is open again."""
+    store = SharedFsStore(job.trial_dir)
+    try:
+        content = json.loads(store.read(_RESULT) or b"")
+        result = TrialResult.from_dict(content["result"])
+        return result if result.stopped or content["max_length"] == _max_length(job) else None
+    except (ValueError, KeyError, TypeError):
+        # The last checkpoint gives the result again.
+        return None
+
+
+def _max_length(job: Job) -> Any:
+    return job.config.to_dict()["searcher"]["max_length"]
+
+
+def _earlier_record(folder: Path, resume: bool) -> dict[str, Any] | None:
+    data = SharedFsStore(folder).read(_RECORD)
+    if data is None and not any(folder.glob("trial-[0-9]*")):
+        if resume:
+            log.info("%s holds no run to resume, so this one starts from the beginning", folder)
+        return None
+    if not resume:
+        raise UsageError(
+            f"{folder} already holds a run, and would be overwritten. "
+            "Add --resume to go on with it, choose another --output, or remove that folder."
+        )
+    try:
+        record = json.loads(data or b"")
+        return {key: record[key] for key in ("run_id", "checkpoints", "config", "trials")}
+    except (ValueError, KeyError, TypeError):
+        raise UsageError(
+            f"{folder / _RECORD} should say which experiment this folder holds, but is missing or damaged. "
+            "Restore it (a checkpoint_storage has a copy), or choose another --output."
+        ) from None
+
+
+def _check_storage(earlier: dict[str, Any], config: ExperimentConfig, folder: Path) -> None:
+    """Looking for checkpoints in the wrong place would quietly start every trial again."""
+    store = open_run_store(config, folder, earlier["run_id"])
+    if config.checkpoint_storage.location is None:
+        found = earlier["checkpoints"] is None or any(folder.glob("trial-*/checkpoints"))
+    else:
+        found = store.read(_RECORD) is not None
+    if not found:
+        before = f"{earlier['checkpoints']}/{earlier['run_id']}" if earlier["checkpoints"] else folder
+        raise UsageError(
+            f"this run's checkpoints went to {before}, and {store.locate('')} does not hold them. "
+            "Set checkpoint_storage as it was, or copy that folder's content there."
+        )
+
+
+def _new_run_dir(parent: Path, stem: str) -> Path:
+    parent.mkdir(exist_ok=True)
+    attempts = itertools.count(2)
+    folder = parent / stem
+    while True:
+        try:
+            folder.mkdir()
+            return folder
+        except FileExistsError:
+            folder = parent / f"{stem}-{next(attempts)}"
