@@ -24,19 +24,19 @@ def whole_number(name: str, value: Any, minimum: int | None = None, maximum: int
     return number
 
 
-def size_in_bytes(name: str, value: Any) -> int:
+def size_in_bytes(name: str, value: Any, minimum: int = 1) -> int:
     """Read a number of bytes, or a size such as "50GB" (powers of 1,000), "50 GiB" or "50g" (of 1,024)."""
     if not isinstance(value, str):
         if isinstance(value, float) and value.is_integer():
             value = int(value)
-        return whole_number(name, value, minimum=1)
+        return whole_number(name, value, minimum)
     match = _SIZE.fullmatch(value.strip())
     if match is None:
         raise UsageError(f'{name} is {value!r}, but must be a number of bytes or a size such as "50GiB".')
     number, prefix, binary, unit = match.groups()
     power = "kmgtp".index(prefix.lower()) + 1 if prefix else 0
     base = 1000 if unit and not binary else 1024
-    return whole_number(name, int(float(number) * base**power), minimum=1)
+    return whole_number(name, int(float(number) * base**power), minimum)
 
 
 def format_size(size_bytes: float) -> str:

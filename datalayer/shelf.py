@@ -13,7 +13,7 @@ from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Shard
 from datalayer.format.shard_writer import EncodedShard
 from datalayer.keys import DatasetKey
-from datalayer.reading.integrity import digest_of, find_damage
+from datalayer.reading.integrity import digest_of, find_damage, last_checked_ns
 from datalayer.stores.base import Store
 from datalayer.stores.shared_fs import SharedFsStore
 
@@ -26,7 +26,17 @@ class ShardFile:
     descriptor: int
 
 
+@dataclass(frozen=True)
+class ShardStatus:
+    cached: bool | None
+    """None where shards are read in place."""
+    used_ns: int
+    """The last use on this machine, or 0."""
+
+
 class Shelf(Protocol):
+    def status(self, key: DatasetKey, shard: Shard) -> ShardStatus: ...
+
     def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
         """Store a new shard."""
 
@@ -59,6 +69,9 @@ class InPlaceShelf:
 
     def __init__(self, store: SharedFsStore) -> None:
         self._store = store
+
+    def status(self, key: DatasetKey, shard: Shard) -> ShardStatus:
+        return ShardStatus(None, last_checked_ns(self._store.path(key.shard(shard))))
 
     def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
         folder = self._store.path(key.build_folder(build))

@@ -18,7 +18,7 @@ from datalayer.format.shard_writer import EncodedShard
 from datalayer.keys import DatasetKey
 from datalayer.reading.integrity import find_damage
 from datalayer.report import Progress, Status
-from datalayer.shelf import ShardFile, damaged_shard, write_and_upload
+from datalayer.shelf import ShardFile, ShardStatus, damaged_shard, write_and_upload
 from datalayer.stores.base import Store
 
 # A download that has not grown for this long belongs to a process that was stopped.
@@ -35,6 +35,10 @@ class CachedShelf:
     @property
     def pressure(self) -> Pressure:
         return pressure_on(self.cache.folder)
+
+    def status(self, key: DatasetKey, shard: Shard) -> ShardStatus:
+        with explained("use the local cache", self.cache.folder):
+            return ShardStatus(self.cache.path(shard.digest).exists(), self.cache.last_use_ns(shard.digest))
 
     def require_room(self, size_bytes: int, what: str, other_remedy: str) -> None:
         if size_bytes > self.cache.limit_bytes:

@@ -30,6 +30,14 @@ def digest_of(descriptor: int) -> str:
     return hasher.hexdigest()
 
 
+def compare(descriptor: int, shard: Shard) -> str | None:
+    """How an open file differs from the shard that it should be, if it does."""
+    size_bytes = os.fstat(descriptor).st_size
+    if size_bytes != shard.size_bytes:
+        return f"it has {size_bytes:,} bytes, but should have {shard.size_bytes:,}"
+    return None if digest_of(descriptor) == shard.digest else "its content does not match its digest"
+
+
 def find_damage(path: Path, descriptor: int, shard: Shard, flushed: bool = True) -> str | None:
     """What is wrong with the open file, if anything. A pass is remembered until the file changes.
 
@@ -37,10 +45,8 @@ def find_damage(path: Path, descriptor: int, shard: Shard, flushed: bool = True)
     its pass also ends when the machine restarts.
     """
     stat = os.fstat(descriptor)
-    if stat.st_size != shard.size_bytes:
-        return f"it has {stat.st_size:,} bytes, but should have {shard.size_bytes:,}"
     memo = _memo_path(path)
-    passed = f"{shard.digest} {stamp_of(stat)} {'' if flushed else boot_id()}".encode()
+    passed = f"{shard.digest} {shard.size_bytes} {stamp_of(stat)} {'' if flushed else boot_id()}".encode()
     with contextlib.suppress(OSError):
         if memo.read_bytes() == passed:
             with contextlib.suppress(OSError):
@@ -49,12 +55,11 @@ def find_damage(path: Path, descriptor: int, shard: Shard, flushed: bool = True)
     # A change within the same tick of the file system's clock would leave the stamp as it is.
     tick_ns = 2 * 10**7 if stat.st_ctime_ns % 10**9 else 2 * 10**9
     settled = time.time_ns() - stat.st_ctime_ns > tick_ns
-    if digest_of(descriptor) != shard.digest:
-        return "its content does not match its digest"
-    if settled:
+    reason = compare(descriptor, shard)
+    if reason is None:
         with contextlib.suppress(OSError):
-            replace_content(memo, passed)
-    return None
+            replace_content(memo, passed if settled else b"")
+    return reason
 
 
 def last_checked_ns(path: Path) -> int:

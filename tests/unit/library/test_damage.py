@@ -30,7 +30,7 @@ def test_a_damaged_shard_is_named_with_a_remedy(storage, root, damage, already_o
     assert ref[0] == 0
     (path,) = root.rglob("*.mdb")
     damage(path)
-    with pytest.raises(datalayer.DamagedDataError, match="factory again") as caught:
+    with pytest.raises(datalayer.DamagedDataError, match="datalayer rm") as caught:
         read(ref if already_open else storage.fetch("d", 1))
     assert str(path) in str(caught.value)
 

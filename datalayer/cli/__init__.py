@@ -1,0 +1,5 @@
+"""The `datalayer` command."""
+
+from datalayer.cli.parser import main
+
+__all__ = ["main"]

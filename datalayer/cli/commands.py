@@ -1,0 +1,175 @@
+"""What each command does. It reports plain data, which is printed as JSON or as text."""
+
+import dataclasses
+import datetime
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from datalayer import removal, verification
+from datalayer.arguments import format_size, size_in_bytes
+from datalayer.catalog import Catalog
+from datalayer.errors import DamagedDataError, DatasetNotFoundError, UnsupportedFormatError, UsageError
+from datalayer.format.manifest import Manifest
+from datalayer.keys import DatasetKey, key_part
+from datalayer.opening import open_cache, open_storage
+from datalayer.reading.integrity import forget_old_checks
+from datalayer.shelf import Shelf
+from master_config import load_experiment
+
+
+class Report(NamedTuple):
+    data: Any
+    succeeded: bool = True
+
+
+def ls(options: Namespace) -> Report:
+    catalog, _ = _open(options)
+    return _describe_all(catalog, options, lambda key, manifests: {"revisions": len(manifests)})
+
+
+def info(options: Namespace) -> Report:
+    catalog, shelf = _open(options)
+
+    def details(key: DatasetKey, manifests: list[Manifest]) -> dict[str, Any]:
+        newest = manifests[0]
+        local = {shard: shelf.status(key, shard) for manifest in manifests for shard in manifest.shards}
+        used_ns = max(status.used_ns for status in local.values())
+        cached = [shard for shard in newest.shards if local[shard].cached]
+        return {
+            "spec": {
+                path: {"dtype": field.dtype, "shape": field.shape, "kind": field.kind}
+                for path, field in zip(newest.record.paths, newest.record.fields, strict=True)
+            },
+            "shards": len(newest.shards),
+            "read_in_place": local[newest.shards[0]].cached is None,
+            "cached_shards": len(cached),
+            "cached_bytes": sum(shard.size_bytes for shard in cached),
+            "last_use": _time(used_ns / 1e9) if used_ns else None,
+            "revisions": [
+                _summary(manifest) | {"inputs": manifest.inputs.model_dump()} for manifest in manifests
+            ],
+        }
+
+    return _describe_all(catalog, options, details)
+
+
+def verify(options: Namespace) -> Report:
+    catalog, _ = _open(options)
+    rows = []
+    for key in _chosen(catalog, options, catalog.datasets):
+        verdict = verification.verify(catalog.store, key)
+        rows.append(dataclasses.asdict(key) | {"ok": not verdict.problems} | dataclasses.asdict(verdict))
+    return Report(rows, all(row["ok"] for row in rows))
+
+
+def rm(options: Namespace) -> Report:
+    catalog, _ = _open(options)
+    files = {}
+
+    def with_files(name: str | None, version: str | None) -> list[DatasetKey]:
+        files.update(
+            {key: removal.stored_files(catalog.store, key) for key in catalog.folders(name, version)}
+        )
+        return [key for key in files if files[key]]
+
+    sizes = {
+        key: sum(entry.size_bytes for entry in files[key]) for key in _chosen(catalog, options, with_files)
+    }
+    if sizes and not options.yes and not _confirmed(catalog, sizes):
+        return Report({"removed": []}, succeeded=False)
+    for key in sizes:
+        removal.remove(catalog, key)
+    return Report(
+        {"removed": [dataclasses.asdict(key) | {"size_bytes": size} for key, size in sizes.items()]}
+    )
+
+
+def gc(options: Namespace) -> Report:
+    limit_bytes = None if options.limit is None else size_in_bytes("--limit", options.limit, minimum=0)
+    cache = open_cache(options.cache_dir, limit_bytes)
+    collection = cache.collect(options.dry_run)
+    if not options.dry_run:
+        forget_old_checks()
+    return Report(
+        {
+            "cache_dir": str(cache.root),
+            "limit_bytes": cache.limit_bytes,
+            "dry_run": options.dry_run,
+            "removed": [str(file.path) for file in collection.removed],
+            "freed_bytes": sum(file.size_bytes for file in collection.removed),
+            "kept_bytes": collection.kept_bytes,
+        }
+    )
+
+
+def _open(options: Namespace) -> tuple[Catalog, Shelf]:
+    location, keywords = options.storage, {}
+    if "://" not in location:
+        path = Path(location).expanduser()
+        if path.is_file() or (path.suffix.lower() in (".yaml", ".yml") and not path.exists()):
+            section = load_experiment(path).data_layer
+            location, keywords = section.location, section.options()
+        elif not path.exists():
+            raise UsageError(f"There is no {path}. STORAGE must be a folder, a URL or an experiment file.")
+    given = {"endpoint_url": options.endpoint_url, "cache_dir": options.cache_dir}
+    storage = open_storage(location, **keywords | {name: value for name, value in given.items() if value})
+    return storage._catalog, storage._shelf
+
+
+def _chosen(
+    catalog: Catalog, options: Namespace, search: Callable[[str | None, str | None], list[DatasetKey]]
+) -> list[DatasetKey]:
+    """The datasets that the command line names. To name some and find none is an error."""
+    wanted = {
+        role: key_part(role, value)
+        for role in ("name", "version", "split")
+        if (value := getattr(options, role)) is not None
+    }
+    found = search(wanted.get("name"), wanted.get("version"))
+    keys = [key for key in found if key.split == wanted.get("split", key.split)]
+    if wanted and not keys:
+        described = ", ".join(f"{role} {value!r}" for role, value in wanted.items())
+        raise catalog.not_found(f"dataset with {described}", wanted.get("name", ""))
+    return keys
+
+
+def _describe_all(
+    catalog: Catalog, options: Namespace, more: Callable[[DatasetKey, list[Manifest]], dict[str, Any]]
+) -> Report:
+    rows = []
+    for key in _chosen(catalog, options, catalog.datasets):
+        try:
+            manifests = catalog.revisions(key).newest_first
+            if not manifests:
+                raise DatasetNotFoundError("It was removed just now.")
+            rows.append(dataclasses.asdict(key) | _summary(manifests[0]) | more(key, manifests))
+        except (DamagedDataError, UnsupportedFormatError, DatasetNotFoundError) as error:
+            rows.append(dataclasses.asdict(key) | {"error": str(error)})
+    return Report(rows, not any("error" in row for row in rows))
+
+
+def _summary(manifest: Manifest) -> dict[str, Any]:
+    return {
+        "revision": manifest.revision,
+        "records": manifest.records,
+        "size_bytes": manifest.size_bytes,
+        "created": _time(manifest.created.timestamp()),
+    }
+
+
+def _time(seconds: float) -> str:
+    return datetime.datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
+
+
+def _confirmed(catalog: Catalog, sizes: dict[DatasetKey, int]) -> bool:
+    listed = "".join(f"\n  {key} ({format_size(size)})" for key, size in sizes.items())
+    question = f"Remove all revisions of these from {catalog.store.locate('')}?{listed}\n[y/N] "
+    print(question, end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer:
+        print(file=sys.stderr)
+        raise UsageError("Nothing was removed, because nobody answered. Pass --yes to remove without asking.")
+    return answer.strip().lower() in ("y", "yes")

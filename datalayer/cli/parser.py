@@ -1,0 +1,65 @@
+"""Reads the command line, and turns a command's report or error into output and an exit status."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+
+from datalayer.cli import commands, text
+from datalayer.errors import DataLayerError, UsageError
+from master_config import ConfigError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. Returns 0 when done, 1 if the work failed, and 2 for bad usage or config."""
+    options = _parse(sys.argv[1:] if arguments is None else list(arguments))
+    try:
+        report = options.command(options)
+        print(json.dumps(report.data, indent=2) if options.json else options.show(report.data), flush=True)
+    except (ConfigError, DataLayerError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError | UsageError) else 1
+    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0 if report.succeeded else 1
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument("--json", action="store_true", help="print JSON")
+    shared.add_argument(
+        "--cache-dir", metavar="DIR", help="the local cache (default: in the user's cache folder)"
+    )
+    datasets = argparse.ArgumentParser(add_help=False, parents=[shared])
+    datasets.add_argument(
+        "storage", metavar="STORAGE", help="a folder, an s3:// or gs:// URL, or an experiment file"
+    )
+    datasets.add_argument("name", metavar="NAME", nargs="?", help="only datasets of this name")
+    datasets.add_argument("version", metavar="VERSION", nargs="?", help="only this version")
+    datasets.add_argument("--split", help="only this split")
+    datasets.add_argument("--endpoint-url", metavar="URL", help="the server of a bucket")
+
+    parser = argparse.ArgumentParser(prog="datalayer", description="Look after stored and cached datasets.")
+    choices = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, parent, command, show, summary in (
+        ("ls", datasets, commands.ls, text.listing, "list the datasets"),
+        ("info", datasets, commands.info, text.details, "show specs, revisions, and what is cached"),
+        ("verify", datasets, commands.verify, text.verdicts, "check every stored byte"),
+        ("rm", datasets, commands.rm, text.removal, "remove datasets, with all their revisions"),
+        ("gc", shared, commands.gc, text.collection, "shrink the local cache to its limit"),
+    ):
+        added = choices.add_parser(name, parents=[parent], help=summary, description=summary)
+        added.set_defaults(command=command, show=show)
+    rm, gc = choices.choices["rm"], choices.choices["gc"]
+    rm.add_argument("--yes", "-y", action="store_true", help="do not ask")
+    gc.add_argument("--limit", metavar="SIZE", help="such as 50GiB, or 0 (default: half the disk)")
+    gc.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+
+    if arguments and arguments[0] in choices.choices:
+        # Otherwise argparse refuses a NAME that follows an option.
+        return choices.choices[arguments[0]].parse_intermixed_args(arguments[1:])
+    return parser.parse_args(arguments)

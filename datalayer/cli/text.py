@@ -1,0 +1,121 @@
+"""The commands' reports, for people."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from datalayer.arguments import format_size
+from datalayer.keys import DatasetKey
+
+Row = dict[str, Any]
+_NO_DATASETS = "No datasets."
+
+
+def listing(rows: list[Row]) -> str:
+    table = [
+        [
+            *(row[role] for role in ("name", "version", "split")),
+            f"{row['records']:,}",
+            format_size(row["size_bytes"]),
+            str(row["revisions"]),
+            _time(row["created"]),
+        ]
+        for row in rows
+        if "error" not in row
+    ]
+    lines = _table([["NAME", "VERSION", "SPLIT", "RECORDS", "SIZE", "REVISIONS", "BUILT"], *table])
+    lines += [f"{_key(row)}: {row['error']}" for row in rows if "error" in row]
+    return "\n".join(lines) if rows else _NO_DATASETS
+
+
+def details(rows: list[Row]) -> str:
+    return "\n\n".join("\n  ".join([str(_key(row)), *_detail_lines(row)]) for row in rows) or _NO_DATASETS
+
+
+def verdicts(rows: list[Row]) -> str:
+    lines = []
+    for row in rows:
+        lines.append(
+            f"{_key(row)}: {'ok' if row['ok'] else 'DAMAGED'}, {_count(row['shards'], 'shard')} checked"
+        )
+        lines += [f"  {problem}" for problem in row["problems"]]
+    return "\n".join(lines) or _NO_DATASETS
+
+
+def removal(report: Row) -> str:
+    lines = [f"Removed {_key(row)} ({format_size(row['size_bytes'])})." for row in report["removed"]]
+    return "\n".join(lines) or "Nothing was removed."
+
+
+def collection(report: Row) -> str:
+    verb, rest = ("Would remove", "would hold") if report["dry_run"] else ("Removed", "holds")
+    in_use = " The rest is in use." if report["kept_bytes"] > report["limit_bytes"] else ""
+    return (
+        f"{verb} {_count(len(report['removed']), 'file')} ({format_size(report['freed_bytes'])}). "
+        f"{report['cache_dir']} {rest} {format_size(report['kept_bytes'])} of shards, and the limit is "
+        f"{format_size(report['limit_bytes'])}.{in_use}"
+    )
+
+
+def _detail_lines(row: Row) -> list[str]:
+    if "error" in row:
+        return [row["error"]]
+    cached = (
+        f"{format_size(row['cached_bytes'])} in {row['cached_shards']} of {_count(row['shards'], 'shard')}"
+    )
+    facts = [
+        ["records", f"{row['records']:,}"],
+        ["size", f"{format_size(row['size_bytes'])} in {_count(row['shards'], 'shard')}"],
+        ["cached", "read in place" if row["read_in_place"] else cached],
+        [
+            "last use",
+            f"{_time(row['last_use'])} on this machine" if row["last_use"] else "never on this machine",
+        ],
+    ]
+    fields = [
+        [path or "(the record)", field["dtype"], _shape(field["shape"]), field["kind"].replace("dense", "")]
+        for path, field in row["spec"].items()
+    ]
+    revisions = [
+        [
+            found["revision"],
+            _time(found["created"]),
+            _count(found["records"], "record"),
+            _inputs(found["inputs"]),
+        ]
+        for found in row["revisions"]
+    ]
+    return [
+        *_table(facts),
+        "spec",
+        *(f"  {line}" for line in _table(fields)),
+        "revisions, newest first",
+        *(f"  {line}" for line in _table(revisions)),
+    ]
+
+
+def _inputs(inputs: Row) -> str:
+    pairs = [*inputs["arguments"].items(), *inputs["settings"].items()]
+    return " ".join(f"{name}={token[:9] if token.startswith('#') else token}" for name, token in pairs)
+
+
+def _shape(shape: Sequence[int | None] | None) -> str:
+    return "any rank" if shape is None else str(tuple(shape))
+
+
+def _key(row: Row) -> DatasetKey:
+    return DatasetKey(row["name"], row["version"], row["split"])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _time(iso_time: str) -> str:
+    return iso_time[:16].replace("T", " ")
+
+
+def _table(rows: list[list[str]]) -> list[str]:
+    """Aligned columns. A stranger's control characters are shown, and not sent to the terminal."""
+    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
