@@ -15,7 +15,7 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/caching.md", "docs/order.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/caching.md", "docs/order.md", "docs/storage.md"])
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks, names = examples(ROOT / page, "python"), {"__name__": "example"}

@@ -85,3 +85,15 @@ def test_a_rank_that_cannot_start_shows_why_and_no_secret_is_in_sight(harness, t
     written = [path.read_text() for path in (tmp_path / "runs").rglob("*") if path.is_file()]
     for text in (result.stdout, result.stderr, (tmp_path / "loaded").read_text(), *written):
         assert "the-secret-key" not in text
+
+
+def test_mounts_lists_the_folders_that_a_container_needs(harness):
+    settings = ["host_storage_path=/srv/data", "container_storage_path=/data", "local_cache_host_path=/ssd"]
+    done = harness(
+        "config", "experiment.yaml", "--mounts", *(f"--set=data_layer.{each}" for each in settings)
+    )
+    assert yaml.safe_load(done.stdout)["bind_mounts"] == [
+        {"host_path": "/srv/data", "container_path": "/data", "read_only": False},
+        {"host_path": "/ssd", "container_path": "/ssd", "read_only": False},
+    ]
+    assert yaml.safe_load(harness("config", "experiment.yaml", "--mounts").stdout) == {"bind_mounts": []}
