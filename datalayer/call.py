@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,9 @@ from datalayer.building.writing import WriteOptions
 from datalayer.errors import UsageError
 from datalayer.format.manifest import Inputs
 from datalayer.keys import DatasetKey
+from datalayer.report import say
 from datalayer.settings import Settings
-from datalayer.stable_values import digest, token
+from datalayer.stable_values import digest, left_out, token
 
 
 @dataclass(frozen=True)
@@ -63,4 +65,14 @@ def argument_tokens(
     for name, value in bound.arguments.items():
         named |= value if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
     tokens = {name: token(value) for name, value in sorted(named.items()) if name not in ignore}
+    for name in tokens.keys() - {"self", "cls", "context"}:
+        for value in left_out(named[name])[:1]:
+            # Data, or a way to make it, is very likely to matter. A client or a logger is not.
+            matters = isinstance(value, Iterable) or callable(value) or callable(named[name])
+            say(
+                f"The factory's argument {name!r} holds a {type(value).__name__}, which has no stable "
+                "value, so a call with another one gets the same cached dataset. If it affects the records, "
+                f"pass plain values that describe it, or use another name. If not, pass ignore={name!r}.",
+                logging.WARNING if matters else logging.INFO,
+            )
     return {name: text for name, text in tokens.items() if text is not None}

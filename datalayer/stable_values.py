@@ -1,6 +1,7 @@
 """Tokens for Python values: equal values give equal tokens, in any process and on any machine."""
 
 import argparse
+import collections
 import dataclasses
 import datetime
 import decimal
@@ -13,13 +14,14 @@ import os
 import re
 import types
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import ItemsView, Iterable, KeysView, Mapping, ValuesView
 from typing import Any
 
 import numpy as np
 import pydantic
 
 from datalayer.ref import DataRef
+from datalayer.stream import Stream
 
 _BY_TEXT = (
     complex,
@@ -35,12 +37,18 @@ _BY_TEXT = (
 _MAX_DEPTH = 40
 
 
+def left_out(value: Any) -> list[Any]:
+    """The value if it has no token, or else what it holds that has none."""
+    found: list[Any] = []
+    return found if _token(value, (), found) else [value]
+
+
 def token(value: Any) -> str | None:
     """A short text that stands for `value`, or None if it has no stable value (a client, an open file).
 
     Tokens are stored in manifests, so only numbers stay readable: any text may be a secret.
     """
-    return _token(value, ())
+    return _token(value, (), [])
 
 
 def digest(*parts: str) -> str:
@@ -51,7 +59,7 @@ def digest(*parts: str) -> str:
     return hasher.hexdigest()[:32]
 
 
-def _token(value: Any, ancestors: tuple[int, ...]) -> str | None:
+def _token(value: Any, ancestors: tuple[int, ...], unstable: list[Any]) -> str | None:
     if isinstance(value, np.generic) and value.dtype.kind in "biufSU":
         value = value.item()
     if value is None or isinstance(value, bool):
@@ -62,13 +70,16 @@ def _token(value: Any, ancestors: tuple[int, ...]) -> str | None:
         return plain if str(value) == plain else f"{plain} ({value!s})"
     if id(value) in ancestors or len(ancestors) > _MAX_DEPTH:
         return None
-    parts = _parts(value, (*ancestors, id(value)))
-    return None if parts is None else "#" + digest(*parts)
+    parts = _parts(value, (*ancestors, id(value)), unstable)
+    if parts is None:
+        unstable.append(value)
+        return None
+    return "#" + digest(*parts)
 
 
-def _parts(value: Any, ancestors: tuple[int, ...]) -> list[str] | None:
+def _parts(value: Any, ancestors: tuple[int, ...], unstable: list[Any]) -> list[str] | None:
     def each(items: Iterable[Any]) -> list[str]:
-        return [_token(item, ancestors) or "?" for item in items]
+        return [_token(item, ancestors, unstable) or "?" for item in items]
 
     name = type(value).__name__
     if isinstance(value, enum.Enum):
@@ -79,10 +90,12 @@ def _parts(value: Any, ancestors: tuple[int, ...]) -> list[str] | None:
         return ["bytes", hashlib.sha256(value).hexdigest()]
     if isinstance(value, _BY_TEXT):
         return [name, str(value)]
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | collections.deque | KeysView | ValuesView | ItemsView):
         return ["sequence", *each(value)]
     if isinstance(value, set | frozenset):
         return ["set", *sorted(each(value))]
+    if isinstance(value, collections.OrderedDict):
+        return ["ordered", *each(value.items())]
     if isinstance(value, Mapping):
         return ["mapping", *sorted(digest(*each(item)) for item in value.items())]
     if isinstance(value, slice):
@@ -93,8 +106,18 @@ def _parts(value: Any, ancestors: tuple[int, ...]) -> list[str] | None:
         return None if value.revision is None else ["dataset", value.revision]
     if isinstance(value, functools.partial):
         return ["partial", *each([value.func, value.args, value.keywords])]
+    if isinstance(value, Stream):
+        return (
+            ["stream", *each([value.ref, repr(value.order), value.span(0)])] if value.ref.revision else None
+        )
+    if isinstance(value, types.CodeType):
+        return ["code", *each([value.co_code, value.co_names, value.co_consts])]
+    if isinstance(value, np.vectorize):
+        return ["vectorize", *each([value.pyfunc])]
     if isinstance(value, type | np.ufunc) or inspect.isroutine(value):
-        return ["callable", getattr(value, "__qualname__", value.__name__), *each(_function_values(value))]
+        return ["callable", *each(_function_values(value))]
+    if isinstance(value, np.ma.MaskedArray):
+        return ["masked", *each([value.data, value.mask])]
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
         return [name, *each([fields])]
@@ -114,16 +137,19 @@ def _parts(value: Any, ancestors: tuple[int, ...]) -> list[str] | None:
 
 
 def _function_values(function: Any) -> list[Any]:
-    """What tells apart functions of one name: the text of a lambda, and the values in a closure."""
+    """What tells functions apart: the name, the text of a lambda, and the values that one is bound to."""
+    if not isinstance(function, types.FunctionType | types.MethodType | type):
+        function = inspect.unwrap(function)
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
+    values = [getattr(function, "__module__", None), name]
+    if not inspect.ismodule(owner := getattr(function, "__self__", None)):
+        values.append(owner)
     if not isinstance(function, types.FunctionType):
-        return []
-    values: list[Any] = [function.__defaults__]
+        return values
+    values += [function.__defaults__, function.__kwdefaults__]
     for cell in function.__closure__ or ():
         try:
             values.append(cell.cell_contents)
         except ValueError:  # Not assigned yet.
             values.append(None)
-    if function.__name__ == "<lambda>":
-        code = function.__code__
-        values += [code.co_code, code.co_names, code.co_consts]
-    return values
+    return [*values, function.__code__ if function.__name__ == "<lambda>" else None]

@@ -1,6 +1,7 @@
 """A place where datasets are kept, and the ways to put them there and get them back."""
 
 import functools
+import inspect
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, ParamSpec
 
@@ -83,6 +84,9 @@ class Storage:
 
         ref = storage.submit(zip(images, labels), "mnist", "v1")
         """
+        known = list(inspect.signature(self.cacheable).parameters)[2:]
+        for option in options.keys() - set(known):
+            raise UsageError(f"submit() has no option {option!r}. Its options are {', '.join(known)}.")
         source = records.stream() if isinstance(records, DataRef) else records
         return self.cacheable(name, version, **options)(lambda: source)()
 

@@ -53,10 +53,10 @@ class Stream:
         self._most_epochs = max(1, MAX_POSITION // 4 // self._length)
         self.epochs = None if epochs is None else whole_number("epochs", epochs, 1, self._most_epochs)
         self.even = even
-        self._order: Order = StoredOrder(self._length)
+        self.order: Order = StoredOrder(self._length)
         if shuffle:
-            self._order = UniformShuffle(self._length, self.seed, reshuffle=not skip_shuffle_at_epoch_end)
-        ref._check_order(self._order)
+            self.order = UniformShuffle(self._length, self.seed, reshuffle=not skip_shuffle_at_epoch_end)
+        ref._check_order(self.order)
         self._passes = 0
         self._fixed_start: int | None = None
 
@@ -112,8 +112,8 @@ class Stream:
 
     def select(self, span: Span, first: int, limit: int) -> Selection:
         """Up to `limit` of this rank's records in a pass, after the `first` ones."""
-        self.ref._expect(self._order, span, first, limit)
-        return self.ref._select(self._order.indices(span.positions(first, limit)))
+        self.ref._expect(self.order, span, first, limit)
+        return self.ref._select(self.order.indices(span.positions(first, limit)))
 
     def _span_from(self, start: int) -> Span:
         if self.epochs is None:

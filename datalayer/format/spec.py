@@ -102,6 +102,8 @@ class Node:
             for key in keys:
                 if not isinstance(key, str | int) or isinstance(key, bool):
                     raise RecordError(f"{describe_path(path)}: has the key {key!r}. Use str or int keys.")
+            if len({isinstance(key, str) for key in keys}) > 1:
+                raise RecordError(f"{describe_path(path)}: mixes str and int keys. Use one kind.")
             items = [record[key] for key in keys]
         elif isinstance(record, tuple):
             named = hasattr(record, "_fields")

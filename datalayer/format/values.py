@@ -15,6 +15,8 @@ from datalayer.format.spec import Field
 Array = npt.NDArray[Any]
 
 _STORABLE = "Use a number, an array, bytes or str, or a tuple or dict of these."
+_NONE = "None cannot be stored. Use a fill value, or leave the record out."
+_MASKED = "a masked array would lose its mask. Store its data and its mask as two fields."
 _EXACT_INTEGERS = 2**53
 
 
@@ -104,11 +106,11 @@ def _to_array(leaf: Any) -> Array:
     if isinstance(leaf, bytes | str):
         return objects([leaf]).reshape(())
     if leaf is None:
-        raise UsageError("None cannot be stored. Use a fill value, or leave the record out.")
+        raise UsageError(_NONE)
     if isinstance(leaf, tuple | Mapping):
         raise UsageError(f"a {type(leaf).__name__}, but a single value was expected. Keep one structure.")
     if isinstance(leaf, np.ma.MaskedArray):
-        raise UsageError("a masked array would lose its mask. Store its data and its mask as two fields.")
+        raise UsageError(_MASKED)
     if isinstance(leaf, list):
         return _list_to_array(leaf)
     try:
@@ -124,6 +126,8 @@ def _list_to_array(items: list[Any]) -> Array:
     if items and isinstance(items[0], bytes | str):
         # Not through NumPy's own text types, which drop trailing NULs and turn numbers into text.
         return _checked(objects(items))
+    if _holds_a_mask(items):
+        raise UsageError(_MASKED)
     try:
         array = np.asarray(items)
     except (TypeError, ValueError):
@@ -136,9 +140,17 @@ def _list_to_array(items: list[Any]) -> Array:
     if array.dtype.kind in "fc" and (np.abs(array) >= _EXACT_INTEGERS).any():
         exact = np.array(items, dtype=object)
         originals = [int(item) if isinstance(item, np.integer) else item for item in exact.flat]
+        if all(isinstance(item, int) for item in originals):
+            raise UsageError("the list's integers fit no one dtype, and would be rounded. Store them as str.")
         if any(isinstance(a, int) and a != b for a, b in zip(originals, array.ravel().tolist(), strict=True)):
             raise UsageError("the list holds integers that would be rounded. Pass an array of one dtype.")
     return _checked(array)
+
+
+def _holds_a_mask(items: list[Any]) -> bool:
+    if not items or isinstance(items[0], int | float):
+        return False
+    return any(_holds_a_mask(item) if isinstance(item, list) else np.ma.isMaskedArray(item) for item in items)
 
 
 def _checked(array: Array) -> Array:
@@ -146,6 +158,8 @@ def _checked(array: Array) -> Array:
         return array.astype(object)
     if array.dtype.hasobject and not array.dtype.names:
         kind = bytes if array.size and isinstance(array.flat[0], bytes) else str
+        if any(item is None for item in array.flat):
+            raise UsageError(_NONE)
         for item in array.flat:
             if not isinstance(item, kind):
                 among = f" among {kind.__name__}" if isinstance(array.flat[0], kind) else ""

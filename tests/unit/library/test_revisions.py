@@ -1,5 +1,8 @@
+import collections
 import dataclasses
+import functools
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -34,9 +37,27 @@ def test_different_values_have_different_tokens():
     size = dataclasses.make_dataclass("Size", ["pixels"])
     values = [1, 1.0, True, "1", b"1", None, [1], [[1]], {1}, {1: 1}, {"1": 1}, size(1), size(2), range(1)]
     values += [np.zeros(2), np.zeros((1, 2)), np.zeros(2, int), np.eye(2), len, max, lambda x: x + 1]
-    values += [lambda x: x + 2, ["a", "b"], ["ab"], Path("a")]
+    values += [lambda x: x + 2, ["a", "b"], ["ab"], Path("a"), pow, math.pow, {1: 1}.get, {1: 2}.get]
+    values += [
+        lambda r: [x + 1 for x in r],
+        lambda r: [x * 9 for x in r],
+        collections.deque([2]),
+        {3: 1}.keys(),
+    ]
+    values += [functools.cache(lambda: 1), functools.cache(lambda: 2), *(lambda *, k=k: k for k in (1, 2))]
+    values += [np.ma.array([1], mask=[flag]) for flag in (True, False)]
+    values += [collections.OrderedDict(a=1, b=2), collections.OrderedDict(b=2, a=1)]
     tokens = list(map(token, values))
     assert None not in tokens and len(set(tokens)) == len(values)
+
+
+def test_data_that_cannot_select_a_revision_gets_a_warning(storage, caplog):
+    make = storage.cacheable("d", 1, ignore="log")(lambda rows, client, log: list(rows))
+    make(iter([1]), object(), iter([]))
+    (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert "argument 'rows' holds a list_iterator" in warning and "'client'" in caplog.text
+    ref = storage.submit(range(4), "e", 1)
+    assert [read(make(ref.stream(rank=rank, world_size=2), 0, 0)) for rank in (0, 1)] == [[0, 2], [1, 3]]
 
 
 def test_tokens_are_the_same_in_every_process():
@@ -134,6 +155,7 @@ def test_a_missing_dataset_lists_those_that_exist(storage):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda storage: storage.submit([1], "d", 1, shuffle=True), "no option 'shuffle'"),
         (lambda storage: storage.cacheable("", 1), "name must be text"),
         (lambda storage: storage.cacheable("d" * 300, 1), "shorter"),
         (lambda storage: storage.cacheable("d", None), "version must be text"),
