@@ -37,6 +37,9 @@ class Section(BaseModel):
     @classmethod
     def explain_unknown(cls, key: object) -> str:
         """What to do about a key that this section does not have."""
+        for name, section in cls.model_fields.items():
+            if key in getattr(section.annotation, "model_fields", ()):
+                return f"this key belongs under {name}. Move it there, and indent it."
         if meant := nearest(key, cls.spellings()):
             space = ", with a space after the colon" if ":" in str(key) else ""
             return f"unknown key. Did you mean {meant}{space}?"

@@ -15,6 +15,7 @@ from master_config.yaml_scalars import read_plain
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
 TOO_DEEP = f"settings are nested more than {MAX_DEPTH} deep. Flatten them."
+_QUOTE_IT = "Put text that has a backslash, or starts with * or &, in single quotes."
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _TAG_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
 _TAGS = {None, "!", *(_TAG_PREFIX + name for name in ("str", "map", "seq", *_TAG_TYPES))}
@@ -169,9 +170,13 @@ def _syntax_problems(error: yaml.YAMLError, text: str, origin: Origin, key: KeyP
     if text.startswith("```", mark.index):
         return [Problem(at_line(origin, mark.line + 1), key, "found a Markdown fence. Remove the ``` lines.")]
     cause = re.sub(r"""(?:,? but (?:found|got)\b.*| ['"][^<].+['"]$)""", "", error.problem or "")
+    if cause == "expected":  # All that is left of: expected ',' or ']'.
+        cause = "a bracket is not closed"
     if error.context_mark is not None and error.context_mark.line != mark.line:
         cause += f" ({error.context} that starts on line {error.context_mark.line + 1})"
     advice = "Check the indentation, brackets and quotes, and that a space follows each key's colon."
+    if re.search("alias|anchor|double-quoted", error.context or ""):
+        advice = _QUOTE_IT
     return [Problem(at_line(origin, mark.line + 1), key, f"not valid YAML: {cause}. {advice}")]
 
 
@@ -182,6 +187,8 @@ def read_yaml(text: str, origin: Origin, key: KeyPath = ()) -> Layer:
         root = reader.document(key)
     except yaml.YAMLError as error:
         raise ConfigError(*reader.problems, *_syntax_problems(error, text, origin, key)) from None
+    except (OverflowError, ValueError):  # PyYAML passes any \U escape on to chr().
+        raise ConfigError(Problem(origin, key, f"found a bad escape. {_QUOTE_IT}")) from None
     settings = root.value
     for name in reversed(key):
         settings = {name: settings}

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+from pathlib import Path
 
 import pytest
 
@@ -136,3 +137,18 @@ def test_a_dict_that_holds_itself_is_refused():
     settings["data"] = settings
     with pytest.raises(ConfigError, match="nested more than 50"):
         parse_experiment(settings)
+
+
+@pytest.mark.parametrize(
+    ("setting", "advice"),
+    [
+        ("data.p=[1", "a bracket is not closed"),
+        ("data.p=*.gz", "single quotes"),
+        (r'data.p="C:\Users\x"', "single quotes"),
+        (r'data.p="\UFFFFFFFF"', "single quotes"),
+        ("slots_per_trial=2", "belongs under resources"),
+    ],
+)
+def test_the_advice_fits_the_mistake(setting, advice):
+    with pytest.raises(ConfigError, match=advice):
+        load_experiment(Path(__file__).parents[3] / "examples/digits/const.yaml", [setting])
