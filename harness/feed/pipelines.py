@@ -1,6 +1,7 @@
 """The two ways to make a trial's tf.data pipeline endless, from any batch on."""
 
 import logging
+import warnings
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,9 @@ class ReplayedPipeline:
 
         def note_first(number: Any, labelled: Any) -> Any:
             epoch, (index, batch) = labelled
-            noted = tf.cond(index == 0, lambda: call_python(epoch_log.note, number, epoch), lambda: number)
+            noted = tf.cond(
+                tf.equal(index, 0), lambda: call_python(epoch_log.note, number, epoch), lambda: number
+            )
             with tf.control_dependencies([noted]):
                 return batch
 
@@ -147,4 +150,7 @@ def _unread_passes(pipeline: Any, count: int) -> Any:
 
 def _with_options_of(pipeline: Any, dataset: Any) -> Any:
     # flat_map drops the options of the pipeline inside it.
-    return dataset.with_options(pipeline.options())
+    with warnings.catch_warnings():
+        # In a graph it warns of options lost by serialising a dataset, which nothing here does.
+        warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")
+        return dataset.with_options(pipeline.options())

@@ -1,24 +1,23 @@
 """A Keras Sequence or PyDataset, whose batches the ranks take in turn."""
 
-import random
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import xxhash
 
 from datalayer.order import MAX_POSITION, UniformShuffle
 from harness.env import EnvContext
 from harness.errors import HarnessError
 from harness.feed.arrays import as_keras_casts, as_nesting
+from harness.feed.generators import GlobalGenerators
 from harness.feed.pipelines import start_odometer
 from harness.feed.position import counted_position
 
 _BATCHES_SAMPLED = 5
+_GENERATORS = GlobalGenerators()
 
 
 def is_sequence(data: Any) -> bool:
@@ -75,18 +74,20 @@ class Batches:
 
     def _tell(self, event: str) -> None:
         if hasattr(self._sequence, event):
-            with _same_on_all_ranks(f"{self._seed}/{event}/{self.epoch}"):
+            with _GENERATORS.seeded(f"{self._seed}/{event}/{self.epoch}"):
                 getattr(self._sequence, event)()
 
     def _batch(self, index: int) -> Any:
-        batch = self._sequence[index]
+        with _GENERATORS.as_they_are():
+            batch = self._sequence[index]
         batch = as_nesting(tuple(batch) if isinstance(batch, list) else batch)
         return tf.nest.map_structure(self._as_leaf, batch)
 
     def _as_leaf(self, value: Any) -> Any:
         if isinstance(value, tf.RaggedTensor | tf.SparseTensor):
             return value
-        return as_keras_casts(np.asarray(value), self._floatx)
+        # A copy: on_epoch_end may shuffle the array in place while a slice of it still waits to be trained.
+        return as_keras_casts(np.array(value), self._floatx)
 
     def _checked(self, index: int) -> Any:
         batch = self._batch(index)
@@ -170,17 +171,3 @@ def sequence_validation(sequence: Any, env: EnvContext, workers: int | None) -> 
         batches.move_to(passes_begun)
 
     return tf.data.Dataset.from_generator(one_pass, output_signature=batches.spec)
-
-
-@contextmanager
-def _same_on_all_ranks(key: str) -> Iterator[None]:
-    """A Sequence that reshuffles itself must do so alike on all ranks, or their shares would overlap."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    seed = xxhash.xxh32_intdigest(key.encode())
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)

@@ -26,13 +26,22 @@ def call_python(action: Callable[..., object], first: Any, *others: Any) -> Any:
 
 def read_one_ahead(dataset: Any) -> Any:
     """The same elements, each handed over only when the one after it has been read."""
-    optional = tf.experimental.Optional
-    nothing = optional.empty(dataset.element_spec)
-    is_tuple = type(dataset.element_spec) is tuple
-    boxes = dataset.map(as_written(lambda *parts: optional.from_value(parts if is_tuple else parts[0])))
-    boxes = boxes.concatenate(tf.data.Dataset.from_tensors(nothing))
-    delayed = boxes.scan(nothing, as_written(lambda held, new: (new, held))).skip(1)
-    return delayed.map(as_written(lambda box: box.get_value()))
+    optional, spec = tf.experimental.Optional, dataset.element_spec
+
+    # scan's state must be plain tensors, and an Optional is one whatever it holds.
+    def box(*parts: Any) -> Any:
+        return _only_tensor(optional.from_value(parts if type(spec) is tuple else parts[0]))
+
+    def unbox(tensor: Any) -> Any:
+        return tf.nest.pack_sequence_as(tf.OptionalSpec(spec), [tensor], expand_composites=True).get_value()
+
+    nothing = _only_tensor(optional.empty(spec))
+    boxes = dataset.map(as_written(box)).concatenate(tf.data.Dataset.from_tensors(nothing))
+    return boxes.scan(nothing, as_written(lambda held, new: (new, held))).skip(1).map(as_written(unbox))
+
+
+def _only_tensor(optional: Any) -> Any:
+    return tf.nest.flatten(optional, expand_composites=True)[0]
 
 
 class Stopwatch:

@@ -44,15 +44,15 @@ def order(config):
 
 
 @pytest.mark.parametrize("slots", [1, 2, 3])
-@pytest.mark.parametrize("position", [0, 10, 18])
-def test_an_exact_pipeline_goes_on_from_any_position(make_context, order, warnings_logged, slots, position):
+@pytest.mark.parametrize("done", [0, 3, 5])
+def test_an_exact_pipeline_goes_on_from_any_batch(make_context, order, warnings_logged, slots, done):
     shares = []
     for rank in range(slots):
         context = make_context(rank, slots)
         pipeline = cached(context).map(lambda x: x + 1).padded_batch(6 // slots).map(lambda x: x - 1)
         training, _ = feeds(context, pipeline.prefetch(50).with_options(tf.data.Options()))
-        shares.append(flat(first(training.endless(position), 4)))
-    assert np.stack(shares, axis=1).ravel().tolist() == order()[position : position + 24]
+        shares.append(flat(first(training.endless(done), 4)))
+    assert np.stack(shares, axis=1).ravel().tolist() == order(epochs=6)[done * 6 : done * 6 + 24]
     assert warnings_logged() == []
 
 

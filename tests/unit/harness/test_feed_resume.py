@@ -1,0 +1,150 @@
+import time
+from contextlib import ExitStack
+
+import pytest
+import tensorflow as tf
+
+import datalayer
+from harness import HarnessError
+from tests.support.feeds import Ranks, cached, in_order
+
+pytestmark = pytest.mark.both_envs
+
+
+def exact(context):
+    return cached(context).batch(context.get_per_slot_batch_size()).prefetch(50)
+
+
+def filtered(context):
+    return cached(context, 20).filter(lambda x: x % 3 > 0).batch(2).prefetch(50)
+
+
+def shuffled_by_the_user(context):
+    return context.wrap_dataset(tf.data.Dataset.range(9)).shuffle(9, seed=3).batch(2)
+
+
+def repeated_by_the_user(context):
+    return cached(context).repeat().batch(3)
+
+
+def order(config, count=10):
+    ref = datalayer.open_storage(config["data_layer"]["host_storage_path"]).fetch(f"n{count}", "v1")
+    return [int(number) for number in ref.stream(shuffle=True, epochs=20)]
+
+
+def test_an_exact_pipeline_goes_on_at_the_next_record_whatever_the_global_batch_rounds_to(config):
+    ranks, trained = Ranks(config, 2, exact), []
+    # The second stop is at an epoch's end, and 4 slots round the global batch down from 6 to 4.
+    for steps, slots in [(2, 3), (3, 4), (7, 1), (2, 1)]:
+        trained += in_order(ranks.train(steps))
+        assert ranks.position()["records"] == len(trained)
+        ranks = ranks.resumed(slots)
+    assert trained == order(config)[:70]
+
+
+def test_a_far_position_costs_nothing(config):
+    position = {"records": 10**12 + 3, "epoch": 10**11, "epoch_length": 10}
+    ranks = Ranks(config, 1, exact, done=10**9, position=position)
+    ref = ranks.contexts[0].data_layer.opened[0].ref
+    assert in_order(ranks.train(1)) == list(ref.stream(shuffle=True, start=10**12 + 3))[:6]
+
+
+@pytest.mark.parametrize("pipeline", [filtered, shuffled_by_the_user, repeated_by_the_user])
+def test_another_pipeline_replays_each_ranks_epoch_up_to_the_batch(config, pipeline):
+    unbroken = Ranks(config, 2, pipeline).train(14)
+    ranks, trained = Ranks(config, 2, pipeline), []
+    for steps in (3, 4, 1, 6):
+        ranks = ranks.resumed(2) if trained else ranks
+        trained += ranks.train(steps)
+    assert trained == unbroken
+
+
+def test_on_other_slots_it_goes_back_to_the_epochs_start_unless_the_epoch_is_done(config, warnings_logged):
+    def pipeline(context):
+        return cached(context, 12).filter(lambda x: x >= 0).batch(2)
+
+    ranks = Ranks(config, 2, pipeline)
+    ranks.train(5)
+    assert in_order(ranks.resumed(3).train(2)) == order(config, 12)[12:24]
+    assert "from the start of epoch 2" in warnings_logged()[-1]
+    ranks.train(1)
+    assert in_order(ranks.resumed(3).train(2)) == order(config, 12)[24:36]
+
+
+def test_a_fixed_batch_size_is_exact_on_some_slot_counts_only(config):
+    ranks = Ranks(config, 2, lambda context: cached(context, 12).batch(3))
+    ranks.train(3)
+    ranks = ranks.resumed(1)
+    assert in_order(ranks.train(5)) == order(config, 12)[12:27]
+    assert in_order(ranks.resumed(2).train(1)) == order(config, 12)[24:30]
+
+
+def test_a_replayed_pipeline_keeps_batches_of_any_structure(config):
+    def widen(x):
+        return {
+            "ragged": tf.ragged.range(x),
+            "sparse": tf.sparse.from_dense(x),
+            "text": tf.as_string(x),
+        }, None
+
+    (feed,) = Ranks(config, 1, lambda c: c.wrap_dataset(tf.data.Dataset.range(4)).batch(2).map(widen)).feeds
+    features, nothing = next(iter(feed.endless(1)))
+    assert features["ragged"].to_list() == [[0, 1], [0, 1, 2]]
+    assert (features["sparse"].values.numpy().tolist(), nothing) == ([2, 3], None)
+
+
+def test_only_the_time_that_training_waits_is_counted(config):
+    def slowly(context):
+        def pause(batch):
+            time.sleep(0.05)
+            return batch
+
+        return cached(context).batch(6).map(lambda batch: tf.numpy_function(pause, [batch], tf.int64))
+
+    ranks = Ranks(config, 1, slowly)
+    assert ranks.feeds[0].waited_s == 0
+    began = time.time()
+    ranks.train(1)
+    elapsed_s = time.time() - began
+    time.sleep(0.3)
+    assert 0 < ranks.feeds[0].waited_s <= elapsed_s
+
+
+def read_in_a_graph(make_dataset, steps):
+    with tf.Graph().as_default():
+        iterator = tf.compat.v1.data.make_initializable_iterator(make_dataset())
+        batch = iterator.get_next()
+        with tf.compat.v1.Session() as session:
+            session.run(iterator.initializer)
+            return [[session.run(batch).tolist()] for _ in range(steps)]
+
+
+@pytest.mark.parametrize("pipeline", [exact, filtered, shuffled_by_the_user])
+def test_a_pipeline_that_is_built_anew_in_each_graph_goes_on(config, pipeline):
+    unbroken = Ranks(config, 1, pipeline).train(16)
+    with tf.Graph().as_default():
+        ranks = Ranks(config, 1, pipeline)
+    (feed,), (context,) = ranks.feeds, ranks.contexts
+    trained = read_in_a_graph(lambda: feed.endless(0, pipeline(context)), 11)
+    trained += read_in_a_graph(lambda: feed.endless(11, pipeline(context)), 5)
+    assert trained == unbroken
+
+
+def test_validation_that_is_built_anew_in_a_graph_gets_its_ranks_share(config):
+    def validation(context):
+        return context.experimental.cache_validation_dataset("n7", "v1")(lambda: range(7))().batch(9)
+
+    ranks = Ranks(config, 2, exact, validation)
+    feed, context = ranks.validation_feeds[1], ranks.contexts[1]
+    with ExitStack() as stack:
+        assert read_in_a_graph(lambda: stack.enter_context(feed.one_pass(validation(context))), 1) == [
+            [[1, 3, 5]]
+        ]
+    with tf.Graph().as_default(), pytest.raises(HarnessError, match="endless"):
+        Ranks(config, 1, exact, lambda context: validation(context).repeat().map(lambda x: x))
+
+
+@pytest.mark.parametrize("made", [lambda iterator: iterator, lambda iterator: (iterator.get_next(), None)])
+def test_tensors_and_iterators_are_refused_with_what_to_return(config, made):
+    with tf.Graph().as_default(), pytest.raises(HarnessError, match="cannot be repeated.*Return the batched"):
+        Ranks(config, 1, lambda _: made(tf.compat.v1.data.make_one_shot_iterator(tf.data.Dataset.range(3))))
