@@ -5,9 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import datalayer
-from datalayer.pins import Pins
 from datalayer.scope import Scope
-from datalayer.stores.shared_fs import SharedFsStore
 from harness.env import EnvContext
 from harness.errors import HarnessError
 from harness.feed.source import TrialStream
@@ -60,9 +58,8 @@ class DataLayerContext:
     @functools.cached_property
     def _storage(self) -> datalayer.Storage:
         env = self._env
-        pins = None if env.revisions_dir is None else Pins(SharedFsStore(env.revisions_dir))
         storage = datalayer.open_storage(env.config.data_layer.location, **env.config.data_layer.options())
-        return storage.within(Scope(settings=env.settings, pins=pins))
+        return storage.within(Scope(settings=env.settings, pins=env.pins))
 
     def _decorator(
         self,
@@ -83,9 +80,10 @@ class DataLayerContext:
             @functools.wraps(factory)
             def make_dataset(*args: Any, **kwargs: Any) -> Any:
                 from datalayer.adapters.tensorflow.dataset import as_dataset
+                from datalayer.adapters.tensorflow.graphs import outside_any_graph
 
                 with self._env.seeds.opening_cached_dataset():
-                    ref = make_ref(*args, **kwargs)
+                    ref = outside_any_graph(functools.partial(make_ref, *args, **kwargs))
                 stream = TrialStream(
                     ref,
                     split=split,

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.ops import iterator_ops
 from tensorflow.python.data.util import structure
+from tensorflow.python.eager import context
 
 from datalayer.stream import Stream
 
@@ -89,6 +90,11 @@ def describe(dataset: Any) -> Stage:
 def to_flat_tensors(element_spec: Any, element: Any) -> tuple[Any, ...]:
     """The tensors in which tf.data carries an element: sorted by key, with composite ones packed."""
     return tuple(structure.to_tensor_list(element_spec, element))
+
+
+def eager_mode() -> Any:
+    """A block in which this thread is eager, even after `disable_eager_execution`."""
+    return context.eager_mode()
 
 
 @atexit.register

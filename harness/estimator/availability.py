@@ -1,0 +1,28 @@
+"""Says how to get a TensorFlow that still has Estimator."""
+
+import shlex
+import sys
+
+import tensorflow as tf
+
+from harness.errors import HarnessError
+
+_LAST_PYTHON = (3, 11)
+_REQUIREMENT = "'tensorflow>=2.15,<2.16'"
+
+
+def require_estimator() -> None:
+    if not hasattr(tf, "estimator"):
+        raise HarnessError(explain_absence(tf.__version__, sys.executable, sys.version_info[:2]))
+
+
+def explain_absence(tensorflow_version: str, python: str, python_version: tuple[int, int]) -> str:
+    found = f"found TensorFlow {tensorflow_version}, but an Estimator trial needs 2.15, the last to have it."
+    if python_version > _LAST_PYTHON:
+        python = "python3.11"
+        found += " That release needs Python 3.11 or earlier, so install this package there too."
+    python = shlex.quote(python)
+    return (
+        f"{found} Run `{python} -m pip install {_REQUIREMENT}`, best in an environment of its own, "
+        f"and for several slots `{python} -m harness install-horovod`."
+    )

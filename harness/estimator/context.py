@@ -1,0 +1,53 @@
+"""The context of an Estimator trial."""
+
+from collections.abc import Callable
+from typing import Any
+
+from harness.collective import Collective
+from harness.context import TrialContext
+from harness.env import EnvContext
+from harness.errors import HarnessError
+from harness.estimator.optimizer import GradientExchange
+from harness.estimator.reducers import MetricReducer, ReducedMetric
+
+
+class EstimatorTrialContext(TrialContext):
+    """What an `EstimatorTrial` is given.
+
+    Example:
+        context = EstimatorTrialContext.from_config({"hyperparameters": {"global_batch_size": 32}})
+        trial = MnistTrial(context)
+        trial.build_estimator().train(trial.build_train_spec().input_fn)
+    """
+
+    def __init__(self, env: EnvContext, collective: Collective) -> None:
+        super().__init__(env, collective)
+        self.gradient_exchange = GradientExchange(collective, env.slot.size, env.config.optimizations)
+
+    def wrap_optimizer(self, optimizer: Any) -> Any:
+        """Returns `optimizer`, which averages its gradients over the ranks when the harness trains.
+
+        Example:
+            optimizer = context.wrap_optimizer(tf.compat.v1.train.AdamOptimizer())
+        """
+        if hasattr(optimizer, "apply_gradients") and not isinstance(optimizer, type):
+            self.gradient_exchange.include(type(optimizer))
+        elif not (isinstance(optimizer, str) or callable(optimizer)):
+            raise HarnessError(
+                f"wrap_optimizer got a {type(optimizer).__name__}, but expects an optimizer such as "
+                "tf.compat.v1.train.AdamOptimizer() or tf.keras.optimizers.legacy.Adam()."
+            )
+        return optimizer
+
+    def make_metric(
+        self, metric: Any, reducer: Callable[[list[Any]], Any] | MetricReducer, numpy_dtype: Any
+    ) -> tuple[Any, Any]:
+        """An entry for `eval_metric_ops` that Python computes from the batches of all ranks.
+
+        `metric` is a tensor, or a list or dict of tensors. `reducer` is a `MetricReducer`, or a
+        function of the list of all batches' values.
+
+        Example:
+            worst = context.make_metric(errors, lambda batches: np.hstack(batches).max(), np.float32)
+        """
+        return ReducedMetric(metric, reducer, numpy_dtype).ops

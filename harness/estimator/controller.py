@@ -1,0 +1,131 @@
+"""Trains and validates one rank's copy of an Estimator trial."""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from harness.errors import HarnessError
+from harness.estimator.context import EstimatorTrialContext
+from harness.estimator.export import check_receivers, export_estimator
+from harness.estimator.hooks import RunHook
+from harness.estimator.parts import build_parts
+from harness.estimator.training import Training, checkpoint_in
+from harness.estimator.validation import Validator
+from harness.feed.datasets import make_feeds
+from harness.metrics import Metrics
+from harness.schedule import Schedule
+
+
+class EstimatorController:
+    """Trains in one session. Validation, checkpoints and the export all start from a snapshot of it."""
+
+    watches_epochs = False
+    verbose = True
+
+    def __init__(self, trial: Any, context: EstimatorTrialContext) -> None:
+        self._context = context
+        env = context.env
+        parts = build_parts(trial, context)
+        self._estimator = parts.estimator
+        self._receivers = trial.build_serving_input_receiver_fns()
+        check_receivers(self._receivers)
+        training, validation = parts.training, parts.validation
+        with training.graph.as_default():
+            self.feed, validation_feed = make_feeds(
+                training.dataset, validation.dataset, env, context.data_layer.opened, context.collective
+            )
+            dataset = self.feed.endless(env.initial_batch)
+        self._batch_spec = dataset.element_spec
+
+        # Seeded anew, so that the first weights do not depend on whether this rank ran a factory.
+        env.seeds.same_on_all_ranks()
+        self._training = Training(parts.estimator, training.graph, dataset, parts.train_spec.hooks, context)
+        self._validator = Validator(
+            parts.estimator, parts.eval_spec, validation.graph, validation_feed, context
+        )
+        hooks = dict.fromkeys([*self._training.hooks, *parts.eval_spec.hooks])
+        self._run_hooks = [hook for hook in hooks if isinstance(hook, RunHook)]
+        if not context.has_sharded_a_dataset:
+            # Otherwise a generator that shuffles in Python would deal the ranks overlapping shares.
+            env.seeds.own_python_seed()
+        self._scratch = tempfile.TemporaryDirectory(prefix="harness-estimator-")
+        self._snapshot_is_current = False
+        self._restored: Path | None = None
+        self.latest_loss: float | None = None
+
+    @property
+    def cached_training_records(self) -> int | None:
+        return self.feed.cached_records
+
+    @property
+    def stop_requested(self) -> bool:
+        return self._context.get_stop_requested() or self._training.session.stop_requested
+
+    def restore(self, folder: Path) -> None:
+        self._restored = folder
+        for hook in self._run_hooks:
+            hook.on_checkpoint_load(str(folder))
+
+    def begin(self, schedule: Schedule) -> None:
+        self._training.start(self._restored)
+
+    def train(self, batches: int, go_on: Callable[[], bool]) -> tuple[int, Metrics]:
+        self._snapshot_is_current = False
+        trained, total = 0, 0.0
+        while trained < batches:
+            total += self._step()
+            trained += 1
+            if not go_on():
+                break
+        totals = self._context.collective.gather(total)
+        return trained, {"loss": sum(totals) / (len(totals) * trained)}
+
+    def _step(self) -> float:
+        try:
+            self.latest_loss = self._training.step()
+        except tf.errors.OutOfRangeError:
+            raise self.feed.ran_dry() from None
+        if math.isnan(self.latest_loss):
+            raise HarnessError(
+                "the training loss is NaN, which ends an Estimator's training. "
+                "Lower the learning rate, or look for NaN in the data."
+            )
+        return self.latest_loss
+
+    def validate(self) -> Metrics:
+        return self._validator.run(checkpoint_in(self._snapshot()))
+
+    def save(self, folder: Path | None) -> None:
+        snapshot = self._snapshot()
+        if folder is not None:
+            shutil.copytree(snapshot, folder, dirs_exist_ok=True)
+            for hook in self._run_hooks:
+                hook.on_checkpoint_end(str(folder))
+
+    def export(self, folder: Path | None) -> None:
+        checkpoint = checkpoint_in(self._snapshot())
+        if folder is not None:
+            export_estimator(self._estimator, checkpoint, self._receivers, self._batch_spec, folder)
+
+    def end_epoch(self, metrics: Metrics) -> None:
+        """Session hooks know no epochs."""
+
+    def end(self, metrics: Metrics) -> None:
+        # The export comes after the session is gone.
+        self._snapshot()
+        self._training.close()
+        if self._context.env.rank == 0:
+            for hook in self._run_hooks:
+                hook.on_trial_close()
+
+    def _snapshot(self) -> Path:
+        folder = Path(self._scratch.name)
+        if not self._snapshot_is_current:
+            self._training.save(folder)
+            self._snapshot_is_current = True
+        return folder

@@ -1,0 +1,48 @@
+"""Finds the part of a loss that is a sum over the batch, and so depends on the number of slots."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+_PASS_ON_A_SUM = frozenset({"Identity", "Cast", "Reshape", "Add", "AddV2", "AddN", "Sum"})
+
+
+def computed_from(operations: Iterable[Any]) -> set[Any]:
+    """These operations, and all that use their results."""
+    found = set(operations)
+    waiting = list(found)
+    while waiting:
+        users = {user for output in waiting.pop().outputs for user in output.consumers()} - found
+        found |= users
+        waiting.extend(users)
+    return found
+
+
+def summed_part(loss: Any) -> Any:
+    """The terms of `loss` that add up a batch's records, as `tf.compat.v1`'s canned estimators do.
+
+    Means and penalties on the weights are no such terms. Without any, the result is zero.
+    """
+    reads = (op for op in loss.graph.get_operations() if op.type == "IteratorGetNext")
+    from_records = computed_from(reads)
+
+    def terms(tensor: Any) -> list[Any]:
+        op = tensor.op
+        if op not in from_records or op.type not in _PASS_ON_A_SUM:
+            return []
+        if op.type == "Sum" and op.inputs[0].shape.rank != 0:
+            return [tensor]
+        return [term for source in op.inputs for term in terms(source)]
+
+    return sum((tf.cast(term, loss.dtype) for term in terms(loss)), tf.zeros([], loss.dtype))
+
+
+def share_of_global_loss(loss: Any, slots: int) -> Any:
+    """A loss whose mean over the ranks is what one process would get for the whole global batch."""
+    if slots == 1 or not tf.is_tensor(loss):
+        return loss
+    if loss.shape.rank != 0:
+        # The gradient of a vector is that of its sum.
+        loss = tf.reduce_sum(loss)
+    return loss + (slots - 1) * summed_part(loss)

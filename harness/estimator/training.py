@@ -1,0 +1,112 @@
+"""One rank's training graph, and the one session that runs it from the trial's start to its end."""
+
+import atexit
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from harness.estimator.context import EstimatorTrialContext
+from harness.estimator.hooks import HookedSession
+from harness.estimator.inputs import Batches
+from harness.estimator.losses import share_of_global_loss
+from harness.estimator.private import warm_start
+from harness.estimator.replicas import Variables
+from harness.seeding import rank_seed
+
+log = logging.getLogger("harness")
+
+_PREFIX = "model.ckpt"
+_PENDING = "pending_gradients.npz"
+_OPERATIONS_FOR_INPUT = 500
+
+
+class Training:
+    """Does what `Estimator.train` does, but a step at a time, so that its iterator outlives validations."""
+
+    def __init__(
+        self, estimator: Any, graph: Any, dataset: Any, hooks: Sequence[Any], context: EstimatorTrialContext
+    ) -> None:
+        self._estimator = estimator
+        self._graph = graph
+        self._collective = context.collective
+        env, exchange = context.env, context.gradient_exchange
+        config = estimator.config
+        with graph.as_default():
+            self._batches = Batches.of(dataset)
+            # An operation's seed comes from its number, which must not depend on the pipeline's length.
+            for _ in range(-len(graph.get_operations()) % _OPERATIONS_FOR_INPUT):
+                tf.no_op()
+            seed = env.trial_seed if config.tf_random_seed is None else config.tf_random_seed
+            tf.random.set_seed(rank_seed(seed, env.rank))
+            with exchange.building():
+                features, labels = self._batches.features, self._batches.labels
+                self._spec = estimator.model_fn(features, labels, tf.estimator.ModeKeys.TRAIN, config)
+            loss = share_of_global_loss(tf.reshape(self._spec.loss, []), env.size)
+            self._fetches = (self._spec.train_op, loss)
+            everything = tf.compat.v1.global_variables()
+            trainable = {variable.ref() for variable in tf.compat.v1.trainable_variables()}
+            self._everything = Variables(everything)
+            self._not_trained = Variables([each for each in everything if each.ref() not in trainable])
+            self._pending = Variables(exchange.pending)
+        chief_hooks = self._spec.training_chief_hooks if env.rank == 0 else ()
+        self.hooks = [*hooks, *self._spec.training_hooks, *chief_hooks]
+
+    def start(self, saved: Path | None) -> None:
+        """Opens the session, with new weights or with those that `save` wrote."""
+        if saved is None:
+            with self._graph.as_default():
+                warm_start(self._estimator)
+        self.session = HookedSession(
+            self._graph,
+            self._spec.scaffold,
+            [self._batches.starter(), *self.hooks],
+            self._estimator.config.session_config,
+            None if saved is None else checkpoint_in(saved),
+        )
+        # The iterator's threads call Python, so they must end before the interpreter does.
+        atexit.register(self.session.raw.close)
+        if saved is None:
+            self._everything.copy_from_chief(self.session.raw, self._collective)
+        elif (saved / _PENDING).exists():
+            self._load_pending(saved / _PENDING)
+
+    def step(self) -> float:
+        """Trains on one batch, and returns its loss."""
+        return float(self.session.step(self._fetches)[1])
+
+    def save(self, folder: Path) -> None:
+        """Writes the same on every rank, so all must call it."""
+        raw = self.session.raw
+        # Each rank keeps its own batch-norm statistics, but metrics and checkpoints describe one model.
+        self._not_trained.copy_from_chief(raw, self._collective)
+        with self._graph.as_default():
+            self._spec.scaffold.saver.save(
+                raw, checkpoint_in(folder), write_meta_graph=False, write_state=False
+            )
+        (folder / "checkpoint").write_text(f'model_checkpoint_path: "{_PREFIX}"\n')
+        pending = self._pending.read(raw)
+        if pending:
+            # The update takes the mean over ranks anyway, so any number of them can go on from this one.
+            means = [np.mean(self._collective.gather(value), axis=0) for value in pending]
+            np.savez(folder / _PENDING, *means)
+
+    def close(self) -> None:
+        atexit.unregister(self.session.raw.close)
+        self.session.close()
+
+    def _load_pending(self, path: Path) -> None:
+        with np.load(path) as stored:
+            values = list(stored.values())
+        if [each.shape for each in values] == [each.shape for each in self._pending.read(self.session.raw)]:
+            self._pending.write(self.session.raw, values)
+        else:
+            log.warning("The checkpoint's gradients that awaited an update are dropped: aggregation changed.")
+
+
+def checkpoint_in(folder: Path) -> str:
+    """The path that TensorFlow takes for the checkpoint that `Training.save` wrote."""
+    return str(folder / _PREFIX)
