@@ -4,17 +4,37 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 HOROVOD := $(VENV)/.horovod
+CONSTRAINTS ?= constraints/current.txt
+EXTRAS ?= tensorflow,s3,gcs,examples,test,dev
+
+# Estimator and Keras 2 need TensorFlow 2.15, and so a second environment with Python 3.10 or 3.11.
+ESTIMATOR_VENV ?= .venv-estimator
+ESTIMATOR_PYTHON ?= $(firstword $(shell for python in $(ESTIMATOR_VENV)/bin/python $(PYTHON) python3.11 python3.10; do \
+	$$python -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 10), (3, 11)])' 2>/dev/null && echo $$python; done))
 
 # The pinned releases need Python 3.11, so on 3.10 pip chooses.
-PINS = $(shell $(BIN)/python -c 'import sys; print("-c constraints/current.txt" * (sys.version_info >= (3, 11)))')
+PINS = $(shell $(BIN)/python -c 'import sys; print("-c $(CONSTRAINTS)" * (sys.version_info >= (3, 11)))')
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-current test-estimator lint bench
 
 demo: $(INSTALLED) $(if $(filter-out 1,$(SLOTS)),$(HOROVOD))
 	$(BIN)/harness run examples/digits/const.yaml --set resources.slots_per_trial=$(SLOTS)
 
-test: $(HOROVOD)
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+test: test-current test-estimator
+
+# Status 5 is "no tests", which is no failure when PYTEST_ARGS selects those of the other environment.
+test-current: $(HOROVOD)
+	$(BIN)/python -m pytest $(PYTEST_ARGS) $(if $(PYTEST_ARGS),|| test $$? = 5)
+
+test-estimator:
+	@if test -n "$(ESTIMATOR_PYTHON)"; then \
+		$(MAKE) --no-print-directory test-current VENV=$(ESTIMATOR_VENV) PYTHON=$(ESTIMATOR_PYTHON) \
+			CONSTRAINTS=constraints/estimator.txt EXTRAS=estimator,s3,gcs,examples,test; \
+	else \
+		echo "NOT TESTED: Estimator and Keras 2. TensorFlow 2.15 needs Python 3.10 or 3.11, but found $$($(PYTHON) -V)." >&2; \
+		echo "Install Python 3.11, and run: make test-estimator ESTIMATOR_PYTHON=/path/to/python3.11" >&2; \
+		test -z "$$CI"; \
+	fi
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -38,8 +58,8 @@ $(BIN)/pip:
 		exit 1; \
 	fi
 
-$(INSTALLED): pyproject.toml $(wildcard constraints/*.txt) | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check $(PINS) --editable '.[tensorflow,s3,gcs,examples,dev]'
+$(INSTALLED): pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
+	$(BIN)/python -m pip install --disable-pip-version-check $(PINS) --editable '.[$(EXTRAS)]'
 	@touch $@
 
 $(HOROVOD): $(INSTALLED)

@@ -8,6 +8,8 @@ import datalayer
 from datalayer.adapters.tensorflow.private import describe
 from tests.support.records import Integers, assert_same, output_of, read, start_python
 
+pytestmark = pytest.mark.both_envs
+
 Pair = collections.namedtuple("Pair", "z a")
 Dataset = tf.data.Dataset
 
