@@ -46,7 +46,6 @@ class CallbackRunner:
 
     def save(self, folder: Path) -> None:
         state = {
-            "place": (self._epoch, self._batch_in_epoch) if self.watch_epochs else None,
             "validation": self._validation,
             "callbacks": {key: dump_state(each) for key, each in self._kept.items()},
         }
@@ -63,7 +62,8 @@ class CallbackRunner:
 
     def begin_training(self, schedule: Schedule, batches_done: int) -> None:
         epoch_records = schedule.epoch_records or schedule.total_records
-        self._epoch = batches_done * schedule.global_batch_size // epoch_records
+        self._epoch, records_in_epoch = divmod(schedule.records_after(batches_done), epoch_records)
+        self._batch_in_epoch = records_in_epoch // schedule.global_batch_size
         epochs = -(-schedule.total_records // epoch_records)
         steps = -(-epoch_records // schedule.global_batch_size)
         self._list.set_params({"verbose": 0, "epochs": epochs, "steps": steps})
@@ -73,7 +73,6 @@ class CallbackRunner:
             self._restored = None
 
     def _go_on_from(self, state: dict[str, Any]) -> None:
-        self._epoch, self._batch_in_epoch = state["place"] or (self._epoch, 0)
         self._validation = state["validation"]
         for key, each in self._kept.items():
             has_own_state = key in state["callbacks"] and load_state(each, state["callbacks"][key])

@@ -14,6 +14,7 @@ _ATTRIBUTES: dict[type, tuple[str, ...]] = {
     keras.callbacks.ReduceLROnPlateau: ("wait", "best", "cooldown_counter"),
     keras.callbacks.ModelCheckpoint: ("best", "epochs_since_last_save"),
     keras.callbacks.History: ("epoch", "history"),
+    keras.callbacks.TensorBoard: ("_global_train_batch",),
     EarlyStopping: ("validations",),
     ReduceLROnPlateau: ("validations",),
     TensorBoard: ("reports",),

@@ -5,6 +5,8 @@ from typing import Any
 
 import keras
 
+from harness.keras.versions import write_summaries_without_tensorboard
+
 __all__ = ["Callback", "EarlyStopping", "ReduceLROnPlateau", "TFKerasTensorBoard", "TensorBoard"]
 
 log = logging.getLogger("harness")
@@ -93,6 +95,7 @@ class TensorBoard(Callback, keras.callbacks.TensorBoard):  # type: ignore[misc]
         if log_dir is not None:
             log.warning("TensorBoard's log_dir has no effect: event files go to the trial's folder.")
         super().__init__("logs", *args, **options)
+        write_summaries_without_tensorboard(self)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         """A trial's epochs may be too long to wait for, or of unknown size."""

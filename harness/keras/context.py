@@ -16,6 +16,8 @@ class FitOptions:
     verbose: bool = True
     class_weight: Mapping[int, float] | None = None
     validation_steps: int | None = None
+    shuffle: bool = True
+    workers: int | None = None
 
 
 class TFKerasTrialContext(TrialContext):
@@ -62,8 +64,8 @@ class TFKerasTrialContext(TrialContext):
     ) -> None:
         """Sets options of `model.fit`. An option that is left out keeps its value.
 
-        `validation_steps` counts global batches. As in Keras, `workers`, `use_multiprocessing`,
-        `max_queue_size` and `shuffle` do not apply to a `tf.data.Dataset`.
+        `validation_steps` counts global batches. `shuffle` applies to arrays and to a `Sequence`, which
+        `workers` threads read. `use_multiprocessing` and `max_queue_size` have no effect.
 
         Example:
             context.configure_fit(class_weight={0: 1.0, 1: 5.0}, verbose=False)
@@ -74,5 +76,7 @@ class TFKerasTrialContext(TrialContext):
             "verbose": verbose,
             "class_weight": class_weight,
             "validation_steps": validation_steps,
+            "shuffle": shuffle,
+            "workers": workers,
         }
         self.fit_options = replace(self.fit_options, **{k: v for k, v in given.items() if v is not None})

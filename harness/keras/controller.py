@@ -13,14 +13,14 @@ from harness.keras.callback_runner import CallbackRunner
 from harness.keras.class_weight import with_class_weight
 from harness.keras.context import TFKerasTrialContext
 from harness.keras.export import export_model
-from harness.keras.loading import checked_model, restore_vocabularies, save_model
+from harness.keras.loading import checked_model, restore_adapted_layers, save_model
 from harness.keras.metric_state import MetricTally
 from harness.keras.optimizer import optimizers_of
 from harness.keras.replicas import copy_from_chief, reseed_random_layers, trace_step
 from harness.keras.session import apply_session_config
 from harness.keras.training_state import Snapshot, TrainingState
 from harness.keras.validation import Validator
-from harness.keras.versions import random_state_in_variables, weights_of
+from harness.keras.versions import random_state_in_variables, set_batch_counter, weights_of
 from harness.metrics import Metrics
 from harness.schedule import Schedule
 
@@ -39,7 +39,7 @@ class KerasController:
         self._opened_in_init = bool(context.data_layer.opened)
         training = self._load(trial.build_training_data_loader)
         validation = self._load(trial.build_validation_data_loader)
-        self._feed, validation_feed = make_feeds(training, validation, env, context.data_layer.opened)
+        opened = list(context.data_layer.opened)
 
         # Seeded anew, so that the first weights do not depend on whether this rank ran a factory.
         env.seeds.same_on_all_ranks()
@@ -47,8 +47,18 @@ class KerasController:
             self._model = self._prepare(trial.build_model())
         callbacks = list(trial.keras_callbacks())
         self._callbacks = CallbackRunner(callbacks, self._model, env.rank == 0, _events_dir(context))
-        steps = context.fit_options.validation_steps
-        self._validator = Validator(self._model, validation_feed, self._collective, steps)
+        # Only now, since any of the trial's methods may call configure_fit.
+        options = context.fit_options
+        self._feed, validation_feed = make_feeds(
+            training,
+            validation,
+            env,
+            opened,
+            self._collective,
+            shuffle=options.shuffle,
+            workers=options.workers,
+        )
+        self._validator = Validator(self._model, validation_feed, self._collective, options.validation_steps)
         self._state = TrainingState(self._model, context.averaging, self._collective, env.rank)
         self._restored: Snapshot | None = None
         self._batches_done = env.initial_batch
@@ -120,14 +130,15 @@ class KerasController:
 
     def restore(self, folder: Path) -> None:
         self._restored = Snapshot.read(folder)
-        restore_vocabularies(self._model, folder)
+        restore_adapted_layers(self._model, folder)
         if not self._model.run_eagerly:
             trace_step(self._model, self._batch_spec)
-        elif self._batches_done:
+        else:
             # Only a step makes an eager model's variables. What it learns is overwritten below.
             self._step()
             self._batches = iter(self._training_batches())
         self._state.set(self._restored)
+        set_batch_counter(self._model, self._batches_done)
         self._callbacks.restore(folder)
 
     def begin(self, schedule: Schedule) -> None:
@@ -156,15 +167,9 @@ class KerasController:
 
     def _step(self) -> Any:
         try:
-            # A callback that compiles the model again clears the function.
-            return (self._model.train_function or self._recompiled())(self._batches)
+            return self._model.train_function(self._batches)
         except (StopIteration, tf.errors.OutOfRangeError):
             raise self._feed.ran_dry() from None
-
-    def _recompiled(self) -> Any:
-        stop_training = self._model.stop_training
-        self._prepare(self._model).stop_training = stop_training
-        return self._model.train_function
 
     def _first_step(self) -> Any:
         weights_before = len(weights_of(self._model))
@@ -181,9 +186,6 @@ class KerasController:
         return self._validator.run(self._callbacks)
 
     def save(self, folder: Path | None) -> None:
-        if self._logs is None and not self._model.run_eagerly:
-            # `restore` expects the variables that a step makes.
-            trace_step(self._model, self._batch_spec)
         self._state.save(folder)
         if folder is not None:
             save_model(self._model, self._batch_spec, folder)

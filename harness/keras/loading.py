@@ -16,7 +16,7 @@ from harness.keras.versions import is_compiled, layers_of, weights_of
 
 _WEIGHTS = "weights.npz"
 _BATCH_SPEC = "batch_spec.pb"
-_VOCABULARIES = "vocabularies.json"
+_ADAPTED = "adapted.json"
 
 
 def checked_model(model: Any) -> Any:
@@ -31,7 +31,11 @@ def save_model(model: Any, batch_spec: Any, folder: Path) -> None:
     write_arrays(folder / _WEIGHTS, values_of(weights_of(model)))
     encoded = nested_structure_coder.encode_structure(batch_spec)
     (folder / _BATCH_SPEC).write_bytes(encoded.SerializeToString())
-    (folder / _VOCABULARIES).write_text(json.dumps([_vocabulary(layer) for layer in _lookups(model)]))
+    adapted = {
+        "vocabularies": [_vocabulary(layer) for layer in _lookups(model)],
+        "normalized_shapes": [_input_shape(layer) for layer in _normalizations(model)],
+    }
+    (folder / _ADAPTED).write_text(json.dumps(adapted))
 
 
 def read_weights(folder: Path) -> Arrays:
@@ -44,18 +48,20 @@ def read_weights(folder: Path) -> Arrays:
 
 def set_weights(model: Any, weights: Arrays) -> None:
     assign(weights_of(model), weights, "the model")
-    for layer in layers_of(model):
-        if isinstance(layer, keras.layers.Normalization):
-            # It computes with a copy of its weights.
-            layer.finalize_state()
+    for layer in _normalizations(model):
+        # It computes with a copy of its weights.
+        layer.finalize_state()
 
 
-def restore_vocabularies(model: Any, folder: Path) -> None:
-    """A vocabulary is no weight, but the rows of an embedding mean nothing with another one."""
-    stored = json.loads((folder / _VOCABULARIES).read_text())
-    for layer, words in zip(_lookups(model), stored, strict=False):
+def restore_adapted_layers(model: Any, folder: Path) -> None:
+    """Does what `adapt` did, short of the weights. An embedding's rows fit one vocabulary only."""
+    adapted = json.loads((folder / _ADAPTED).read_text())
+    for layer, words in zip(_lookups(model), adapted["vocabularies"], strict=False):
         if words != _vocabulary(layer):
             layer.set_vocabulary(words)
+    for layer, shape in zip(_normalizations(model), adapted["normalized_shapes"], strict=False):
+        if shape is not None and not layer.built:
+            layer.build(tuple(shape))
 
 
 def load_model(trial: Any, context: Any, folder: Path) -> Any:
@@ -69,7 +75,7 @@ def load_model(trial: Any, context: Any, folder: Path) -> Any:
         # In training the data loaders run first, and they may leave something on the trial.
         trial.open_datasets(trial, context)
         model = trial.build_model()
-    restore_vocabularies(checked_model(model), folder)
+    restore_adapted_layers(checked_model(model), folder)
     if len(weights_of(model)) != len(weights):
         encoded = StructuredValue.FromString((folder / _BATCH_SPEC).read_bytes())
         _create_weights(model, nested_structure_coder.decode_proto(encoded))
@@ -83,6 +89,15 @@ def _create_weights(model: Any, batch_spec: Any) -> None:
         return
     inputs, _, _ = keras.utils.unpack_x_y_sample_weight(batch_spec)
     model(tf.nest.map_structure(lambda spec: tf.zeros([n or 1 for n in spec.shape], spec.dtype), inputs))
+
+
+def _normalizations(model: Any) -> list[Any]:
+    return [each for each in layers_of(model) if isinstance(each, keras.layers.Normalization)]
+
+
+def _input_shape(layer: Any) -> list[int | None] | None:
+    shape = tf.TensorShape(getattr(layer, "_build_input_shape", None))
+    return None if shape.rank is None else list(shape.as_list())
 
 
 def _lookups(model: Any) -> list[Any]:

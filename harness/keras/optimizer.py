@@ -76,8 +76,8 @@ class GradientAveraging:
         self, optimizer: Any, gradients: list[Any], variables: list[Any], apply: Callable[[list[Any]], Any]
     ) -> None:
         exchange = self._exchange
-        used = (id(each) for each, gradient in zip(variables, gradients, strict=True) if gradient is not None)
-        name = self._names.setdefault((id(optimizer), *used), f"gradients_{len(self._names)}")
+        used = [each for each, gradient in zip(variables, gradients, strict=True) if gradient is not None]
+        name = self._names.setdefault((id(optimizer), *map(id, used)), f"gradients_{len(self._names)}")
 
         def update(local: list[Any]) -> None:
             apply(self._collective.average(local, name, exchange.compress))
@@ -86,7 +86,8 @@ class GradientAveraging:
             update(gradients)
             return
         if name not in self.accumulators:
-            build_optimizer(optimizer, variables)
+            # Keras 3 cannot do it inside a tf.cond, and a checkpoint may come before the first update.
+            build_optimizer(optimizer, variables, used)
             self.accumulators[name] = Accumulator(
                 gradients, variables, exchange.batches_per_update, exchange.average_batches
             )

@@ -45,7 +45,7 @@ class TrainingState:
         """Writes all but the weights. Every rank must call it."""
         sums = []
         for name, accumulator in self._averaging.accumulators.items():
-            # Between two updates' batches all sums are zero, and need no room.
+            # Right after an update all sums are zero, and need no room.
             if accumulator.count.numpy():
                 sums += [accumulator.count, *self._collective.average(accumulator.sums, f"saved_{name}")]
             else:

@@ -55,11 +55,11 @@ class TFKerasTrial(Trial):
 
     @abstractmethod
     def build_training_data_loader(self) -> Any:
-        """A `tf.data.Dataset` of batches, as `model.fit` takes them. Do not repeat or shard it."""
+        """A `tf.data.Dataset` of batches, a `Sequence`, or a tuple of arrays. Do not repeat or shard it."""
 
     @abstractmethod
     def build_validation_data_loader(self) -> Any:
-        """A finite `tf.data.Dataset` of batches, as `model.evaluate` takes them."""
+        """A finite `tf.data.Dataset` of batches, a `Sequence`, or a tuple of arrays."""
 
     def keras_callbacks(self) -> list[Any]:
         """Callbacks for training and validation, for example `[keras.callbacks.EarlyStopping()]`."""

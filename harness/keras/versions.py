@@ -1,12 +1,16 @@
 """Where Keras 2 and Keras 3 differ. Most of Keras's private names that we use are here."""
 
 import gc
+import importlib.util
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.ops import summary_ops_v2
 
 IS_KERAS_2: bool = keras.__version__.startswith("2.")
 
@@ -23,6 +27,21 @@ SEED_INDEX = -1 if IS_KERAS_2 else 0
 
 def is_compiled(model: Any) -> bool:
     return bool(model._is_compiled if IS_KERAS_2 else model.compiled)
+
+
+def set_batch_counter(model: Any, batches_done: int) -> None:
+    """Keras 2's TensorBoard callback numbers its per-batch summaries by it."""
+    if IS_KERAS_2:
+        model._train_counter.assign(batches_done)
+
+
+def write_summaries_without_tensorboard(callback: Any) -> None:
+    """`tf.summary` hands these three to the tensorboard package, which TensorFlow no longer installs."""
+    if not IS_KERAS_2 and importlib.util.find_spec("tensorboard") is None:
+        own = {name: partial(_write_summary, name) for name in ("scalar", "histogram", "image")}
+        callback._summary_module = SimpleNamespace(
+            **{n: getattr(tf.summary, n) for n in dir(tf.summary)} | own
+        )
 
 
 def aggregation_of(variable: Any) -> str:
@@ -63,11 +82,18 @@ def optimizer_variables(optimizer: Any) -> list[Any]:
     return [each for each in _distinct(found) if isinstance(each, tf.Variable)]
 
 
-def build_optimizer(optimizer: Any, variables: list[Any]) -> None:
-    """Creates the optimizer's variables, which Keras 3 cannot do inside a `tf.cond`."""
-    if not IS_KERAS_2 and not optimizer.built:
-        optimizer.build(variables)
-        optimizer.built = True
+def build_optimizer(optimizer: Any, variables: list[Any], with_gradient: list[Any]) -> None:
+    """Creates the variables that the optimizer's first update would."""
+    if not IS_KERAS_2:
+        if not optimizer.built:
+            optimizer.build(variables)
+            optimizer.built = True
+        return
+    with tf.init_scope():
+        if isinstance(optimizer, keras.optimizers.legacy.Optimizer):
+            getattr(optimizer, "inner_optimizer", optimizer)._create_all_weights(with_gradient)
+        else:
+            optimizer.build(variables)
 
 
 def random_states_of(model: Any) -> list[Any]:
@@ -97,6 +123,12 @@ def random_state_in_variables() -> Iterator[None]:
         yield
     finally:
         keras.backend.experimental.disable_tf_random_generator()
+
+
+def _write_summary(kind: str, *args: Any, **options: Any) -> None:
+    # These older functions write nothing unless they are told to.
+    with tf.summary.record_if(tf.summary.should_record_summaries()):
+        getattr(summary_ops_v2, kind)(*args, **options)
 
 
 def _keras_2_states(sources: Iterable[Any]) -> list[Any]:

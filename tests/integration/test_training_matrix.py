@@ -1,0 +1,57 @@
+"""Every kind of trial trains on 2 workers from every kind of storage, with the same result."""
+
+import pytest
+
+import harness
+from tests.support.harness_runs import Run
+from tests.support.keras_runs import run_here, two_heads_metrics
+
+# 9 records and 4 a slot: one rank has a batch more than the other, in training and in validation.
+KERAS = {
+    "entrypoint": "two_heads:TwoHeadsTrial",
+    "batch": 8,
+    "length": {"batches": 6},
+    "data": {"legacy": True},
+    "optimizations": {"gradient_compression": True},
+}
+
+
+def check_keras(run):
+    from tests.support.trials.two_heads import TwoHeadsTrial, records
+
+    metrics = run.lines("validation")[-1]["metrics"]
+    inputs, truth = records(9, seed=2)
+    predicted = harness.load_checkpoint(run.output / "trial-1").predict_on_batch(inputs)
+    assert metrics == pytest.approx(two_heads_metrics(predicted, truth), rel=1e-5)
+
+    config = {
+        "hyperparameters": {"global_batch_size": KERAS["batch"]},
+        "searcher": {"metric": "val_loss", "max_length": KERAS["length"]},
+        "reproducibility": {"experiment_seed": 7},
+        "data": KERAS["data"],
+        "data_layer": {"host_storage_path": str(run.output.parent / "storage")},
+    }
+    uncompressed = run_here(TwoHeadsTrial, config, run.output.parent / "alone").metrics
+    # 16-bit gradients show in the last digits only.
+    assert metrics["val_loss"] == pytest.approx(uncompressed["val_loss"], rel=1e-3)
+    assert metrics["val_loss"] != pytest.approx(uncompressed["val_loss"], rel=1e-6)
+
+
+# A kind is the arguments of `Run`, and a check of its run on shared_fs.
+KINDS = [
+    pytest.param(KERAS, check_keras, id="keras3"),
+    pytest.param(KERAS, check_keras, id="keras2", marks=pytest.mark.estimator_env),
+]
+
+
+@pytest.mark.parametrize(("arguments", "check"), KINDS)
+def test_two_workers_get_the_same_metrics_from_every_storage(
+    tmp_path, s3_bucket, gcs_bucket, arguments, check
+):
+    on_disk = Run(tmp_path / "shared_fs", slots=2, **arguments).finish()
+    for bucket in (s3_bucket, gcs_bucket):
+        run = Run(tmp_path / bucket.kind, slots=2, data_layer=bucket.config, **arguments).finish()
+        assert not (tmp_path / bucket.kind / "storage").exists()
+        for kind in ("training", "validation"):
+            assert run.lines(kind) == on_disk.lines(kind) != []
+    check(on_disk)
