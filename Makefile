@@ -10,7 +10,7 @@ EXTRAS ?= tensorflow,s3,gcs,examples,test,dev
 # Estimator and Keras 2 need TensorFlow 2.15, and so a second environment with Python 3.10 or 3.11.
 ESTIMATOR_VENV ?= .venv-estimator
 ESTIMATOR_PYTHON ?= $(firstword $(shell for python in $(ESTIMATOR_VENV)/bin/python $(PYTHON) python3.11 python3.10; do \
-	$$python -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 10), (3, 11)])' 2>/dev/null && echo $$python; done))
+	$$python -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 10), (3, 11)])' 2>/dev/null && echo $$python; done; true))
 
 # The pinned releases need Python 3.11, so on 3.10 pip chooses.
 PINS = $(shell $(BIN)/python -c 'import sys; print("-c $(CONSTRAINTS)" * (sys.version_info >= (3, 11)))')
