@@ -1,10 +1,21 @@
 """Keeps a group of processes, such as the ranks and trials of an experiment, on one revision a call."""
 
+from typing import Protocol
+
 import pydantic
 
 from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Inputs
-from datalayer.stores.base import Store
+
+
+class PinStore(Protocol):
+    """As much of a store as pins need."""
+
+    def locate(self, key: str) -> str: ...
+
+    def read(self, key: str) -> bytes | None: ...
+
+    def create(self, key: str, data: bytes) -> bool: ...
 
 
 class Pin(pydantic.BaseModel, frozen=True):
@@ -20,7 +31,7 @@ class Pins:
     The first pin that fits a call is the one that counts, so nobody waits for anybody.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: PinStore) -> None:
         self._store = store
 
     def read(self, call_id: str) -> list[Pin]:

@@ -28,6 +28,13 @@ def warn(message: str) -> None:
     say(message, logging.WARNING)
 
 
+def table(rows: list[list[str]]) -> list[str]:
+    """Aligned columns. A stranger's control characters are shown, and not sent to the terminal."""
+    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 @dataclass(frozen=True)
 class Status:
     text: str

@@ -1,10 +1,12 @@
 """The `harness` command."""
 
 import argparse
+import logging
 import shlex
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from types import FrameType
 
@@ -13,11 +15,17 @@ import yaml
 from datalayer import DataLayerError
 from harness.console import show_logs
 from harness.errors import HarnessError, UsageError
-from harness.experiment import TrialOutcome, prepare_experiment, run_experiment
+from harness.experiment import Launcher, prepare_experiment, run_experiment
+from harness.history import Goal
 from harness.horovod_install import install_horovod
-from harness.metrics import format_metrics
+from harness.launch.cluster import ClusterLauncher
+from harness.launch.hosts import fill, parse_hosts
+from harness.progress_bar import ProgressBar
 from harness.stopping import Preemption
-from master_config import ConfigError, load_experiment
+from harness.summary import describe_search, describe_trial
+from master_config import ConfigError, ExperimentConfig, load_experiment
+
+log = logging.getLogger("harness")
 
 
 class _Stopped(KeyboardInterrupt):
@@ -47,16 +55,45 @@ def _stop(signal_number: int, frame: FrameType | None) -> None:
     raise _Stopped(signal_number)
 
 
-def _run(options: argparse.Namespace) -> int:
+def _load(options: argparse.Namespace) -> tuple[ExperimentConfig, Launcher | None]:
+    """With `--hosts`, an experiment that does not say how many slots it wants takes all of theirs."""
     config = load_experiment(options.config, options.set)
+    if options.hosts is None:
+        return config, None
+    hosts = parse_hosts(options.hosts)
+    offered = sum(host.slots for host in hosts)
+    if "slots_per_trial" not in config.resources.model_fields_set:
+        config = load_experiment(options.config, [*options.set, f"resources.slots_per_trial={offered}"])
+    slots = config.resources.slots_per_trial
+    if slots < offered:
+        log.warning(
+            "resources.slots_per_trial is %d, so only so many of the %d slots are used.", slots, offered
+        )
+    return config, ClusterLauncher(fill(hosts, slots))
+
+
+def _run(options: argparse.Namespace) -> int:
+    config, launcher = _load(options)
     model_dir = options.model_dir or options.config.parent
-    preemption, outcomes = Preemption(), []
-    with preemption.on_sigterm():
+    preemption, bar, outcomes = Preemption(), ProgressBar(), []
+    with preemption.on_sigterm(), ExitStack() as stack:
+        stack.callback(bar.clear)
         for outcome in run_experiment(
-            config, model_dir, options.output, resume=options.resume, preemption=preemption
+            config,
+            model_dir,
+            options.output,
+            resume=options.resume,
+            launcher=launcher,
+            preemption=preemption,
+            on_progress=bar.show,
         ):
+            bar.clear()
             outcomes.append(outcome)
-            _show(outcome)
+            if outcome.error:
+                print(f"error: {outcome.error}", file=sys.stderr)
+            _print(describe_trial(outcome))
+    if len(outcomes) > 1:
+        _print(describe_search(outcomes, Goal.of(config)))
     if outcomes[-1].status == "preempted":
         print(f"To go on, add: --resume --output {shlex.quote(str(outcomes[-1].job.output_dir))}", flush=True)
         raise _Stopped(signal.SIGTERM)
@@ -65,21 +102,14 @@ def _run(options: argparse.Namespace) -> int:
     return int(any(outcome.error for outcome in outcomes))
 
 
-def _show(outcome: TrialOutcome) -> None:
-    job, result = outcome.job, outcome.result
-    if outcome.error:
-        print(f"error: {outcome.error}", file=sys.stderr)
-    if result:
-        ended = "finished" if outcome.status == "finished" else "was saved"
-        print(f"Trial {job.trial.trial_id} {ended} after {result.batches} batches ({result.records} records)")
-        print(f"  {format_metrics(result.metrics)}")
-        places = {"metrics": job.metrics_path, "checkpoint": result.checkpoint, "model": result.export}
-        print("\n".join(f"  {name}: {place}" for name, place in places.items() if place), flush=True)
+def _print(lines: Sequence[str]) -> None:
+    for line in lines:
+        print(line, flush=True)
 
 
 def _prepare(options: argparse.Namespace) -> None:
-    config = load_experiment(options.config, options.set)
-    prepare_experiment(config, options.model_dir or options.config.parent)
+    config, launcher = _load(options)
+    prepare_experiment(config, options.model_dir or options.config.parent, launcher)
     print("The datasets are ready.")
 
 
@@ -110,6 +140,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         nargs="?",
         help="the trial's code (default: beside CONFIG)",
     )
+    trials.add_argument("--hosts", metavar="H1:2,H2:2", help="machines to reach over ssh, and their slots")
 
     parser = argparse.ArgumentParser(prog="harness", description="Train models from experiment files.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

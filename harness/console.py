@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 LOGGERS = ("datalayer", "harness", "master_config")
 
@@ -10,6 +11,14 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         return prefix + super().format(record)
+
+
+class _Stderr(logging.Handler):
+    """Looks sys.stderr up for each line, because a progress bar replaces it to keep lines above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # A terminal that has gone is no reason to stop training.
+            print(self.format(record), file=sys.stderr, flush=True)
 
 
 def send_logs_to(handler: logging.Handler) -> None:
@@ -24,6 +33,6 @@ def send_logs_to(handler: logging.Handler) -> None:
 
 def show_logs() -> None:
     """Prints our packages' logs on stderr, as plain text."""
-    handler = logging.StreamHandler(sys.stderr)
+    handler = _Stderr()
     handler.setFormatter(_Formatter())
     send_logs_to(handler)

@@ -8,7 +8,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from datalayer.pins import Pins, PinStore
 from datalayer.settings import Settings, building
+from datalayer.stores.shared_fs import SharedFsStore
 from harness.errors import HarnessError, UsageError
 from harness.job import Slot, TrialSpec
 from harness.seeding import Seeds
@@ -34,6 +36,7 @@ class EnvContext:
     initial_batch: int = 0
     revisions_dir: Path | None = None
     data_position: Mapping[str, Any] | None = None
+    pin_store: PinStore | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         asked, slots = self.trial.hparams[_BATCH_SIZE], self.slot.size
@@ -54,6 +57,13 @@ class EnvContext:
         per_slot = int(self.trial.hparams[_BATCH_SIZE]) // self.slot.size
         sizes = {"per_slot_batch_size": per_slot, "global_batch_size": per_slot * self.slot.size}
         return Settings({"hyperparameters": self.trial.hparams, **sizes})
+
+    @property
+    def pins(self) -> Pins | None:
+        """The dataset revisions that all the experiment's ranks and trials read."""
+        if self.pin_store is not None:
+            return Pins(self.pin_store)
+        return None if self.revisions_dir is None else Pins(SharedFsStore(self.revisions_dir))
 
     @cached_property
     def seeds(self) -> Seeds:

@@ -94,11 +94,11 @@ def _run_trial(job: Job, launcher: Launcher, preemption: Preemption, on_progress
     return TrialOutcome(job, "preempted", restarts=restarts)
 
 
-def prepare_experiment(config: ExperimentConfig, model_dir: Path) -> None:
+def prepare_experiment(config: ExperimentConfig, model_dir: Path, launcher: Launcher | None = None) -> None:
     """Builds the datasets of every trial and brings them into the local cache, in one process a trial."""
     model_dir = model_dir.resolve()
     check_entrypoint(config, model_dir)
-    launcher = LocalLauncher(slots=1)
+    launcher = launcher or LocalLauncher(slots=1)
     with tempfile.TemporaryDirectory(prefix="harness-prepare-") as scratch:
         for trial in plan_trials(config):
             job = Job(config, trial, model_dir, Path(scratch), prepare_only=True)

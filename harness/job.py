@@ -40,6 +40,7 @@ class Slot:
     rank: int = 0
     size: int = 1
     local_rank: int = 0
+    sees_output: bool = True
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class Job:
     @property
     def metrics_path(self) -> Path:
         return self.trial_dir / "metrics.jsonl"
+
+    @property
+    def events_dir(self) -> Path:
+        return self.trial_dir / "tensorboard"
 
     @property
     def export_dir(self) -> Path:

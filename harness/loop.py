@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from harness.checkpoints.keeper import Keeper
+from harness.events import EventWriter
 from harness.heartbeat import heartbeat
 from harness.history import History, Validation
 from harness.job import Progress, TrialResult
@@ -77,6 +78,7 @@ class Reporting:
 
     writer: MetricsWriter
     on_progress: Callable[[Progress], None]
+    events: EventWriter
 
 
 class TrialLoop:
@@ -148,10 +150,17 @@ class TrialLoop:
             self._keeper.save(self._history, self._controller.save, position, self._revisions())
 
     def _train(self, batches: int) -> None:
-        before = self._history
+        before, began_s, waited_s = self._history, time.monotonic(), self._controller.feed.waited_s
         with heartbeat(f"training batches {before.batches + 1} to {before.batches + batches}"):
             trained, metrics = self._controller.train(batches, self._go_on)
         self._batches = before.batches + trained
+        if self._reporting:
+            took_s = time.monotonic() - began_s
+            speed = {
+                "records_per_second": trained * self._schedule.global_batch_size / took_s,
+                "input_wait_share": (self._controller.feed.waited_s - waited_s) / took_s,
+            }
+            self._reporting.events.write("speed", self._batches, speed)
         if before.unreported:
             # A preemption cut this stretch in two, but it gets one line, as in a run that never stopped.
             metrics = weighted_mean(before.training, before.unreported, metrics, trained)
@@ -188,6 +197,7 @@ class TrialLoop:
         if self._reporting is None:
             return
         self._reporting.writer.write(kind, self._batches, self._history.records, metrics)
+        self._reporting.events.write(kind, self._batches, metrics)
         if kind == "validation" or self._controller.verbose:
             log.info("batch %d/%d  %s", self._batches, self._schedule.total_batches, format_metrics(metrics))
 

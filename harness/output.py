@@ -72,6 +72,14 @@ def claim_output(
         yield output
 
 
+def is_output_of(job: Job) -> bool:
+    """Whether this machine sees the folder that the launcher claimed, and not another of the same name."""
+    try:
+        return bool(json.loads((job.output_dir / _RECORD).read_bytes())["run_id"] == job.run_id)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
 def note_finished(job: Job, result: TrialResult) -> None:
     content = {"max_length": _max_length(job), "result": asdict(result)}
     SharedFsStore(job.trial_dir).write(_RESULT, json.dumps(content, indent=1).encode())

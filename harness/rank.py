@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
+from datalayer.pins import PinStore
 from datalayer.stored_ref import StoredRef
 from harness.changes import check_revisions
 from harness.checkpoints.keeper import keeping
@@ -13,6 +14,7 @@ from harness.context import TrialContext
 from harness.entrypoint import load_trial_class
 from harness.env import EnvContext
 from harness.errors import UsageError
+from harness.events import EventWriter
 from harness.heartbeat import heartbeat
 from harness.history import History
 from harness.job import Job, Progress, Slot, TrialResult
@@ -31,6 +33,7 @@ def run_rank(
     slot: Slot,
     preemption: Preemption | None = None,
     on_progress: Callable[[Progress], None] = lambda progress: None,
+    pin_store: PinStore | None = None,
 ) -> TrialResult:
     if job.prepare_only:
         prepare_datasets(job)
@@ -43,7 +46,9 @@ def run_rank(
             keeper = stack.enter_context(keeping(job, collective, is_chief))
             resumed = keeper.resume()
             history, position = (resumed.history, resumed.data_position) if resumed else (History(), None)
-            env = EnvContext(job.config, job.trial, slot, history.batches, job.revisions_dir, position)
+            env = EnvContext(
+                job.config, job.trial, slot, history.batches, job.revisions_dir, position, pin_store
+            )
             trial_class = load_trial_class(job.config, job.model_dir)
             keeper.note_code()
             context = trial_class.context_class(env, collective)
@@ -58,7 +63,8 @@ def run_rank(
         vote = StopVote(
             collective, lambda: controller.stop_requested, preemption or Preemption(), every_batch
         )
-        reporting = Reporting(MetricsWriter(job.metrics_path), on_progress) if is_chief else None
+        events = EventWriter(job.events_dir, history.batches)
+        reporting = Reporting(MetricsWriter(job.metrics_path), on_progress, events) if is_chief else None
         loop = TrialLoop(controller, schedule, vote, keeper, partial(_revisions, context), reporting, history)
         result = loop.run(job.config.perform_initial_validation)
     metric = job.config.searcher and job.config.searcher.metric

@@ -5,13 +5,14 @@ from typing import Any
 
 from datalayer.arguments import format_size
 from datalayer.keys import DatasetKey
+from datalayer.report import table
 
 Row = dict[str, Any]
 _NO_DATASETS = "No datasets."
 
 
 def listing(rows: list[Row]) -> str:
-    table = [
+    found = [
         [
             *(row[role] for role in ("name", "version", "split")),
             f"{row['records']:,}",
@@ -22,7 +23,7 @@ def listing(rows: list[Row]) -> str:
         for row in rows
         if "error" not in row
     ]
-    lines = _table([["NAME", "VERSION", "SPLIT", "RECORDS", "SIZE", "REVISIONS", "BUILT"], *table])
+    lines = table([["NAME", "VERSION", "SPLIT", "RECORDS", "SIZE", "REVISIONS", "BUILT"], *found])
     lines += [f"{_key(row)}: {row['error']}" for row in rows if "error" in row]
     return "\n".join(lines) if rows else _NO_DATASETS
 
@@ -85,11 +86,11 @@ def _detail_lines(row: Row) -> list[str]:
         for found in row["revisions"]
     ]
     return [
-        *_table(facts),
+        *table(facts),
         "spec",
-        *(f"  {line}" for line in _table(fields)),
+        *(f"  {line}" for line in table(fields)),
         "revisions, newest first",
-        *(f"  {line}" for line in _table(revisions)),
+        *(f"  {line}" for line in table(revisions)),
     ]
 
 
@@ -112,10 +113,3 @@ def _count(number: int, noun: str) -> str:
 
 def _time(iso_time: str) -> str:
     return iso_time[:16].replace("T", " ")
-
-
-def _table(rows: list[list[str]]) -> list[str]:
-    """Aligned columns. A stranger's control characters are shown, and not sent to the terminal."""
-    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -12,7 +12,7 @@ from harness.launch.messages import Failure
 from master_config import ConfigError
 
 # tf.data wraps an error of the library's reader, with its traceback, in an error of its own.
-_READ_ERROR = re.compile(r"^datalayer\.errors\.(?:DamagedData|Storage)Error: (.+)$", re.MULTILINE)
+_READ_ERROR = re.compile(r"^datalayer\.errors\.\w+Error: (.+)$", re.MULTILINE)
 _LOST_PEER = re.compile(r"Horovod has been shut down|Horovod initialization failed|gloo/transport")
 
 
@@ -51,7 +51,8 @@ def as_error(failure: Failure, slots: int, secrets: Sequence[str] = ()) -> Harne
     for secret in secrets:
         text = text.replace(secret, "********")
     if failure.is_usage:
-        return UsageError(text)
+        return UsageError(f"on {failure.host}: {text}" if failure.host else text)
     who = "the trial" if slots == 1 else f"rank {failure.rank} of {slots}"
+    who += f" on {failure.host}" if failure.host else ""
     separator = "\n" if "\n" in text else " "
     return (HarnessError if failure.would_recur else RankError)(f"{who} failed:{separator}{text}")

@@ -1,7 +1,37 @@
 """What a rank and its launcher tell each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+from harness.job import Job, Slot
+
+GREETING = b"\0harness relay\0"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """To a relay: the rank to start, the number of ranks on its host, and the launcher's surroundings."""
+
+    job: Job
+    slot: Slot
+    local_slots: int
+    environ: dict[str, str]
+    horovod: dict[str, str]
+    working_dir: str
+
+
+@dataclass(frozen=True)
+class PinRequest:
+    """From a rank: read a revision pin, or create it if there is `data`."""
+
+    key: str
+    data: bytes | None = None
+
+
+@dataclass(frozen=True)
+class PinReply:
+    value: bytes | bool | None
+    error: str = ""
 
 
 @dataclass(frozen=True)
@@ -32,3 +62,7 @@ class Failure:
     is_echo: bool = False
     is_usage: bool = False
     would_recur: bool = False
+    host: str = ""
+
+    def on_host(self, host: str) -> "Failure":
+        return replace(self, host=host)

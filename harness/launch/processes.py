@@ -24,15 +24,20 @@ class RankProcess:
         ours, theirs = socket.socketpair()
         self.channel = Connection(ours.detach())
         with theirs:
+            command, wiring = self._command(theirs.fileno())
             self._process = subprocess.Popen(
-                [sys.executable, "-u", "-m", "harness.launch.rank_main", str(theirs.fileno())],
+                command,
                 env=environ,
-                pass_fds=[theirs.fileno()],
-                stdin=None if rank == 0 else subprocess.DEVNULL,
+                **wiring,
                 # In its own session, a rank can be ended together with whatever it has started,
                 # and Ctrl-C reaches the launcher alone.
                 start_new_session=True,
             )
+
+    def _command(self, descriptor: int) -> tuple[list[str], dict[str, Any]]:
+        """The command, and the arguments of `Popen` that connect it to its end of the socket."""
+        command = [sys.executable, "-u", "-m", "harness.launch.rank_main", str(descriptor)]
+        return command, {"pass_fds": [descriptor], "stdin": None if self.rank == 0 else subprocess.DEVNULL}
 
     @property
     def returncode(self) -> int | None:

@@ -14,6 +14,7 @@ from typing import Any
 from harness.console import send_logs_to
 from harness.launch.failures import describe_error
 from harness.launch.messages import Finished, LogLine, Preempt
+from harness.launch.revisions import LauncherPins
 from harness.rank import run_rank
 from harness.stopping import Preemption
 
@@ -41,11 +42,15 @@ class _Launcher(logging.Handler):
             # A forked child shares the socket but not the lock, and would garble the messages.
             print(self.format(record), file=sys.stderr)
 
-    def listen(self, preemption: Preemption) -> None:
+    def listen(self, preemption: Preemption, pins: LauncherPins) -> None:
         """Ends this rank when the launcher's end of the socket closes: on kill -9 too."""
         with suppress(EOFError, OSError):
-            while isinstance(self._channel.recv(), Preempt):
-                preemption.request()
+            while True:
+                message = self._channel.recv()
+                if isinstance(message, Preempt):
+                    preemption.request()
+                else:
+                    pins.replies.put(message)
         os.kill(os.getpid(), signal.SIGINT)
         time.sleep(_ORPHAN_GRACE_S)
         _die()
@@ -67,13 +72,16 @@ def main(descriptor: int) -> None:
         job, slot = channel.recv()
     except (EOFError, KeyboardInterrupt):
         return
-    threading.Thread(target=launcher.listen, args=(preemption,), name="lifeline", daemon=True).start()
+    pins = LauncherPins(job.revisions_dir, launcher.send)
+    threading.Thread(target=launcher.listen, args=(preemption, pins), name="lifeline", daemon=True).start()
     send_logs_to(launcher)
     logging.captureWarnings(True)
     logging.getLogger("py.warnings").addHandler(launcher)
     logging.getLogger("py.warnings").propagate = False
     try:
-        launcher.send(Finished(run_rank(job, slot, preemption, launcher.send)))
+        launcher.send(
+            Finished(run_rank(job, slot, preemption, launcher.send, None if slot.sees_output else pins))
+        )
     except BaseException as error:
         try:
             launcher.send(describe_error(slot.rank, error))

@@ -1,16 +1,13 @@
-"""The loopback server at which the Horovod ranks of one machine find each other."""
+"""The server at which Horovod ranks find each other."""
 
 import importlib.util
-import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from harness.errors import HarnessError
-
-_ADDRESS = "127.0.0.1"
-_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
+from harness.launch.hosts import Host, interface_with
 
 
 def require_horovod(slots: int) -> None:
@@ -22,11 +19,12 @@ def require_horovod(slots: int) -> None:
 
 
 @contextmanager
-def rendezvous(slots: int) -> Iterator[list[dict[str, str]]]:
+def rendezvous(hosts: Sequence[Host], address: str) -> Iterator[list[dict[str, str]]]:
     """Serves the rendezvous, and yields for each rank the environment variables that lead to it.
 
-    `horovodrun` would listen on every address without authentication, and is slow to start.
+    It has no authentication, so it listens on `address` alone. `horovodrun` would listen on all of them.
     """
+    slots = sum(host.slots for host in hosts)
     if slots == 1:
         yield [{}]
         return
@@ -35,15 +33,15 @@ def rendezvous(slots: int) -> Iterator[list[dict[str, str]]]:
     from horovod.runner.gloo_run import create_run_env_vars, create_slot_env_vars
     from horovod.runner.http.http_server import RendezvousHandler, RendezvousHTTPServer
 
-    plan = get_host_assignments([HostInfo("localhost", slots)], slots)
-    server = RendezvousHTTPServer((_ADDRESS, 0), RendezvousHandler, False)
+    plan = get_host_assignments([HostInfo(host.name, host.slots) for host in hosts], slots)
+    server = RendezvousHTTPServer((address, 0), RendezvousHandler, False)
     server.daemon_threads = True
     server.handle_error = _ignore_broken_request
     server.init(plan)
     thread = threading.Thread(target=server.serve_forever, args=(0.05,), name="rendezvous", daemon=True)
     thread.start()
     try:
-        shared = create_run_env_vars(_ADDRESS, [_INTERFACE], str(server.server_address[1]))
+        shared = create_run_env_vars(address, [interface_with(address)], str(server.server_address[1]))
         yield [shared | create_slot_env_vars(slot) for slot in plan]
     finally:
         server.shutdown()

@@ -1,0 +1,86 @@
+"""Starts one rank on its host, and passes messages between it and the launcher.
+
+The launcher is at the other end of standard input and output. When that closes, the rank is ended.
+"""
+
+import os
+import signal
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+
+from harness.errors import HarnessError, UsageError
+from harness.launch import hosts
+from harness.launch.devices import device_variables, usable_cores, visible_gpus
+from harness.launch.failures import describe_error, describe_exit
+from harness.launch.local import rank_environment
+from harness.launch.messages import GREETING, Failure, Finished, Placement, Preempt
+from harness.launch.processes import RankProcess, end_all
+from harness.output import is_output_of
+
+_POLL_S = 0.1
+
+
+def main() -> None:
+    inbox, outbox = Connection(os.dup(0), writable=False), Connection(os.dup(1), readable=False)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # What the trial prints must not get among the messages.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with suppress(EOFError, OSError, KeyboardInterrupt):
+        os.write(outbox.fileno(), GREETING)
+        placement: Placement = inbox.recv()
+        try:
+            rank = _start(placement)
+        except HarnessError as error:
+            outbox.send(describe_error(placement.slot.rank, error))
+            return
+        try:
+            _relay(rank, inbox, outbox)
+        finally:
+            end_all([rank])
+
+
+def _start(placement: Placement) -> RankProcess:
+    job, slot = placement.job, placement.slot
+    if not job.model_dir.is_dir():
+        raise UsageError(f"there is no {job.model_dir}. Every host needs the trial's code at that path.")
+    if slot.sees_output and not job.prepare_only and not is_output_of(job):
+        raise UsageError(
+            f"the first host writes the results, but does not see {job.output_dir}. Run the command on one "
+            "of the hosts, or choose an --output on a shared file system."
+        )
+    os.chdir(placement.working_dir if os.path.isdir(placement.working_dir) else job.model_dir)
+    environ, horovod = {**os.environ, **placement.environ}, dict(placement.horovod)
+    if horovod:
+        address = hosts.own_address_towards(horovod["HOROVOD_GLOO_RENDEZVOUS_ADDR"])
+        for name in ("HOROVOD_GLOO_IFACE", "NCCL_SOCKET_IFNAME"):
+            horovod[name] = environ.get(name) or hosts.interface_with(address)
+    devices = device_variables(placement.local_slots, visible_gpus(environ), usable_cores())
+    rank = RankProcess(slot.rank, rank_environment(environ, devices[slot.local_rank], horovod))
+    rank.send((job, slot))
+    return rank
+
+
+def _relay(rank: RankProcess, inbox: Connection, outbox: Connection) -> None:
+    terminated: list[int] = []
+    # A host that is being shut down signals all its processes, and the rank needs us to save its work.
+    signal.signal(signal.SIGTERM, lambda number, _: terminated.append(number))
+    has_ended = False
+    while True:
+        wait([inbox] if rank.channel.closed else [inbox, rank.channel], _POLL_S)
+        while inbox.poll():
+            rank.send(inbox.recv())
+        if terminated:
+            terminated.clear()
+            rank.send(Preempt())
+        returncode = rank.returncode
+        for message in rank.receive():
+            has_ended = has_ended or isinstance(message, Failure | Finished)
+            outbox.send(message)
+        if returncode is not None:
+            if not has_ended:
+                outbox.send(describe_exit(rank.rank, returncode))
+            return
+
+
+if __name__ == "__main__":
+    main()

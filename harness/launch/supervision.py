@@ -1,0 +1,81 @@
+"""Watches a trial's ranks, wherever they run, until all have finished or one has failed."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+from multiprocessing.connection import wait
+
+from harness.job import Job, Progress, TrialResult
+from harness.launch.failures import as_error, describe_exit, first_cause
+from harness.launch.messages import Failure, Finished, LogLine, PinRequest, Preempt
+from harness.launch.processes import RankProcess, end_all, wait_for_all
+from harness.launch.revisions import answer
+from harness.stopping import Preempted, Preemption
+
+log = logging.getLogger("harness")
+
+_POLL_S = 0.1
+_WAIT_FOR_CAUSE_S = 3.0
+_WAIT_FOR_EXIT_S = 30.0
+_WAIT_FOR_PREEMPTED_EXIT_S = 2.0
+
+
+def supervise(
+    starting: Iterable[RankProcess], job: Job, preemption: Preemption, on_progress: Callable[[Progress], None]
+) -> TrialResult:
+    """The chief's result. No rank that `starting` has yielded outlives this call, however it ends."""
+    ranks: list[RankProcess] = []
+    try:
+        ranks.extend(starting)
+        outcome = _watch(ranks, job, preemption, on_progress)
+        if isinstance(outcome, Failure):
+            raise as_error(outcome, len(ranks), job.secrets)
+        wait_for_all(ranks, _WAIT_FOR_PREEMPTED_EXIT_S if outcome.preempted else _WAIT_FOR_EXIT_S)
+        return outcome
+    finally:
+        end_all(ranks)
+
+
+def _watch(
+    ranks: Sequence[RankProcess], job: Job, preemption: Preemption, on_progress: Callable[[Progress], None]
+) -> TrialResult | Failure:
+    """Shows the ranks' logs and passes a preemption on to them, until all have finished or one has failed."""
+    results: dict[int, TrialResult] = {}
+    failures: dict[int, Failure] = {}
+    shown: set[str] = set()
+    give_up_at = None
+    is_training = has_preempted = False
+    while len(results) < len(ranks):
+        wait([rank.channel for rank in ranks if not rank.channel.closed], _POLL_S)
+        for rank in ranks:
+            # Read before the messages, so that a rank's last words are never missed.
+            returncode = rank.returncode
+            for message in rank.receive():
+                if isinstance(message, Finished):
+                    results[rank.rank] = message.result
+                elif isinstance(message, Failure):
+                    failures[rank.rank] = message
+                elif isinstance(message, PinRequest):
+                    rank.send(answer(message, job.revisions_dir))
+                elif isinstance(message, Progress):
+                    is_training = True
+                    on_progress(message)
+                elif isinstance(message, LogLine) and message.text not in shown:
+                    # Most lines come from every rank alike.
+                    shown.add(message.text)
+                    log.log(message.level, "%s", message.text)
+            if returncode is not None and rank.rank not in results:
+                failures.setdefault(rank.rank, describe_exit(rank.rank, returncode))
+        if preemption.requested and not has_preempted:
+            if not is_training:
+                raise Preempted
+            has_preempted = True
+            for rank in ranks:
+                rank.send(Preempt())
+            log.info("Got SIGTERM: saving a checkpoint after the next batch. Ctrl-C stops without one.")
+        if failures:
+            cause = first_cause(list(failures.values()))
+            give_up_at = give_up_at or time.monotonic() + _WAIT_FOR_CAUSE_S
+            if not cause.is_echo or time.monotonic() > give_up_at:
+                return cause
+    return results[0]
