@@ -37,6 +37,10 @@ class Controller(Protocol):
         """Whether to log training metrics as well as validation metrics."""
 
     @property
+    def may_stop(self) -> bool:
+        """Whether this rank has callbacks or hooks that could ask to stop after any batch."""
+
+    @property
     def stop_requested(self) -> bool:
         """Whether the user's code on this rank has asked to stop."""
 

@@ -59,7 +59,7 @@ def run_rank(
                 check_revisions(resumed.revisions, _revisions(context))
                 controller.restore(keeper.restored_state)
         # Where a callback may ask to stop, the batch at which that happens must not depend on timing.
-        every_batch = any(collective.gather(controller.watches_epochs))
+        every_batch = any(collective.gather(controller.may_stop))
         vote = StopVote(
             collective, lambda: controller.stop_requested, preemption or Preemption(), every_batch
         )

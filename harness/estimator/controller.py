@@ -63,6 +63,10 @@ class EstimatorController:
         return self.feed.cached_records
 
     @property
+    def may_stop(self) -> bool:
+        return bool(self._training.hooks)
+
+    @property
     def stop_requested(self) -> bool:
         return self._context.get_stop_requested() or self._training.session.stop_requested
 

@@ -20,7 +20,7 @@ from harness.keras.replicas import copy_from_chief, reseed_random_layers, trace_
 from harness.keras.session import apply_session_config
 from harness.keras.training_state import Snapshot, TrainingState
 from harness.keras.validation import Validator
-from harness.keras.versions import random_state_in_variables, set_batch_counter, weights_of
+from harness.keras.versions import random_state_in_variables, random_states_of, set_batch_counter, weights_of
 from harness.metrics import Metrics
 from harness.schedule import Schedule
 
@@ -70,8 +70,8 @@ class KerasController:
         if not self._model.built and not self._model.run_eagerly:
             with random_state_in_variables():
                 trace_step(self._model, self._batch_spec)
-        copy_from_chief(weights_of(self._model), self._collective)
-        reseed_random_layers(env.rank)
+        self._variables_in_step = 0
+        self._bring_ranks_in_step()
         if not context.has_sharded_a_dataset:
             # Otherwise a generator that shuffles in Python would deal the ranks overlapping shares.
             env.seeds.own_python_seed()
@@ -116,6 +116,10 @@ class KerasController:
         return bool(self._context.fit_options.verbose)
 
     @property
+    def may_stop(self) -> bool:
+        return self._callbacks.watch_epochs
+
+    @property
     def stop_requested(self) -> bool:
         return bool(self._context.get_stop_requested() or self._model.stop_training)
 
@@ -138,6 +142,7 @@ class KerasController:
             self._step()
             self._batches = iter(self._training_batches())
         self._state.set(self._restored)
+        self._variables_in_step = self._count_variables()
         set_batch_counter(self._model, self._batches_done)
         self._callbacks.restore(folder)
 
@@ -172,13 +177,19 @@ class KerasController:
             raise self._feed.ran_dry() from None
 
     def _first_step(self) -> Any:
-        weights_before = len(weights_of(self._model))
         logs = self._step()
-        if len(weights_of(self._model)) != weights_before:
-            # Some layers create their weights only when they first run.
-            copy_from_chief(weights_of(self._model), self._collective)
-            reseed_random_layers(self._context.env.rank)
+        # Some layers create their variables only when they first run.
+        if self._count_variables() != self._variables_in_step:
+            self._bring_ranks_in_step()
         return logs
+
+    def _bring_ranks_in_step(self) -> None:
+        copy_from_chief(weights_of(self._model), self._collective)
+        reseed_random_layers(self._context.env.rank)
+        self._variables_in_step = self._count_variables()
+
+    def _count_variables(self) -> int:
+        return len(weights_of(self._model)) + len(random_states_of(self._model))
 
     def validate(self) -> Metrics:
         # Each rank keeps its own batch-norm statistics, but the metrics must describe one model.
