@@ -59,6 +59,13 @@ class EnvContext:
         return Settings({"hyperparameters": self.trial.hparams, **sizes})
 
     @property
+    def events_dir(self) -> Path | None:
+        """Where the trial's TensorBoard files go. A context made by `from_config` has no such folder."""
+        if self.revisions_dir is None:
+            return None
+        return self.revisions_dir.parent / f"trial-{self.trial.trial_id}" / "tensorboard"
+
+    @property
     def pins(self) -> Pins | None:
         """The dataset revisions that all the experiment's ranks and trials read."""
         if self.pin_store is not None:
