@@ -32,9 +32,11 @@ class Accumulator:
     def add(self, gradients: Sequence[Any], update: Callable[[list[Any]], Any]) -> None:
         """Calls `update` with the combined gradients, if these are the last of their group."""
         for total, gradient in zip(self._sums, gradients, strict=True):
+            if total is None:
+                continue
             if isinstance(gradient, tf.IndexedSlices):
                 total.scatter_add(gradient)
-            elif gradient is not None:
+            else:
                 total.assign_add(gradient)
 
         def update_and_clear() -> Any:

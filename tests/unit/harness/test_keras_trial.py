@@ -13,6 +13,9 @@ from harness.errors import UsageError
 from harness.job import Job, Slot
 from harness.keras import TFKerasTrial
 from harness.keras.optimizer import Exchange, GradientAveraging, optimizers_of
+from harness.keras.replicas import reseed_random_layers
+from harness.keras.training_state import random_state_for
+from harness.keras.versions import random_state_in_variables, random_states_of
 from harness.rank import run_rank
 from harness.searcher import plan_trials
 from master_config import parse_experiment
@@ -57,6 +60,7 @@ def run(config, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.both_envs
 def test_a_trial_with_class_weights_and_a_schedule_ends_where_fit_does(run, warnings_logged):
     def callbacks():
         return [keras.callbacks.LearningRateScheduler(lambda epoch: 0.3 / (1 + epoch))]
@@ -89,6 +93,7 @@ def test_early_stopping_ends_the_trial(run):
     assert run(Trial, min_validation_period={"epochs": 1}).batches == 6
 
 
+@pytest.mark.both_envs
 def test_values_that_a_custom_step_returns_are_averaged_over_records(run, warnings_logged):
     class Custom(keras.Sequential):
         def test_step(self, data):
@@ -153,3 +158,22 @@ def test_each_optimizer_of_a_model_averages_exactly_once():
         optimizer.apply_gradients([(tf.constant(8.0), weight)])
         ends.append(float(weight.numpy()))
     assert ends == [-4.0, -4.0]
+
+
+@pytest.mark.both_envs
+def test_each_rank_has_its_own_dropout_also_if_it_joins_at_a_resume():
+    with random_state_in_variables():
+        model = keras.Sequential([keras.Input((64,)), keras.layers.Dropout(0.5, seed=1)])
+    (state,) = random_states_of(model)
+    chiefs = state.numpy()
+
+    def mask(start):
+        state.assign(start)
+        return tuple(model(tf.ones((1, 64)), training=True).numpy()[0])
+
+    reseed_random_layers(rank=1)
+    saved = np.stack([chiefs, state.numpy()])
+    before = [mask(row) for row in saved]
+    after = [mask(random_state_for(rank, saved)) for rank in range(3)]
+    assert after[:2] == before
+    assert len(set(after)) == 3
