@@ -115,6 +115,8 @@ class TrialContext(ABC):
     def wrap_dataset(self, dataset: Any, shard_dataset: bool = True) -> Any:
         """This rank's share of a `tf.data.Dataset` that does not come from a cache decorator.
 
+        The harness repeats it, so leave out `repeat()`. With `shard_dataset=False` you shard it yourself.
+
         Example:
             dataset = context.wrap_dataset(tf.data.TFRecordDataset(files)).shuffle(10_000)
         """

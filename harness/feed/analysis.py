@@ -31,6 +31,10 @@ _REFUSED_IF_SHUFFLED = {
     "Split the data inside the factories, one for training and one for validation.",
     "cache": "It would freeze the first epoch's order. Remove it, and move any costly map into the factory.",
 }
+_REPLAYS_ALL = (
+    "the training pipeline's repeat() hides the ends of its epochs, so a resume has to read all the batches "
+    "trained so far again. Remove it: the harness repeats the pipeline."
+)
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,10 @@ def analyse_training(
     hidden = _hidden_streams(pipeline, unseen)
     streams = streams_in(pipeline) + hidden
     shuffles = "shuffle" in _ops(pipeline)
+    replay_cost = (_REPLAYS_ALL,) if is_endless(pipeline) else ()
     if not streams:
-        return Reading((), _unsharded_warning(pipeline, "training", slots), shuffles_itself=shuffles)
+        warnings = _unsharded_warning(pipeline, "training", slots) + replay_cost
+        return Reading((), warnings, shuffles_itself=shuffles)
     cause = _cause_of_inexactness(pipeline, batch_size)
     epoch_records = len(streams[0].ref) if len(streams) == 1 and not hidden else None
     if cause is None:
@@ -72,7 +78,7 @@ def analyse_training(
     repeats_itself = bool(hidden) or "repeat" in _ops(pipeline)
     return Reading(
         streams,
-        (warning,),
+        (" Also, ".join((warning, *replay_cost)),),
         repeats_itself=repeats_itself,
         shuffles_itself=shuffles,
         epoch_records=epoch_records,
@@ -82,8 +88,6 @@ def analyse_training(
 def analyse_validation(pipeline: Stage, slots: int, unseen: Sequence[TrialStream] = ()) -> Reading:
     """`unseen` are the trial's validation streams that are no visible input of either pipeline."""
     _refuse_misuse(pipeline, "validation")
-    if _is_endless(pipeline):
-        raise HarnessError("the validation pipeline is endless, but must end. Remove its repeat().")
     streams = streams_in(pipeline) + _hidden_streams(pipeline, unseen)
     warnings = [] if streams else list(_unsharded_warning(pipeline, "validation", slots))
     if any(stage.drop_remainder for stage in pipeline.walk()):
@@ -113,13 +117,13 @@ def _ops(pipeline: Stage) -> set[str]:
     return {stage.op for stage in pipeline.walk()}
 
 
-def _is_endless(stage: Stage) -> bool:
-    # `cardinality()` has no value yet in a graph, and a filter hides the answer from it.
+def is_endless(stage: Stage) -> bool:
+    """Whether a `repeat()` makes the pipeline endless. In doubt, it does not."""
     if stage.op == "repeat" and stage.count == -1:
         return True
     if stage.op not in _PASS_ON_ENDLESSNESS or not stage.inputs:
         return False
-    return (all if stage.op == "zip" else any)(map(_is_endless, stage.inputs))
+    return (all if stage.op == "zip" else any)(map(is_endless, stage.inputs))
 
 
 def _refuse_misuse(pipeline: Stage, role: str) -> None:

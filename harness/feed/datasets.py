@@ -22,43 +22,14 @@ from harness.feed.tracing import Stopwatch
 log = logging.getLogger("harness")
 
 _BATCHES_READ_AHEAD = 2
-
-
-class _Reader:
-    """Analyses pipelines. `opened` is the growing list of all that the decorators have returned."""
-
-    def __init__(self, env: EnvContext, opened: Sequence[TrialStream]) -> None:
-        self._env, self._opened = env, opened
-        self._accounted_for: set[TrialStream] = set()
-
-    def see(self, *pipelines: Any) -> None:
-        for pipeline in pipelines:
-            if isinstance(pipeline, tf.data.Dataset):
-                self._accounted_for.update(analysis.streams_in(describe(pipeline)))
-
-    def training(self, pipeline: Any) -> Reading:
-        stages, env = _describe(pipeline, "training"), self._env
-        unseen = self._unseen(pipeline, "train")
-        return analysis.analyse_training(stages, env.per_slot_batch_size, env.size, unseen)
-
-    def validation(self, pipeline: Any) -> Reading:
-        stages = _describe(pipeline, "validation")
-        if tf.executing_eagerly() and _is_eager_and_endless(pipeline):
-            raise HarnessError("the validation pipeline is endless, but must end. Remove its repeat().")
-        return analysis.analyse_validation(stages, self._env.size, self._unseen(pipeline, "validation"))
-
-    def _unseen(self, pipeline: Any, split: str) -> list[TrialStream]:
-        self.see(pipeline)
-        unseen = [each for each in self._opened if each.split == split and each not in self._accounted_for]
-        self._accounted_for.update(unseen)
-        return unseen
+_Source = ExactPipeline | ReplayedPipeline | SequenceTraining
 
 
 class TrainingFeed:
     """Makes a trial's training data endless, so that no rank runs out while the others go on."""
 
-    def __init__(self, source: ExactPipeline | ReplayedPipeline | SequenceTraining, reader: _Reader) -> None:
-        self._source, self._reader = source, reader
+    def __init__(self, source: _Source) -> None:
+        self._source = source
         self._stopwatch = Stopwatch()
 
     @property
@@ -71,13 +42,11 @@ class TrainingFeed:
         """How long training has waited for its batches in this process."""
         return self._stopwatch.waited_s
 
-    def endless(self, batches_done: int, pipeline: Any = None) -> Any:
+    def endless(self, batches_done: int) -> Any:
         """The batches that follow the first `batches_done` of the whole trial. Chain no prefetch on it.
 
-        In a new graph, pass the `pipeline` that the trial has built anew in that graph.
+        Call it in the graph that holds the pipeline, if there is one.
         """
-        if pipeline is not None and not isinstance(self._source, SequenceTraining):
-            self._source.replace(pipeline, self._reader.training(pipeline))
         return self._stopwatch.timing(self._source.batches(batches_done).prefetch(_BATCHES_READ_AHEAD))
 
     def position(self, batches_done: int) -> dict[str, Any]:
@@ -96,18 +65,12 @@ class TrainingFeed:
 class ValidationFeed:
     """Gives each rank its share of the validation records, the same at every validation."""
 
-    def __init__(self, pipeline: Any, reading: Reading, reader: _Reader) -> None:
-        self._pipeline, self._streams, self._reader = pipeline, reading.streams, reader
+    def __init__(self, pipeline: Any, reading: Reading) -> None:
+        self._pipeline, self._streams = pipeline, reading.streams
 
     @contextmanager
-    def one_pass(self, pipeline: Any = None) -> Iterator[Any]:
-        """The dataset, to be iterated once inside the block.
-
-        In a new graph, pass the `pipeline` that the trial has built anew in that graph. An `input_fn`
-        can enter the block on an `ExitStack` that is closed when the evaluation has ended.
-        """
-        if pipeline is not None:
-            self._pipeline, self._streams = pipeline, self._reader.validation(pipeline).streams
+    def one_pass(self) -> Iterator[Any]:
+        """The dataset, to be iterated once inside the block."""
         with ExitStack() as stack:
             for stream in self._streams:
                 stack.enter_context(stream.validating())
@@ -124,7 +87,7 @@ def make_feeds(
     shuffle: bool = True,
     workers: int | None = None,
 ) -> tuple[TrainingFeed, ValidationFeed]:
-    """Checks both inputs, and logs their warnings. `opened` is `context.data_layer.opened` itself.
+    """Checks both inputs, and logs their warnings. `opened` is all that the decorators have returned.
 
     On several slots, positions need the `collective`. `shuffle` applies to training on arrays or a
     Sequence, and `workers` is the number of threads that read a Sequence.
@@ -133,11 +96,7 @@ def make_feeds(
         training = batch_arrays(training, "training", env, shuffle)
     if _is_arrays(validation):
         validation = batch_arrays(validation, "validation", env, shuffle=False)
-    reader = _Reader(env, opened)
-    reader.see(training, validation)
-    for_training = Reading(()) if is_sequence(training) else reader.training(training)
-    for_validation = Reading(()) if is_sequence(validation) else reader.validation(validation)
-    analysis.refuse_shared_streams(for_training, for_validation, env.size)
+    for_training, for_validation = _analyse(training, validation, env, opened)
     if training is validation and is_sequence(training):
         raise HarnessError(
             "training and validation got the same Sequence object, so the end of a validation would "
@@ -146,7 +105,7 @@ def make_feeds(
     for warning in for_training.warnings + for_validation.warnings:
         log.warning("%s", warning)
 
-    source: ExactPipeline | ReplayedPipeline | SequenceTraining
+    source: _Source
     if is_sequence(training):
         source = SequenceTraining(training, env, shuffle, workers)
     elif for_training.is_exact:
@@ -155,7 +114,7 @@ def make_feeds(
         source = ReplayedPipeline(training, for_training, env, collective or Alone())
     if is_sequence(validation):
         validation = sequence_validation(validation, env, workers)
-    return TrainingFeed(source, reader), ValidationFeed(validation, for_validation, reader)
+    return TrainingFeed(source), ValidationFeed(validation, for_validation)
 
 
 def shard_for_rank(dataset: Any, rank: int, slots: int, seeds_differ: bool) -> Any:
@@ -173,6 +132,31 @@ def shard_for_rank(dataset: Any, rank: int, slots: int, seeds_differ: bool) -> A
     return dataset.shard(slots, rank)
 
 
+def _analyse(
+    training: Any, validation: Any, env: EnvContext, opened: Sequence[TrialStream]
+) -> tuple[Reading, Reading]:
+    training_stages = None if is_sequence(training) else _describe(training, "training")
+    validation_stages = None if is_sequence(validation) else _describe(validation, "validation")
+    pipelines = [stages for stages in (training_stages, validation_stages) if stages]
+    seen = {stream for stages in pipelines for stream in analysis.streams_in(stages)}
+
+    def unseen(split: str) -> list[TrialStream]:
+        return [stream for stream in opened if stream.split == split and stream not in seen]
+
+    for_training = for_validation = Reading(())
+    if training_stages:
+        size = env.per_slot_batch_size
+        for_training = analysis.analyse_training(training_stages, size, env.size, unseen("train"))
+    if validation_stages:
+        # In a graph the cardinality has no value yet, and a filter hides it anywhere.
+        is_known_endless = tf.executing_eagerly() and validation.cardinality() == tf.data.INFINITE_CARDINALITY
+        if is_known_endless or analysis.is_endless(validation_stages):
+            raise HarnessError("the validation pipeline is endless, but must end. Remove its repeat().")
+        for_validation = analysis.analyse_validation(validation_stages, env.size, unseen("validation"))
+    analysis.refuse_shared_streams(for_training, for_validation, env.size)
+    return for_training, for_validation
+
+
 def _is_arrays(data: Any) -> bool:
     return isinstance(data, tuple) and tf.executing_eagerly() and not _has_graph_tensors(data)
 
@@ -180,11 +164,6 @@ def _is_arrays(data: Any) -> bool:
 def _has_graph_tensors(data: Any) -> bool:
     leaves = tf.nest.flatten(data, expand_composites=True)
     return any(tf.is_tensor(leaf) and not hasattr(leaf, "numpy") for leaf in leaves)
-
-
-def _is_eager_and_endless(pipeline: Any) -> bool:
-    # A pipeline that was built in a graph cannot be asked from outside it.
-    return not _has_graph_tensors(pipeline) and bool(pipeline.cardinality() == tf.data.INFINITE_CARDINALITY)
 
 
 def _describe(dataset: Any, role: str) -> Stage:

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from harness.collective import Collective
 from harness.env import EnvContext
-from harness.errors import HarnessError
 from harness.feed import position
 from harness.feed.analysis import Reading
 from harness.feed.position import EpochLog, Odometer, Place
@@ -29,14 +28,6 @@ class ExactPipeline:
         self.epoch_records = reading.epoch_records
         self._records = start_odometer(env, "records", self.epoch_records, env.global_batch_size)
 
-    def replace(self, pipeline: Any, reading: Reading) -> None:
-        if not reading.is_exact or reading.epoch_records != self.epoch_records:
-            raise HarnessError(
-                "the training input_fn built another kind of pipeline than when it was first called. "
-                "Make it return the same one every time."
-            )
-        self._pipeline, self._reading = pipeline, reading
-
     def batches(self, batches_done: int) -> Any:
         pipeline, (stream,) = self._pipeline, self._reading.streams
         start = self._records.at(batches_done)
@@ -55,9 +46,10 @@ class ReplayedPipeline:
     """A pass for each epoch. To go on within an epoch, it reads and drops the batches that were trained."""
 
     def __init__(self, pipeline: Any, reading: Reading, env: EnvContext, collective: Collective) -> None:
-        self.replace(pipeline, reading)
+        self._pipeline, self._reading = pipeline, reading
         self.epoch_records = reading.epoch_records
         self._env, self._collective = env, collective
+        self._passes_opened = 0
         self._log = EpochLog(0, Place())
         if env.data_position is not None:
             place, is_exact = position.resume_place(
@@ -65,11 +57,9 @@ class ReplayedPipeline:
             )
             if not is_exact:
                 _tell_of_going_back(place.epoch)
+            elif place.batch:
+                log.info("Reading past the %d batches of this epoch that were trained before", place.batch)
             self._log = EpochLog(env.initial_batch, place)
-
-    def replace(self, pipeline: Any, reading: Reading) -> None:
-        self._pipeline, self._reading = pipeline, reading
-        self._was_read = False
 
     def batches(self, batches_done: int) -> Any:
         place = self._log.place(batches_done)
@@ -85,9 +75,8 @@ class ReplayedPipeline:
 
         numbered = self._epochs(place.epoch, epoch_log).enumerate(batches_done - place.batch)
         dataset = numbered.map(as_written(note_first)).skip(place.batch)
-        if self._reading.shuffles_itself and place.epoch and not self._was_read:
-            dataset = _unread_passes(self._pipeline, place.epoch).concatenate(dataset)
-        self._was_read = True
+        if self._reading.shuffles_itself and place.epoch:
+            dataset = self._unread_passes(place.epoch).concatenate(dataset)
         # Only the next batch shows whether the one that was just trained ended its epoch.
         return _with_options_of(self._pipeline, read_one_ahead(dataset))
 
@@ -103,6 +92,17 @@ class ReplayedPipeline:
             return place.epoch + place.batch * self._env.global_batch_size // self.epoch_records
         return place.epoch
 
+    def _unread_passes(self, epoch: int) -> Any:
+        """An empty dataset that opens the passes before `epoch`. At each, tf.data's shuffle changes order."""
+        pipeline, no_choices = self._pipeline, tf.data.Dataset.range(0)
+        unread = tf.data.Dataset.choose_from_datasets([pipeline, pipeline.take(0)], no_choices)
+
+        def missing(_: Any) -> Any:
+            count = tf.numpy_function(lambda: np.int64(epoch - self._passes_opened), [], tf.int64)
+            return tf.data.Dataset.range(tf.reshape(count, []))
+
+        return tf.data.Dataset.range(1).flat_map(as_written(missing)).flat_map(as_written(lambda _: unread))
+
     def _epochs(self, first_epoch: int, epoch_log: EpochLog) -> Any:
         """Elements of (epoch, (index in the epoch, batch))."""
         pipeline, reading = self._pipeline, self._reading
@@ -110,6 +110,7 @@ class ReplayedPipeline:
         empty_epochs_allowed = EMPTY_EPOCHS_ALLOWED + self._env.size
 
         def begin(epoch: Any) -> Any:
+            self._passes_opened = max(self._passes_opened, int(epoch) + 1)
             for stream in reading.streams:
                 stream.read_epoch(int(epoch), advance=reading.repeats_itself)
             return np.bool_(epoch - epoch_log.last_fruitful_epoch <= empty_epochs_allowed)
@@ -140,12 +141,6 @@ def _tell_of_going_back(epoch: int) -> None:
         "from the start of epoch %d, and some records are trained again.",
         epoch + 1,
     )
-
-
-def _unread_passes(pipeline: Any, count: int) -> Any:
-    """An empty dataset that opens `count` passes. tf.data's shuffle moves to its next order at each."""
-    unread = tf.data.Dataset.choose_from_datasets([pipeline, pipeline.take(0)], tf.data.Dataset.range(0))
-    return tf.data.Dataset.range(count).flat_map(as_written(lambda _: unread))
 
 
 def _with_options_of(pipeline: Any, dataset: Any) -> Any:

@@ -5,8 +5,6 @@ import tensorflow as tf
 from harness import HarnessError
 from tests.support.feeds import Ranks, in_order
 
-pytestmark = pytest.mark.both_envs
-
 ROWS = np.arange(11)
 
 
@@ -45,6 +43,7 @@ def row_of_batches(steps):
     return [batch for step in labels(steps) for batch in step]
 
 
+@pytest.mark.both_envs
 def test_arrays_give_the_same_global_batches_on_any_slots_and_after_a_resume(config, warnings_logged):
     unbroken = in_order(labels(Ranks(config, 1, arrays).train(6)))
     assert sorted(unbroken[:11]) == sorted(unbroken[11:22]) == ROWS.tolist()
@@ -75,6 +74,7 @@ def test_every_validation_reads_each_record_once(config, data, count):
         assert sorted(row for batch in ranks.validate() for row in batch[1]) == list(range(count))
 
 
+@pytest.mark.both_envs
 @pytest.mark.parametrize("options", [{"shuffle": False}, {"workers": 3}])
 def test_ranks_take_a_sequences_batches_in_turn_and_resume_at_the_next(config, warnings_logged, options):
     unbroken = row_of_batches(Ranks(config, 1, Reshuffling, **options).train(28))
@@ -108,7 +108,6 @@ def test_a_sequence_whose_length_follows_the_slots_goes_back_to_its_epochs_start
     assert labels(ranks.resumed(3).train(1)) == [[[100, 101], [102, 103], [104, 105]]]
 
 
-@pytest.mark.skipif(not hasattr(tf.keras.utils, "PyDataset"), reason="Keras 2 has no endless Sequence")
 def test_an_endless_py_dataset_trains_and_resumes_but_cannot_validate(config):
     class Endless(tf.keras.utils.PyDataset):
         num_batches = None

@@ -1,5 +1,4 @@
 import time
-from contextlib import ExitStack
 
 import pytest
 import tensorflow as tf
@@ -7,8 +6,6 @@ import tensorflow as tf
 import datalayer
 from harness import HarnessError
 from tests.support.feeds import Ranks, cached, in_order
-
-pytestmark = pytest.mark.both_envs
 
 
 def exact(context):
@@ -20,7 +17,7 @@ def filtered(context):
 
 
 def shuffled_by_the_user(context):
-    return context.wrap_dataset(tf.data.Dataset.range(9)).shuffle(9, seed=3).batch(2)
+    return context.wrap_dataset(tf.data.Dataset.range(9)).shuffle(9).batch(2)
 
 
 def repeated_by_the_user(context):
@@ -103,48 +100,49 @@ def test_only_the_time_that_training_waits_is_counted(config):
 
     ranks = Ranks(config, 1, slowly)
     assert ranks.feeds[0].waited_s == 0
-    began = time.time()
-    ranks.train(1)
-    elapsed_s = time.time() - began
-    time.sleep(0.3)
-    assert 0 < ranks.feeds[0].waited_s <= elapsed_s
+    inside_s = 0
+    for _ in range(2):
+        began = time.time()
+        ranks.train(1)
+        inside_s += time.time() - began
+        time.sleep(0.4)
+    assert 0 < ranks.feeds[0].waited_s <= inside_s
 
 
-def read_in_a_graph(make_dataset, steps):
-    with tf.Graph().as_default():
-        iterator = tf.compat.v1.data.make_initializable_iterator(make_dataset())
-        batch = iterator.get_next()
-        with tf.compat.v1.Session() as session:
-            session.run(iterator.initializer)
-            return [[session.run(batch).tolist()] for _ in range(steps)]
+def read_in_a_graph(dataset, steps):
+    iterator = tf.compat.v1.data.make_initializable_iterator(dataset)
+    batch = iterator.get_next()
+    with tf.compat.v1.Session() as session:
+        session.run(iterator.initializer)
+        return [session.run(batch).tolist() for _ in range(steps)]
 
 
+@pytest.mark.both_envs
 @pytest.mark.parametrize("pipeline", [exact, filtered, shuffled_by_the_user])
-def test_a_pipeline_that_is_built_anew_in_each_graph_goes_on(config, pipeline):
-    unbroken = Ranks(config, 1, pipeline).train(16)
+def test_a_pipeline_in_a_graph_resumes_in_a_new_one(config, pipeline):
     with tf.Graph().as_default():
         ranks = Ranks(config, 1, pipeline)
-    (feed,), (context,) = ranks.feeds, ranks.contexts
-    trained = read_in_a_graph(lambda: feed.endless(0, pipeline(context)), 11)
-    trained += read_in_a_graph(lambda: feed.endless(11, pipeline(context)), 5)
-    assert trained == unbroken
+        unbroken = read_in_a_graph(ranks.feeds[0].endless(0), 16)
+    ranks.done = 11
+    with tf.Graph().as_default():
+        assert read_in_a_graph(ranks.resumed(1).feeds[0].endless(11), 5) == unbroken[11:]
 
 
-def test_validation_that_is_built_anew_in_a_graph_gets_its_ranks_share(config):
-    def validation(context):
-        return context.experimental.cache_validation_dataset("n7", "v1")(lambda: range(7))().batch(9)
-
-    ranks = Ranks(config, 2, exact, validation)
-    feed, context = ranks.validation_feeds[1], ranks.contexts[1]
-    with ExitStack() as stack:
-        assert read_in_a_graph(lambda: stack.enter_context(feed.one_pass(validation(context))), 1) == [
-            [[1, 3, 5]]
-        ]
+def test_endless_validation_is_refused_in_a_graph_too(config):
     with tf.Graph().as_default(), pytest.raises(HarnessError, match="endless"):
-        Ranks(config, 1, exact, lambda context: validation(context).repeat().map(lambda x: x))
+        Ranks(config, 1, exact, lambda _: tf.data.Dataset.range(3).repeat().filter(lambda x: x > 0).batch(2))
+
+
+def test_an_uncached_pipeline_that_repeats_itself_is_told_what_a_resume_costs(config, warnings_logged):
+    Ranks(config, 1, lambda context: context.wrap_dataset(tf.data.Dataset.range(3)).repeat().batch(2))
+    (warning,) = warnings_logged()
+    assert "read all the batches trained so far again" in warning
 
 
 @pytest.mark.parametrize("made", [lambda iterator: iterator, lambda iterator: (iterator.get_next(), None)])
 def test_tensors_and_iterators_are_refused_with_what_to_return(config, made):
-    with tf.Graph().as_default(), pytest.raises(HarnessError, match="cannot be repeated.*Return the batched"):
+    with (
+        tf.Graph().as_default(),
+        pytest.raises(HarnessError, match=r"cannot be repeated.*Return the batched"),
+    ):
         Ranks(config, 1, lambda _: made(tf.compat.v1.data.make_one_shot_iterator(tf.data.Dataset.range(3))))
