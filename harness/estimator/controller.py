@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from harness.errors import HarnessError
 from harness.estimator.context import EstimatorTrialContext
 from harness.estimator.export import check_receivers, export_estimator
 from harness.estimator.hooks import RunHook
+from harness.estimator.model_dir import fill_model_dir, record_evaluation
 from harness.estimator.parts import build_parts
 from harness.estimator.training import Training, checkpoint_in
 from harness.estimator.validation import Validator
@@ -53,7 +53,7 @@ class EstimatorController:
         if not context.has_sharded_a_dataset:
             # Otherwise a generator that shuffles in Python would deal the ranks overlapping shares.
             env.seeds.own_python_seed()
-        self._scratch = tempfile.TemporaryDirectory(prefix="harness-estimator-")
+        self._evaluation_name = parts.eval_spec.name
         self._snapshot_is_current = False
         self._restored: Path | None = None
         self.latest_loss: float | None = None
@@ -72,6 +72,7 @@ class EstimatorController:
 
     def restore(self, folder: Path) -> None:
         self._restored = folder
+        fill_model_dir(self._estimator, folder)
         for hook in self._run_hooks:
             hook.on_checkpoint_load(str(folder))
 
@@ -102,7 +103,9 @@ class EstimatorController:
         return self.latest_loss
 
     def validate(self) -> Metrics:
-        return self._validator.run(checkpoint_in(self._snapshot()))
+        metrics = self._validator.run(checkpoint_in(self._snapshot()))
+        record_evaluation(self._estimator, self._evaluation_name, metrics)
+        return metrics
 
     def save(self, folder: Path | None) -> None:
         snapshot = self._snapshot()
@@ -128,7 +131,7 @@ class EstimatorController:
                 hook.on_trial_close()
 
     def _snapshot(self) -> Path:
-        folder = Path(self._scratch.name)
+        folder = Path(self._estimator.model_dir)
         if not self._snapshot_is_current:
             self._training.save(folder)
             self._snapshot_is_current = True

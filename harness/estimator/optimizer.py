@@ -170,7 +170,7 @@ def _operation(gradient: Any) -> Any:
     return (gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient).op
 
 
-def _family(base: type) -> Iterator[type]:
+def _family(base: type[Any]) -> Iterator[type]:
     yield base
     for child in base.__subclasses__():
         yield from _family(child)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from harness.context import TrialContext
 from harness.errors import HarnessError
 from harness.estimator.inputs import Pipeline
+from harness.estimator.model_dir import give_own_model_dir
 from harness.estimator.private import return_to_eager_execution
 
 log = logging.getLogger("harness")
@@ -33,6 +34,7 @@ def build_estimator(trial: Any, context: TrialContext) -> Any:
             "the estimator's RunConfig has a distribution strategy, but the harness distributes training. "
             "Remove it, and set resources.slots_per_trial."
         )
+    give_own_model_dir(estimator)
     return estimator
 
 

@@ -52,7 +52,10 @@ class Training:
             self._everything = Variables(everything)
             self._not_trained = Variables([each for each in everything if each.ref() not in trainable])
             self._pending = Variables(exchange.pending)
-        chief_hooks = self._spec.training_chief_hooks if env.rank == 0 else ()
+            chief_hooks = []
+            if env.rank == 0:
+                summarising = _summary_hooks(self._spec.scaffold, config.save_summary_steps, env.events_dir)
+                chief_hooks = [*self._spec.training_chief_hooks, *summarising]
         self.hooks = [*hooks, *self._spec.training_hooks, *chief_hooks]
 
     def start(self, saved: Path | None) -> None:
@@ -88,6 +91,7 @@ class Training:
                 raw, checkpoint_in(folder), write_meta_graph=False, write_state=False
             )
         (folder / "checkpoint").write_text(f'model_checkpoint_path: "{_PREFIX}"\n')
+        (folder / _PENDING).unlink(missing_ok=True)
         pending = self._pending.read(raw)
         if pending:
             # The update takes the mean over ranks anyway, so any number of them can go on from this one.
@@ -105,6 +109,14 @@ class Training:
             self._pending.write(self.session.raw, values)
         else:
             log.warning("The checkpoint's gradients that awaited an update are dropped: aggregation changed.")
+
+
+def _summary_hooks(scaffold: Any, period_steps: int | None, events_dir: Path | None) -> list[Any]:
+    summaries = tf.compat.v1.summary.merge_all() if scaffold.summary_op is None else scaffold.summary_op
+    if summaries is None or events_dir is None or not period_steps:
+        return []
+    folder = str(events_dir / "model_fn")
+    return [tf.estimator.SummarySaverHook(period_steps, output_dir=folder, summary_op=summaries)]
 
 
 def checkpoint_in(folder: Path) -> str:

@@ -1,8 +1,5 @@
 """The class that a user's Estimator trial derives from."""
 
-import shutil
-import tempfile
-import weakref
 from abc import abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -10,8 +7,8 @@ from typing import Any
 
 from harness.estimator.context import EstimatorTrialContext
 from harness.estimator.controller import EstimatorController
+from harness.estimator.model_dir import fill_model_dir
 from harness.estimator.parts import build_estimator, build_parts
-from harness.estimator.private import move_model_dir
 from harness.loop import Controller
 from harness.trial import Trial
 
@@ -69,8 +66,5 @@ class EstimatorTrial(Trial):
     def load_model(cls, trial: Any, context: Any, folder: Path) -> Any:
         estimator = build_estimator(trial, context)
         # A copy, because an estimator writes into its model_dir even to evaluate.
-        copy = tempfile.mkdtemp(prefix="harness-estimator-")
-        weakref.finalize(estimator, shutil.rmtree, copy, ignore_errors=True)
-        shutil.copytree(folder, copy, dirs_exist_ok=True)
-        move_model_dir(estimator, copy)
+        fill_model_dir(estimator, folder)
         return estimator

@@ -59,8 +59,10 @@ def test_one_two_and_three_slots_agree_with_each_other_and_with_scikit_learn(tmp
 
 
 def test_a_summed_loss_and_a_rank_without_validation_records_change_nothing(tmp_path):
-    alone, shared = (run(tmp_path, "SummingTrial", slots, data={"held_out": 2}) for slots in (1, 3))
+    data = {"held_out": 2, "as_tensorflow_1": True}
+    alone, shared = (run(tmp_path, "SummingTrial", slots, data=data) for slots in (1, 3))
     assert_same_metrics(shared, alone)
+    assert list((shared.output / "trial-1" / "tensorboard" / "model_fn").glob("events.*"))
 
 
 def test_an_unwrapped_optimizer_aggregates_and_compresses_and_one_ranks_hook_stops_all(tmp_path):

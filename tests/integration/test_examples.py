@@ -72,6 +72,16 @@ def test_mnist_reaches_88_percent_on_fashion_mnist_with_two_slots(tmp_path, requ
     assert last["metrics"]["val_accuracy"] >= 0.88
 
 
+@pytest.mark.estimator_env
+def test_the_mnist_estimator_reaches_83_percent_on_fashion_mnist(tmp_path, require):
+    require(FASHION_MNIST.is_dir(), "install Debian's dataset-fashion-mnist")
+    _, last = run_example(
+        "mnist_estimator", tmp_path / "run", f"data.path={FASHION_MNIST}", "searcher.max_length.epochs=2"
+    )
+    assert last["metrics"]["accuracy"] >= 0.83
+    assert (tmp_path / "run" / "trial-1" / "saved_model" / "saved_model.pb").exists()
+
+
 def test_mnist_downloads_without_a_path_and_caches_each_source_apart(tmp_path, mirror, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     local = write_idx_files(tmp_path / "local", 128, zipped=False)

@@ -1,5 +1,9 @@
 """Every kind of trial trains on 2 workers from every kind of storage, with the same result."""
 
+import json
+import subprocess
+import sys
+
 import pytest
 
 import harness
@@ -37,10 +41,47 @@ def check_keras(run):
     assert metrics["val_loss"] != pytest.approx(uncompressed["val_loss"], rel=1e-6)
 
 
+ESTIMATOR = {
+    "entrypoint": "estimators:CustomTrial",
+    "batch": 8,
+    "length": {"batches": 6},
+    "data": {"held_out": 9},
+}
+
+# Names neither our packages nor the trial's code.
+SERVE = """
+import json, sys
+import tensorflow.compat.v1 as tf
+
+with tf.Session(graph=tf.Graph()) as session:
+    signature = tf.saved_model.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
+    feeds = {signature.inputs[name].name: value for name, value in json.load(sys.stdin).items()}
+    print(session.run(signature.outputs["chance"].name, feeds)[:, 0].tolist())
+assert not {"harness", "datalayer", "horovod"} & set(sys.modules)
+"""
+
+
+def check_estimator(run):
+    import tensorflow as tf
+
+    estimator = harness.load_checkpoint(run.output / "trial-1")
+    features, labels = sys.modules["estimators"].records(9, seed=2)
+    expected = estimator.evaluate(lambda: tf.data.Dataset.from_tensors((features, labels)))
+    assert run.lines("validation")[-1]["metrics"] == pytest.approx(expected, rel=1e-5)
+
+    command = [sys.executable, "-I", "-c", SERVE, run.output / "trial-1" / "saved_model"]
+    inputs = json.dumps({name: array.tolist() for name, array in features.items()})
+    served = subprocess.run(command, input=inputs, capture_output=True, text=True, timeout=120)
+    assert served.returncode == 0, served.stderr
+    predicted = estimator.predict(lambda: tf.data.Dataset.from_tensors(features))
+    assert json.loads(served.stdout) == pytest.approx([each["chance"][0] for each in predicted], rel=1e-5)
+
+
 # A kind is the arguments of `Run`, and a check of its run on shared_fs.
 KINDS = [
     pytest.param(KERAS, check_keras, id="keras3"),
     pytest.param(KERAS, check_keras, id="keras2", marks=pytest.mark.estimator_env),
+    pytest.param(ESTIMATOR, check_estimator, id="estimator", marks=pytest.mark.estimator_env),
 ]
 
 

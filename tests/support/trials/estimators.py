@@ -150,6 +150,11 @@ class CannedTrial(CustomTrial):
 class SummingTrial(CannedTrial):
     """Its loss is a sum over the batch."""
 
+    def __init__(self, context):
+        super().__init__(context)
+        if context.get_data_config().get("as_tensorflow_1"):
+            v1.disable_v2_behavior()
+
     def build_estimator(self):
         optimizer = self.context.wrap_optimizer(v1.train.MomentumOptimizer(0.01, 0.9))
         return v1.estimator.DNNClassifier([5], self.columns(), optimizer=optimizer)

@@ -148,6 +148,30 @@ def test_a_step_limit_warns_once_if_it_leaves_records_out(
     assert len(warnings_logged()) == warned
 
 
+def test_estimators_own_early_stopping_sees_the_validations_from_before_a_resume(start, trials, tmp_path):
+    class Trial(trials.CustomTrial):
+        def build_estimator(self):
+            self.estimator = super().build_estimator()
+            return self.estimator
+
+        def build_train_spec(self):
+            hook = tf.estimator.experimental.stop_if_no_increase_hook(
+                self.estimator, "last_id", 2, run_every_secs=None, run_every_steps=1
+            )
+            return super().build_train_spec()._replace(hooks=[hook])
+
+    first, _ = start(Trial)
+    train(first, 2)
+    first.validate()
+    first.save(saved := folder(tmp_path / "saved"))
+    second, _ = start(Trial, saved, initial_batch=2, data_position=first.feed.position(2))
+    train(second, 2)
+    second.validate()
+    assert not second.stop_requested
+    train(second, 1)
+    assert second.stop_requested
+
+
 def test_tables_sparse_features_and_a_keras_model_work_without_the_cache(start, trials):
     def input_fn():
         known = tf.lookup.KeyValueTensorInitializer(["a", "b"], tf.constant([0, 1], tf.int64))
