@@ -19,11 +19,13 @@ TRIALS = Path(__file__).parent / "trials"
 class Run:
     """One `harness run` in `folder`. The trial leaves its notes in `folder / "notes"`."""
 
-    def __init__(self, folder, entrypoint, slots, *, batch, length, env=None, data=None, **settings):
+    def __init__(
+        self, folder, entrypoint, slots, *, batch, length, env=None, data=None, resume=False, **settings
+    ):
         require(slots == 1 or importlib.util.find_spec("horovod"), "run `harness install-horovod`")
         self.output = folder / "output"
         self.notes = folder / "notes"
-        self.notes.mkdir(parents=True)
+        self.notes.mkdir(parents=True, exist_ok=True)
         config = {
             "entrypoint": entrypoint,
             "hyperparameters": {"global_batch_size": batch},
@@ -36,6 +38,7 @@ class Run:
         (folder / "experiment.yaml").write_text(yaml.safe_dump(config | settings))
         self._stdout, self._stderr = folder / "stdout", folder / "stderr"
         command = [sys.executable, "-m", "harness", "run", "experiment.yaml", "--output", "output", TRIALS]
+        command += ["--resume"] if resume else []
         environ = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONDONTWRITEBYTECODE": "1"} | (env or {})
         with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
             self.process = subprocess.Popen(

@@ -84,3 +84,17 @@ def test_metrics_of_a_diverged_run_are_still_strict_json(tmp_path):
 def test_a_metrics_file_that_cannot_be_written_is_named(tmp_path):
     with pytest.raises(HarnessError, match=r"gone/metrics\.jsonl"):
         MetricsWriter(tmp_path / "gone" / "metrics.jsonl").write("training", 1, 1, {})
+
+
+def test_after_batches_of_another_size_each_length_keeps_its_own_unit():
+    config = {
+        "hyperparameters": {"global_batch_size": 8},
+        "searcher": {"max_length": {"records": 160}},
+        "min_validation_period": {"batches": 7},
+        "min_checkpoint_period": {"records": 100},
+    }
+    # 10 batches of 8 records are done, and 3 slots go on with 6.
+    schedule = plan_schedule(parse_experiment(config), 6, None, False, extra_records=20)
+    pauses = [(b.batches, b.validates, b.checkpoints) for b in schedule.boundaries(after=10)]
+    assert pauses == [(14, True, True), (21, True, False), (24, True, True)]
+    assert schedule.records_after(24) == 80 + 14 * 6

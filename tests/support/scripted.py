@@ -1,0 +1,98 @@
+"""A framework of the tests' own, whose validation losses follow a script, and a launcher without processes."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+from harness.context import TrialContext
+from harness.errors import HarnessError
+from harness.job import Slot
+from harness.launch.failures import as_error, describe_error
+from harness.rank import run_rank
+from harness.trial import Trial
+
+
+class InProcess:
+    """Runs one rank in this process. `events` maps a batch to an error to raise once, or to "preempt"."""
+
+    current = None
+
+    def __init__(self, events=None):
+        self.events, self.starts = dict(events or {}), []
+
+    def run(self, job, preemption, on_progress):
+        InProcess.current, self.preemption = self, preemption
+        try:
+            return run_rank(job, Slot(), preemption, on_progress)
+        except Exception as error:
+            raise as_error(describe_error(0, error), 1, job.secrets) from error
+
+
+class Context(TrialContext):
+    def wrap_optimizer(self, optimizer):
+        return optimizer
+
+
+class Counter:
+    """Its one weight counts the batches, and a batch's loss is its number."""
+
+    cached_training_records = latest_loss = None
+    watches_epochs = verbose = stop_requested = may_stop = False
+    feed = SimpleNamespace(waited_s=0.0, position=lambda batches: {"batches": batches})
+
+    def __init__(self, context):
+        self.context, self.weight = context, 0
+
+    def restore(self, folder):
+        self.weight = json.loads((folder / "weight").read_text())
+        assert self.context.env.data_position == {"batches": self.weight}
+
+    def begin(self, schedule):
+        assert self.context.get_initial_batch() == self.weight
+        InProcess.current.starts.append((self.context.get_trial_id(), self.weight))
+        if self.context.get_hparams().get("broken"):
+            raise HarnessError("this trial is broken")
+
+    def train(self, batches, go_on):
+        losses = []
+        while len(losses) < batches:
+            self.weight += 1
+            losses.append(self.weight)
+            event = InProcess.current.events.pop(self.weight, None)
+            if isinstance(event, Exception):
+                raise event
+            if event == "preempt":
+                InProcess.current.preemption.request()
+            self.stop_requested = event == "stop"
+            if not go_on():
+                break
+        return len(losses), {"loss": sum(losses) / len(losses)}
+
+    def validate(self):
+        return {"val_loss": float(self.context.get_data_config().get("losses", {}).get(self.weight, 9))}
+
+    def save(self, folder):
+        (folder / "weight").write_text(json.dumps(self.weight))
+
+    export = save
+
+    def end(self, metrics):
+        pass
+
+    end_epoch = end
+
+
+class ScriptedTrial(Trial):
+    context_class = Context
+
+    @classmethod
+    def make_controller(cls, trial, context):
+        return Counter(context)
+
+    @classmethod
+    def open_datasets(cls, trial, context):
+        pass
+
+    @classmethod
+    def load_model(cls, trial, context, folder):
+        return json.loads(Path(folder, "weight").read_text()), context.get_hparams()
