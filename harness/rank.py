@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from functools import partial
 
 from datalayer.pins import PinStore
-from datalayer.stored_ref import StoredRef
 from harness.changes import check_revisions
 from harness.checkpoints.keeper import keeping
 from harness.collective import Alone, Collective
@@ -94,7 +93,7 @@ def _plan(env: EnvContext, controller: Controller, history: History) -> Schedule
 def _revisions(context: TrialContext) -> dict[str, list[str]]:
     found: dict[str, set[str]] = {}
     for stream in context.data_layer.opened:
-        if isinstance(stream.ref, StoredRef):
+        if stream.ref.revision is not None:
             found.setdefault(stream.split, set()).add(stream.ref.revision)
     return {split: sorted(revisions) for split, revisions in found.items()}
 

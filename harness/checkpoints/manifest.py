@@ -58,7 +58,7 @@ class Manifest:
         for name in map(PurePosixPath, content["files"]):
             if name.is_absolute() or ".." in name.parts:
                 raise DamagedCheckpointError(f"{where} names a file outside its folder")
-        return cls(**content | {"history": History.from_dict(content["history"])})
+        return cls(History.from_dict(content.pop("history")), **content)
 
 
 def file_digest(path: Path) -> str:

@@ -62,7 +62,7 @@ class CheckpointStore:
 
         A storage that does not answer is an error, and no reason to fall back on an older one.
         """
-        damage = []
+        damage: list[str] = []
         for batches in self.numbers():
             try:
                 if manifest := fetch(self._store, f"{self._key(batches)}/", folder):

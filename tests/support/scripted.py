@@ -1,4 +1,4 @@
-"""A framework of the tests' own, whose validation losses follow a script, and a launcher without processes."""
+"""A framework of the tests' own, with scripted validation losses, and a launcher without processes."""
 
 import json
 from pathlib import Path
