@@ -9,6 +9,7 @@ import tensorflow as tf
 from harness.context import TrialContext
 from harness.errors import HarnessError
 from harness.estimator.inputs import Pipeline
+from harness.estimator.log_filter import hide_pointless_notices
 from harness.estimator.model_dir import give_own_model_dir
 from harness.estimator.private import return_to_eager_execution
 
@@ -25,6 +26,7 @@ class Parts:
 
 
 def build_estimator(trial: Any, context: TrialContext) -> Any:
+    hide_pointless_notices()
     return_to_eager_execution()
     context.env.seeds.same_on_all_ranks()
     # The base class of both tf.estimator's and tf.compat.v1.estimator's.

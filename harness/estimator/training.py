@@ -52,10 +52,12 @@ class Training:
             self._everything = Variables(everything)
             self._not_trained = Variables([each for each in everything if each.ref() not in trainable])
             self._pending = Variables(exchange.pending)
-            chief_hooks = []
-            if env.rank == 0:
-                summarising = _summary_hooks(self._spec.scaffold, config.save_summary_steps, env.events_dir)
-                chief_hooks = [*self._spec.training_chief_hooks, *summarising]
+            events_dir = env.events_dir if env.rank == 0 else None
+            self._own_hooks = [
+                self._batches.starter(),
+                *_summary_hooks(self._spec.scaffold, config.save_summary_steps, events_dir),
+            ]
+        chief_hooks = self._spec.training_chief_hooks if env.rank == 0 else ()
         self.hooks = [*hooks, *self._spec.training_hooks, *chief_hooks]
 
     def start(self, saved: Path | None) -> None:
@@ -66,7 +68,7 @@ class Training:
         self.session = HookedSession(
             self._graph,
             self._spec.scaffold,
-            [self._batches.starter(), *self.hooks],
+            [*self._own_hooks, *self.hooks],
             self._estimator.config.session_config,
             None if saved is None else checkpoint_in(saved),
         )

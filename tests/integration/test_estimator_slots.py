@@ -75,4 +75,5 @@ def test_an_unwrapped_optimizer_aggregates_and_compresses_and_one_ranks_hook_sto
     assert last["batches"] == last["metrics"]["global_step"] == 10
     assert last["metrics"]["loss"] == pytest.approx(expected["metrics"]["loss"], rel=1e-3)
     assert last["metrics"]["label/mean"] == pytest.approx(expected["metrics"]["label/mean"])
+    assert "deprecated" not in shared.stderr
     assert shared.stderr.count("ends validation after 24 records") == 1

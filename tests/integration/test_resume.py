@@ -27,7 +27,10 @@ class Kind:
     loss: str
 
 
-KINDS = [pytest.param(Kind("resuming:KerasTrial", "val_loss"), id="keras", marks=pytest.mark.both_envs)]
+KINDS = [
+    pytest.param(Kind("resuming:KerasTrial", "val_loss"), id="keras", marks=pytest.mark.both_envs),
+    pytest.param(Kind("resuming_estimator:Trial", "loss"), id="estimator", marks=pytest.mark.estimator_env),
+]
 
 
 class Experiment:
