@@ -119,6 +119,17 @@ def drop_unbuildable_xla_ops(source: Path, headers: Path) -> None:
         ops.write_text("")
 
 
+def keep_the_chosen_interface(source: Path) -> None:
+    """Makes HOROVOD_GLOO_IFACE apply to the connections that carry the data, and not only to the first ones.
+
+    As released, those use the address of the machine's name. That is often a loopback address, which other
+    hosts cannot reach, and otherwise a public one, which the ranks of one machine should not listen on.
+    """
+    path = source / "horovod" / "common" / "gloo" / "gloo_context.cc"
+    before, function, rest = path.read_text().partition("::InitializeForProcessSet(")
+    path.write_text(before + function + rest.replace("= gloo_iface_;", "= global_context.gloo_iface_;", 1))
+
+
 def run_step(
     what: str,
     command: Sequence[str | Path],
@@ -195,6 +206,7 @@ def _build(folder: Path, headers: Path, log: Path) -> Path:
         run_step("Fetching build tools", [*_PIP, "install", "--target", work / "tools", *_BUILD_TOOLS], log)
         source = fetch_source(work, log, environment)
         drop_unbuildable_xla_ops(source, headers)
+        keep_the_chosen_interface(source)
         options = ["--verbose", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--wheel-dir", scratch]
         run_step("Compiling Horovod (about 3 minutes)", [*_PIP, "wheel", *options, source], log, environment)
         wheel = next(work.glob("horovod-*.whl"))
