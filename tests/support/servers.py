@@ -28,6 +28,24 @@ storage.Storage._write_config_to_file = lambda self: None
 server.create_server("127.0.0.1", int(sys.argv[1]), in_memory=True, default_bucket=sys.argv[2]).run()
 """
 
+# The retries wait for the server to listen, and then out the 503s with which MinIO begins.
+_CREATE_BUCKET = """
+import sys, time, boto3, botocore.config, botocore.exceptions as errors
+
+url, access_key, secret_key, bucket = sys.argv[1:]
+once = botocore.config.Config(retries={"total_max_attempts": 1})
+session = boto3.Session(access_key, secret_key, region_name="us-east-1")
+client = session.client("s3", endpoint_url=url, config=once)
+for attempts_left in reversed(range(600)):
+    try:
+        client.create_bucket(Bucket=bucket)
+        break
+    except (errors.BotoCoreError, errors.ClientError):
+        if not attempts_left:
+            raise
+        time.sleep(0.1)
+"""
+
 
 @dataclass(frozen=True)
 class Server:
@@ -40,21 +58,32 @@ class Server:
 
 
 @contextlib.contextmanager
-def s3_server(folder):
+def s3_server(folder, address="127.0.0.1", enter=()):
+    """`enter` is a command prefix that leads into a network namespace of the test's, which has `address`."""
     port = free_port()
     if minio := shutil.which("minio") or shutil.which("minio", path=_INSTALLED_BY_CI):
-        command = [minio, "server", "--quiet", "--address", f"127.0.0.1:{port}"]
+        command = [minio, "server", "--quiet", "--address", f"{address}:{port}"]
         command += ["--certs-dir", folder / "certs", folder / "data"]
         server = Server("s3", "minio", port, contextlib.nullcontext())
     else:
         if os.environ.get("CI", "").lower() in ("true", "1"):
             require(False, "MinIO is not installed")
-        command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+        command = [sys.executable, "-m", "moto.server", "--host", address, "--port", str(port)]
         # Left to itself, moto now and then lets two conditional writes win.
         server = Server("s3", "moto", port, threading.Lock())
     variables = {"MINIO_ROOT_USER": ACCESS_KEY, "MINIO_ROOT_PASSWORD": SECRET_KEY}
-    with _running(command, port, folder, MINIO_UPDATE="off", MINIO_BROWSER="off", **variables):
-        _create_s3_bucket(port)
+    variables |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
+    with _running([*enter, *command], None, folder, **variables):
+        create = [
+            sys.executable,
+            "-c",
+            _CREATE_BUCKET,
+            f"http://{address}:{port}",
+            ACCESS_KEY,
+            SECRET_KEY,
+            BUCKET,
+        ]
+        subprocess.run([*enter, *create], check=True, timeout=2 * _START_LIMIT_S)
         yield server
 
 
@@ -79,7 +108,7 @@ def _running(command, port, folder, **variables):
         )
     try:
         deadline = time.monotonic() + _START_LIMIT_S
-        while not _listens(port):
+        while port is not None and not _listens(port):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}")
             time.sleep(0.05)
@@ -92,16 +121,3 @@ def _running(command, port, folder, **variables):
 def _listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def _create_s3_bucket(port):
-    import boto3
-    from botocore.config import Config
-
-    # MinIO answers 503 for a moment after it starts to listen.
-    patient = Config(retries={"mode": "standard", "total_max_attempts": 10})
-    session = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name="us-east-1")
-    with contextlib.closing(
-        session.client("s3", endpoint_url=f"http://127.0.0.1:{port}", config=patient)
-    ) as s3:
-        s3.create_bucket(Bucket=BUCKET)
