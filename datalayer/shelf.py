@@ -64,6 +64,14 @@ def damaged_shard(location: str, key: DatasetKey, reason: str) -> DamagedDataErr
     )
 
 
+def missing_shard(location: str, key: DatasetKey) -> DamagedDataError:
+    return DamagedDataError(
+        f"The shard {location} of {key} is missing. If this revision was removed while it was being read, "
+        "open the dataset again. If `datalayer verify` misses the shard too, restore it from a backup, or "
+        "remove the dataset with `datalayer rm` and run its factory again."
+    )
+
+
 class InPlaceShelf:
     """Reads and writes shards where a shared file system keeps them."""
 
@@ -86,7 +94,7 @@ class InPlaceShelf:
             try:
                 descriptor = os.open(path, os.O_RDONLY)
             except FileNotFoundError:
-                raise damaged_shard(str(path), key, "the file is missing") from None
+                raise missing_shard(str(path), key) from None
             try:
                 if reason := find_damage(path, descriptor, shard):
                     raise damaged_shard(str(path), key, reason)

@@ -4,6 +4,7 @@
     shards/DIGEST.used        its mtime is the shard's last use
     shards/DIGEST-SIZE.part   SIZE bytes that are reserved, for as long as their writer holds its lock
     shards/usage              at least the bytes of all these, which saves a scan while there is room
+    shards/limit              the budget of the last process that added a shard, for `datalayer gc`
 
 Nothing with another name is ever deleted.
 """
@@ -66,6 +67,9 @@ class CacheDirectory:
                 existing = next(path for path in (self.root, *self.root.parents) if path.exists())
                 self._limit_bytes = shutil.disk_usage(existing).total // 2
         return self._limit_bytes
+
+    def last_limit_bytes(self) -> int | None:
+        return self._read_number("limit")
 
     def path(self, digest: str) -> Path:
         return self.folder / f"{digest}.mdb"
@@ -168,9 +172,8 @@ class CacheDirectory:
         return locks.exclusive(self.folder / "lock")
 
     def _make_room(self, size_bytes: int) -> bool:
-        try:
-            usage = int((self.folder / "usage").read_text())
-        except (FileNotFoundError, ValueError):
+        usage = self._read_number("usage")
+        if usage is None:
             usage = self.limit_bytes
         # Other programs fill the disk too, so its free space can be a tighter limit than the budget.
         lacking = size_bytes - shutil.disk_usage(self.folder).free
@@ -181,7 +184,8 @@ class CacheDirectory:
             usage = self._collect(target, dry_run=False).kept_bytes
         fits = usage + size_bytes <= self.limit_bytes
         if fits:
-            self._note_usage(usage + size_bytes)
+            self._write_number("usage", usage + size_bytes)
+            self._write_number("limit", self.limit_bytes)
         return fits
 
     def _collect(self, target_bytes: int, dry_run: bool) -> Collection:
@@ -197,14 +201,20 @@ class CacheDirectory:
                     removed.append(file)
                     usage -= file.size_bytes
         if not dry_run:
-            self._note_usage(usage)
+            self._write_number("usage", usage)
         return Collection(removed, usage)
 
-    def _note_usage(self, usage: int) -> None:
-        # In place and of one length: that works on a full disk, and leaves no moment with a short number.
-        descriptor = os.open(self.folder / "usage", os.O_WRONLY | os.O_CREAT, 0o666)
+    def _read_number(self, name: str) -> int | None:
         try:
-            os.write(descriptor, b"%020d" % usage)
+            return int((self.folder / name).read_text())
+        except (OSError, ValueError):
+            return None
+
+    def _write_number(self, name: str, number: int) -> None:
+        # In place and of one length: that works on a full disk, and leaves no moment with a short number.
+        descriptor = os.open(self.folder / name, os.O_WRONLY | os.O_CREAT, 0o666)
+        try:
+            os.write(descriptor, b"%020d" % number)
         finally:
             os.close(descriptor)
 

@@ -18,7 +18,7 @@ from datalayer.format.shard_writer import EncodedShard
 from datalayer.keys import DatasetKey
 from datalayer.reading.integrity import find_damage
 from datalayer.report import Progress, Status
-from datalayer.shelf import ShardFile, ShardStatus, damaged_shard, write_and_upload
+from datalayer.shelf import ShardFile, ShardStatus, damaged_shard, missing_shard, write_and_upload
 from datalayer.stores.base import Store
 
 # A download that has not grown for this long belongs to a process that was stopped.
@@ -129,7 +129,7 @@ class CachedShelf:
                     return None
                 try:
                     if not self._store.download(key.shard(shard), room.path):
-                        raise damaged_shard(self._store.locate(key.shard(shard)), key, "it is missing")
+                        raise missing_shard(self._store.locate(key.shard(shard)), key)
                 except StorageError:
                     if locks.is_at(room.descriptor, room.path):
                         raise

@@ -62,7 +62,8 @@ def verify(options: Namespace) -> Report:
     for key in _chosen(catalog, options, catalog.datasets):
         verdict = verification.verify(catalog.store, key)
         rows.append(dataclasses.asdict(key) | {"ok": not verdict.problems} | dataclasses.asdict(verdict))
-    return Report(rows, all(row["ok"] for row in rows))
+    # Nothing to check is a failure, or a scheduled check of a mistyped prefix would pass for ever.
+    return Report(rows, bool(rows) and all(row["ok"] for row in rows))
 
 
 def rm(options: Namespace) -> Report:
@@ -90,6 +91,10 @@ def rm(options: Namespace) -> Report:
 def gc(options: Namespace) -> Report:
     limit_bytes = None if options.limit is None else size_in_bytes("--limit", options.limit, minimum=0)
     cache = open_cache(options.cache_dir, limit_bytes)
+    if options.cache_dir and not cache.root.is_dir():
+        raise UsageError(f"There is no folder {cache.root}. Check --cache-dir.")
+    if limit_bytes is None:
+        cache = open_cache(options.cache_dir, cache.last_limit_bytes())
     collection = cache.collect(options.dry_run)
     if not options.dry_run:
         forget_old_checks()

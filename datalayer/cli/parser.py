@@ -56,7 +56,9 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         added.set_defaults(command=command, show=show)
     rm, gc = choices.choices["rm"], choices.choices["gc"]
     rm.add_argument("--yes", "-y", action="store_true", help="do not ask")
-    gc.add_argument("--limit", metavar="SIZE", help="such as 50GiB, or 0 (default: half the disk)")
+    gc.add_argument(
+        "--limit", metavar="SIZE", help="such as 50GiB, or 0 (default: the limit it was last used with)"
+    )
     gc.add_argument("--dry-run", action="store_true", help="only say what would be removed")
 
     if arguments and arguments[0] in choices.choices:

@@ -5,13 +5,13 @@ import os
 import threading
 import time
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from datalayer import forks
 from datalayer.cache.shelf import CachedShelf
 from datalayer.format.manifest import Manifest
 from datalayer.keys import DatasetKey
+from datalayer.parallel import all_in_parallel
 from datalayer.reading.integrity import stamp_of
 from datalayer.reading.shard_table import ShardTable
 from datalayer.report import Progress, Status
@@ -20,7 +20,9 @@ from datalayer.shelf import Shelf, damaged_shard
 # Linux allows a process 65,530 mappings, and a shard and the gap after it are two.
 MAX_MAPPED_SHARDS = 8192
 _OPENING_THREADS = 8
-_RECHECKS_A_READ = 8
+_ALWAYS_RECHECKED = 64
+_RECHECK_PAUSE = 50
+_LONGEST_RECHECK_PAUSE_S = 2.0
 _IDLE_AFTER_S = 0.5
 
 
@@ -52,7 +54,7 @@ class Holdings:
         self._recent: dict[int, Mapped] = {}
         self._latest: Held | None = None
         self._idle_after_s = _IDLE_AFTER_S
-        self._rechecked = 0
+        self._recheck_due = 0.0
         self._lock = threading.Lock()
         forks.watch(self)
 
@@ -63,7 +65,7 @@ class Holdings:
 
     def hold(self, numbers: Sequence[int]) -> Held:
         """Map these shards. Their entries in the table may be used while the result is held."""
-        self._recheck(numbers)
+        self.recheck(numbers)
         held = self._try_to_hold(numbers, wait=False)
         if held is None:
             assert self._cached
@@ -88,7 +90,7 @@ class Holdings:
             released = {number: mapped for number, mapped in self._recent.items() if number not in numbers}
             for number in released:
                 del self._recent[number]
-            if self._latest is not None and not released.keys().isdisjoint(self._latest):
+            if self._latest is not None and not self._latest.keys() <= self._recent.keys():
                 self._latest = None
         if self._cached:
             for number, mapped in released.items():
@@ -108,42 +110,40 @@ class Holdings:
 
     def _open_all(self, numbers: Sequence[int], wait: bool, held: Held) -> bool:
         total = len(held) + len(numbers)
-        failed = threading.Event()
 
-        def open_one(number: int) -> None:
-            opened = None
-            try:
-                opened = None if failed.is_set() else self._open(number, wait)
-            finally:
-                if opened is None:
-                    failed.set()
-                else:
-                    held[number] = opened
+        def open_one(number: int) -> bool:
+            if mapped := self._open(number, wait):
+                held[number] = mapped
+            return mapped is not None
+
+        def status() -> Status:
+            return Status(f"{len(held)} of {total} shards", len(held), total)
 
         if self._cached:
             self._cached.pressure.add(self)
         if len(numbers) == 1:
-            open_one(numbers[0])
-        else:
-            with (
-                Progress(
-                    f"Opening {self._key.name}",
-                    lambda: Status(f"{len(held)} of {total} shards", len(held), total),
-                ),
-                ThreadPoolExecutor(_OPENING_THREADS) as pool,
-            ):
-                list(pool.map(open_one, numbers))
-        return not failed.is_set()
+            return open_one(numbers[0])
+        with Progress(f"Opening {self._key.name}", status):
+            return all_in_parallel(open_one, numbers, _OPENING_THREADS)
 
-    def _recheck(self, numbers: Sequence[int]) -> None:
-        """Notice a file that changed after its check. A few files a read, in turn, cost next to nothing."""
-        for _ in range(min(len(numbers), _RECHECKS_A_READ)):
-            self._rechecked += 1
-            number = numbers[self._rechecked % len(numbers)]
-            mapped = self._recent.get(number)
-            if mapped and mapped.changed():
-                with self._lock:
-                    self._recent.pop(number, None)
+    def recheck(self, numbers: Sequence[int]) -> bool:
+        """Forget the shards whose files changed after their check, and say whether there were any.
+
+        Looking at many files is put off for as long as it would take more than 2% of the time.
+        """
+        began = time.monotonic()
+        many = len(numbers) > _ALWAYS_RECHECKED
+        if many and began < self._recheck_due:
+            return False
+        changed = [number for number in numbers if (mapped := self._recent.get(number)) and mapped.changed()]
+        if many:
+            self._recheck_due = began + min(
+                _RECHECK_PAUSE * (time.monotonic() - began), _LONGEST_RECHECK_PAUSE_S
+            )
+        with self._lock:
+            for number in changed:
+                self._recent.pop(number, None)
+        return bool(changed)
 
     def _open(self, number: int, wait: bool) -> Mapped | None:
         mapped = None

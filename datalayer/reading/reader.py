@@ -1,6 +1,7 @@
 """Gathers stored records. No Python runs for each record or shard of a field with a common shape."""
 
 import math
+import time
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -22,6 +23,8 @@ from datalayer.reading.copied import CopiedSelection, groups
 from datalayer.reading.selection import Bytes, Selection
 from datalayer.reading.shard_table import DATA, DATA_BYTES, FRAMES, FRAMES_BYTES, OFFSETS, STRIDE, WIDTH
 from datalayer.shelf import Shelf, damaged_shard
+
+_RECHECK_AFTER_S = 0.01
 
 
 class Reader:
@@ -78,13 +81,18 @@ class _StoredSelection(Selection):
         self._grid_rows: dict[int, Lengths] = {}
         self._held: holdings.Held | None = reader.holdings.hold(numbers)
         self._last_held = weakref.ref(self._held)
+        self._recheck_due = time.monotonic() + _RECHECK_AFTER_S
 
     def rest(self) -> None:
         self._held = None
 
     def resume(self) -> None:
         self._held = self._last_held()
-        if self._held is None:
+        due = time.monotonic() > self._recheck_due
+        if due:
+            self._recheck_due = time.monotonic() + _RECHECK_AFTER_S
+        if self._held is None or (due and self._reader.holdings.recheck(self._numbers)):
+            self._held = None
             self._held = self._reader.holdings.hold(self._numbers)
             self._last_held = weakref.ref(self._held)
 

@@ -60,6 +60,8 @@ def test_info_tells_the_spec_the_revisions_and_the_last_use(run, root):
 def test_mistakes_are_explained(run, root):
     assert "'a/b'" in run("info", root, "a-b", status=1)
     assert "must be a folder" in run("ls", root / "nowhere", status=2)
+    assert "No datasets" in run("verify", root / "a%2Fb", status=1)
+    assert "--cache-dir" in run("gc", "--cache-dir", root / "nowhere", status=2)
     assert "50GiB" in run("gc", "--limit", "lots", status=2)
 
 
@@ -105,10 +107,11 @@ def test_the_commands_reach_a_bucket_through_an_experiment_file(run, bucket, tmp
         "data_layer": bucket.config | {"local_cache_host_path": str(cache)},
     }
     config.write_text(yaml.safe_dump(experiment))
-    storage = datalayer.open_storage(bucket.url, cache_dir=cache, **bucket.options)
+    storage = datalayer.open_storage(bucket.url, cache_dir=cache, cache_limit="1MB", **bucket.options)
     storage.submit(range(300), "d", 1, shard_size=800)
     assert run("info", config, "--json")[0]["cached_shards"] == 3
 
+    assert run("gc", "--cache-dir", cache, "--json")["limit_bytes"] == 10**6
     (cache / "shards" / "mine.mdb").write_text("mine")
     stored = bucket.direct.entries("")
     assert len(run("gc", "--cache-dir", cache, "--limit", 0, "--dry-run", "--json")["removed"]) == 3

@@ -14,6 +14,7 @@ import pytest
 import datalayer
 from datalayer.cache import shelf
 from datalayer.cache.directory import CacheDirectory
+from datalayer.parallel import all_in_parallel
 from tests.support.records import output_of, start_python
 
 SHARD = r"[.]mdb$"
@@ -152,6 +153,17 @@ def test_a_dataset_larger_than_the_budget_is_read_in_order_or_by_index(
         assert s3_bucket.proxy.count("read", SHARD) <= 22
         assert firsts(ref.take([199, 0, 57, 1, 120])) == [199, 0, 57, 1, 120]
     assert max(sizes) <= limit
+
+
+def test_threads_that_compete_for_a_small_cache_all_finish(tmp_path):
+    datalayer.open_storage(tmp_path / "storage").submit(records(16), "d", 1, shard_size=80_000)
+    ref = Machine(str(tmp_path / "storage"), {}, tmp_path / "cache").open(2 * SHARD_BYTES).fetch("d", 1)
+
+    def read_ranges(seed):
+        starts = np.random.default_rng(seed).integers(0, 150, 60).tolist()
+        return all(firsts(ref[start : start + 10]) == list(range(start, start + 10)) for start in starts)
+
+    assert all_in_parallel(read_ranges, range(4), threads=4)
 
 
 def test_a_build_stays_within_the_budget(s3_bucket, machines):

@@ -35,6 +35,15 @@ def test_a_damaged_shard_is_named_with_a_remedy(storage, root, damage, already_o
     assert str(path) in str(caught.value)
 
 
+def test_damage_between_two_batches_is_noticed_in_any_of_many_shards(storage, root):
+    batches = storage.submit(range(2000), "d", 1, shard_size=160).stream(shuffle=True).batches(500)
+    next(batches), next(batches)
+    os.truncate(sorted(root.rglob("*.mdb"))[57], 0)
+    time.sleep(2)
+    with pytest.raises(datalayer.DamagedDataError):
+        next(batches)
+
+
 def test_a_missing_shard_is_named(storage, root):
     ref = storage.submit(range(5), "d", 1)
     (path,) = root.rglob("*.mdb")
