@@ -32,9 +32,9 @@ def start(config, tmp_path):
     config["data"] = {"notes": str(tmp_path)}
     begun = []
 
-    def start(trial_class, saved=None, **resumed):
+    def start(trial_class, saved=None, rank=0, size=1, **resumed):
         experiment = parse_experiment(config)
-        env = EnvContext(experiment, plan_trials(experiment)[0], Slot(), **resumed)
+        env = EnvContext(experiment, plan_trials(experiment)[0], Slot(rank, size), **resumed)
         context = trial_class.context_class(env, Alone())
         trial = trial_class(context)
         controller = trial_class.make_controller(trial, context)
@@ -212,6 +212,48 @@ def test_tables_sparse_features_and_a_keras_model_work_without_the_cache(start, 
         after = controller.validate()
         assert after["loss"] == pytest.approx(after[mean], rel=1e-5)
         assert after["loss"] < before["loss"] / 2
+
+
+def test_wrap_dataset_shares_a_shuffled_dataset_and_resumes_it(start, trials, tmp_path):
+    class Trial(trials.CustomTrial):
+        def build_train_spec(self):
+            def input_fn():
+                dataset = tf.data.Dataset.from_tensor_slices(trials.records(12, seed=1)).shuffle(12)
+                return self.context.wrap_dataset(dataset).batch(3)
+
+            return tf.estimator.TrainSpec(input_fn)
+
+    for rank in range(2):
+        train(start(Trial, rank=rank, size=2)[0], 6)
+    first, second = (noted(tmp_path / f"trained-{rank}") for rank in range(2))
+    for epoch in (slice(0, 2), slice(2, 4), slice(4, 6)):
+        assert sorted(id for batch in first[epoch] + second[epoch] for id in batch["ids"]) == list(range(12))
+    assert first[:2] != first[2:4]
+
+    unbroken, _ = start(Trial)
+    train(unbroken, 6)
+    position = unbroken.feed.position(6)
+    train(unbroken, 4)
+    train(start(Trial, initial_batch=6, data_position=position)[0], 4)
+    trained = noted(tmp_path / "trained-0")
+    assert trained[-4:] == trained[-8:-4]
+
+
+def test_a_warm_start_takes_the_weights_and_not_the_step(start, trials, tmp_path):
+    class Trial(trials.CustomTrial):
+        def build_estimator(self):
+            return tf.estimator.Estimator(self.model_fn, warm_start_from=str(tmp_path / "saved"))
+
+    first, _ = start(trials.CustomTrial)
+    train(first, 4)
+    first.save(folder(tmp_path / "saved"))
+    assert start(Trial)[0].validate() == first.validate() | {"global_step": 0}
+
+
+def test_preparing_opens_both_datasets(trials, config, tmp_path):
+    context = trials.CustomTrial.context_class.from_config(config | {"data": {"notes": str(tmp_path)}})
+    trials.CustomTrial.open_datasets(trials.CustomTrial(context), context)
+    assert [len(stream.ref) for stream in context.data_layer.opened] == [50, 31]
 
 
 def pairs():
