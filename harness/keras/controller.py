@@ -46,7 +46,7 @@ class KerasController:
         with random_state_in_variables():
             self._model = self._prepare(trial.build_model())
         callbacks = list(trial.keras_callbacks())
-        self._callbacks = CallbackRunner(callbacks, self._model, env.rank == 0, _events_dir(context))
+        self._callbacks = CallbackRunner(callbacks, self._model, env.rank == 0, env.events_dir)
         # Only now, since any of the trial's methods may call configure_fit.
         options = context.fit_options
         self._feed, validation_feed = make_feeds(
@@ -214,10 +214,3 @@ class KerasController:
     def export(self, folder: Path | None) -> None:
         if folder is not None:
             export_model(self._model, self._batch_spec, self._trial.serving_signatures(self._model), folder)
-
-
-def _events_dir(context: TFKerasTrialContext) -> Path | None:
-    revisions_dir = context.env.revisions_dir
-    if revisions_dir is None:
-        return None
-    return revisions_dir.parent / f"trial-{context.get_trial_id()}" / "tensorboard"
