@@ -119,7 +119,7 @@ class ReplayedPipeline:
             return tf.reshape(tf.numpy_function(begin, [epoch], tf.bool), [])
 
         def one_epoch(epoch: Any) -> Any:
-            return tf.data.Dataset.zip((tf.data.Dataset.from_tensors(epoch).repeat(), pipeline.enumerate()))
+            return pipeline.enumerate().map(as_written(lambda index, batch: (epoch, (index, batch))))
 
         epochs = tf.data.Dataset.range(first_epoch, 2**62).take_while(as_written(may_begin))
         return epochs.flat_map(as_written(one_epoch))

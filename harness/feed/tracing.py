@@ -60,7 +60,7 @@ class Stopwatch:
             return tf.reshape(left_s, []), element
 
         # zip reads its inputs in order, so the clock is read just before the wait begins.
-        clock = tf.data.Dataset.range(1).repeat().map(as_written(lambda _: tf.timestamp()))
+        clock = tf.data.Dataset.range(2**62).map(as_written(lambda _: tf.timestamp()))
         timed = tf.data.Dataset.zip((clock, dataset)).scan(tf.constant(0.0, tf.float64), as_written(add))
         # Behind a prefetch that TensorFlow added, this would time the reading and not the waiting.
         options = tf.data.Options()
