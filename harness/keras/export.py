@@ -25,8 +25,8 @@ def export_model(model: Any, batch_spec: Any, own_signatures: Mapping[str, Any],
         except Exception as error:
             # A model with its own train_step need not be callable, and its training was no failure.
             log.warning(
-                "the export has no %s signature, because calling the model on a batch's inputs in a graph "
-                "raised %s: %s\nDefine the trial's serving_signatures to say what to export.",
+                "the export has no %s signature. Define the trial's serving_signatures to say what to "
+                "export. Calling the model on a batch's inputs in a graph raised %s: %s",
                 *(_DEFAULT, type(error).__name__, error),
             )
     if not signatures:

@@ -3,7 +3,7 @@
 import gc
 import importlib.util
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -56,11 +56,14 @@ def layers_of(model: Any) -> list[Any]:
 
 def weights_of(model: Any) -> list[Any]:
     """The model's variables without its metrics', in an order that freezing a layer does not change."""
-    weights = list(model.weights)
-    if IS_KERAS_2:
+    if not IS_KERAS_2:
+        weights = list(model.weights)
+    else:
         layers = layers_of(model)
         weights = [w for layer in layers for w in layer._trainable_weights + layer._non_trainable_weights]
-        weights += model.weights
+        # This adds those of a tf.Module in the model, and raises while the model is not built.
+        with suppress(ValueError):
+            weights += model.weights
     of_metrics = {id(variable) for metric in model.metrics for variable in metric.variables}
     # Keras 2 lists lookup tables among the weights.
     return [each for each in _distinct(weights) if id(each) not in of_metrics and hasattr(each, "assign")]

@@ -1,11 +1,14 @@
 """A Keras trial that is preempted and resumed, against one that never stopped."""
 
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from harness import HarnessError
-from harness.keras import TFKerasTensorBoard, TFKerasTrial, callbacks
+from harness.keras import TFKerasTensorBoard, TFKerasTrial, TFKerasTrialContext, callbacks
 from harness.stopping import Preemption
 from tests.support.keras_runs import lines_in, run_here
 
@@ -25,7 +28,7 @@ class Base(TFKerasTrial):
         return {"optimizer": keras.optimizers.Adam(0.1)}
 
     def build_model(self):
-        model = keras.Sequential([keras.Input((2,)), *self.layers()])
+        model = keras.Sequential(self.layers())
         model.compile(loss="mse", **self.compile_options())
         return model
 
@@ -77,7 +80,9 @@ def assert_same_lines(folder, other):
     ],
     ids=["loss scale", "eager"],
 )
-def test_optimizer_dropout_schedule_and_half_added_gradients_go_on_in_mid_epoch(run, tmp_path, options):
+def test_optimizer_dropout_schedule_and_half_added_gradients_go_on_in_mid_epoch(
+    run, config, tmp_path, options
+):
     class Trial(Base):
         def compile_options(self):
             return options()
@@ -88,8 +93,12 @@ def test_optimizer_dropout_schedule_and_half_added_gradients_go_on_in_mid_epoch(
     settings = {"optimizations": {"aggregation_frequency": 2}}
     run(Trial, "whole", **settings)
     assert run(Trial, "broken", preempt_after=5, **settings).batches == 5
-    run(Trial, "broken", **settings)
+    result = run(Trial, "broken", **settings)
     assert_same_lines(tmp_path / "broken", tmp_path / "whole")
+
+    context = TFKerasTrialContext.from_config(config)
+    model = Trial.load_model(Trial(context), context, Path(result.checkpoint) / "state")
+    assert np.mean((model(X) - Y) ** 2) == pytest.approx(result.metrics["val_loss"], rel=1e-5)
 
 
 @pytest.mark.parametrize(("average", "rate"), [(True, 0.1), (False, 0.05)])
@@ -158,8 +167,6 @@ def test_patience_and_a_callbacks_own_state_survive(run, tmp_path, module):
 
 
 def test_tensorboard_writes_into_the_trials_folder_and_counts_on(run, tmp_path):
-    import tensorflow as tf
-
     class Trial(Base):
         def keras_callbacks(self):
             return [TFKerasTensorBoard(histogram_freq=1, write_images=True)]
