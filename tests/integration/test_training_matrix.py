@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -21,11 +22,13 @@ KERAS = {
 
 
 def check_keras(run):
+    from harness.keras import TFKerasTrialContext
     from tests.support.trials.two_heads import TwoHeadsTrial, records
 
     metrics = run.lines("validation")[-1]["metrics"]
     inputs, truth = records(9, seed=2)
-    predicted = harness.load_checkpoint(run.output / "trial-1").predict_on_batch(inputs)
+    model = harness.load_checkpoint(run.output / "trial-1")
+    predicted = model.predict_on_batch(inputs)
     assert metrics == pytest.approx(two_heads_metrics(predicted, truth), rel=1e-5)
 
     config = {
@@ -35,10 +38,12 @@ def check_keras(run):
         "data": KERAS["data"],
         "data_layer": {"host_storage_path": str(run.output.parent / "storage")},
     }
-    uncompressed = run_here(TwoHeadsTrial, config, run.output.parent / "alone").metrics
-    # 16-bit gradients show in the last digits only.
-    assert metrics["val_loss"] == pytest.approx(uncompressed["val_loss"], rel=1e-3)
-    assert metrics["val_loss"] != pytest.approx(uncompressed["val_loss"], rel=1e-6)
+    alone = run_here(TwoHeadsTrial, config, run.output.parent / "alone")
+    context = TFKerasTrialContext.from_config(config)
+    uncompressed = TwoHeadsTrial.load_model(TwoHeadsTrial(context), context, Path(alone.checkpoint) / "state")
+    pairs = zip(model.get_weights(), uncompressed.get_weights(), strict=True)
+    # 16-bit gradients move the weights by more than float32 rounding does, but not by much.
+    assert 2e-6 < max(abs(one - other).max() for one, other in pairs) < 1e-3
 
 
 ESTIMATOR = {
