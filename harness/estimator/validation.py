@@ -30,6 +30,7 @@ class _Share:
     mean_loss_times_records: float = 0.0
     summed_loss: float = 0.0
     left_records_out: bool = False
+    variable_names: list[str] = field(default_factory=list)
     added_to_variables: list[Any] = field(default_factory=list)
     reducer_states: list[list[Any]] = field(default_factory=list)
 
@@ -54,7 +55,10 @@ class _Evaluation:
             self.values = {name: value for name, (value, _) in metrics.items()}
             self.values["global_step"] = tf.compat.v1.train.get_global_step()
             # Both tf.compat.v1.metrics and Keras metrics keep their state in local variables.
-            self.state = Variables(tf.compat.v1.local_variables())
+            # EstimatorSpec lists the latter from a set, and so in another order in each process.
+            state = sorted(tf.compat.v1.local_variables(), key=lambda variable: variable.name)
+            self.state = Variables(state)
+            self.state_names = [variable.name for variable in state]
             # A scaffold's own local_init_op replaces the one that initialises the metrics.
             scaffold = self.spec.scaffold
             initialisers = [scaffold.local_init_op, tf.compat.v1.train.Scaffold.default_local_init_op()]
@@ -113,7 +117,7 @@ class Validator:
         return _Evaluation(self._estimator, self._copier, self._context.env.trial_seed)
 
     def _read_share(self, evaluation: _Evaluation, session: HookedSession) -> _Share:
-        share = _Share()
+        share = _Share(variable_names=evaluation.state_names)
         try:
             while share.batches != self._spec.steps and not session.stop_requested:
                 _, loss, summed, records = session.step(evaluation.fetches)
@@ -128,6 +132,12 @@ class Validator:
         return share
 
     def _check(self, shares: list[_Share]) -> None:
+        for rank, share in enumerate(shares):
+            if differing := sorted(set(share.variable_names) ^ set(shares[0].variable_names)):
+                raise HarnessError(
+                    f"only one of rank 0 and rank {rank} has the metric variable {differing[0]}, so their "
+                    "metrics cannot be merged. The model_fn must build the same metrics on every rank."
+                )
         records = sum(share.records for share in shares)
         if not records:
             raise HarnessError(

@@ -73,7 +73,8 @@ def test_an_unwrapped_optimizer_aggregates_and_compresses_and_one_ranks_hook_sto
     alone, shared = (run(tmp_path, "CannedTrial", slots, **settings) for slots in (1, 2))
     last, expected = (each.lines("validation")[-1] for each in (shared, alone))
     assert last["batches"] == last["metrics"]["global_step"] == 10
-    assert last["metrics"]["loss"] == pytest.approx(expected["metrics"]["loss"], rel=1e-3)
-    assert last["metrics"]["label/mean"] == pytest.approx(expected["metrics"]["label/mean"])
+    # 16-bit gradients show in the last digits, which can move a record across one of the AUC's thresholds.
+    for name, value in expected["metrics"].items():
+        assert last["metrics"][name] == pytest.approx(value, rel=2e-2 if "auc" in name else 1e-3), name
     assert "deprecated" not in shared.stderr
     assert shared.stderr.count("ends validation after 24 records") == 1
