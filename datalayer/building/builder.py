@@ -10,7 +10,6 @@ from datalayer import settings
 from datalayer.arguments import format_size
 from datalayer.building import outcome
 from datalayer.building.lease import Lease
-from datalayer.building.sources import open_source
 from datalayer.building.writing import Writer
 from datalayer.call import Call
 from datalayer.catalog import Catalog
@@ -101,24 +100,24 @@ class Builder:
             if isinstance(records, DataRef):
                 return records
             try:
-                source = open_source(records)
-                shards = writer.write(source)
+                shards = writer.write(records)
                 if not shards:
                     raise RecordError("there is no record. Check the factory's paths and filters.")
             except RecordError as error:
                 raise RecordError(f"Cannot store {key}: {error}") from None
-        schema = source.encoder.schema
+        (content,) = writer.contents
+        assert content.form
         return Manifest(
             features=("zstd",) if call.options.compress else (),
             name=key.name,
             version=key.version,
             split=key.split,
-            revision=writer.digest.hexdigest(schema),
+            revision=content.digest,
             created=datetime.datetime.now(datetime.timezone.utc),
             inputs=call.inputs(settings_read),
-            record=schema,
-            common_shapes=source.encoder.common_shapes,
-            plain_bytes=max(writer.plain_bytes, 1),
+            record=content.form.schema,
+            common_shapes=content.form.common_shapes,
+            plain_bytes=max(content.plain_bytes, 1),
             shards=tuple(shards),
         )
 

@@ -1,16 +1,18 @@
-"""Streams a source into stored shards. At most two shards are in memory: one filling, one being written."""
+"""Streams records into stored shards. At most two shards are in memory: one filling, one being written."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pydantic
 import xxhash
 
 from datalayer.arguments import format_size
-from datalayer.building.sources import Source
+from datalayer.building.sources import Source, open_source
 from datalayer.format.chunks import Chunk
+from datalayer.format.form import Form
 from datalayer.format.manifest import Shard
 from datalayer.format.shard_writer import encode_shard, group_into_shards
 from datalayer.format.spec import Schema
@@ -25,6 +27,16 @@ class WriteOptions:
     compress: bool
 
 
+@dataclass(frozen=True)
+class Content:
+    """What one source held. Without records, it has no form."""
+
+    form: Form | None
+    records: int
+    plain_bytes: int
+    digest: str
+
+
 class ContentDigest:
     """A digest of the records alone. Chunks, shards and compression make no difference to it."""
 
@@ -37,47 +49,59 @@ class ContentDigest:
             data.update(column.data.data)
             lengths.update(np.ascontiguousarray(column.lengths, "<u4").data)
 
-    def hexdigest(self, schema: Schema) -> str:
+    def hexdigest(self, schema: Schema | None) -> str:
         columns = b"".join(hasher.digest() for pair in self._hashers for hasher in pair)
-        return xxhash.xxh3_128_hexdigest(pydantic.TypeAdapter(Schema).dump_json(schema) + columns)
+        return xxhash.xxh3_128_hexdigest((_SCHEMA.dump_json(schema) if schema else b"") + columns)
+
+
+_SCHEMA = pydantic.TypeAdapter(Schema)
 
 
 class Writer:
-    """Writes the shards of one build."""
+    """Writes the shards of one build. `contents` gains an entry for each source that has been read."""
 
     def __init__(self, shelf: Shelf, key: DatasetKey, build: str, options: WriteOptions) -> None:
-        self._shelf, self._key, self._build, self._options = shelf, key, build, options
+        self.shelf, self.key, self.build, self.options = shelf, key, build, options
+        self.contents: list[Content] = []
         self._source: Source | None = None
-        self.digest = ContentDigest()
-        self.plain_bytes = 0
+        self._plain_bytes = 0
 
     def status(self) -> Status:
         if self._source is None:
             return Status("the factory is running")
         count, total = self._source.encoder.count, self._source.length
         of_total = "" if total is None else f" of {total:,}"
-        return Status(f"{count:,}{of_total} records, {format_size(self.plain_bytes)}", count, total)
+        return Status(f"{count:,}{of_total} records, {format_size(self._plain_bytes)}", count, total)
 
-    def write(self, source: Source) -> list[Shard]:
-        self._source = source
+    def write(self, records: Any) -> list[Shard]:
+        """Store what a factory returned."""
+        return self.write_chunks(self.chunks_of(records))
+
+    def chunks_of(self, records: Any) -> Iterator[Chunk]:
+        self._source = source = open_source(records)
+        self._plain_bytes, digest = 0, ContentDigest()
+        for chunk in source.chunks:
+            self._plain_bytes += sum(len(column.data) for column in chunk.columns)
+            digest.update(chunk)
+            yield chunk
+        encoder = source.encoder
+        form = Form(encoder.schema, encoder.common_shapes) if encoder.count else None
+        self.contents.append(
+            Content(form, encoder.count, self._plain_bytes, digest.hexdigest(form.schema if form else None))
+        )
+
+    def write_chunks(self, chunks: Iterable[Chunk]) -> list[Shard]:
         shards = []
         with ThreadPoolExecutor(1, thread_name_prefix="datalayer-writer") as pool:
             pending: Future[Shard] | None = None
-            for chunks in group_into_shards(self._measured(source.chunks), self._options.shard_bytes):
+            for group in group_into_shards(chunks, self.options.shard_bytes):
                 if pending:
                     shards.append(pending.result())
-                pending = pool.submit(self._store_shard, chunks)
-                del chunks  # Or it would stay in memory while the next one fills.
+                pending = pool.submit(self._store_shard, group)
+                del group  # Or it would stay in memory while the next one fills.
             if pending:
                 shards.append(pending.result())
         return shards
 
-    def _measured(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-        for chunk in chunks:
-            self.plain_bytes += sum(len(column.data) for column in chunk.columns)
-            yield chunk
-
     def _store_shard(self, chunks: Sequence[Chunk]) -> Shard:
-        for chunk in chunks:
-            self.digest.update(chunk)
-        return self._shelf.put(self._key, self._build, encode_shard(chunks, self._options.compress))
+        return self.shelf.put(self.key, self.build, encode_shard(chunks, self.options.compress))
