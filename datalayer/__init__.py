@@ -10,6 +10,7 @@ from datalayer.errors import (
     DamagedDataError,
     DataLayerError,
     DatasetNotFoundError,
+    DriftError,
     RecordError,
     StorageError,
 )
@@ -19,6 +20,7 @@ from datalayer.opening import open_storage
 from datalayer.ref import DataRef
 from datalayer.storage import Storage
 from datalayer.stream import Stream
+from datalayer.windowed import WindowedShuffle
 
 __all__ = [
     "CacheLimitError",
@@ -26,6 +28,7 @@ __all__ = [
     "DataLayerError",
     "DataRef",
     "DatasetNotFoundError",
+    "DriftError",
     "Field",
     "Ragged",
     "RecordError",
@@ -33,5 +36,6 @@ __all__ = [
     "Storage",
     "StorageError",
     "Stream",
+    "WindowedShuffle",
     "open_storage",
 ]

@@ -9,36 +9,101 @@ from dataclasses import dataclass
 from typing import Any
 
 from datalayer.building.writing import WriteOptions
-from datalayer.errors import UsageError
-from datalayer.format.manifest import Inputs
+from datalayer.drift.fingerprint import Present
+from datalayer.errors import DriftError, UsageError
+from datalayer.format.manifest import Fingerprint, Inputs, Manifest
 from datalayer.keys import DatasetKey
-from datalayer.report import say
+from datalayer.parts import Parts
+from datalayer.pins import Pin
+from datalayer.report import say, warn
 from datalayer.settings import Settings
 from datalayer.stable_values import digest, left_out, token
+
+PART = object()
 
 
 @dataclass(frozen=True)
 class Call:
     key: DatasetKey
-    run: Callable[[], Any]
+    run: Callable[..., Any]
+    """Takes a part, if there are parts."""
     arguments: dict[str, str]
     settings: Settings
     options: WriteOptions
+    present: Present
+    on_change: str = "warn"
+    parts: Parts | None = None
+    workers: int = 1
 
     @functools.cached_property
     def id(self) -> str:
-        """The same for calls that can differ only in their settings."""
+        """The same for calls that can differ only in their settings and parts."""
         return digest(self.key.folder, json.dumps(self.arguments, sort_keys=True))
 
-    def fits(self, inputs: Inputs) -> bool:
-        """Whether running the factory now would be given what it was given then."""
+    @functools.cached_property
+    def parts_digest(self) -> str | None:
+        return self.parts.digest if self.parts else None
+
+    def shares_parts_with(self, inputs: Inputs) -> bool:
+        """Whether running the factory now would be given what it was given then, but for the parts."""
         return inputs.arguments == self.arguments and all(
             self.settings.token(name) == value for name, value in inputs.settings.items()
         )
 
+    def choose(self, newest_first: Iterable[Manifest]) -> Manifest | None:
+        """The revision that answers this call. One whose fingerprint matches beats a newer one."""
+        fitting = [
+            found
+            for found in newest_first
+            if self.shares_parts_with(found.inputs) and found.inputs.parts == self.parts_digest
+        ]
+        best = min(
+            fitting, key=lambda found: (self._has_drifted(found), found.fingerprint is None), default=None
+        )
+        return None if best and self.on_change == "rebuild" and self._has_drifted(best) else best
+
+    def is_pinned_by(self, pin: Pin) -> bool:
+        """Files and code that change during an experiment make no new call. Other captured values may."""
+        if pin.listing and self.parts:
+            same_parts = pin.listing.has_become(self.parts.listing)
+        else:
+            same_parts = pin.inputs.parts == self.parts_digest
+        other_values = self.on_change != "warn" and self.present.changes(pin.fingerprint, only_values=True)
+        return self.shares_parts_with(pin.inputs) and same_parts and not other_values
+
+    def pin(self, manifest: Manifest) -> Pin:
+        values = {
+            label: tokens
+            for label, tokens in self.present.fingerprint.items.items()
+            if label.startswith("value ")
+        }
+        listing = self.parts.listing if self.parts else None
+        return Pin(
+            inputs=manifest.inputs,
+            revision=manifest.revision,
+            listing=listing,
+            fingerprint=Fingerprint(items=values),
+        )
+
     def inputs(self, settings_read: Iterable[str]) -> Inputs:
         settings = {name: self.settings.token(name) for name in sorted(settings_read)}
-        return Inputs(arguments=self.arguments, settings=settings)
+        return Inputs(arguments=self.arguments, settings=settings, parts=self.parts_digest)
+
+    def report_drift(self, stored: Fingerprint | None, is_pinned: bool = False) -> None:
+        labels = self.present.changes(stored)
+        if stored is None or not labels:
+            return
+        what = f"Since {self.key} was built, {self.present.describe(stored, labels)}."
+        remedy = 'To build it anew, give it a new version or set on_change="rebuild".'
+        if is_pinned and self.on_change != "warn":
+            warn(f"{what} This experiment stays on the records that it began with.")
+        elif self.on_change == "error":
+            raise DriftError(f'{what} {remedy} To use the cached records, set on_change="warn".')
+        else:
+            warn(f"{what} The cached records are used all the same. {remedy}")
+
+    def _has_drifted(self, manifest: Manifest) -> bool:
+        return bool(self.present.changes(manifest.fingerprint))
 
 
 def check_ignored(factory: Callable[..., Any], ignore: Collection[str]) -> None:
@@ -52,10 +117,10 @@ def check_ignored(factory: Callable[..., Any], ignore: Collection[str]) -> None:
             )
 
 
-def argument_tokens(
+def named_arguments(
     factory: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], ignore: Collection[str]
-) -> dict[str, str]:
-    """The arguments that select a revision. It makes no difference how they were passed."""
+) -> dict[str, Any]:
+    """By name, so that it makes no difference how they were passed. A `PART` among them is left out."""
     named: dict[str, Any] = {}
     while isinstance(factory, functools.partial):
         args, kwargs, factory = (*factory.args, *args), {**factory.keywords, **kwargs}, factory.func
@@ -64,7 +129,12 @@ def argument_tokens(
     bound.apply_defaults()
     for name, value in bound.arguments.items():
         named |= value if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
-    tokens = {name: token(value) for name, value in sorted(named.items()) if name not in ignore}
+    return {name: named[name] for name in sorted(named) if name not in ignore and named[name] is not PART}
+
+
+def argument_tokens(named: Mapping[str, Any]) -> dict[str, str]:
+    """The arguments that select a revision."""
+    tokens = {name: token(value) for name, value in named.items()}
     for name in tokens.keys() - {"self", "cls", "context"}:
         for value in left_out(named[name])[:1]:
             # Data, or a way to make it, is very likely to matter. A client or a logger is not.

@@ -18,6 +18,9 @@ from datalayer.keys import DatasetKey, decode, encode
 from datalayer.report import warn
 from datalayer.stores.base import Entry, Store
 
+Choose = Callable[[list[Manifest]], Manifest | None]
+"""Picks one of a dataset's revisions, which are given newest first."""
+
 _MOST_LISTED = 20
 
 
@@ -51,15 +54,15 @@ class Catalog:
             self._copies.note_listing(f"{key.folder}/manifests", entries)
         return self._read(key, entries)
 
-    def find(self, key: DatasetKey, wanted: Callable[[Manifest], bool]) -> Manifest | None:
-        """The newest revision that is `wanted`. While the store is unreachable, the newest that was seen."""
+    def find(self, key: DatasetKey, choose: Choose) -> Manifest | None:
+        """The revision that `choose` picks: of those last seen, while the store is unreachable."""
         try:
-            return next(filter(wanted, self.revisions(key).newest_first), None)
+            return choose(self.revisions(key).newest_first)
         except UnreachableError as error:
             entries = self._copies.listing(f"{key.folder}/manifests") if self._copies else []
             if not self._copies or None in map(self._copies.read, entries):
                 raise
-            found = next(filter(wanted, self._read(key, entries).newest_first), None)
+            found = choose(self._read(key, entries).newest_first)
             if found is None:
                 raise
             warn(

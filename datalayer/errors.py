@@ -27,6 +27,10 @@ class DatasetNotFoundError(DataLayerError, LookupError):
     """The storage has no such dataset or revision. The message lists what it has."""
 
 
+class DriftError(DataLayerError):
+    """The factory has changed since its dataset was built, and `on_change` is "error"."""
+
+
 class DamagedDataError(DataLayerError):
     """A stored file is missing, or is not what was written."""
 

@@ -12,11 +12,9 @@ from datalayer.cache.shelf import CachedShelf
 from datalayer.catalog import Catalog
 from datalayer.errors import UsageError
 from datalayer.shelf import InPlaceShelf
-from datalayer.storage import Storage
+from datalayer.storage import PathLike, Storage
 from datalayer.stores.locations import open_store
 from datalayer.stores.shared_fs import SharedFsStore
-
-PathLike = str | os.PathLike[str]
 
 
 def open_storage(
@@ -37,17 +35,18 @@ def open_storage(
     """
     if location is None:
         location = platformdirs.user_data_path("datalayer") / "storage"
-    store = open_store(location, endpoint_url=endpoint_url, access_key=access_key, secret_key=secret_key)
+    connection = {"endpoint_url": endpoint_url, "access_key": access_key, "secret_key": secret_key}
+    store = open_store(location, **connection)
     cache = open_cache(cache_dir, None if cache_limit is None else size_in_bytes("cache_limit", cache_limit))
     if isinstance(store, SharedFsStore) and cache_dir is None:
-        return Storage(Catalog(store), InPlaceShelf(store))
+        return Storage(Catalog(store), InPlaceShelf(store), connection)
     # Two servers may have buckets of one name, and the SDKs take the server from these variables too.
     servers = [
         endpoint_url,
         *map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST")),
     ]
     copies = ManifestCopies(cache.root, f"{store.locate('')} {next(filter(None, servers), '')}")
-    return Storage(Catalog(store, copies), CachedShelf(store, cache))
+    return Storage(Catalog(store, copies), CachedShelf(store, cache), connection)
 
 
 def open_cache(cache_dir: PathLike | None, limit_bytes: int | None) -> CacheDirectory:

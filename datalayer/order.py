@@ -23,7 +23,8 @@ MAX_POSITION = 2**62
 # A Feistel network over tiny halves is measurably uneven, so small datasets sort random keys instead.
 _SORT_UP_TO = 2**12
 _ROUNDS = 8
-# These two bound memory. Neither affects the order.
+# These bound memory. None affects the order.
+_WINDOWS_UP_TO = 2**22
 _TABLE_UP_TO = 2**15
 _SORT_CELLS = 2**17
 
@@ -52,15 +53,8 @@ class Span:
 class Order(Protocol):
     """A pure function from positions to record indices, which makes each epoch a permutation."""
 
-    @property
-    def needs_all(self) -> bool:
-        """Whether any batch may want any record."""
-
     def indices(self, positions: Indices) -> Indices:
         """The record at each of the ascending `positions`."""
-
-    def ranges_from(self, position: int, stop: int | None) -> list[tuple[int, int]]:
-        """The ranges of records that the positions from here on need, soonest first."""
 
 
 @dataclass(frozen=True)
@@ -68,16 +62,9 @@ class StoredOrder:
     """Every epoch in the order in which the records were written."""
 
     length: int
-    needs_all = False
 
     def indices(self, positions: Indices) -> Indices:
         return positions % self.length
-
-    def ranges_from(self, position: int, stop: int | None) -> list[tuple[int, int]]:
-        index = position % self.length
-        end = index + (self.length if stop is None else min(stop - position, self.length))
-        ranges = [(index, min(end, self.length)), (0, end - self.length)]
-        return [(low, high) for low, high in ranges if low < high]
 
 
 @dataclass(frozen=True)
@@ -87,15 +74,11 @@ class UniformShuffle:
     length: int
     seed: int
     reshuffle: bool = True
-    needs_all = True
 
     def indices(self, positions: Indices) -> Indices:
         epochs = positions // self.length
         offsets = positions - epochs * self.length
         return permute(self.length, f"{self.seed}", epochs * self.reshuffle, offsets)
-
-    def ranges_from(self, position: int, stop: int | None) -> list[tuple[int, int]]:
-        return [(0, self.length)]
 
 
 def permute(length: int, seed: str, epochs: Indices, offsets: Indices) -> Indices:
@@ -109,12 +92,17 @@ def permute(length: int, seed: str, epochs: Indices, offsets: Indices) -> Indice
     keys = _hash(root, epochs[bounds[:-1]])
     if length > _SORT_UP_TO:
         for key, (low, high) in zip(keys.tolist(), itertools.pairwise(bounds), strict=True):
-            result[low:high] = _network(length, key).apply(offsets[low:high])
+            result[low:high] = (_network if length <= _WINDOWS_UP_TO else _large_network)(length, key).apply(
+                offsets[low:high]
+            )
         return result
     step = _SORT_CELLS // length
     for first in range(0, len(keys), step):
         edges = bounds[first : first + step + 1]
-        orders = _sorted_orders(length, keys[first : first + step].tobytes())
+        # Only a single epoch's order is worth remembering, and small enough for that.
+        orders = (_sorted_orders if len(keys) == 1 else _sorted_orders.__wrapped__)(
+            length, keys[first : first + step].tobytes()
+        )
         rows = np.repeat(np.arange(len(orders)), np.diff(edges))
         result[edges[0] : edges[-1]] = orders[rows, offsets[edges[0] : edges[-1]]]
     return result
@@ -131,7 +119,7 @@ def _hash(key: _Words, values: Indices) -> _Words:
     return words
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=128)
 def _sorted_orders(length: int, keys: bytes) -> Indices:
     # The hashes of a row never tie, so the result does not depend on the sorting algorithm.
     hashes = _hash(np.frombuffer(keys, np.uint64)[:, None], np.arange(length, dtype=np.int64))
@@ -183,4 +171,6 @@ class _Network:
         return halves[0] * self._sides[1] + halves[1]
 
 
-_network = functools.lru_cache(maxsize=8)(_Network)
+# A windowed shuffle has a small network in use for each lane.
+_network = functools.lru_cache(maxsize=128)(_Network)
+_large_network = functools.lru_cache(maxsize=4)(_Network)

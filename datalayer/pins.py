@@ -5,7 +5,8 @@ from typing import Protocol
 import pydantic
 
 from datalayer.errors import DamagedDataError
-from datalayer.format.manifest import Inputs
+from datalayer.format.manifest import Fingerprint, Inputs
+from datalayer.parts import Listing
 
 
 class PinStore(Protocol):
@@ -23,6 +24,9 @@ class Pin(pydantic.BaseModel, frozen=True):
 
     inputs: Inputs
     revision: str
+    listing: Listing | None = None
+    fingerprint: Fingerprint | None = None
+    """The captured values of the call that made the pin."""
 
 
 class Pins:

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from datalayer.errors import RecordIndexError, UsageError
+from datalayer.format.layout import Layout
 from datalayer.format.spec import Schema
 from datalayer.order import Indices, Order, Span
 from datalayer.reading.selection import Selection, Shapes
 from datalayer.reading.taken import TakenSelection, schema_of_sample, schema_of_spec, static_shapes
+from datalayer.windowed import WindowedShuffle
 
 if TYPE_CHECKING:
     from datalayer.stream import Stream
@@ -58,7 +60,7 @@ class DataRef(ABC):
 
     def stream(
         self,
-        shuffle: bool = False,
+        shuffle: bool | WindowedShuffle = False,
         seed: int = 0,
         rank: int = 0,
         world_size: int = 1,
@@ -103,7 +105,14 @@ class DataRef(ABC):
         """How many records are worth selecting at once. What a subclass's `take` costs is unknown."""
         return 64
 
-    def _check_order(self, order: Order) -> None:  # noqa: B027
+    @property
+    def _layout(self) -> Layout:
+        raise UsageError(
+            f"A windowed shuffle needs the shards of a stored dataset, but a {type(self).__name__} has none. "
+            "Use shuffle=True, or store it with submit()."
+        )
+
+    def _check_order(self, order: Order, world_size: int) -> None:  # noqa: B027
         """Raise if a stream in this order cannot be served."""
 
     def _expect(self, order: Order, span: Span, first: int, count: int) -> None:  # noqa: B027

@@ -1,17 +1,19 @@
 """Removes a dataset, in an order that never leaves a manifest without its shards for long."""
 
 import re
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from datalayer.building import outcome
 from datalayer.building.lease import leases_of
 from datalayer.catalog import Catalog
+from datalayer.format.manifest import Manifest
 from datalayer.keys import DatasetKey
 from datalayer.stores.base import Entry, Store
 
 # Whatever else somebody keeps in a dataset's folder is not ours to delete.
 _OURS = re.compile(
-    r"(manifests|builds/[0-9a-f]{16}|leases/[0-9a-f]{32})/"
+    r"(manifests|builds/[0-9a-f]{16}|(leases|receipts)/[0-9a-f]{32})/"
     r"(\d{6,}\.json|[0-9a-f]{32}\.mdb|outcome\.json|\.[0-9a-f]{32}\.tmp)"
 )
 _THREADS = 8
@@ -39,10 +41,36 @@ def remove(catalog: Catalog, key: DatasetKey) -> None:
     # The oldest first, so that no reader is served an older revision on the way.
     for location in manifests:
         store.delete(location)
-    doomed = set(files) - set(manifests)
+    _delete(catalog, key, set(files) - set(manifests))
+
+
+def old_files(catalog: Catalog, key: DatasetKey, keep: int) -> list[Entry]:
+    """The manifests of all but the newest `keep` revisions, and the shards that only those use."""
+    numbered = list(catalog.revisions(key).numbered.items())
+    old, kept = numbered[:-keep], numbered[-keep:]
+    locations = {key.manifest(number) for number, _ in old}
+    locations |= _needed(key, (found for _, found in old)) - _needed(key, (found for _, found in kept))
+    return [entry for entry in stored_files(catalog.store, key) if entry.key in locations]
+
+
+def remove_old(catalog: Catalog, key: DatasetKey, files: Iterable[Entry]) -> None:
+    locations = {entry.key for entry in files}
+    manifests = sorted(filter(key.manifest_number, locations))
+    for location in manifests:
+        catalog.store.delete(location)
+    # A revision that has appeared since may reuse some of the shards.
+    _delete(catalog, key, locations - set(manifests) - _needed(key, catalog.revisions(key).newest_first))
+
+
+def _needed(key: DatasetKey, manifests: Iterable[Manifest]) -> set[str]:
+    shards = {shard for manifest in manifests for shard in manifest.shards}
+    return set(map(key.shard, shards)) | {f"{key.build_folder(shard.build)}/outcome.json" for shard in shards}
+
+
+def _delete(catalog: Catalog, key: DatasetKey, doomed: set[str]) -> None:
     with ThreadPoolExecutor(_THREADS) as pool:
-        list(pool.map(store.delete, doomed))
+        list(pool.map(catalog.store.delete, doomed))
     # A builder that had already won "keep" may have published meanwhile.
     for number, manifest in catalog.revisions(key).numbered.items():
         if any(key.shard(shard) in doomed for shard in manifest.shards):
-            store.delete(key.manifest(number))
+            catalog.store.delete(key.manifest(number))

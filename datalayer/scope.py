@@ -1,6 +1,8 @@
 """What a host program, such as a trial harness, adds to every call of a factory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from datalayer.pins import Pins
 from datalayer.settings import Settings
@@ -12,3 +14,7 @@ class Scope:
 
     settings: Settings = field(default_factory=Settings)
     pins: Pins | None = None
+    on_change: str = "warn"
+    """For factories that do not say."""
+    getters: Mapping[str, Any] = field(default_factory=dict)
+    """What the host's methods of these names return. A factory that calls one has that in its fingerprint."""

@@ -36,6 +36,11 @@ def note_read(names: Iterable[str]) -> None:
         recorded.update(dict.fromkeys(names))
 
 
+def is_view(value: Any) -> bool:
+    """Whether reading this notes settings, which then select the revision."""
+    return isinstance(value, _View)
+
+
 class Settings:
     """Nested plain values. A setting's name is its path as a JSON list: `["optimizer", "rate"]`."""
 

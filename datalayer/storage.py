@@ -1,42 +1,56 @@
 """A place where datasets are kept, and the ways to put them there and get them back."""
 
 import functools
-import inspect
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, ParamSpec
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
 
 from datalayer import settings
 from datalayer.arguments import size_in_bytes, whole_number
 from datalayer.building.builder import Builder, say_reused
+from datalayer.building.part_builder import PartBuilder
 from datalayer.building.writing import WriteOptions
-from datalayer.call import Call, argument_tokens, check_ignored
+from datalayer.call import PART, Call, argument_tokens, check_ignored, named_arguments
 from datalayer.catalog import Catalog
+from datalayer.drift import fingerprint
+from datalayer.drift.files import OpenBucket
 from datalayer.errors import DatasetNotFoundError, UsageError
 from datalayer.format.manifest import Manifest
 from datalayer.format.shard_writer import DEFAULT_SHARD_BYTES, MAX_SHARD_BYTES
 from datalayer.keys import DatasetKey
+from datalayer.parts import checked_parts, identify
 from datalayer.pins import Pin
 from datalayer.ref import DataRef
 from datalayer.scope import Scope
 from datalayer.shelf import Shelf
 from datalayer.stored_ref import StoredRef
+from datalayer.stores.base import Entry
+from datalayer.stores.locations import open_store
 
-Arguments = ParamSpec("Arguments")
+PathLike = str | os.PathLike[str]
+_ON_CHANGE = ("warn", "error", "rebuild")
 _SHORTEST_REVISION = 8
 
 
 class Storage:
     """Made by `datalayer.open_storage`."""
 
-    def __init__(self, catalog: Catalog, shelf: Shelf, scope: Scope | None = None) -> None:
-        self._catalog, self._shelf, self._scope = catalog, shelf, scope or Scope()
+    def __init__(
+        self, catalog: Catalog, shelf: Shelf, connection: Mapping[str, Any], scope: Scope | None = None
+    ) -> None:
+        self._catalog, self._shelf, self._connection, self._scope = (
+            catalog,
+            shelf,
+            connection,
+            scope or Scope(),
+        )
 
     def __repr__(self) -> str:
         return f"<Storage {self._catalog.store.locate('')}>"
 
     def within(self, scope: Scope) -> "Storage":
         """The same storage, for calls that a host program adds its settings and pins to."""
-        return Storage(self._catalog, self._shelf, scope)
+        return Storage(self._catalog, self._shelf, self._connection, scope)
 
     def cacheable(
         self,
@@ -44,13 +58,18 @@ class Storage:
         version: str | int,
         *,
         split: str = "train",
+        sources: PathLike | Iterable[PathLike] = (),
+        parts: Iterable[Any] | None = None,
+        workers: int = 1,
         ignore: str | Collection[str] = (),
+        on_change: str | None = None,
         compression: str | None = None,
         shard_size: int | str = DEFAULT_SHARD_BYTES,
-    ) -> Callable[[Callable[Arguments, Any]], Callable[Arguments, DataRef]]:
+    ) -> Callable[[Callable[..., Any]], Callable[..., DataRef]]:
         """Decorate a factory, so that it runs only if nobody has built its dataset yet.
 
-        Its arguments, less those in `ignore`, select the revision.
+        Its arguments, less those in `ignore`, select the revision. So do its `parts`, for each of which
+        it is called once. A change in its code or its `sources` is reported as `on_change` says.
 
             @storage.cacheable("squares", "v1")
             def make_squares(count):
@@ -60,8 +79,14 @@ class Storage:
         """
         key, options = DatasetKey.of(name, version, split), _write_options(compression, shard_size)
         ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore or ())
+        patterns = _checked_sources(sources)
+        values = None if parts is None else checked_parts(parts)
+        workers = whole_number("workers", workers, 1, 1024)
+        policy = self._scope.on_change if on_change is None else on_change
+        if policy not in _ON_CHANGE:
+            raise UsageError(f"on_change is {policy!r}, but must be one of {', '.join(_ON_CHANGE)}.")
 
-        def decorate(factory: Callable[Arguments, Any]) -> Callable[Arguments, DataRef]:
+        def decorate(factory: Callable[..., Any]) -> Callable[..., DataRef]:
             if not callable(factory):
                 raise UsageError(
                     f"The decorator was given a {type(factory).__name__}, but needs a function that makes "
@@ -70,10 +95,17 @@ class Storage:
             check_ignored(factory, ignored)
 
             @functools.wraps(factory)
-            def cached(*args: Arguments.args, **kwargs: Arguments.kwargs) -> DataRef:
-                arguments = argument_tokens(factory, args, kwargs, ignored)
-                run = functools.partial(factory, *args, **kwargs)
-                return self._answer(Call(key, run, arguments, self._scope.settings, options))
+            def cached(*args: Any, **kwargs: Any) -> DataRef:
+                scope, buckets = self._scope, self._bucket_lister()
+                named = named_arguments(factory, args if values is None else (PART, *args), kwargs, ignored)
+                found = None if values is None else identify(values, buckets)
+                present = fingerprint.of_code(factory, named, scope.getters)
+                present = fingerprint.with_sources(present, patterns, found.files if found else (), buckets)
+                run = functools.partial(_run, factory, args, kwargs)
+                tokens = argument_tokens(named)
+                return self._answer(
+                    Call(key, run, tokens, scope.settings, options, present, policy, found, workers)
+                )
 
             return cached
 
@@ -84,7 +116,7 @@ class Storage:
 
         ref = storage.submit(zip(images, labels), "mnist", "v1")
         """
-        known = list(inspect.signature(self.cacheable).parameters)[2:]
+        known = ["split", "sources", "on_change", "compression", "shard_size"]
         for option in options.keys() - set(known):
             raise UsageError(f"submit() has no option {option!r}. Its options are {', '.join(known)}.")
         source = records.stream() if isinstance(records, DataRef) else records
@@ -103,7 +135,7 @@ class Storage:
                 f"revision is {revision!r}, but must be a ref.revision, or at least its first "
                 f"{_SHORTEST_REVISION} characters."
             )
-        found = self._catalog.find(key, lambda manifest: manifest.revision.startswith(revision or ""))
+        found = self._catalog.find(key, functools.partial(_with_revision, revision or ""))
         if found is not None:
             return StoredRef(found, self._shelf)
         manifests = self._catalog.revisions(key).newest_first
@@ -114,30 +146,45 @@ class Storage:
             f"first: {', '.join(manifest.revision for manifest in manifests)}."
         )
 
+    def _bucket_lister(self) -> OpenBucket:
+        """Lists each folder once. A bucket of the storage's kind is reached as the storage's own is."""
+
+        @functools.cache
+        def open_bucket(url: str) -> Callable[[str], list[Entry]]:
+            same_kind = self._catalog.store.locate("").startswith(url[: url.index("/")])
+            return functools.cache(open_store(url, **self._connection if same_kind else {}).entries)
+
+        return open_bucket
+
     def _answer(self, call: Call) -> DataRef:
         pins = self._scope.pins
         found: Manifest | DataRef | None = None
         while True:
             seen = pins.read(call.id) if pins else []
-            pin = next((pin for pin in seen if call.fits(pin.inputs)), None)
+            pin = next(filter(call.is_pinned_by, seen), None)
             if pin is not None:
-                settings.note_read(pin.inputs.settings)
-                if isinstance(found, Manifest) and found.revision == pin.revision:
-                    return StoredRef(found, self._shelf)
-                return StoredRef(self._pinned(call, pin), self._shelf)
+                if not isinstance(found, Manifest) or found.revision != pin.revision:
+                    found = self._pinned(call, pin)
+                    call.report_drift(found.fingerprint, is_pinned=True)
+                break
             if found is None:
-                found = Builder(self._catalog, self._shelf, call).answer()
+                found = (PartBuilder if call.parts else Builder)(self._catalog, self._shelf, call).answer()
+                if isinstance(found, Manifest):
+                    call.report_drift(found.fingerprint)
             if isinstance(found, DataRef):
                 return found
-            if pins is None or pins.add(
-                call.id, len(seen), Pin(inputs=found.inputs, revision=found.revision)
-            ):
-                # A factory that calls this one depends on the same settings, even if this one did not run.
-                settings.note_read(found.inputs.settings)
-                return StoredRef(found, self._shelf)
+            if pins is None or pins.add(call.id, len(seen), call.pin(found)):
+                break
+        # A factory that calls this one depends on the same settings, even if this one did not run.
+        settings.note_read(found.inputs.settings)
+        return StoredRef(found, self._shelf)
 
     def _pinned(self, call: Call, pin: Pin) -> Manifest:
-        found = self._catalog.find(call.key, lambda manifest: manifest.revision == pin.revision)
+        def choose(newest_first: list[Manifest]) -> Manifest | None:
+            same = [found for found in newest_first if found.revision == pin.revision]
+            return call.choose(same) or next(iter(same), None)
+
+        found = self._catalog.find(call.key, choose)
         if found is not None:
             say_reused(found, call)
             return found
@@ -146,6 +193,26 @@ class Storage:
             f"{self._catalog.store.locate('')}. Other records cannot take its place: restore or rebuild "
             "that revision, or start a new experiment."
         )
+
+
+def _run(factory: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], *part: Any) -> Any:
+    return factory(*part, *args, **kwargs)
+
+
+def _with_revision(prefix: str, newest_first: list[Manifest]) -> Manifest | None:
+    return next((found for found in newest_first if found.revision.startswith(prefix)), None)
+
+
+def _checked_sources(sources: Any) -> list[str]:
+    listed = (
+        [sources]
+        if isinstance(sources, str | os.PathLike) or not isinstance(sources, Iterable)
+        else list(sources)
+    )
+    for source in listed if sources is not None else ():
+        if not isinstance(source, str | os.PathLike) or not os.fspath(source):
+            raise UsageError(f"sources holds {source!r}, but must be a list of paths, globs or bucket URLs.")
+    return [os.fspath(source) for source in listed if source is not None]
 
 
 def _write_options(compression: str | None, shard_size: int | str) -> WriteOptions:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from datalayer.cache.shelf import CachedShelf
+from datalayer.format.layout import Layout
 from datalayer.format.manifest import Manifest
 from datalayer.keys import DatasetKey
-from datalayer.order import Indices, Order, Span
+from datalayer.order import Indices, Order, Span, UniformShuffle
 from datalayer.reading.copied import groups
 from datalayer.reading.holdings import MAX_MAPPED_SHARDS
 from datalayer.reading.reader import Reader
@@ -15,6 +16,7 @@ from datalayer.reading.selection import Selection, Shapes
 from datalayer.ref import DataRef, checked_indices
 from datalayer.report import warn
 from datalayer.shelf import Shelf
+from datalayer.windowed import WindowedOrder
 
 _READ_BYTES = 8 * 2**20
 _READ_RECORDS = 16384
@@ -70,15 +72,27 @@ class StoredRef(DataRef):
     @property
     def _records_a_read(self) -> int:
         most = MAX_MAPPED_SHARDS // 4 if len(self.manifest.shards) > MAX_MAPPED_SHARDS else _READ_RECORDS
-        return max(1, min(most, _READ_BYTES * len(self) // self.manifest.plain_bytes))
+        read_bytes = _READ_BYTES
+        if isinstance(self._shelf, CachedShelf):  # A read should move a window on by only a little.
+            read_bytes = min(read_bytes, self._shelf.cache.limit_bytes // 16)
+        return max(1, min(most, read_bytes * len(self) // self.manifest.plain_bytes))
 
-    def _check_order(self, order: Order) -> None:
+    @property
+    def _layout(self) -> Layout:
+        return self._reader.layout
+
+    def _check_order(self, order: Order, world_size: int) -> None:
         self._require_room_for_a_shard()
-        if order.needs_all and isinstance(self._shelf, CachedShelf):
+        key = DatasetKey.of_manifest(self.manifest)
+        if isinstance(order, UniformShuffle) and isinstance(self._shelf, CachedShelf):
             self._shelf.require_room(
                 sum({shard.digest: shard.size_bytes for shard in self.manifest.shards}.values()),
-                f"A full shuffle of {DatasetKey.of_manifest(self.manifest)}",
-                "read it unshuffled, or from a shared file system without a local cache",
+                f"A full shuffle of {key}",
+                "use a datalayer.WindowedShuffle (data_layer.shuffle_window in an experiment file)",
+            )
+        elif isinstance(order, WindowedOrder) and isinstance(self._shelf, CachedShelf):
+            self._shelf.require_room(
+                order.bytes_needed(world_size), f"The shuffle of {key}", "use a smaller window"
             )
 
     def _expect(self, order: Order, span: Span, first: int, count: int) -> None:

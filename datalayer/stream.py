@@ -12,6 +12,7 @@ from datalayer.errors import MissingDependencyError, UsageError
 from datalayer.order import MAX_POSITION, Order, Span, StoredOrder, UniformShuffle
 from datalayer.reading.selection import Selection
 from datalayer.ref import DataRef
+from datalayer.windowed import WindowedOrder, WindowedShuffle
 
 _RECORDS_AT_ONCE = 1024
 
@@ -28,7 +29,7 @@ class Stream:
         self,
         ref: DataRef,
         *,
-        shuffle: bool = False,
+        shuffle: bool | WindowedShuffle = False,
         seed: int = 0,
         rank: int = 0,
         world_size: int = 1,
@@ -41,11 +42,11 @@ class Stream:
         self._length = len(ref)
         if not self._length:
             raise UsageError(f"{type(ref).__name__} has no records, but a stream needs at least one.")
-        if not isinstance(shuffle, bool | np.bool_):
+        if not isinstance(shuffle, bool | np.bool_ | WindowedShuffle):
             raise UsageError(
-                f"shuffle is {shuffle!r}, but must be True or False. There is no buffer to size."
+                f"shuffle is {shuffle!r}, but must be True, False or a datalayer.WindowedShuffle."
             )
-        self.shuffle = bool(shuffle)
+        self.shuffle = shuffle
         self.seed = whole_number("seed", seed)
         self.world_size = whole_number("world_size", world_size, 1, 2**31)
         self.rank = whole_number("rank", rank, 0, self.world_size - 1)
@@ -54,9 +55,11 @@ class Stream:
         self.epochs = None if epochs is None else whole_number("epochs", epochs, 1, self._most_epochs)
         self.even = even
         self.order: Order = StoredOrder(self._length)
-        if shuffle:
+        if isinstance(shuffle, WindowedShuffle):
+            self.order = WindowedOrder(shuffle, ref._layout, self.seed, not skip_shuffle_at_epoch_end)
+        elif shuffle:
             self.order = UniformShuffle(self._length, self.seed, reshuffle=not skip_shuffle_at_epoch_end)
-        ref._check_order(self.order)
+        ref._check_order(self.order, self.world_size)
         self._passes = 0
         self._fixed_start: int | None = None
 

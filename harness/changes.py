@@ -15,6 +15,7 @@ _FIXED = (
     "hyperparameters",
     "reproducibility",
     "records_per_epoch",
+    "data_layer.shuffle_window",
     "searcher.name",
     "searcher.metric",
     "searcher.smaller_is_better",

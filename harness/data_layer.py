@@ -28,7 +28,7 @@ class DataLayerContext:
         self,
         name: str | None = None,
         version: str | None = None,
-        shuffle: bool = False,
+        shuffle: bool | datalayer.WindowedShuffle = False,
         skip_shuffle_at_epoch_end: bool = False,
         **options: Any,
     ) -> Callable[[Factory], Factory]:
@@ -44,7 +44,11 @@ class DataLayerContext:
         return self._decorator("train", name, version, shuffle, skip_shuffle_at_epoch_end, options)
 
     def cache_validation_dataset(
-        self, name: str | None = None, version: str | None = None, shuffle: bool = False, **options: Any
+        self,
+        name: str | None = None,
+        version: str | None = None,
+        shuffle: bool | datalayer.WindowedShuffle = False,
+        **options: Any,
     ) -> Callable[[Factory], Factory]:
         """Caches the validation records, apart from training records of the same name and version.
 
@@ -59,19 +63,29 @@ class DataLayerContext:
     def _storage(self) -> datalayer.Storage:
         env = self._env
         storage = datalayer.open_storage(env.config.data_layer.location, **env.config.data_layer.options())
-        return storage.within(Scope(settings=env.settings, pins=env.pins))
+        return storage.within(
+            Scope(
+                env.settings,
+                env.pins,
+                env.config.data_layer.on_change,
+                {"get_data_config": env.config.data_values()},
+            )
+        )
 
     def _decorator(
         self,
         split: str,
         name: str | None,
         version: str | None,
-        shuffle: bool,
+        shuffle: bool | datalayer.WindowedShuffle,
         keep_first_order: bool,
         options: dict[str, Any],
     ) -> Callable[[Factory], Factory]:
         name = _one_spelling("name", name, "dataset_id", options)
         version = _one_spelling("version", version, "dataset_version", options)
+        window = self._env.config.data_layer.shuffle_window
+        if shuffle is True and window is not None:
+            shuffle = datalayer.WindowedShuffle(window)
         cacheable = self._storage.cacheable(name, version, **({"split": split} | options))
 
         def decorate(factory: Factory) -> Factory:

@@ -56,6 +56,7 @@ class _Storage(Section):
     local_cache_host_path: Folder | None = None
     local_cache_container_path: Folder | None = None
     local_cache_limit: SizeBytes | None = None
+    shuffle_window: SizeBytes | None = None
     on_change: Annotated[
         Literal["warn", "error", "rebuild"],
         BeforeValidator(lambda value: read_choice(value, ("warn", "error", "rebuild"))),

@@ -5,6 +5,7 @@ import datetime
 import threading
 import time
 from collections.abc import Iterator
+from typing import Any
 
 from datalayer import settings
 from datalayer.arguments import format_size
@@ -14,28 +15,37 @@ from datalayer.building.writing import Writer
 from datalayer.call import Call
 from datalayer.catalog import Catalog
 from datalayer.errors import RecordError, StorageError, UsageError
+from datalayer.format.form import Form
 from datalayer.format.manifest import Manifest
 from datalayer.ref import DataRef
 from datalayer.report import Progress, say
 from datalayer.shelf import Shelf
+from datalayer.stable_values import digest
 
 _in_this_thread = threading.local()
 
 
 class Builder:
+    # A factory never runs twice: it may read from an iterator that its first run has used up.
+    _most_rounds = 1
+
     def __init__(self, catalog: Catalog, shelf: Shelf, call: Call) -> None:
         self._catalog, self._shelf, self._call = catalog, shelf, call
-        self._ran = False
+        self._rounds = 0
+        self._began = time.monotonic()
         self._store, self._key = catalog.store, call.key
         self._found: Manifest | None = None
 
     def answer(self) -> Manifest | DataRef:
         with self._not_within_itself():
-            self._found = self._catalog.find(self._key, self._serves)
+            self._found = self._catalog.find(self._key, self._call.choose)
             # A second round is for a builder that stalled and was taken for dead: it waits for its heir.
             while self._found is None:
+                self._prepare()
                 build = outcome.new_build_id()
-                lease = Lease(self._store, self._key, self._call.id, build)
+                lease = Lease(
+                    self._store, self._key, digest(self._call.id, self._call.parts_digest or ""), build
+                )
                 if lease.acquire(needless=self._look):
                     with lease:
                         # The last holder may have published between our look and its release.
@@ -48,22 +58,23 @@ class Builder:
         return self._found
 
     def _look(self) -> bool:
-        self._found = next(filter(self._serves, self._catalog.revisions(self._key).newest_first), None)
+        self._found = self._call.choose(self._catalog.revisions(self._key).newest_first)
         return self._found is not None
 
-    def _serves(self, manifest: Manifest) -> bool:
-        return self._call.fits(manifest.inputs)
+    def _prepare(self) -> None:
+        """What can be done before the lease, by all who wait."""
+
+    def _retire(self) -> None:
+        """Clear up after `_prepare`, once the revision is published or cannot be."""
 
     def _build(self, build: str, lease: Lease) -> Manifest | DataRef | None:
         """None if somebody aborted the build."""
-        # Never twice: the factory may read from an iterator that its first run has used up.
-        if self._ran:
+        if self._rounds == self._most_rounds:
             raise StorageError(
                 f"The build of {self._key} was removed from {self._store.locate('')} before it could be "
                 "published. Build it again."
             )
-        self._ran = True
-        began = time.monotonic()
+        self._rounds += 1
         self._sweep()
         writer = Writer(self._shelf, self._key, build, self._call.options)
         lease.status = writer.status
@@ -79,19 +90,20 @@ class Builder:
             if aborted:
                 return None
             raise
-        if isinstance(result, DataRef):
+        if result is None or isinstance(result, DataRef):
             return result
-        manifest = outcome.publish(self._catalog, self._key, build, result, self._serves)
+        manifest = outcome.publish(self._catalog, self._key, build, result, self._call.choose)
+        self._retire()
         if manifest is None:
             return None
         self._sweep()
         say(
             f"Cached {self._key}: {manifest.records:,} records, {format_size(manifest.size_bytes)}, "
-            f"in {time.monotonic() - began:.1f} s."
+            f"in {time.monotonic() - self._began:.1f} s."
         )
         return manifest
 
-    def _run_factory(self, writer: Writer) -> Manifest | DataRef:
+    def _run_factory(self, writer: Writer) -> Manifest | DataRef | None:
         call, key = self._call, self._key
         # A generator reads its settings only while it is drained.
         with settings.recording() as settings_read:
@@ -107,18 +119,24 @@ class Builder:
                 raise RecordError(f"Cannot store {key}: {error}") from None
         (content,) = writer.contents
         assert content.form
-        return Manifest(
+        return self._manifest(
             features=("zstd",) if call.options.compress else (),
-            name=key.name,
-            version=key.version,
-            split=key.split,
             revision=content.digest,
-            created=datetime.datetime.now(datetime.timezone.utc),
             inputs=call.inputs(settings_read),
-            record=content.form.schema,
-            common_shapes=content.form.common_shapes,
-            plain_bytes=max(content.plain_bytes, 1),
+            fingerprint=call.present.fingerprint,
+            form=content.form,
+            plain_bytes=content.plain_bytes,
             shards=tuple(shards),
+        )
+
+    def _manifest(self, form: Form, plain_bytes: int, **rest: Any) -> Manifest:
+        return Manifest(
+            **vars(self._key),
+            created=datetime.datetime.now(datetime.timezone.utc),
+            record=form.schema,
+            common_shapes=form.common_shapes,
+            plain_bytes=max(plain_bytes, 1),
+            **rest,
         )
 
     def _sweep(self) -> None:

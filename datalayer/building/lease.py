@@ -67,8 +67,8 @@ class Lease:
         self._heart = threading.Thread(target=self._keep_beating, name="datalayer-lease", daemon=True)
         self.status: Callable[[], Status] = lambda: self._beat.status
 
-    def acquire(self, needless: Callable[[], bool]) -> bool:
-        """Wait for as long as another builder's heart beats. False if the build has become `needless`."""
+    def acquire(self, needless: Callable[[], bool], wait: bool = True) -> bool:
+        """Wait while another builder's heart beats. False if that is `needless`, or we may not `wait`."""
         seen: tuple[str, bytes] | None = None
         seen_at, pause_s, other = 0.0, 0.02, Beat()
         with contextlib.ExitStack() as waiting:
@@ -78,6 +78,8 @@ class Lease:
                 data = self._store.read(newest) if newest else None
                 if newest and data is not None:
                     other = Beat.parse(data)
+                    if not wait and not other.holder_is_dead():
+                        return False
                     if not self.waited and not other.holder_is_dead():
                         self.waited = True
                         say(f"Waiting for {self._key}, which {other.holder} is building.")

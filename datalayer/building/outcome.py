@@ -5,15 +5,14 @@ builder that stalls and wakes cannot publish shards that are gone.
 """
 
 import uuid
-from collections.abc import Callable
 from typing import Literal
 
 import pydantic
 
 from datalayer.building.lease import leases_of
-from datalayer.catalog import Catalog
+from datalayer.catalog import Catalog, Choose
 from datalayer.errors import StorageError, UnreachableError
-from datalayer.format.manifest import Inputs, Manifest
+from datalayer.format.manifest import Fingerprint, Inputs, Manifest
 from datalayer.keys import DatasetKey
 from datalayer.stores.base import Store
 
@@ -21,6 +20,7 @@ from datalayer.stores.base import Store
 class Outcome(pydantic.BaseModel, frozen=True):
     verdict: Literal["keep", "abort"]
     inputs: Inputs | None = None
+    fingerprint: Fingerprint | None = None
     token: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex)
 
 
@@ -72,34 +72,44 @@ def sweep(catalog: Catalog, key: DatasetKey) -> None:
     for build in builds - published:
         outcome = decide(store, key, build, Outcome(verdict="abort"))
         # A builder that won "keep" and wakes would find the manifest with its inputs, and adopt that.
-        if outcome.verdict == "abort" or any(manifest.inputs == outcome.inputs for manifest in manifests):
+        if outcome.verdict == "abort" or any(
+            (found.inputs, found.fingerprint) == (outcome.inputs, outcome.fingerprint) for found in manifests
+        ):
             discard(store, key, build, builder_may_wake=True)
 
 
 def publish(
-    catalog: Catalog, key: DatasetKey, build: str, manifest: Manifest, serves: Callable[[Manifest], bool]
+    catalog: Catalog, key: DatasetKey, build: str, manifest: Manifest, choose: Choose
 ) -> Manifest | None:
-    """Publish a finished build, or adopt a rival's that `serves` as well. None if the build was aborted."""
+    """Publish a finished build, or adopt a rival's that `choose` accepts. None if the build was aborted."""
     store = catalog.store
-    kept = decide(store, key, build, Outcome(verdict="keep", inputs=manifest.inputs)).verdict == "keep"
+    kept = (
+        decide(
+            store,
+            key,
+            build,
+            Outcome(verdict="keep", inputs=manifest.inputs, fingerprint=manifest.fingerprint),
+        ).verdict
+        == "keep"
+    )
     while True:
         revisions = catalog.revisions(key)
-        rival = next(filter(serves, revisions.newest_first), None)
+        rival = choose(revisions.newest_first)
         if rival is not None and rival.shards == manifest.shards:
             return rival
-        if rival is not None or not kept or not _is_whole(store, key, build, manifest):
+        if rival is not None or not kept or not _is_whole(store, key, manifest):
             discard(store, key, build)
             return rival
         location = key.manifest(revisions.next_number)
         if store.create(location, manifest.to_bytes()):
             # Somebody may have removed the whole dataset, outcome and all, at this very moment.
-            if _is_whole(store, key, build, manifest):
+            if _is_whole(store, key, manifest):
                 return manifest
             store.delete(location)
 
 
-def _is_whole(store: Store, key: DatasetKey, build: str, manifest: Manifest) -> bool:
-    stored = {entry.key: entry.size_bytes for entry in store.entries(key.build_folder(build))}
+def _is_whole(store: Store, key: DatasetKey, manifest: Manifest) -> bool:
+    stored = {entry.key: entry.size_bytes for entry in store.entries(f"{key.folder}/builds")}
     return all(stored.get(key.shard(shard)) == shard.size_bytes for shard in manifest.shards)
 
 

@@ -1,17 +1,18 @@
 """Keeps the cache a step ahead of a stream, and lets go of what the stream has passed."""
 
 import functools
+import itertools
 import weakref
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from datalayer.cache.prefetch import Prefetcher
 from datalayer.cache.shelf import CachedShelf
+from datalayer.format.layout import Layout
 from datalayer.format.manifest import Manifest
 from datalayer.keys import DatasetKey
-from datalayer.order import Indices, Order, Span
+from datalayer.order import Order, Span, UniformShuffle
 from datalayer.reading.holdings import Holdings
+from datalayer.windowed import WindowedOrder
 
 _SHARDS_AHEAD = 6
 _SHARE_AHEAD = 0.25
@@ -20,41 +21,55 @@ _PATIENCE_WITH_SHUFFLE_S = 20.0
 
 
 class ReadAhead:
-    def __init__(self, manifest: Manifest, shelf: CachedShelf, holdings: Holdings, firsts: Indices) -> None:
-        self._manifest, self._shelf, self._holdings, self._firsts = manifest, shelf, holdings, firsts
+    def __init__(self, manifest: Manifest, layout: Layout, shelf: CachedShelf, holdings: Holdings) -> None:
+        self._manifest, self._layout, self._shelf, self._holdings = manifest, layout, shelf, holdings
         self._prefetcher = Prefetcher(functools.partial(shelf.prefetch, DatasetKey.of_manifest(manifest)))
         self._planned: object = None
         weakref.finalize(self, self._prefetcher.cancel)
 
     def advance(self, order: Order, span: Span, first: int, count: int) -> None:
         """A rank is about to read `count` records of a pass, after the `first` ones."""
-        position = span.start + span.rank + first * span.world_size
-        ending = first + count >= span.count
-        self._holdings.be_patient(_PATIENCE_WITH_SHUFFLE_S if order.needs_all and not ending else None)
-        if order.needs_all:
+        shuffled = isinstance(order, UniformShuffle | WindowedOrder)
+        self._holdings.be_patient(
+            _PATIENCE_WITH_SHUFFLE_S if shuffled and first + count < span.count else None
+        )
+        limit_bytes = self._shelf.cache.limit_bytes
+        if isinstance(order, UniformShuffle):
             if self._planned != span:
                 self._planned = span
-                self._want(range(len(self._firsts)))
-        elif first:  # The first batch has the network to itself.
-            ahead = list(self._ahead(order.ranges_from(position, span.stop)))
-            if self._planned != ahead:
-                self._planned = ahead
-                if self._manifest.size_bytes > self._shelf.cache.limit_bytes * _SHARE_AHEAD:
-                    self._holdings.release_all_but(ahead)
-                self._want(ahead)
+                self._want(range(len(self._manifest.shards)))
+        elif not first:
+            return  # The first batch has the network to itself.
+        elif isinstance(order, WindowedOrder):
+            now, following = order.shards_around(span, first)
+            # Other ranks may share the cache, each with a share of the window like ours.
+            share = order.bytes_needed(span.world_size) / order.bytes_needed(1)
+            self._move_to(now, following, share * (limit_bytes - order.bytes_needed(1)) / 2)
+        else:
+            numbers = self._in_stored_order(span, first)
+            self._move_to(
+                [next(numbers)], itertools.islice(numbers, _SHARDS_AHEAD), limit_bytes * _SHARE_AHEAD
+            )
 
-    def _ahead(self, ranges: Iterable[tuple[int, int]]) -> Iterator[int]:
-        """The shard that is being read, and those after it that a share of the budget holds."""
-        room = self._shelf.cache.limit_bytes * _SHARE_AHEAD
-        count = 0
-        for low, high in ranges:
-            first, last = np.searchsorted(self._firsts, [low, high - 1], side="right") - 1
-            for number in range(first, last + 1):
-                room -= self._manifest.shards[number].size_bytes if count else 0
-                if room < 0 or count > _SHARDS_AHEAD:
-                    return
-                count += 1
-                yield number
+    def _in_stored_order(self, span: Span, first: int) -> Iterator[int]:
+        length, position = self._layout.records, span.start + span.rank + first * span.world_size
+        index = position % length
+        end = index + (length if span.stop is None else min(span.stop - position, length))
+        for low, high in ((index, min(end, length)), (0, end - length)):
+            yield from (segment.shard for segment in self._layout.segments(low, high))
+
+    def _move_to(self, now: list[int], following: Iterable[int], room_bytes: float) -> None:
+        wanted = list(now)
+        for number in following:
+            room_bytes -= self._manifest.shards[number].size_bytes
+            if room_bytes < 0:
+                break
+            wanted.append(number)
+        if self._planned != wanted:
+            self._planned = wanted
+            if self._manifest.size_bytes > self._shelf.cache.limit_bytes * _SHARE_AHEAD:
+                self._holdings.release_all_but(set(wanted))
+            self._want(wanted)
 
     def _want(self, numbers: Iterable[int]) -> None:
         shards = [self._manifest.shards[number] for number in numbers]

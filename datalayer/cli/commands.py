@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from datalayer import removal, verification
-from datalayer.arguments import format_size, size_in_bytes
+from datalayer.arguments import format_size, size_in_bytes, whole_number
 from datalayer.catalog import Catalog
 from datalayer.errors import DamagedDataError, DatasetNotFoundError, UnsupportedFormatError, UsageError
 from datalayer.format.manifest import Manifest
@@ -44,6 +44,8 @@ def info(options: Namespace) -> Report:
                 for path, field in zip(newest.record.paths, newest.record.fields, strict=True)
             },
             "shards": len(newest.shards),
+            "parts": None if newest.parts is None else len(newest.parts),
+            "not_fingerprinted": newest.fingerprint.left_out if newest.fingerprint else ["everything"],
             "read_in_place": local[newest.shards[0]].cached is None,
             "cached_shards": len(cached),
             "cached_bytes": sum(shard.size_bytes for shard in cached),
@@ -68,23 +70,36 @@ def verify(options: Namespace) -> Report:
 
 def rm(options: Namespace) -> Report:
     catalog, _ = _open(options)
-    files = {}
+    if options.keep is not None and not options.old_revisions:
+        raise UsageError("--keep needs --old-revisions. Without that, rm removes all revisions.")
+    if options.old_revisions:
+        keep = whole_number("--keep", 1 if options.keep is None else options.keep, 1)
+        files = {
+            key: removal.old_files(catalog, key, keep) for key in _chosen(catalog, options, catalog.datasets)
+        }
+        what = f"all but the newest {keep} of the revisions"
+    else:
 
-    def with_files(name: str | None, version: str | None) -> list[DatasetKey]:
-        files.update(
-            {key: removal.stored_files(catalog.store, key) for key in catalog.folders(name, version)}
-        )
-        return [key for key in files if files[key]]
+        def with_files(name: str | None, version: str | None) -> list[DatasetKey]:
+            return [key for key in catalog.folders(name, version) if removal.stored_files(catalog.store, key)]
 
-    sizes = {
-        key: sum(entry.size_bytes for entry in files[key]) for key in _chosen(catalog, options, with_files)
-    }
-    if sizes and not options.yes and not _confirmed(catalog, sizes):
+        files = {
+            key: removal.stored_files(catalog.store, key) for key in _chosen(catalog, options, with_files)
+        }
+        what = "all revisions"
+    sizes = {key: sum(entry.size_bytes for entry in found) for key, found in files.items() if found}
+    if sizes and not options.yes and not _confirmed(catalog, what, sizes):
         return Report({"removed": []}, succeeded=False)
     for key in sizes:
-        removal.remove(catalog, key)
+        if options.old_revisions:
+            removal.remove_old(catalog, key, files[key])
+        else:
+            removal.remove(catalog, key)
     return Report(
-        {"removed": [dataclasses.asdict(key) | {"size_bytes": size} for key, size in sizes.items()]}
+        {
+            "old_revisions": options.old_revisions,
+            "removed": [dataclasses.asdict(key) | {"size_bytes": size} for key, size in sizes.items()],
+        }
     )
 
 
@@ -169,9 +184,9 @@ def _time(seconds: float) -> str:
     return datetime.datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
 
 
-def _confirmed(catalog: Catalog, sizes: dict[DatasetKey, int]) -> bool:
+def _confirmed(catalog: Catalog, what: str, sizes: dict[DatasetKey, int]) -> bool:
     listed = "".join(f"\n  {key} ({format_size(size)})" for key, size in sizes.items())
-    question = f"Remove all revisions of these from {catalog.store.locate('')}?{listed}\n[y/N] "
+    question = f"Remove {what} of these from {catalog.store.locate('')}?{listed}\n[y/N] "
     print(question, end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline() if sys.stdin else ""
     if not answer:

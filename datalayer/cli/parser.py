@@ -56,6 +56,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         added.set_defaults(command=command, show=show)
     rm, gc = choices.choices["rm"], choices.choices["gc"]
     rm.add_argument("--yes", "-y", action="store_true", help="do not ask")
+    rm.add_argument("--old-revisions", action="store_true", help="only what the newest revisions do not use")
+    rm.add_argument("--keep", metavar="N", type=int, help="how many revisions that spares (default: 1)")
     gc.add_argument(
         "--limit", metavar="SIZE", help="such as 50GiB, or 0 (default: the limit it was last used with)"
     )

@@ -43,7 +43,8 @@ def verdicts(rows: list[Row]) -> str:
 
 
 def removal(report: Row) -> str:
-    lines = [f"Removed {_key(row)} ({format_size(row['size_bytes'])})." for row in report["removed"]]
+    what = "old revisions of " if report.get("old_revisions") else ""
+    lines = [f"Removed {what}{_key(row)} ({format_size(row['size_bytes'])})." for row in report["removed"]]
     return "\n".join(lines) or "Nothing was removed."
 
 
@@ -72,6 +73,8 @@ def _detail_lines(row: Row) -> list[str]:
             f"{_time(row['last_use'])} on this machine" if row["last_use"] else "never on this machine",
         ],
     ]
+    facts += [["parts", f"{row['parts']:,}"]] if row["parts"] else []
+    facts += [["not fingerprinted", item] for item in row["not_fingerprinted"]]
     fields = [
         [path or "(the record)", field["dtype"], _shape(field["shape"]), field["kind"].replace("dense", "")]
         for path, field in row["spec"].items()

@@ -12,7 +12,8 @@ from datalayer.format.spec import Schema
 from datalayer.order import MAX_POSITION, ORDER_VERSION
 
 FORMAT_VERSION = 1
-KNOWN_FEATURES = frozenset({"zstd"})
+FINGERPRINT_VERSION = 1
+KNOWN_FEATURES = frozenset({"zstd", "segments"})
 
 Digest = Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 _Count = Annotated[int, pydantic.Field(gt=0, le=2**40)]
@@ -27,11 +28,39 @@ class Shard(NamedTuple):
     records: _Count
 
 
+class Segment(NamedTuple):
+    """Consecutive rows of the shard with this number."""
+
+    shard: pydantic.NonNegativeInt
+    first_row: pydantic.NonNegativeInt
+    records: _Count
+
+
+class Part(NamedTuple):
+    """One of a factory's `parts=`: what identifies it, and a digest of its records."""
+
+    id: Digest
+    digest: Digest
+    records: pydantic.NonNegativeInt
+    plain_bytes: pydantic.NonNegativeInt
+
+
+class Fingerprint(pydantic.BaseModel, frozen=True):
+    """Tokens for a factory's code, values and files. An item is unchanged if any one of its tokens is."""
+
+    version: int = FINGERPRINT_VERSION
+    items: dict[
+        str, Annotated[list[Annotated[str, pydantic.Field(min_length=1)]], pydantic.Field(min_length=1)]
+    ] = {}
+    left_out: list[str] = []
+
+
 class Inputs(pydantic.BaseModel, frozen=True):
     """What selects a revision: a token for each of the factory's arguments and each setting that it read."""
 
     arguments: dict[str, str] = {}
     settings: dict[str, str] = {}
+    parts: str | None = None
 
 
 class Manifest(pydantic.BaseModel, frozen=True):
@@ -51,10 +80,14 @@ class Manifest(pydantic.BaseModel, frozen=True):
     plain_bytes: pydantic.PositiveInt
     """The size of the records before compression."""
     shards: Annotated[tuple[Shard, ...], pydantic.Field(min_length=1)]
+    segments: Annotated[tuple[Segment, ...], pydantic.Field(min_length=1)] | None = None
+    """Where the records are, unless they are just the shards end to end."""
+    parts: tuple[Part, ...] | None = None
+    fingerprint: Fingerprint | None = None
 
     @functools.cached_property
     def records(self) -> int:
-        return sum(shard.records for shard in self.shards)
+        return sum(piece.records for piece in self.segments or self.shards)
 
     @functools.cached_property
     def size_bytes(self) -> int:
@@ -69,6 +102,11 @@ class Manifest(pydantic.BaseModel, frozen=True):
                 fits = field.is_array and not field.is_text and field.admits(shape)
             if not fits:
                 raise ValueError("a common shape does not fit its field")
+        for shard, first_row, records in self.segments or ():
+            if shard >= len(self.shards) or first_row + records > self.shards[shard].records:
+                raise ValueError("a segment lies outside its shard")
+        if self.parts is not None and sum(part.records for part in self.parts) != self.records:
+            raise ValueError("its parts do not add up")
         if self.records >= MAX_POSITION:
             raise ValueError("too many records")
         return self

@@ -13,6 +13,7 @@ from datalayer.cache.shelf import CachedShelf
 from datalayer.errors import DamagedDataError
 from datalayer.format import codec, compression
 from datalayer.format.chunks import Lengths
+from datalayer.format.layout import Layout
 from datalayer.format.manifest import Manifest
 from datalayer.format.shard_header import PAGE_HEADER_BYTES
 from datalayer.format.values import Array
@@ -39,34 +40,33 @@ class Reader:
         }
         self.table = shard_table.ShardTable(manifest, self.widths)
         self.holdings = holdings.Holdings(manifest, shelf, self.table)
-        counts = np.array([shard.records for shard in manifest.shards], np.int64)
-        self._firsts = np.cumsum(counts) - counts
-        even = (counts[:-1] == counts[0]).all() and counts[-1] <= counts[0]
-        self._records_a_shard = int(counts[0]) if even else None
-        self._sizes = np.array([shard.size_bytes for shard in manifest.shards], np.int64)
+        self.layout = Layout(manifest.shards, manifest.segments)
+        self._cache = shelf.cache if isinstance(shelf, CachedShelf) else None
         self._room_bytes = math.inf
         self.read_ahead = None
         if isinstance(shelf, CachedShelf):
             self._room_bytes = shelf.cache.limit_bytes
-            self.read_ahead = ReadAhead(manifest, shelf, self.holdings, self._firsts)
+            self.read_ahead = ReadAhead(manifest, self.layout, shelf, self.holdings)
 
     def select(self, indices: Indices) -> Selection:
-        if self._records_a_shard:
-            shards = indices // self._records_a_shard
-        else:
-            shards = np.searchsorted(self._firsts, indices, side="right") - 1
-        rows = indices - self._firsts.take(shards)
-        few_shards = len(self._firsts) <= 8 * len(indices)
+        shards, rows = self.layout.locate(indices)
+        few_shards = len(self.layout.sizes) <= 8 * len(indices)
         numbers = np.flatnonzero(np.bincount(shards)) if few_shards else np.unique(shards)
-        sizes = self._sizes[numbers]
+        sizes = self.layout.sizes[numbers]
         if len(numbers) <= holdings.MAX_MAPPED_SHARDS and sizes.sum() <= self._room_bytes:
             return _StoredSelection(self, shards, rows, numbers.tolist())
         copied = CopiedSelection(self.manifest.record, self.manifest.common_shapes, len(indices))
-        pairs = zip(numbers.tolist(), sizes.tolist(), strict=True)
+        # What is cached goes first, and then what is finished with soonest, so that those are evicted first.
+        last_use = dict(zip(shards.tolist(), range(len(shards)), strict=True))
+        in_turn = sorted(last_use, key=lambda number: (self._must_download(number), last_use[number]))
+        pairs = ((number, self.manifest.shards[number].size_bytes) for number in in_turn)
         for group in groups(pairs, self._room_bytes / 2, holdings.MAX_MAPPED_SHARDS):
-            places = np.flatnonzero((shards >= group[0]) & (shards <= group[-1]))
+            places = np.flatnonzero(np.isin(shards, group))
             copied.copy_from(_StoredSelection(self, shards[places], rows[places], group), places)
         return copied
+
+    def _must_download(self, number: int) -> bool:
+        return self._cache is not None and not self._cache.path(self.manifest.shards[number].digest).exists()
 
     def damaged(self, number: int, reason: str) -> DamagedDataError:
         key = DatasetKey.of_manifest(self.manifest)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from datalayer import DataRef, Stream
+from datalayer import DataRef, Stream, WindowedShuffle
 from datalayer.order import Span
 from harness.job import Slot
 
@@ -20,7 +20,7 @@ class TrialStream(Stream):
         ref: DataRef,
         *,
         split: str,
-        shuffle: bool,
+        shuffle: bool | WindowedShuffle,
         skip_shuffle_at_epoch_end: bool,
         seed: int,
         slot: Slot,

@@ -297,3 +297,54 @@ def test_two_thousand_shards_are_shuffled_with_few_descriptors(tmp_path):
     machine = Machine(str(tmp_path / "storage"), {}, tmp_path / "cache")
     assert output_of(machine.start("d", shuffle=True)) == "True 0" and len(machine.shards()) == 2000
     assert output_of(start_python(READER, machine.url, "{}", True, "d")) == "True 0"
+
+
+def test_a_windowed_epoch_of_five_times_the_budget_downloads_each_shard_about_once(
+    s3_bucket, machines, build
+):
+    build(s3_bucket, "d", 80)
+    machine, limit = machines(s3_bucket), 16 * SHARD_BYTES
+    for window in (limit, limit // 2):
+        before = s3_bucket.proxy.count("read", SHARD)
+        with machine.watched() as sizes:
+            stream = machine.open(limit).fetch("d", 1).stream(shuffle=datalayer.WindowedShuffle(window))
+            batches = stream.batches(16)
+            seen = firsts(next(batches))
+            assert s3_bucket.proxy.count("read", SHARD) - before < 80 / 4
+            seen += [first for batch in batches for first in firsts(batch)]
+        assert sorted(seen) == list(range(800)) and max(sizes) <= limit
+        assert s3_bucket.proxy.count("read", SHARD) - before <= 1.2 * 80
+
+
+def test_each_of_four_ranks_downloads_about_its_share_of_a_windowed_epoch(s3_bucket, machines, build):
+    build(s3_bucket, "d", 83)
+    shuffle, seen = datalayer.WindowedShuffle(16 * SHARD_BYTES, lanes=8), []
+    for rank in range(4):
+        ref = machines(s3_bucket, f"rank-{rank}").open(16 * SHARD_BYTES).fetch("d", 1)
+        before = s3_bucket.proxy.count("read", SHARD)
+        seen += firsts(ref.stream(shuffle=shuffle, rank=rank, world_size=4))
+        assert s3_bucket.proxy.count("read", SHARD) - before <= 0.35 * 83
+    assert sorted(seen) == list(range(830))
+
+
+def test_parts_and_sources_may_be_in_the_bucket_and_only_new_parts_are_downloaded(bucket, machines, caplog):
+    def build(machine):
+        parts = [f"{bucket.url}/{entry.key}" for entry in bucket.direct.entries("rows")]
+
+        @machine.open().cacheable("d", 1, parts=parts, sources=f"{bucket.url}/words/*.txt")
+        def make(url):
+            return [int(url.rpartition("/")[2])]
+
+        return list(make())
+
+    for key in ("rows/1", "rows/2", "words/a.txt", "words/b.bin"):
+        bucket.direct.write(key, b"x")
+    assert build(machines(bucket, "builder")) == build(machines(bucket)) == [1, 2]
+    for key in ("rows/3", "words/b.bin"):
+        bucket.direct.write(key, b"yy")
+    assert build(machines(bucket, "builder")) == [1, 2, 3]
+    before = bucket.proxy.count("read", SHARD)
+    assert build(machines(bucket)) == [1, 2, 3] and bucket.proxy.count("read", SHARD) == before + 1
+    assert "WARNING" not in caplog.text
+    bucket.direct.write("words/a.txt", b"yy")
+    assert build(machines(bucket)) and f"file {bucket.url}/words/a.txt changed" in caplog.text

@@ -1,0 +1,103 @@
+"""Puts a revision together from parts: those of older revisions as they lie, and small new ones repacked."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from datalayer.building.receipts import Receipt
+from datalayer.building.writing import Writer
+from datalayer.format.chunks import Chunk, Column, stacked_columns
+from datalayer.format.form import Form
+from datalayer.format.layout import Layout
+from datalayer.format.manifest import Fingerprint, Inputs, Manifest, Part, Segment, Shard
+from datalayer.reading.reader import Reader
+
+_COPIED_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True)
+class Stock:
+    """Stored parts, end to end: a revision's, or a receipt's."""
+
+    parts: Sequence[Part]
+    shards: Sequence[Shard]
+    segments: Sequence[Segment] | None
+    form: Form | None
+    inputs: Inputs
+    fingerprint: Fingerprint | None
+    compressed: bool
+
+    @classmethod
+    def of_manifest(cls, found: Manifest) -> "Stock":
+        form, compressed = Form(found.record, found.common_shapes), "zstd" in found.features
+        return cls(
+            found.parts or (), found.shards, found.segments, form, found.inputs, found.fingerprint, compressed
+        )
+
+    @classmethod
+    def of_receipt(cls, found: Receipt) -> "Stock":
+        return cls(
+            found.parts, found.shards, None, found.form, found.inputs, found.fingerprint, found.compressed
+        )
+
+    def pieces(self) -> Iterator["Piece"]:
+        layout, low = Layout(self.shards, self.segments) if self.shards else None, 0
+        for part in self.parts:
+            segments = layout.segments(low, low + part.records) if layout else ()
+            yield Piece(part, self, [(self.shards[shard], row, count) for shard, row, count in segments])
+            low += part.records
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One part, and the (shard, first row, records) that hold it."""
+
+    part: Part
+    stock: Stock
+    extents: list[tuple[Shard, int, int]]
+
+
+def repack(small: Sequence[Stock], writer: Writer) -> list[Piece]:
+    """Copy small stocks into full shards."""
+    chunks = (chunk for stock in small if stock.form for chunk in _chunks(stock, stock.form, writer))
+    parts = [part for stock in small for part in stock.parts]
+    packed = replace(small[0], parts=parts, shards=writer.write_chunks(chunks))
+    owners = (stock for stock in small for _ in stock.parts)
+    return [replace(piece, stock=owner) for piece, owner in zip(packed.pieces(), owners, strict=True)]
+
+
+def arrange(pieces: Sequence[Piece]) -> tuple[tuple[Shard, ...], tuple[Segment, ...] | None]:
+    """The shards and segments of these pieces end to end. No segments, if that is just the shards."""
+    numbers: dict[Shard, int] = {}
+    segments: list[Segment] = []
+    for shard, row, count in itertools.chain.from_iterable(piece.extents for piece in pieces):
+        number = numbers.setdefault(shard, len(numbers))
+        last = segments[-1] if segments else None
+        if last and (last.shard, last.first_row + last.records) == (number, row):
+            segments[-1] = Segment(number, last.first_row, last.records + count)
+        else:
+            segments.append(Segment(number, row, count))
+    whole = [Segment(number, 0, shard.records) for shard, number in numbers.items()]
+    return tuple(numbers), None if segments == whole else tuple(segments)
+
+
+def _chunks(stock: Stock, form: Form, writer: Writer) -> Iterator[Chunk]:
+    # As much of a manifest as a reader needs.
+    manifest = Manifest.model_construct(
+        **vars(writer.key), record=form.schema, common_shapes=form.common_shapes, shards=tuple(stock.shards)
+    )
+    reader = Reader(manifest, writer.shelf)
+    for low in range(0, manifest.records, _COPIED_AT_ONCE):
+        selection = reader.select(np.arange(low, min(low + _COPIED_AT_ONCE, manifest.records)))
+        rows, columns = slice(0, selection.count), list[Column]()
+        for number, field in enumerate(form.schema.fields):
+            if form.common_shapes[number] is None:
+                columns += [
+                    Column.of_strings(list(map(bytes, each))) for each in selection.encoded(number, rows)
+                ]
+            else:
+                columns += stacked_columns(field, selection.stacked(number, rows))
+        selection.rest()
+        yield Chunk(columns)

@@ -1,0 +1,157 @@
+"""Builds the missing parts of a call, together with every other process that wants them."""
+
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from datalayer import settings
+from datalayer.building import outcome
+from datalayer.building.lease import Lease
+from datalayer.building.receipts import Receipt, Receipts
+from datalayer.building.writing import Content, Writer
+from datalayer.call import Call
+from datalayer.catalog import Catalog
+from datalayer.errors import RecordError, StorageError
+from datalayer.format.chunks import Chunk
+from datalayer.format.form import Form
+from datalayer.format.manifest import Part
+from datalayer.shelf import Shelf
+from datalayer.stable_values import digest
+
+# A unit costs some requests, so thousands of parts are claimed and stored a few at a time.
+_MOST_UNITS = 256
+_SMALL_SHARE_OF_A_SHARD = 0.25
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Parts that one process builds in one go, by their places in the call's list."""
+
+    id: str
+    places: tuple[int, ...]
+
+
+def cut_into_units(call: Call, missing: Sequence[int]) -> list[Unit]:
+    assert call.parts
+    size = max(1, -(-len(missing) // _MOST_UNITS))
+    runs = [tuple(missing[low : low + size]) for low in range(0, len(missing), size)]
+    return [Unit(digest(call.id, *(call.parts.ids[place] for place in run)), run) for run in runs]
+
+
+def merged_form(form: Form | None, other: Form | None, call: Call, place: int) -> Form | None:
+    try:
+        return form.merged(other) if form and other else form or other
+    except RecordError as error:
+        raise RecordError(f"Cannot store {call.key}, part {place:,}: {error}") from None
+
+
+class UnitWork:
+    """One process's share. It can be pickled, for a worker."""
+
+    def __init__(self, catalog: Catalog, shelf: Shelf, call: Call, units: list[Unit]) -> None:
+        self._catalog, self._shelf, self._call, self.units = catalog, shelf, call, units
+        self._receipts = Receipts(catalog.store, call.key)
+        self.finished: dict[str, tuple[str, Receipt]] = {}
+        """By unit: where its receipt is, and the receipt."""
+
+    def run(self, wait: bool) -> None:
+        """Build the units that nobody else is at. With `wait`, see the others done too."""
+        for unit in self.units:
+            if unit.id in self.finished:
+                continue
+            build = outcome.new_build_id()
+            lease = Lease(self._catalog.store, self._call.key, unit.id, build)
+            needless = functools.partial(self._is_needless, unit)
+            if lease.acquire(needless, wait):
+                with lease:
+                    if not needless():
+                        self._build(unit, build, lease)
+            elif unit.id not in self.finished and self._is_published():
+                return
+
+    def _is_needless(self, unit: Unit) -> bool:
+        # In this order, because receipts are deleted after the manifest has appeared.
+        return self._next_number(unit) is None or self._is_published()
+
+    def _is_published(self) -> bool:
+        return self._call.choose(self._catalog.revisions(self._call.key).newest_first) is not None
+
+    def _next_number(self, unit: Unit) -> int | None:
+        """The number for a new receipt, or None if one serves already."""
+        call = self._call
+        receipts, number = self._receipts.read(unit.id)
+        for location, receipt in receipts.items():
+            drifted = call.on_change != "warn" and call.present.changes(receipt.fingerprint)
+            if call.shares_parts_with(receipt.inputs) and not drifted:
+                self.finished[unit.id] = (location, receipt)
+                return None
+        return number
+
+    def _build(self, unit: Unit, build: str, lease: Lease) -> None:
+        call, store = self._call, self._catalog.store
+        writer = Writer(self._shelf, call.key, build, call.options)
+        lease.status = writer.status
+        try:
+            receipt = self._write(unit, writer)
+            if outcome.decide(store, call.key, build, outcome.Outcome(verdict="keep")).verdict == "keep":
+                while (number := self._next_number(unit)) is not None:
+                    self._receipts.add(unit.id, number, receipt)
+                if self.finished[unit.id][1].build == build:
+                    return
+        except BaseException as error:
+            # After "keep" a receipt may name the build, so only what is certainly unnamed is deleted.
+            with contextlib.suppress(StorageError):
+                was_aborted = outcome.is_aborted(store, call.key, build)
+                if (
+                    outcome.decide(store, call.key, build, outcome.Outcome(verdict="abort")).verdict
+                    == "abort"
+                ):
+                    outcome.discard(store, call.key, build)
+                if was_aborted and type(error) is StorageError:
+                    return
+            raise
+        outcome.discard(store, call.key, build)
+
+    def _write(self, unit: Unit, writer: Writer) -> Receipt:
+        call, parts = self._call, self._call.parts
+        assert parts
+
+        @contextlib.contextmanager
+        def naming(place: int) -> Iterator[None]:
+            try:
+                yield
+            except RecordError as error:
+                raise RecordError(f"Cannot store {call.key}, part {place:,}: {error}") from None
+
+        def chunks() -> Iterator[Chunk]:
+            for place in unit.places:
+                records = call.run(parts.values[place])
+                with naming(place):
+                    yield from writer.chunks_of(records)
+
+        with settings.recording() as settings_read:
+            if len(unit.places) == 1:
+                records = call.run(parts.values[unit.places[0]])
+                with naming(unit.places[0]):
+                    shards = writer.write(records)
+            else:
+                shards = writer.write_chunks(chunks())
+        form = None
+        for place, content in zip(unit.places, writer.contents, strict=True):
+            form = merged_form(form, content.form, call, place)
+        plain_bytes = sum(content.plain_bytes for content in writer.contents)
+        return Receipt(
+            build=writer.build,
+            inputs=call.inputs(settings_read),
+            fingerprint=call.present.fingerprint,
+            parts=tuple(map(_part, (parts.ids[place] for place in unit.places), writer.contents)),
+            form=form,
+            shards=tuple(shards),
+            compressed=call.options.compress,
+            is_small=plain_bytes < call.options.shard_bytes * _SMALL_SHARE_OF_A_SHARD,
+        )
+
+
+def _part(part_id: str, content: Content) -> Part:
+    return Part(part_id, content.digest, content.records, content.plain_bytes)
