@@ -1,5 +1,6 @@
 PYTHON ?= python3
 SLOTS ?= 1
+JOBS ?= 2
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
@@ -24,7 +25,7 @@ test: test-current test-estimator
 
 # Status 5 is "no tests", which is no failure when PYTEST_ARGS selects those of the other environment.
 test-current: $(HOROVOD)
-	$(BIN)/python -m pytest $(PYTEST_ARGS) $(if $(PYTEST_ARGS),|| test $$? = 5)
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(PYTEST_ARGS) $(if $(PYTEST_ARGS),|| test $$? = 5)
 
 test-estimator:
 	@if test -n "$(ESTIMATOR_PYTHON)"; then \
