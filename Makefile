@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 HOROVOD := $(VENV)/.horovod
 CONSTRAINTS ?= constraints/current.txt
-EXTRAS ?= tensorflow,s3,gcs,examples,test,dev
+EXTRAS ?= tensorflow,s3,gcs,spark,examples,test,test-frames,dev
 
 # Estimator and Keras 2 need TensorFlow 2.15, and so a second environment with Python 3.10 or 3.11.
 ESTIMATOR_VENV ?= .venv-estimator

@@ -20,6 +20,7 @@ from harness.history import Goal
 from harness.horovod_install import install_horovod
 from harness.launch.cluster import ClusterLauncher
 from harness.launch.hosts import fill, parse_hosts
+from harness.launch.spark import SparkLauncher
 from harness.progress_bar import ProgressBar
 from harness.stopping import Preemption
 from harness.summary import describe_search, describe_trial
@@ -58,6 +59,10 @@ def _stop(signal_number: int, frame: FrameType | None) -> None:
 def _load(options: argparse.Namespace) -> tuple[ExperimentConfig, Launcher | None]:
     """With `--hosts`, an experiment that does not say how many slots it wants takes all of theirs."""
     config = load_experiment(options.config, options.set)
+    if getattr(options, "spark", False):
+        if options.hosts is not None:
+            raise UsageError("--spark and --hosts both say where the ranks run. Give one of them.")
+        return config, SparkLauncher(config.resources.slots_per_trial)
     if options.hosts is None:
         return config, None
     hosts = parse_hosts(options.hosts)
@@ -150,6 +155,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         "--output", metavar="DIR", type=Path, help="for results (default: a new folder in runs/)"
     )
     run.add_argument("--resume", action="store_true", help="go on from the newest checkpoints in --output")
+    run.add_argument("--spark", action="store_true", help="run the ranks on the executors of a Spark cluster")
     run.set_defaults(command=_run)
 
     prepare = commands.add_parser("prepare", parents=[trials], help="build and download the datasets only")

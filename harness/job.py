@@ -52,6 +52,8 @@ class Job:
     prepare_only: bool = False
     resume: bool = False
     run_id: str = "run"
+    downloads: bool = True
+    """Whether preparing also fills this machine's cache."""
 
     @property
     def trial_dir(self) -> Path:

@@ -17,5 +17,5 @@ def prepare_datasets(job: Job) -> None:
     env.seeds.same_on_all_ranks()
     trial_class.open_datasets(trial_class(context), context)
     for stream in context.data_layer.opened:
-        if isinstance(stream.ref, StoredRef):
+        if job.downloads and isinstance(stream.ref, StoredRef):
             stream.ref.warm()

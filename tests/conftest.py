@@ -20,6 +20,7 @@ os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1", os.getenv("no_proxy
 
 # Without the first two, the cloud SDKs look for credentials at a metadata address.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", SPARK_LOCAL_IP="127.0.0.1")
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 settings.register_profile(

@@ -5,10 +5,11 @@ import operator
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from datalayer.adapters.frames import open_frame
 from datalayer.errors import RecordError
 from datalayer.format.chunks import Chunk
 from datalayer.format.encoder import CHUNK_BYTES, Encoder
@@ -24,11 +25,23 @@ _ENDLESS = (
 )
 
 
+class Tally(Protocol):
+    """What an encoder knows of the records that it has seen."""
+
+    count: int
+
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def common_shapes(self) -> tuple[tuple[int, ...] | None, ...]: ...
+
+
 @dataclass(frozen=True)
 class Source:
     """The encoder knows the schema and the count once the chunks have been read."""
 
-    encoder: Encoder
+    encoder: Tally
     chunks: Iterator[Chunk]
     length: int | None
 
@@ -41,6 +54,8 @@ def open_source(records: Any) -> Source:
             if drain.is_infinite(records):
                 raise RecordError(_ENDLESS)
             return Source(*drain.drain(records), drain.known_length(records))
+    if frame := open_frame(records):
+        return Source(*frame)
     _check_iterable(records)
     plain_array = type(records) in (np.ndarray, np.memmap) and records.dtype.isnative
     if plain_array and records.dtype.kind in "biufc" and len(records):

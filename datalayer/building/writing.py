@@ -9,6 +9,7 @@ import numpy as np
 import pydantic
 import xxhash
 
+from datalayer.adapters.frames import is_spark_frame
 from datalayer.arguments import format_size
 from datalayer.building.sources import Source, open_source
 from datalayer.format.chunks import Chunk
@@ -75,6 +76,15 @@ class Writer:
 
     def write(self, records: Any) -> list[Shard]:
         """Store what a factory returned."""
+        if is_spark_frame(records):
+            from datalayer.adapters.spark import write_frame
+
+            self._source = None
+            # The store and not the shelf, whose cache is a folder of this machine.
+            store = vars(self.shelf)["_store"]
+            shards, content = write_frame(records, store, self.key, self.build, self.options)
+            self.contents.append(content)
+            return shards
         return self.write_chunks(self.chunks_of(records))
 
     def chunks_of(self, records: Any) -> Iterator[Chunk]:

@@ -1,0 +1,61 @@
+"""A TCP connection whose two ends have proved that they hold one key. Only then may it carry pickles."""
+
+import hmac
+import secrets
+import socket
+import time
+
+_BYTES = 32
+_PROOF_TIMEOUT_S = 10.0
+# A machine that vanishes closes nothing. With these, its connection breaks after a minute.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+
+
+def new_key() -> bytes:
+    return secrets.token_bytes(_BYTES)
+
+
+def admit(connection: socket.socket, key: bytes) -> None:
+    """The listening end. Raises OSError unless the other end has the key."""
+    _prove(connection, key, b"listener", b"caller")
+
+
+def call(address: tuple[str, int], key: bytes) -> socket.socket:
+    """The calling end. Raises OSError unless the other end has the key."""
+    connection = socket.create_connection(address, _PROOF_TIMEOUT_S)
+    try:
+        # The listener takes its callers one at a time.
+        _prove(connection, key, b"caller", b"listener", timeout_s=12 * _PROOF_TIMEOUT_S)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def read_exactly(connection: socket.socket, size: int, deadline: float) -> bytes:
+    data = b""
+    while len(data) < size:
+        connection.settimeout(max(deadline - time.monotonic(), 0.001))
+        if not (more := connection.recv(size - len(data))):
+            raise ConnectionError("the other end closed the connection")
+        data += more
+    connection.setblocking(True)
+    return data
+
+
+def _prove(
+    connection: socket.socket, key: bytes, role: bytes, other_role: bytes, timeout_s: float = _PROOF_TIMEOUT_S
+) -> None:
+    """The roles keep one end's proof from serving as the other's."""
+    deadline, ours = time.monotonic() + timeout_s, secrets.token_bytes(_BYTES)
+    connection.sendall(ours)
+    theirs = read_exactly(connection, _BYTES, deadline)
+    connection.sendall(hmac.digest(key, role + theirs + ours, "sha256"))
+    expected = hmac.digest(key, other_role + ours + theirs, "sha256")
+    if not hmac.compare_digest(read_exactly(connection, _BYTES, deadline), expected):
+        raise ConnectionRefusedError("the other end does not have this run's key")
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _KEEPALIVE.items():
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)

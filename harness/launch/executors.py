@@ -1,0 +1,95 @@
+"""A rank on a Spark executor: the task that starts its relay, and the launcher's end of the connection."""
+
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+from harness.launch import admission
+from harness.launch.messages import GREETING, Failure, Finished
+from harness.launch.processes import RankProcess
+
+_RELAY_START_S = 120.0
+_POLL_S = 0.1
+
+
+def run_task(address: tuple[str, int], key: bytes, _: Any) -> list[int]:
+    """On an executor. Keeps its Spark slot for as long as the rank runs."""
+    from pyspark import TaskContext
+
+    gpu = TaskContext.get().resources().get("gpu")
+    with admission.call(address, key) as connection:
+        with Connection(connection.dup().detach()) as channel:
+            channel.send(gpu.addresses[0] if gpu else None)
+        command = [sys.executable, "-m", "harness.launch.relay"]
+        relay = subprocess.Popen(command, stdin=connection.fileno(), stdout=connection.fileno())
+    return [relay.wait()]
+
+
+@dataclass(frozen=True)
+class Executor:
+    """A task that has called in. `gpu` is the one that Spark gave it, if Spark gives out GPUs."""
+
+    host: str
+    gpu: str | None
+    connection: socket.socket
+
+    @classmethod
+    def greet(cls, connection: socket.socket, host: str) -> "Executor":
+        """For a connection that has been admitted."""
+        with Connection(connection.dup().detach()) as channel:
+            if not channel.poll(_RELAY_START_S):
+                raise TimeoutError("the task fell silent")
+            gpu = channel.recv()
+        if admission.read_exactly(connection, len(GREETING), time.monotonic() + _RELAY_START_S) != GREETING:
+            raise ConnectionError("its Python printed something as it started")
+        return cls(host, gpu, connection)
+
+
+def by_host(executors: Sequence[Executor], own_address: str) -> dict[str, list[Executor]]:
+    """In the order of their ranks. The chief writes the output folder, so it runs here if any rank does."""
+    hosts: dict[str, list[Executor]] = {}
+    for executor in sorted(executors, key=lambda each: (each.host != own_address, each.host)):
+        hosts.setdefault(executor.host, []).append(executor)
+    return hosts
+
+
+class ExecutorRank(RankProcess):
+    """No process of ours stands behind it. Its relay ends the rank when the connection closes."""
+
+    def __init__(self, rank: int, executor: Executor, stage: Future[Any]) -> None:
+        self.rank, self._executor, self._stage = rank, executor, stage
+        self.channel = Connection(executor.connection.dup().detach())
+        self._has_ended = False
+
+    @property
+    def returncode(self) -> int | None:
+        return 0 if self.channel.closed else None
+
+    def receive(self) -> Iterator[Any]:
+        host = self._executor.host
+        has_failed = self._stage.done() and self._stage.exception() is not None
+        for message in super().receive():
+            self._has_ended = self._has_ended or isinstance(message, Failure | Finished)
+            yield message.on_host(host) if isinstance(message, Failure) else message
+        if (self.channel.closed or has_failed) and not self._has_ended:
+            self._has_ended = True
+            yield Failure(self.rank, "its Spark task was lost. See the executor's log.", host=host)
+
+    def wait_until(self, deadline: float) -> None:
+        while not self.channel.closed and time.monotonic() < deadline:
+            self.channel.poll(_POLL_S)
+            list(self.receive())
+
+    def interrupt(self) -> None:
+        with suppress(OSError):
+            self._executor.connection.shutdown(socket.SHUT_WR)
+
+    def kill_with_children(self) -> None:
+        self._executor.connection.close()

@@ -1,0 +1,105 @@
+"""Factories that return a Spark DataFrame, on one local Spark."""
+
+import shutil
+import sys
+import time
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import datalayer
+from datalayer import Field
+from datalayer.building.sources import open_source
+from datalayer.errors import RecordError
+
+
+@pytest.fixture(scope="module")
+def spark(require):
+    require(find_spec("pyspark") and shutil.which("java"), "install Java and the spark extra")
+    from pyspark.sql import SparkSession
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        settings = {"spark.ui.enabled": "false", "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"}
+        # Two cores, and two attempts for each task.
+        with SparkSession.builder.master("local[2,2]").config(map=settings).getOrCreate() as session:
+            yield session
+
+
+def files_in(folder):
+    return sorted(path.name for path in folder.rglob("*") if path.is_file())
+
+
+def test_executors_store_every_kind_of_column_in_order_without_the_drivers_cache(spark, tmp_path):
+    from pyspark.ml.linalg import Vectors
+
+    def vector(n):
+        return Vectors.sparse(3, [1], [n]) if n % 2 else Vectors.dense([0, n, 0])
+
+    rows = [
+        (n, f"é{n}", bytes([n, 0]), list(range(n // 10)), vector(n), (n / 2, vector(n))) for n in range(30)
+    ]
+    frame = spark.createDataFrame(rows, ["n", "a.b", "raw", "list", "vector", "inner"])
+    frame = frame.orderBy("n", ascending=False).repartitionByRange(3, frame.n.desc())
+    frame = frame.sortWithinPartitions("n", ascending=False)
+    storage = datalayer.open_storage(tmp_path / "storage", cache_dir=tmp_path / "cache")
+    ref = storage.submit(frame, "rows", 1, shard_size=300)
+    assert not list((tmp_path / "cache").rglob("*.mdb"))
+    assert (ref.spec["vector"], ref.spec["list"]) == (Field("float64", (3,)), Field("int64", (None,)))
+    assert len(ref) == 30
+    for record, n in zip(ref.stream(), reversed(range(30)), strict=True):
+        inner = {"_1": n / 2, "_2": [0, n, 0]}
+        expected = {"n": n, "a.b": f"é{n}", "raw": bytes([n, 0]), "list": list(range(n // 10))}
+        np.testing.assert_equal(record, expected | {"vector": [0, n, 0], "inner": inner})
+
+
+def test_a_retried_task_leaves_no_duplicate_and_no_stray_shard(spark, tmp_path):
+    def fail_once(batches):
+        import pyarrow as pa
+        from pyspark import TaskContext
+
+        if TaskContext.get().attemptNumber():
+            yield from batches
+            return
+        for batch in batches:
+            yield pa.record_batch({"id": -batch["id"].to_numpy()})
+        deadline = time.monotonic() + 30
+        while not list(tmp_path.rglob("*.mdb")) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        (tmp_path / "strays").write_text(str(len(list(tmp_path.rglob("*.mdb")))))
+        raise RuntimeError("the first attempt fails")
+
+    frame = spark.range(0, 400_000, numPartitions=1).mapInArrow(fail_once, "id long")
+    ref = datalayer.open_storage(tmp_path / "storage").submit(frame, "ids", 1, shard_size=800_000)
+    assert int((tmp_path / "strays").read_text()) > 0
+    np.testing.assert_array_equal(next(iter(ref.stream().batches(10**6)))["id"], np.arange(400_000))
+    names = files_in(tmp_path / "storage/ids/1/train/builds")
+    assert sorted(name.rpartition(".")[2] for name in names) == ["json", *["mdb"] * 4]
+
+
+def test_executors_write_to_a_bucket(spark, s3_bucket):
+    storage = datalayer.open_storage(s3_bucket.url, **s3_bucket.options)
+    ref = storage.submit(spark.range(0, 10, numPartitions=2), "ids", 1)
+    assert [record["id"] for record in ref.stream()] == list(range(10))
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        ("if(id = 7, null, id)", "partition 1, record 2, column bad: a null"),
+        ("array(map(id, id))", "column bad: the type map<bigint,bigint>"),
+    ],
+)
+def test_a_null_or_an_unsupported_type_is_refused_by_name(spark, tmp_path, column, message):
+    frame = spark.range(0, 10, numPartitions=2).selectExpr("id", f"{column} as bad")
+    with pytest.raises(RecordError, match=message):
+        datalayer.open_storage(tmp_path).submit(frame, "bad", 1)
+    assert not list(tmp_path.rglob("*.mdb"))
+
+
+def test_a_frame_can_be_streamed_through_the_driver(spark):
+    source = open_source(spark.range(0, 10, numPartitions=3))
+    data = np.concatenate([chunk.columns[0].data for chunk in source.chunks])
+    assert data.view("<i8").tolist() == list(range(10))
+    assert source.encoder.schema.spec == {"id": Field("int64")}
