@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 import pydantic
+import xxhash
 
 from datalayer.ref import DataRef
 from datalayer.stream import Stream
@@ -131,7 +132,10 @@ def _parts(value: Any, ancestors: tuple[int, ...], unstable: list[Any]) -> list[
         except (TypeError, ValueError, NotImplementedError, RuntimeError):  # A symbolic tensor, say.
             return None
         labels = each(getattr(value, "columns", ()))
-        content = each(array.flat) if array.dtype.hasobject else [hashlib.sha256(array.tobytes()).hexdigest()]
+        if array.dtype.hasobject:
+            content = each(array.flat)
+        else:
+            content = [xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)]
         return ["array", str(array.dtype), str(array.shape), *labels, *content]
     return None
 

@@ -1,21 +1,16 @@
-"""Tells the user's own code from installed packages, and keeps the checkout's location out of tokens."""
+"""Tells the user's own code from installed packages."""
 
-import dataclasses
 import importlib
 import importlib.util
 import os
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from datalayer.stable_values import token
-
 _OUR_PACKAGES = {"datalayer", "harness", "master_config"}
 _INSTALLED = {"site-packages", "dist-packages"}
-_MAX_DEPTH = 20
 
 
 def is_own(thing: Any) -> bool:
@@ -48,33 +43,6 @@ def import_if_own(module: str, name: str | None, package: str | None) -> Any:
         return getattr(found, name) if hasattr(found, name) else importlib.import_module(f"{full}.{name}")
     except Exception:  # The function raises it again, with its traceback, if it ever gets that far.
         return None
-
-
-def value_tokens(value: Any, home: Path) -> list[str]:
-    """Tokens of which one stays the same when the code in `home` is moved, with or without its data."""
-    root = next((folder for folder in (home, *home.parents) if (folder / ".git").exists()), home)
-
-    def inside(path: str) -> str:
-        return os.path.relpath(path, root) if Path(path).is_relative_to(root) else path
-
-    found = [token(_with_paths(value, how, 0)) for how in (inside, lambda path: os.path.relpath(path, home))]
-    return list(dict.fromkeys(text for text in found if text is not None))
-
-
-def _with_paths(value: Any, rewrite: Callable[[str], str], depth: int) -> Any:
-    if isinstance(value, str | Path):
-        return rewrite(str(value)) if os.path.isabs(value) and "\0" not in str(value) else value
-    if depth > _MAX_DEPTH:
-        return value
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {key: _with_paths(item, rewrite, depth + 1) for key, item in value.items()}
-    return (
-        [_with_paths(item, rewrite, depth + 1) for item in value]
-        if isinstance(value, list | tuple)
-        else value
-    )
 
 
 def _is_own_file(name: str) -> bool:

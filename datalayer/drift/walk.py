@@ -5,20 +5,23 @@ It reads attributes without running them: a property counts as code, and is not 
 
 import functools
 import inspect
+import itertools
 import types
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from datalayer.drift import syntax
-from datalayer.drift.own_code import import_if_own, is_own, value_tokens
+from datalayer.drift.own_code import import_if_own, is_own
 from datalayer.drift.syntax import Item, Use
+from datalayer.drift.values import is_plain, value_tokens
 from datalayer.settings import is_view
-from datalayer.stable_values import left_out, token
+from datalayer.stable_values import token
 
 FACTORY = "the factory's code"
 _UNKNOWN = object()
 _MAX_DEPTH = 40
+_MOST_SEARCHED = 1000
 _IMPLICIT_METHODS = ("__call__", "__iter__", "__next__", "__len__", "__getitem__", "__enter__")
 
 
@@ -57,8 +60,12 @@ class Walk:
         for label, value in self._values.items():
             if id(value) in self._state or label in self._state_names:
                 self.left_out[f"{label}, which the factory changes"] = None
-            elif tokens := value_tokens(value, self._home):
+                continue
+            tokens, is_whole = value_tokens(value, self._home)
+            if tokens:
                 self.items[f"value {label}"] = tokens
+            if not is_whole or not tokens:
+                self.left_out[f"part of {label}" if tokens else label] = None
 
     def _function(self, function: types.FunctionType, bound: Mapping[str, Any]) -> None:
         """`bound` holds what is known of its parameters, such as `self`."""
@@ -103,7 +110,7 @@ class Walk:
                 continue
             following = _step(value, step)
             if following is _UNKNOWN:
-                if isinstance(step, str) and not _is_plain(value) and not callable(value):
+                if isinstance(step, str) and not is_plain(value) and not callable(value):
                     value = value if not _has_attributes(value) else _UNKNOWN
                 break
             value, done = following, done + 1
@@ -129,10 +136,8 @@ class Walk:
                 self._function(value, {})
             if (inner := _wrapped(value)) is not None and self._is_new(value, inner):
                 self._thing(label, inner)
-        elif _is_plain(value):
+        elif is_plain(value):
             self._values.setdefault(label, value)
-            if left_out(value):
-                self.left_out[f"part of {label}"] = None
             inner = (
                 value.values()
                 if isinstance(value, dict)
@@ -140,7 +145,7 @@ class Walk:
                 if isinstance(value, list | tuple)
                 else ()
             )
-            for item in inner if self._is_new(value) else ():
+            for item in itertools.islice(inner, _MOST_SEARCHED) if self._is_new(value) else ():
                 if callable(item) or isinstance(item, dict):
                     self._thing(label, item)
         elif str(type(value).__module__).partition(".")[0] not in ("harness", "logging"):
@@ -154,12 +159,12 @@ class Walk:
                 member = getattr(member, "fget", None) or getattr(member, "__func__", member)
                 # A dataclass's generated methods differ between versions of Python.
                 is_written = isinstance(member, types.FunctionType) and syntax.find_definition(member)
-                if is_written or (not name.startswith("_") and not callable(member) and _is_plain(member)):
+                if is_written or (not name.startswith("_") and not callable(member) and is_plain(member)):
                     self._thing(f"{base.__name__}.{name}", member)
 
     def _pass(self, callee: Any, place: int | str, argument: Any) -> bool:
         """Follow an object such as `self` into a helper, to see which of its attributes are read."""
-        if argument is _UNKNOWN or _is_plain(argument) or not _has_attributes(argument):
+        if argument is _UNKNOWN or is_plain(argument) or not _has_attributes(argument):
             return False
         owner = (
             [callee.__self__] if inspect.ismethod(callee) else [_UNKNOWN] if isinstance(callee, type) else []
@@ -240,10 +245,6 @@ def _has_attributes(value: Any) -> bool:
 
 def _is_context(value: Any) -> bool:
     return type(value).__module__.startswith("harness.")
-
-
-def _is_plain(value: Any) -> bool:
-    return not isinstance(value, type) and not inspect.isroutine(value) and token(value) is not None
 
 
 def _wrapped(value: Any) -> Any:

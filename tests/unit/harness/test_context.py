@@ -2,6 +2,7 @@ import dataclasses
 
 import pytest
 
+import datalayer
 from harness import HarnessError
 from harness.keras import TFKerasTrialContext
 from master_config import ConfigError
@@ -104,3 +105,41 @@ def test_in_a_script_each_pass_is_shuffled_anew(make_context):
     assert len(dataset) == 100
     assert len(set(map(tuple, passes))) == 3
     assert all(sorted(each) == list(range(100)) for each in passes)
+
+
+class Resizing:
+    def __init__(self, context, image_size, learning_rate):
+        self.context, self.image_size, self.learning_rate = context, image_size, learning_rate
+
+    def load(self):
+        @self.context.experimental.cache_train_dataset("sizes", "v1")
+        def make_dataset():
+            hparams = self.context.get_hparams()
+            return [self.image_size, hparams["size"], len(self.context.get_data_config()["files"])]
+
+        return values(make_dataset())
+
+
+def test_what_a_factory_reads_from_its_trial_is_watched_as_the_config_says(config, caplog):
+    def load(image_size, learning_rate, files="a", **data_layer):
+        changed = {"data": {"files": list(files)}, "data_layer": config.get("data_layer", {}) | data_layer}
+        return Resizing(TFKerasTrialContext.from_config(config | changed), image_size, learning_rate).load()
+
+    assert load(28, 0.1) == load(28, 0.5) == [28, 3, 1] and "WARNING" not in caplog.text
+    assert load(32, 0.1, "ab") == [28, 3, 1]
+    (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert "self.image_size changed from 28 to 32" in warning and "get_data_config()['files']" in warning
+    assert load(32, 0.1, "ab", on_change="rebuild") == [32, 3, 2]
+
+
+def test_shuffle_window_makes_a_trial_s_shuffle_windowed(config):
+    section = config.get("data_layer", {}) | {"shuffle_window": "100KiB"}
+    context = TFKerasTrialContext.from_config(config | {"data_layer": section})
+    cached = context.experimental.cache_train_dataset("ids", "v1", shuffle=True, shard_size=80)
+    found = values(cached(lambda: range(200))())
+    ref = context.data_layer.opened[0].ref
+    assert (
+        found
+        == list(ref.stream(shuffle=datalayer.WindowedShuffle("100KiB")))
+        != list(ref.stream(shuffle=True))
+    )

@@ -3,6 +3,7 @@ import shutil
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 
 import datalayer
@@ -153,6 +154,15 @@ def test_an_edited_source_file_is_named(project, tmp_path):
 def test_what_has_no_fingerprint_is_listed(project, storage):
     left_out = storage.fetch("d", 1).manifest.fingerprint.left_out
     assert left_out == ["self.lock (a lock)", "self.calls, which the factory changes"]
+
+
+def test_captured_data_counts_and_is_sampled_if_it_is_large():
+    def take(array, rows):
+        return fingerprint.of_code(lambda: zip(array, rows, strict=True), {}, {})
+
+    first = take(np.zeros(10**5), [0] * 10**5).fingerprint
+    assert first.left_out == ["part of rows"]
+    assert take(np.eye(1, 10**5, 77)[0], [0] * (10**5 + 1)).changes(first) == ["value array", "value rows"]
 
 
 def sized(storage, size, on_change):
