@@ -15,7 +15,9 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/caching.md", "docs/order.md", "docs/storage.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/caching.md", "docs/frames.md", "docs/order.md", "docs/storage.md", "docs/changing.md"]
+)
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks, names = examples(ROOT / page, "python"), {"__name__": "example"}

@@ -1,0 +1,108 @@
+"""`python -m benchmarks.scaling`: how time and memory grow with the size of a dataset."""
+
+import argparse
+import multiprocessing
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import datalayer
+from benchmarks.errors import BenchmarkError
+from benchmarks.report import describe_machine
+from datalayer.format.manifest import Manifest, Shard
+from datalayer.report import table
+
+_RECORD_BYTES = 100_000
+_PARTS = 100
+_SHARDS = 100_000
+
+
+def records(first: int, count: int) -> Iterator[tuple[Any, int]]:
+    image = np.random.default_rng(first).integers(0, 256, _RECORD_BYTES, np.uint8)
+    return ((image, number) for number in range(first, first + count))
+
+
+def build(folder: str, count: int) -> None:
+    datalayer.open_storage(folder).submit(records(0, count), "sized", count)
+
+
+def read(folder: str, count: int) -> None:
+    stream = (
+        datalayer.open_storage(folder).fetch("sized", count).stream(shuffle=datalayer.WindowedShuffle("1GiB"))
+    )
+    if sum(int(labels.sum()) for _, labels in stream.batches(64)) != count * (count - 1) // 2:
+        raise BenchmarkError("An epoch did not give each record once.")
+
+
+def build_parts(folder: str, parts: list[tuple[int, int]]) -> None:
+    datalayer.open_storage(folder).cacheable("parts", 1, parts=parts)(lambda part: records(*part))()
+
+
+def open_many_shards(folder: str) -> None:
+    datalayer.open_storage(folder).fetch("many", 1).stream(shuffle=True)
+
+
+def write_many_shards(folder: str) -> None:
+    """Only the manifest: opening a dataset reads no shard."""
+    datalayer.open_storage(folder).submit([1], "many", 1)
+    path = Path(folder, "many", "1", "train", "manifests", "000001.json")
+    shards = tuple(Shard("0" * 16, f"{number:032x}", 2**26, 2**23) for number in range(_SHARDS))
+    path.write_bytes(
+        Manifest.from_bytes(path.read_bytes(), "").model_copy(update={"shards": shards}).to_bytes()
+    )
+
+
+def measured(work: Callable[..., None], *arguments: Any) -> tuple[float, float]:
+    """Seconds, and the peak of the memory that is not mapped files, in MiB."""
+    peak_kib, done = 0, threading.Event()
+
+    def sample() -> None:
+        nonlocal peak_kib
+        while not done.wait(0.01):
+            status = Path("/proc/self/status").read_text()
+            peak_kib = max(peak_kib, int(status.partition("RssAnon:")[2].split()[0]))
+
+    threading.Thread(target=sample, daemon=True).start()
+    began = time.perf_counter()
+    work(*arguments)
+    done.set()
+    return time.perf_counter() - began, peak_kib / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--gigabytes", type=float, default=2, help="the smaller size; the larger is 10 times that"
+    )
+    parser.add_argument("--dir", help="where the files are written, and then deleted")
+    options = parser.parse_args()
+    count = max(_PARTS, round(options.gigabytes * 1e9 / _RECORD_BYTES))
+    rows = [["step", "seconds", "peak heap, MiB"]]
+
+    def step(title: str, work: Callable[..., None], *arguments: Any) -> None:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            seconds, peak_mib = fresh.submit(measured, work, *arguments).result()
+        rows.append([title, f"{seconds:.2f}", f"{peak_mib:.0f}"])
+
+    for size in (count, 10 * count):
+        with tempfile.TemporaryDirectory(dir=options.dir) as folder:
+            step(f"build {size * _RECORD_BYTES / 1e9:g} GB", build, folder, size)
+            step(f"read {size * _RECORD_BYTES / 1e9:g} GB", read, folder, size)
+    with tempfile.TemporaryDirectory(dir=options.dir) as folder:
+        each = count // _PARTS
+        parts = [(number * each, each) for number in range(_PARTS + 2)]
+        step(f"build {_PARTS} parts", build_parts, folder, parts[:_PARTS])
+        step("add one part and replace one", build_parts, folder, [*parts[:50], *parts[51:]])
+        write_many_shards(folder)
+        step(f"open {_SHARDS:,} shards", open_many_shards, folder)
+    print(describe_machine(), *table(rows), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
