@@ -38,12 +38,8 @@ class Storage:
     def __init__(
         self, catalog: Catalog, shelf: Shelf, connection: Mapping[str, Any], scope: Scope | None = None
     ) -> None:
-        self._catalog, self._shelf, self._connection, self._scope = (
-            catalog,
-            shelf,
-            connection,
-            scope or Scope(),
-        )
+        self._catalog, self._shelf, self._connection = catalog, shelf, connection
+        self._scope = scope or Scope()
 
     def __repr__(self) -> str:
         return f"<Storage {self._catalog.store.locate('')}>"

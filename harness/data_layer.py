@@ -86,7 +86,7 @@ class DataLayerContext:
         window = self._env.config.data_layer.shuffle_window
         if shuffle is True and window is not None:
             shuffle = datalayer.WindowedShuffle(window)
-        cacheable = self._storage.cacheable(name, version, **({"split": split} | options))
+        cacheable = self._storage.cacheable(name, version, split=options.pop("split", split), **options)
 
         def decorate(factory: Factory) -> Factory:
             make_ref = cacheable(factory)

@@ -1,7 +1,4 @@
-"""Follows a factory into the user's functions that it calls and the values that it captures.
-
-It reads attributes without running them: a property counts as code, and is not called.
-"""
+"""Follows a factory into the user's functions that it calls and the values that it captures."""
 
 import functools
 import inspect
@@ -11,15 +8,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from datalayer.drift import syntax
+from datalayer.drift import lookup, syntax
+from datalayer.drift.lookup import UNKNOWN
 from datalayer.drift.own_code import import_if_own, is_own
-from datalayer.drift.syntax import Item, Use
+from datalayer.drift.syntax import Use
 from datalayer.drift.values import is_plain, value_tokens
 from datalayer.settings import is_view
 from datalayer.stable_values import token
 
 FACTORY = "the factory's code"
-_UNKNOWN = object()
 _MAX_DEPTH = 40
 _MOST_SEARCHED = 1000
 _IMPLICIT_METHODS = ("__call__", "__iter__", "__next__", "__len__", "__getitem__", "__enter__")
@@ -80,14 +77,14 @@ class Walk:
         by_syntax = [syntax.syntax_token(node, with_decorators=False)] if node else []
         self.items[label] = [*by_syntax, syntax.bytecode_token(code)]
         where = "" if label == FACTORY else f" in {label.removeprefix('function ')}"
-        names = _visible_names(function, with_defaults=label != FACTORY) | dict(bound)
-        used = syntax.usage(node) if node else _usage_without_source(code, names)
+        names = lookup.visible_names(function, with_defaults=label != FACTORY) | dict(bound)
+        used = syntax.usage(node) if node else lookup.usage_without_source(code, names)
         for name, (module, member) in used.imports.items():
-            names[name] = import_if_own(module, member, function.__globals__.get("__package__")) or _UNKNOWN
+            names[name] = import_if_own(module, member, function.__globals__.get("__package__")) or UNKNOWN
         self._depth += 1
         for use in used.changed:
             reached, value = self._resolve(use, names)
-            if value is not _UNKNOWN:
+            if value is not UNKNOWN:
                 self._state_names.add(f"{reached}{where}")
                 if isinstance(value, list | dict | set | bytearray):
                     self._state[id(value)] = value
@@ -102,22 +99,22 @@ class Walk:
 
     def _resolve(self, use: Use, names: Mapping[str, Any]) -> tuple[Use, Any]:
         """As much of a use as can be followed without running anything, and what that stands for."""
-        value, done = names.get(use.name, _UNKNOWN), 0
-        while value is not _UNKNOWN and done < len(use.steps) and not is_view(value):
+        value, done = names.get(use.name, UNKNOWN), 0
+        while value is not UNKNOWN and done < len(use.steps) and not is_view(value):
             step = use.steps[done]
             if isinstance(step, str) and step in self._getters and use.steps[done + 1 : done + 2] == (None,):
                 value, done = self._getters[step], done + 2
                 continue
-            following = _step(value, step)
-            if following is _UNKNOWN:
+            following = lookup.follow(value, step)
+            if following is UNKNOWN:
                 if isinstance(step, str) and not is_plain(value) and not callable(value):
-                    value = value if not _has_attributes(value) else _UNKNOWN
+                    value = value if not lookup.has_attributes(value) else UNKNOWN
                 break
             value, done = following, done + 1
         return Use(use.name, use.steps[:done]), value
 
     def _thing(self, label: str, value: Any) -> None:
-        if value is _UNKNOWN or is_view(value) or isinstance(value, types.ModuleType):
+        if value is UNKNOWN or is_view(value) or isinstance(value, types.ModuleType):
             return
         if inspect.ismethod(value):
             if isinstance(function := inspect.unwrap(value.__func__), types.FunctionType) and is_own(
@@ -131,10 +128,10 @@ class Walk:
             self._thing(f"the arguments of {label}", [value.args, value.keywords])
         elif isinstance(value, type):
             self._class(value)
-        elif inspect.isroutine(value) or _wrapped(value) is not None:
+        elif inspect.isroutine(value) or lookup.wrapped(value) is not None:
             if isinstance(value, types.FunctionType) and is_own(value):
                 self._function(value, {})
-            if (inner := _wrapped(value)) is not None and self._is_new(value, inner):
+            if (inner := lookup.wrapped(value)) is not None and self._is_new(value, inner):
                 self._thing(label, inner)
         elif is_plain(value):
             self._values.setdefault(label, value)
@@ -151,7 +148,7 @@ class Walk:
         elif str(type(value).__module__).partition(".")[0] not in ("harness", "logging"):
             self.left_out[f"{label} (a {type(value).__name__})"] = None
             for name in _IMPLICIT_METHODS if is_own(type(value)) else ():
-                self._thing(label, _step(value, name))
+                self._thing(label, lookup.follow(value, name))
 
     def _class(self, cls: type) -> None:
         for base in filter(is_own, cls.__mro__) if self._is_new(cls) else ():
@@ -164,15 +161,15 @@ class Walk:
 
     def _pass(self, callee: Any, place: int | str, argument: Any) -> bool:
         """Follow an object such as `self` into a helper, to see which of its attributes are read."""
-        if argument is _UNKNOWN or is_plain(argument) or not _has_attributes(argument):
+        if argument is UNKNOWN or is_plain(argument) or not lookup.has_attributes(argument):
             return False
         owner = (
-            [callee.__self__] if inspect.ismethod(callee) else [_UNKNOWN] if isinstance(callee, type) else []
+            [callee.__self__] if inspect.ismethod(callee) else [UNKNOWN] if isinstance(callee, type) else []
         )
         function = callee.__init__ if isinstance(callee, type) else getattr(callee, "__func__", callee)  # type: ignore[misc]
         if isinstance(function, types.FunctionType) and is_own(function := inspect.unwrap(function)):
             names = function.__code__.co_varnames[: function.__code__.co_argcount]
-            given = [*owner, *[_UNKNOWN] * place, argument] if isinstance(place, int) else owner
+            given = [*owner, *[UNKNOWN] * place, argument] if isinstance(place, int) else owner
             bound = dict(zip(names, given, strict=False))
             self._function(function, bound | ({place: argument} if isinstance(place, str) else {}))
             # A constructor may keep it, and then any method may read from it unseen.
@@ -183,69 +180,3 @@ class Walk:
         key = tuple(map(id, things))
         # The things are kept, so that no other object can take one of their ids.
         return self._seen.setdefault(key, things) is things
-
-
-def _visible_names(function: types.FunctionType, with_defaults: bool) -> dict[str, Any]:
-    code = function.__code__
-    names = {name: value for name, value in function.__globals__.items() if not name.startswith("__")}
-    names |= dict.fromkeys(code.co_varnames + code.co_cellvars, _UNKNOWN)
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            names[name] = cell.cell_contents
-        except ValueError:  # Not assigned yet.
-            names[name] = _UNKNOWN
-    # Names that only nested functions and comprehensions bind are no globals.
-    for name in names.keys() - _all_names(code) - set(code.co_freevars):
-        names[name] = _UNKNOWN
-    if with_defaults:
-        positional = code.co_varnames[: code.co_argcount]
-        names |= dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
-        names |= function.__kwdefaults__ or {}
-    return names
-
-
-def _all_names(code: types.CodeType) -> set[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return set(code.co_names).union(*map(_all_names, inner))
-
-
-def _usage_without_source(code: types.CodeType, names: Mapping[str, Any]) -> syntax.Usage:
-    """Bytecode does not tell what a function changes, so only what cannot change is followed."""
-    found = [name for name in sorted(_all_names(code) | set(code.co_freevars)) if name in names]
-    steady = [name for name in found if not isinstance(names[name], list | dict | set | bytearray)]
-    return syntax.Usage([Use(name) for name in steady], [], [], {})
-
-
-def _step(value: Any, step: str | Item | None) -> Any:
-    if isinstance(step, Item):
-        try:
-            return value[step.key] if type(value) in (dict, list, tuple) else _UNKNOWN
-        except (LookupError, TypeError):
-            return _UNKNOWN
-    if step is None or not _has_attributes(value):
-        return _UNKNOWN
-    defined = inspect.getattr_static(value if isinstance(value, type) else type(value), step, None)
-    if isinstance(defined, property | functools.cached_property):
-        getter = defined.fget if isinstance(defined, property) else defined.func
-        return types.MethodType(getter, value) if getter and is_own(getter) else _UNKNOWN
-    found = inspect.getattr_static(value, step, _UNKNOWN)
-    if found is defined and isinstance(found, types.FunctionType | classmethod | staticmethod):
-        return getattr(value, step)
-    return getattr(value, step, _UNKNOWN) if isinstance(found, types.MemberDescriptorType) else found
-
-
-def _has_attributes(value: Any) -> bool:
-    """Whether it is the attributes that are read of this, and not the whole, that count."""
-    if isinstance(value, types.ModuleType | type):
-        return is_own(value)
-    return (
-        is_own(type(value)) or type(value).__name__ in ("SimpleNamespace", "Namespace") or _is_context(value)
-    )
-
-
-def _is_context(value: Any) -> bool:
-    return type(value).__module__.startswith("harness.")
-
-
-def _wrapped(value: Any) -> Any:
-    return inspect.getattr_static(value, "__wrapped__", None) if callable(value) else None
