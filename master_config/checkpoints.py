@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ValidationInfo, model_validator
 
 from master_config.errors import describe
-from master_config.fields import Folder, Natural, Secret, Text, read_choice, read_text
-from master_config.section import Section, refusal
+from master_config.fields import Folder, Natural, Text, read_choice, read_text
+from master_config.place import Place, WithKeys
+from master_config.section import refusal
 from master_config.storage import DEFAULT_TYPE, path_here, read_bucket, read_endpoint
 
 # What `data_layer` calls the same things, so that one section can be copied to the other.
@@ -21,28 +22,11 @@ DATA_LAYER_SPELLINGS = {
 }
 
 
-class _Checkpoints(Section):
-    type: str
+class _Checkpoints(Place):
     # Two, so that a damaged checkpoint leaves one to fall back on.
     save_trial_latest: Natural = 2
     save_trial_best: Natural = 1
     save_experiment_best: Natural = 0
-
-    @classmethod
-    def explain_unknown(cls, key: object) -> str:
-        if owners := [name for name, model in _TYPES.items() if key in model.model_fields]:
-            own = cls.model_fields["type"].default
-            return f"this key is for type {' or '.join(owners)}, not {own}. Change the type, or remove it."
-        return super().explain_unknown(key)
-
-    def connection(self) -> dict[str, str]:
-        """The endpoint and the keys, where they are set. Secrets are in the clear: never log this."""
-        found = {key: getattr(self, key, None) for key in ("endpoint_url", "access_key", "secret_key")}
-        return {
-            key: value if isinstance(value, str) else value.get_secret_value()
-            for key, value in found.items()
-            if value is not None
-        }
 
     def mounts(self) -> list[tuple[Path, Path]]:
         """The (host, container) folders that a container needs."""
@@ -86,18 +70,10 @@ class _BucketCheckpoints(_Checkpoints):
         return f"{'gs' if self.type == 'gcs' else self.type}://{self.bucket}/{self.prefix}".rstrip("/")
 
 
-class S3Checkpoints(_BucketCheckpoints):
+class S3Checkpoints(WithKeys, _BucketCheckpoints):
     """Checkpoints in an S3 bucket."""
 
     type: Literal["s3"] = "s3"
-    access_key: Secret | None = None
-    secret_key: Secret | None = None
-
-    @model_validator(mode="after")
-    def _has_both_keys_or_neither(self) -> S3Checkpoints:
-        if (self.access_key is None) != (self.secret_key is None):
-            raise ValueError("found only one of access_key and secret_key. Give both, or neither.")
-        return self
 
 
 class GcsCheckpoints(_BucketCheckpoints):
@@ -111,6 +87,7 @@ _TYPES: dict[str, type[_Checkpoints]] = {
     "s3": S3Checkpoints,
     "gcs": GcsCheckpoints,
 }
+_Checkpoints.types = _TYPES
 
 
 def _read_section(given: Any, info: ValidationInfo) -> object:

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, SecretStr, ValidationInfo, model_validator
+from pydantic import BeforeValidator, ValidationInfo
 
 from master_config.errors import describe
-from master_config.fields import Folder, Secret, SizeBytes, read_choice, read_text
-from master_config.section import Section, refusal
+from master_config.fields import Folder, SizeBytes, read_choice, read_text
+from master_config.place import Place, WithKeys
+from master_config.section import refusal
 
 DEFAULT_TYPE = "shared_fs"
 _CONTAINER_MARKERS = ("/.dockerenv", "/run/.containerenv")
@@ -51,8 +52,7 @@ def read_endpoint(value: object) -> str:
     return url
 
 
-class _Storage(Section):
-    type: str
+class _Storage(Place):
     local_cache_host_path: Folder | None = None
     local_cache_container_path: Folder | None = None
     local_cache_limit: SizeBytes | None = None
@@ -62,26 +62,10 @@ class _Storage(Section):
         BeforeValidator(lambda value: read_choice(value, ("warn", "error", "rebuild"))),
     ] = "warn"
 
-    @classmethod
-    def explain_unknown(cls, key: object) -> str:
-        if owners := [name for name, model in _TYPES.items() if key in model.model_fields]:
-            own = cls.model_fields["type"].default
-            return f"this key is for type {' or '.join(owners)}, not {own}. Change the type, or remove it."
-        return super().explain_unknown(key)
-
     @property
     def local_cache_path(self) -> Path | None:
         """The cache folder as this process sees it, or None for the default."""
         return path_here(self.local_cache_host_path, self.local_cache_container_path)
-
-    def connection(self) -> dict[str, Any]:
-        """The endpoint and the keys, where they are set. Secrets are in the clear: never log this."""
-        found = {key: getattr(self, key, None) for key in ("endpoint_url", "access_key", "secret_key")}
-        return {
-            key: value.get_secret_value() if isinstance(value, SecretStr) else value
-            for key, value in found.items()
-            if value is not None
-        }
 
     def options(self) -> dict[str, Any]:
         """The keywords that go with `location` to `datalayer.open_storage`, secrets included."""
@@ -128,7 +112,7 @@ class _BucketStorage(_Storage):
         return f"{scheme}://{self.bucket}/{self.bucket_directory_path}".rstrip("/")
 
 
-class S3Storage(_BucketStorage):
+class S3Storage(WithKeys, _BucketStorage):
     """Datasets in an S3 bucket.
 
     >>> S3Storage(bucket="team", bucket_directory_path="cache").location
@@ -136,14 +120,6 @@ class S3Storage(_BucketStorage):
     """
 
     type: Literal["s3"] = "s3"
-    access_key: Secret | None = None
-    secret_key: Secret | None = None
-
-    @model_validator(mode="after")
-    def _has_both_keys_or_neither(self) -> S3Storage:
-        if (self.access_key is None) != (self.secret_key is None):
-            raise ValueError("found only one of access_key and secret_key. Give both, or neither.")
-        return self
 
 
 class GcsStorage(_BucketStorage):
@@ -157,6 +133,7 @@ class GcsStorage(_BucketStorage):
 
 
 _TYPES: dict[str, type[_Storage]] = {"shared_fs": SharedFsStorage, "s3": S3Storage, "gcs": GcsStorage}
+_Storage.types = _TYPES
 
 
 def _read_storage(given: object, info: ValidationInfo) -> object:

@@ -12,9 +12,8 @@ class Layout:
     """A dataset is its segments, end to end. Without any, each shard is one."""
 
     def __init__(self, shards: Sequence[Shard], segments: Sequence[Segment] | None) -> None:
-        rows: Sequence[tuple[int, int, int]] = segments or [
-            (number, 0, shard.records) for number, shard in enumerate(shards)
-        ]
+        whole = ((number, 0, shard.records) for number, shard in enumerate(shards))
+        rows: Sequence[tuple[int, int, int]] = segments or list(whole)
         self.shards, self.first_rows, self.counts = np.array(rows, np.int64).T.copy()
         self.firsts = np.cumsum(self.counts) - self.counts
         self.sizes = np.array([shard.size_bytes for shard in shards], np.int64)
