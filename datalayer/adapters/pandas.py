@@ -43,7 +43,8 @@ def _column(series: Any, name: Any) -> Any:
 
 def _objects(values: Any) -> Any:
     first = values[0]
-    if isinstance(first, np.ndarray) and first.ndim != 1:
+    # Arrow has no array of several dimensions, and would drop a mask.
+    if isinstance(first, np.ndarray) and (first.ndim != 1 or np.ma.isMaskedArray(first)):
         return list(values)
     if isinstance(first, set | frozenset):
         raise TypeError("a set's order differs from run to run")

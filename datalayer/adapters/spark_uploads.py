@@ -64,7 +64,9 @@ class Uploads:
         deadline = time.monotonic() + _WAIT_FOR_LATE_UPLOAD_S
         while strays and not strays <= set(self._stored()) and time.monotonic() < deadline:
             time.sleep(_POLL_S)
-        for key in [*strays, *(note.key for note in notes)]:
+        # In a folder, an attempt that was killed in mid-upload leaves its temporary file.
+        halves = [key for key in self._stored() if key.endswith(".tmp") and key not in keep]
+        for key in [*strays, *halves, *(note.key for note in notes)]:
             self._store.delete(key)
 
     def _stored(self) -> list[str]:

@@ -69,10 +69,10 @@ class SparkLauncher:
                 with heartbeat(f"waiting for {self._slots} free slots of Spark"):
                     hosts = by_host(self._gather(listener, key, stage, preemption, stack), address)
             machines = [Host(name, len(executors)) for name, executors in hosts.items()]
+            # Stopped under its running tasks, Spark would bury the trial's error beneath its own.
+            stack.callback(wait, [stage], _WAIT_FOR_STAGE_END_S)
             with rendezvous(machines, address) as horovod:
-                result = supervise(_start(job, hosts, horovod, stage), job, preemption, on_progress)
-            wait([stage], _WAIT_FOR_STAGE_END_S)
-            return result
+                return supervise(_start(job, hosts, horovod, stage), job, preemption, on_progress)
 
     def _gather(
         self,
@@ -129,11 +129,13 @@ def _start(
 
 @contextmanager
 def _spark(job: Job, slots: int) -> Iterator[Any]:
-    from pyspark import SparkContext
+    from pyspark import SparkConf, SparkContext
 
+    # Spark's progress bar would draw over the trial's.
+    settings = SparkConf().set("spark.ui.showConsoleProgress", "false")
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
-        context = SparkContext(appName=f"harness trial {job.trial.trial_id}")
+        context = SparkContext(appName=f"harness trial {job.trial.trial_id}", conf=settings)
     except Exception as error:
         raise HarnessError(
             f"Spark did not start. Check that Java 17 or later is installed, and spark.master: {error}"
