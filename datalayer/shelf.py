@@ -35,6 +35,9 @@ class ShardStatus:
 
 
 class Shelf(Protocol):
+    @property
+    def store(self) -> Store: ...
+
     def status(self, key: DatasetKey, shard: Shard) -> ShardStatus: ...
 
     def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
@@ -76,20 +79,20 @@ class InPlaceShelf:
     """Reads and writes shards where a shared file system keeps them."""
 
     def __init__(self, store: SharedFsStore) -> None:
-        self._store = store
+        self.store = store
 
     def status(self, key: DatasetKey, shard: Shard) -> ShardStatus:
-        return ShardStatus(None, last_checked_ns(self._store.path(key.shard(shard))))
+        return ShardStatus(None, last_checked_ns(self.store.path(key.shard(shard))))
 
     def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
-        folder = self._store.path(key.build_folder(build))
+        folder = self.store.path(key.build_folder(build))
         with explained("write to", folder), temporary_beside(folder / "shard") as path:
             folder.mkdir(parents=True, exist_ok=True)
-            return write_and_upload(self._store, key, build, encoded, path)
+            return write_and_upload(self.store, key, build, encoded, path)
 
     @contextlib.contextmanager
     def open(self, key: DatasetKey, shard: Shard, wait: bool = False) -> Iterator[ShardFile]:
-        path = self._store.path(key.shard(shard))
+        path = self.store.path(key.shard(shard))
         with explained("read", path):
             try:
                 descriptor = os.open(path, os.O_RDONLY)

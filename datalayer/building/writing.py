@@ -81,7 +81,7 @@ class Writer:
 
             self._source = None
             # The store and not the shelf, whose cache is a folder of this machine.
-            store = vars(self.shelf)["_store"]
+            store = self.shelf.store
             shards, content = write_frame(records, store, self.key, self.build, self.options)
             self.contents.append(content)
             return shards

@@ -29,7 +29,7 @@ _ATTEMPTS = 5
 
 class CachedShelf:
     def __init__(self, store: Store, cache: CacheDirectory) -> None:
-        self._store = store
+        self.store = store
         self.cache = cache
 
     @property
@@ -57,7 +57,7 @@ class CachedShelf:
                 with self.turn():
                     while (room := stack.enter_context(self.cache.reserve(name, encoded.most_bytes))) is None:
                         self._wait_for_room()
-            shard = write_and_upload(self._store, key, build, encoded, room.path)
+            shard = write_and_upload(self.store, key, build, encoded, room.path)
             if (pin := self.cache.keep(room, shard.digest)) is not None:
                 os.close(pin)
         return shard
@@ -81,7 +81,7 @@ class CachedShelf:
                     os.close(descriptor)
                 damaged_downloads += downloaded
                 if damaged_downloads == 2:
-                    raise damaged_shard(self._store.locate(key.shard(shard)), key, reason)
+                    raise damaged_shard(self.store.locate(key.shard(shard)), key, reason)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
@@ -128,8 +128,8 @@ class CachedShelf:
                 if room is None:
                     return None
                 try:
-                    if not self._store.download(key.shard(shard), room.path):
-                        raise missing_shard(self._store.locate(key.shard(shard)), key)
+                    if not self.store.download(key.shard(shard), room.path):
+                        raise missing_shard(self.store.locate(key.shard(shard)), key)
                 except StorageError:
                     if locks.is_at(room.descriptor, room.path):
                         raise
