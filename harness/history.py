@@ -26,6 +26,7 @@ class History:
     """The loop's own state, which is the same on all ranks.
 
     `training` covers the `unreported` batches if there are any, and is otherwise the last report.
+    `epoch_training` covers the `epoch_batches` since an epoch last ended.
     `stopped` says that the trial's own code has ended it.
     """
 
@@ -36,6 +37,8 @@ class History:
     validation: Validation | None = None
     best: Validation | None = None
     stopped: bool = False
+    epoch_training: Metrics = field(default_factory=dict)
+    epoch_batches: int = 0
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "History":
@@ -49,7 +52,8 @@ class History:
 
     @property
     def latest_metrics(self) -> Metrics:
-        return self.training | (self.validation.metrics if self.validation else {})
+        """For the end of an epoch: training over all of it, and the last validation."""
+        return self.epoch_training | (self.validation.metrics if self.validation else {})
 
 
 @dataclass(frozen=True)

@@ -141,6 +141,7 @@ class TrialLoop:
             self._validate()
         if arrived and boundary.ends_epoch:
             self._controller.end_epoch(self._history.latest_metrics)
+            self._history = replace(self._history, epoch_batches=0)
         if arrived:
             self._vote.hold()
         if self._vote.stopped:
@@ -165,6 +166,9 @@ class TrialLoop:
                 "input_wait_share": (self._controller.feed.waited_s - waited_s) / took_s,
             }
             self._reporting.events.write("speed", self._batches, speed)
+        epoch_training = metrics
+        if before.epoch_batches:
+            epoch_training = weighted_mean(before.epoch_training, before.epoch_batches, metrics, trained)
         if before.unreported:
             # A preemption cut this stretch in two, but it gets one line, as in a run that never stopped.
             metrics = weighted_mean(before.training, before.unreported, metrics, trained)
@@ -174,6 +178,8 @@ class TrialLoop:
             records=self._schedule.records_after(self._batches),
             training=metrics,
             unreported=before.unreported + trained,
+            epoch_training=epoch_training,
+            epoch_batches=before.epoch_batches + trained,
         )
         self._show_progress()
 
@@ -203,7 +209,13 @@ class TrialLoop:
         self._reporting.writer.write(kind, self._batches, self._history.records, metrics)
         self._reporting.events.write(kind, self._batches, metrics)
         if kind == "validation" or self._controller.verbose:
-            log.info("batch %d/%d  %s", self._batches, self._schedule.total_batches, format_metrics(metrics))
+            log.info(
+                "batch %d/%d  %s: %s",
+                self._batches,
+                self._schedule.total_batches,
+                kind,
+                format_metrics(metrics),
+            )
 
     def _result(self, export: str | None) -> TrialResult:
         history = self._history

@@ -90,15 +90,27 @@ def note_unfinished(job: Job) -> None:
 
 
 def finished_result(job: Job) -> TrialResult | None:
-    """The result of a trial with nothing left to do. One whose `max_length` has changed is open again."""
+    """The result of a trial with nothing left to do. One whose `max_length` has grown is open again."""
     store = SharedFsStore(job.trial_dir)
     try:
         content = json.loads(store.read(_RESULT) or b"")
         result = TrialResult.from_dict(content["result"])
-        return result if result.stopped or content["max_length"] == _max_length(job) else None
+        before, now = dict(content["max_length"]), _max_length(job)
     except (ValueError, KeyError, TypeError):
         # The last checkpoint gives the result again.
         return None
+    if result.stopped or before == now:
+        return result
+    finished = f"trial {job.trial.trial_id} has finished with searcher.max_length {before}"
+    if before.keys() != now.keys() or any(now[unit] < before[unit] for unit in now):
+        raise UsageError(
+            f"{finished}, which is now {now}. A resume can only make it longer, in the same unit."
+        )
+    if result.checkpoint is None:
+        raise UsageError(
+            f"{finished} and kept no checkpoint to go on from. Start anew with another --output."
+        )
+    return None
 
 
 def _max_length(job: Job) -> Any:

@@ -24,7 +24,7 @@ def describe_trial(outcome: TrialOutcome) -> list[str]:
     }
     return [
         f"Trial {job.trial.trial_id} {ended} after {result.batches} batches ({result.records} records)",
-        *([f"  {format_metrics(result.metrics)}"] if result.metrics else []),
+        *([f"  last validation: {format_metrics(result.metrics)}"] if result.metrics else []),
         *(f"  {name}: {place}" for name, place in places.items() if place),
     ]
 
@@ -40,6 +40,8 @@ def describe_search(outcomes: Sequence[TrialOutcome], goal: Goal) -> list[str]:
     verdict = f"No trial reported a number for {goal.metric}, so none is the best."
     for outcome, best, found in zip(outcomes, bests, values, strict=True):
         score = [f"{best.metrics[goal.metric or '']:.6g}", str(best.batches)] if best else ["", ""]
+        if not best and outcome.result:  # A metric that is NaN has no best.
+            score[0] = str(outcome.result.metrics.get(goal.metric or "", ""))
         number = outcome.job.trial.trial_id
         rows.append([str(number), outcome.status, *score, *(found.get(name, "") for name in varied)])
         if outcome.result and best is winner is not None:

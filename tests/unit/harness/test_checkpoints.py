@@ -178,7 +178,18 @@ def test_a_finished_trial_can_be_lengthened_unless_it_stopped_itself(run, out, t
     run(length=6)
     assert run(resume=True).result.batches == 10
     assert run.starts == [(1, 6)]
+    with pytest.raises(UsageError, match="only make it longer"):
+        run(resume=True, length=8)
+    (out / "trial-1" / "result.json").unlink()
     assert "has trained 10 already" in str(run(resume=True, length=8).error)
+
+    keeps_none = {
+        "folder": tmp_path / "bare",
+        "checkpoint_storage": {"save_trial_latest": 0, "save_trial_best": 0},
+    }
+    run(length=6, **keeps_none)
+    with pytest.raises(UsageError, match="kept no checkpoint"):
+        run(resume=True, **keeps_none)
 
     run({3: "stop"}, folder=tmp_path / "stopped")
     (tmp_path / "stopped" / "trial-1" / "result.json").unlink()

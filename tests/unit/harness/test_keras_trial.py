@@ -177,3 +177,24 @@ def test_each_rank_has_its_own_dropout_also_if_it_joins_at_a_resume():
     after = [mask(random_state_for(rank, saved)) for rank in range(3)]
     assert after[:2] == before
     assert len(set(after)) == 3
+
+
+def test_an_epoch_s_logs_cover_the_epoch_however_often_it_reports(run):
+    losses = []
+
+    class Trial(Plain):
+        def build_model(self):
+            model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros")])
+            model.compile(keras.optimizers.SGD(0.0), loss="mae")
+            return model
+
+        def build_training_data_loader(self):
+            return np.zeros((18, 1), "float32"), np.arange(18, dtype="float32")
+
+        build_validation_data_loader = build_training_data_loader
+
+        def keras_callbacks(self):
+            return [keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: losses.append(logs["loss"]))]
+
+    run(Trial, batches_per_step=2)
+    assert losses == pytest.approx([8.5] * 3)
