@@ -125,7 +125,11 @@ def named_arguments(
     while isinstance(factory, functools.partial):
         args, kwargs, factory = (*factory.args, *args), {**factory.keywords, **kwargs}, factory.func
     signature = inspect.signature(factory)
-    bound = signature.bind(*args, **kwargs)
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        hint = " With parts=, its first argument is the part." if any(arg is PART for arg in args) else ""
+        raise UsageError(f"The factory cannot take these arguments: {error}.{hint}") from None
     bound.apply_defaults()
     for name, value in bound.arguments.items():
         named |= value if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from datalayer.stable_values import digest, left_out, token
 
 
 class Listing(pydantic.BaseModel, frozen=True):
-    """Parts without their sizes and times: a local path is its absolute path, anything else its token."""
+    """Parts without their sizes and times: each is its first local path, if any, a NUL, and a digest."""
 
     names: list[str]
     taken_ns: int
@@ -25,10 +25,11 @@ class Listing(pydantic.BaseModel, frozen=True):
         same_order = [name for name in self.names if name in after] == [
             name for name in now.names if name in before
         ]
-        came = all(
-            os.path.exists(name) and os.stat(name).st_ctime_ns >= self.taken_ns for name in after - before
+        new, gone = (
+            [name.partition("\0")[0] for name in names] for names in (after - before, before - after)
         )
-        went = all(os.path.isabs(name) and not os.path.exists(name) for name in before - after)
+        came = all(os.path.exists(path) and os.stat(path).st_ctime_ns >= self.taken_ns for path in new)
+        went = all(path and not os.path.exists(path) for path in gone)
         return same_order and came and went
 
 
@@ -47,7 +48,7 @@ class Parts:
 def checked_parts(parts: Any) -> list[Any]:
     if isinstance(parts, str | bytes | Mapping | set | frozenset) or not isinstance(parts, Iterable):
         raise UsageError(
-            f"parts is a {type(parts).__name__}, but must be a list, such as sorted(glob(pattern))."
+            f"parts is of type {type(parts).__name__}, but must be a list, such as sorted(glob(pattern))."
         )
     values = list(parts)
     if not values:
@@ -67,12 +68,24 @@ def identify(values: list[Any], open_bucket: OpenBucket) -> Parts:
     # File systems stamp with a clock that lags by up to a tick.
     taken_ns, ids, names, seen = time.time_ns() - 10**7, [], [], set[str]()
     for value in values:
-        text = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
-        is_local = bool(text) and "\0" not in text and os.path.exists(text)
-        files = []
-        if is_local or is_url(text):
-            files = files_of(text, open_bucket, is_pattern=False)
+        leaves = list(_leaves(value))
+        texts = [os.fspath(leaf) for leaf in leaves if isinstance(leaf, str | os.PathLike)]
+        local = [text for text in texts if "\0" not in text and os.path.exists(text)]
+        places = [*local, *filter(is_url, texts)]
+        files = [file for text in places for file in files_of(text, open_bucket, is_pattern=False)]
         seen.update(file.location for file in files)
-        ids.append(digest(token(value) or "", stamp_of_all(files)))
-        names.append(os.path.abspath(text) if is_local else token(value) or "")
+        # A token alone ignores the order of a dict's keys, and whether a sequence is a list or a tuple.
+        exact = digest(token(value) or "", *(f"{type(leaf).__name__} {token(leaf)}" for leaf in leaves))
+        ids.append(digest(exact, stamp_of_all(files)))
+        names.append(f"{os.path.abspath(local[0]) if local else ''}\0{exact}")
     return Parts(values, ids, frozenset(seen), Listing(names=names, taken_ns=taken_ns))
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    """All that a part holds, in order. A container also shows as an empty one of its kind."""
+    if isinstance(value, Mapping | list | tuple):
+        yield {} if isinstance(value, Mapping) else [] if isinstance(value, list) else ()
+        for item in value.items() if isinstance(value, Mapping) else value:
+            yield from _leaves(item)
+    else:
+        yield value

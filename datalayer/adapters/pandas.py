@@ -52,6 +52,8 @@ def _objects(values: Any) -> Any:
     # Among floats a NaN is a value. Among anything else it is how pandas marks a gap.
     has_gaps = kind not in ("floating", "mixed-integer-float") and bool(pd.isna(values).any())
     array = pa.array(values, from_pandas=has_gaps)
+    if pa.types.is_date(array.type) and any(hasattr(value, "hour") for value in values):
+        raise TypeError("times among dates would lose their time of day")
     # Arrow would turn text among bytes into bytes, and True among floats into 1.0.
     if kind in ("mixed", "mixed-integer") and not pa.types.is_nested(array.type):
         raise TypeError("they are of several types")

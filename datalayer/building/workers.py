@@ -58,14 +58,14 @@ def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logger.setLevel(logging.WARNING)
-    with contextlib.suppress(BaseException):
-        try:
-            work = pickle.load(sys.stdin.buffer)
-        except Exception as error:
-            warn(f"A worker cannot load the factory, so it builds no parts: {error!r}")
-            raise
+    try:
+        work = pickle.load(sys.stdin.buffer)
         threading.Thread(target=_end_with_caller, daemon=True).start()
         work.run(wait=False)
+    except KeyboardInterrupt:
+        pass
+    except Exception as error:
+        warn(f"A worker has stopped with a {type(error).__name__}, and leaves its parts to the others.")
     sys.stdout.flush()
     os._exit(0)
 

@@ -3,15 +3,17 @@
 A property counts as code, and is not called.
 """
 
+import enum
 import functools
 import inspect
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from datalayer.drift import syntax
 from datalayer.drift.own_code import is_own
-from datalayer.drift.syntax import Item, Use
+from datalayer.drift.syntax import find_definition
+from datalayer.drift.usage import Item, Usage, Use
+from datalayer.drift.values import is_plain
 
 UNKNOWN = object()
 
@@ -40,14 +42,16 @@ def _all_names(code: types.CodeType) -> set[str]:
     return set(code.co_names).union(*map(_all_names, inner))
 
 
-def usage_without_source(code: types.CodeType, names: Mapping[str, Any]) -> syntax.Usage:
+def usage_without_source(code: types.CodeType, names: Mapping[str, Any]) -> Usage:
     """Bytecode does not tell what a function changes, so only what cannot change is followed."""
     found = [name for name in sorted(_all_names(code) | set(code.co_freevars)) if name in names]
     steady = [name for name in found if not isinstance(names[name], list | dict | set | bytearray)]
-    return syntax.Usage([Use(name) for name in steady], [], [], {})
+    return Usage([Use(name) for name in steady], [], [], {})
 
 
 def follow(value: Any, step: str | Item | None) -> Any:
+    if isinstance(step, Item) and step.by_get and not isinstance(value, dict):
+        return follow(value, "get")
     if isinstance(step, Item):
         try:
             return value[step.key] if type(value) in (dict, list, tuple) else UNKNOWN
@@ -55,7 +59,13 @@ def follow(value: Any, step: str | Item | None) -> Any:
             return UNKNOWN
     if step is None or not has_attributes(value):
         return UNKNOWN
-    defined = inspect.getattr_static(value if isinstance(value, type) else type(value), step, None)
+    cls = value if isinstance(value, type) else type(value)
+    if step.startswith("__") and not step.endswith("__"):
+        private = (f"_{base.__name__.lstrip('_')}{step}" for base in cls.__mro__)
+        step = next(
+            (name for name in private if inspect.getattr_static(value, name, UNKNOWN) is not UNKNOWN), step
+        )
+    defined = inspect.getattr_static(cls, step, None)
     if isinstance(defined, property | functools.cached_property):
         getter = defined.fget if isinstance(defined, property) else defined.func
         return types.MethodType(getter, value) if getter and is_own(getter) else UNKNOWN
@@ -69,6 +79,8 @@ def has_attributes(value: Any) -> bool:
     """Whether it is the attributes that are read of this, and not the whole, that count."""
     if isinstance(value, types.ModuleType | type):
         return is_own(value)
+    if isinstance(value, enum.Enum):
+        return False
     return (
         is_own(type(value)) or type(value).__name__ in ("SimpleNamespace", "Namespace") or _is_context(value)
     )
@@ -79,4 +91,34 @@ def _is_context(value: Any) -> bool:
 
 
 def wrapped(value: Any) -> Any:
-    return inspect.getattr_static(value, "__wrapped__", None) if callable(value) else None
+    """The function behind a decorator's result, or None."""
+    found = (
+        inspect.getattr_static(value, name, None) for name in ("__wrapped__", "pyfunc") if callable(value)
+    )
+    return next(filter(callable, found), None)
+
+
+def layers(function: Any) -> list[types.FunctionType]:
+    """The user's own functions in a stack of decorators, the decorated one first."""
+    found: list[Any] = []
+    while function is not None and not any(function is other for other in found):
+        found.append(function)
+        function = wrapped(function)
+    return [each for each in reversed(found) if isinstance(each, types.FunctionType) and is_own(each)]
+
+
+def members(cls: type) -> Iterator[tuple[str, Any]]:
+    """What the user wrote in a class and its bases: methods, constants and defaults."""
+    for base in filter(is_own, cls.__mro__):
+        for name, member in vars(base).items():
+            member = getattr(member, "fget", None) or getattr(member, "__func__", member)
+            if isinstance(member, types.FunctionType):
+                # A dataclass's generated methods differ between versions of Python.
+                is_written = member.__code__.co_filename != "<string>" or find_definition(member) is not None
+            else:
+                is_written = not name.endswith("_") and not callable(member) and is_plain(member)
+            if is_written:
+                yield f"{base.__name__}.{name}", member
+        for field in vars(base).get("__dataclass_fields__", {}).values():
+            if callable(field.default_factory):
+                yield f"{base.__name__}.{field.name}", field.default_factory

@@ -18,6 +18,8 @@ def is_own(thing: Any) -> bool:
     name = thing.__name__ if isinstance(thing, types.ModuleType) else getattr(thing, "__module__", None)
     if str(name).partition(".")[0] in _OUR_PACKAGES:
         return False
+    if name == "builtins":
+        return False
     if isinstance(thing, types.FunctionType):
         return _is_own_file(thing.__code__.co_filename)
     names = vars(thing if isinstance(thing, types.ModuleType) else sys.modules.get(str(name), types))

@@ -1,4 +1,4 @@
-"""Reads a function's source: a token for its code, and the outside names that it uses."""
+"""Finds a function's source, and makes tokens for its code."""
 
 import ast
 import functools
@@ -7,7 +7,6 @@ import sys
 import types
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from datalayer.stable_values import digest
@@ -15,40 +14,6 @@ from datalayer.stable_values import digest
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _NO_MEANING = {"ctx", "kind", "type_comment", "annotation", "returns", "type_params"}
-_CHANGING_METHODS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "clear"}
-_CHANGING_METHODS |= {"pop", "popleft", "popitem", "remove", "discard"}
-
-
-@dataclass(frozen=True)
-class Item:
-    """A step such as `["size"]`."""
-
-    key: Any
-
-
-@dataclass(frozen=True)
-class Use:
-    """A name and the steps after it: attributes, constant subscripts, and None for a bare call."""
-
-    name: str
-    steps: tuple[str | Item | None, ...] = ()
-
-    def __str__(self) -> str:
-        def spelled(step: str | Item | None) -> str:
-            return "()" if step is None else f".{step}" if isinstance(step, str) else f"[{step.key!r}]"
-
-        return self.name + "".join(map(spelled, self.steps))
-
-
-@dataclass(frozen=True)
-class Usage:
-    uses: list[Use]
-    changed: list[Use]
-    """What the function assigns to or adds to, such as a counter or a memo. That is state, and no input."""
-    passed: list[tuple[Use, int | str, Use]]
-    """A callee, the position or keyword of an argument, and that argument."""
-    imports: dict[str, tuple[str, str | None]]
-    """For each name that the body imports: the module, with its leading dots, and the name in it."""
 
 
 def find_definition(function: types.FunctionType) -> Definition | None:
@@ -78,79 +43,9 @@ def bytecode_token(code: types.CodeType) -> str:
     return digest(code.co_code.hex(), repr(code.co_names), *map(constant, code.co_consts))
 
 
-def syntax_token(node: Definition, with_decorators: bool) -> str:
+def syntax_token(node: Definition) -> str:
     """Comments, docstrings, annotations, layout, the function's name and the Python version do not count."""
-    decorators = getattr(node, "decorator_list", []) if with_decorators else []
-    return digest(repr(_shape([node.args, node.body, decorators])))
-
-
-def usage(node: Definition) -> Usage:
-    parents = {child: parent for parent in _walk(node) for child in ast.iter_child_nodes(parent)}
-    found = Usage([], [], [], {})
-    for part in _walk(node):
-        if isinstance(part, ast.Name):
-            use, top = _use_from(part, parents)
-            is_changed = not isinstance(getattr(top, "ctx", ast.Load()), ast.Load)
-            above = parents.get(top)
-            is_changed |= (
-                isinstance(above, ast.Subscript)
-                and above.value is top
-                and not isinstance(above.ctx, ast.Load)
-            )
-            (found.changed if is_changed else found.uses).append(use)
-            for place, step in enumerate(use.steps):
-                if isinstance(step, str) and step in _CHANGING_METHODS:
-                    found.changed.append(Use(use.name, use.steps[:place]))
-        elif isinstance(part, ast.Call):
-            arguments = [*enumerate(part.args), *((each.arg or "", each.value) for each in part.keywords)]
-            callee = _use_of(part.func, parents)
-            for where, argument in arguments:
-                if callee and (passed := _use_of(argument, parents)):
-                    found.passed.append((callee, where, passed))  # type: ignore[arg-type]
-        elif isinstance(part, ast.Import):
-            for alias in part.names:
-                top_name = alias.name.partition(".")[0]
-                found.imports[alias.asname or top_name] = (alias.name, None if alias.asname else "")
-        elif isinstance(part, ast.ImportFrom):
-            for alias in part.names:
-                found.imports[alias.asname or alias.name] = (
-                    "." * part.level + (part.module or ""),
-                    alias.name,
-                )
-    return found
-
-
-def _walk(node: Definition) -> Iterator[ast.AST]:
-    for statement in node.body if isinstance(node.body, list) else [node.body]:
-        yield from ast.walk(statement)
-
-
-def _use_from(name: ast.Name, parents: dict[ast.AST, ast.AST]) -> tuple[Use, ast.AST]:
-    steps: list[str | Item | None] = []
-    top: ast.AST = name
-    while True:
-        above = parents.get(top)
-        if isinstance(above, ast.Attribute):
-            steps.append(above.attr)
-        elif (
-            isinstance(above, ast.Subscript) and above.value is top and isinstance(above.slice, ast.Constant)
-        ):
-            steps.append(Item(above.slice.value))
-        elif isinstance(above, ast.Call) and above.func is top and not above.args and not above.keywords:
-            steps.append(None)
-        else:
-            return Use(name.id, tuple(steps)), top
-        top = above
-
-
-def _use_of(node: ast.AST, parents: dict[ast.AST, ast.AST]) -> Use | None:
-    root = node
-    while isinstance(root, ast.Attribute | ast.Subscript):
-        root = root.value
-    if not isinstance(root, ast.Name):
-        return None
-    use, top = _use_from(root, parents)
-    return use if top is node else None
+    return digest(repr(_shape([node.args, node.body])))
 
 
 def _shape(node: Any) -> Any:

@@ -60,7 +60,8 @@ class _Reducer:
             items = value.items() if isinstance(value, dict) else value
             value = [len(value), *itertools.islice(items, 0, None, len(value) // _SAMPLE)]
         if isinstance(value, Mapping):
-            return {key: self.reduced(item, depth + 1) for key, item in value.items()}
+            # As pairs, since a label map or a list of features depends on their order.
+            return [(key, self.reduced(item, depth + 1)) for key, item in value.items()]
         if isinstance(value, list | tuple):
             return [self.reduced(item, depth + 1) for item in value]
         if hasattr(type(value), "__array__") and _is_large(value):

@@ -111,6 +111,11 @@ def _to_array(leaf: Any) -> Array:
         raise UsageError(f"a {type(leaf).__name__}, but a single value was expected. Keep one structure.")
     if isinstance(leaf, np.ma.MaskedArray):
         raise UsageError(_MASKED)
+    if hasattr(leaf, "columns"):
+        raise UsageError(
+            f"a {type(leaf).__name__} as one record would lose its columns' names and types. Return the "
+            "table itself, or one table for each of the factory's parts."
+        )
     if isinstance(leaf, list):
         return _list_to_array(leaf)
     try:

@@ -16,7 +16,15 @@ def examples(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/caching.md", "docs/frames.md", "docs/order.md", "docs/storage.md", "docs/changing.md"]
+    "page",
+    [
+        "README.md",
+        "docs/caching.md",
+        "docs/frames.md",
+        "docs/order.md",
+        "docs/storage.md",
+        "docs/changing.md",
+    ],
 )
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

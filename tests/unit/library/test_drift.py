@@ -153,7 +153,7 @@ def test_an_edited_source_file_is_named(project, tmp_path):
 
 def test_what_has_no_fingerprint_is_listed(project, storage):
     left_out = storage.fetch("d", 1).manifest.fingerprint.left_out
-    assert left_out == ["self.lock (a lock)", "self.calls, which the factory changes"]
+    assert left_out == ["self.lock (of type lock)", "self.calls, which the factory changes"]
 
 
 def test_captured_data_counts_and_is_sampled_if_it_is_large():
@@ -163,6 +163,49 @@ def test_captured_data_counts_and_is_sampled_if_it_is_large():
     first = take(np.zeros(10**5), [0] * 10**5).fingerprint
     assert first.left_out == ["part of rows"]
     assert take(np.eye(1, 10**5, 77)[0], [0] * (10**5 + 1)).changes(first) == ["value array", "value rows"]
+
+
+STYLES = {
+    "decorator": "def scale(k):\n return lambda f: wraps(f)(lambda: f() * k)\n@scale({})\ndef make(): return 1",
+    "private constant": "class A:\n _K = {}\n def g(self): return self._K\ndef make(): return A().g()",
+    "callable": "@dataclass\nclass S:\n def __call__(self): return {}\nt = S()\ndef make(): return t()",
+    "super": "class A:\n def g(s): return {}\nclass B(A):\n def g(s): return super().g()\nmake = B().g",
+    "mangled": "class A:\n def __init__(s): s.__k = {}\n def g(s): return s.__k\nmake = A().g",
+    "default": "@dataclass\nclass C:\n n: int = field(default_factory=lambda: {})\nmake = lambda: C().n",
+    "dict order": "D = dict.fromkeys([{0}, 5 - {0}])\ndef make(): return list(D)",
+    "library function": "g = [0, 0, math.floor, math.ceil][{}]\ndef make(): return g(1.5)",
+    "bound builtin": "g = '{}'.join\ndef make(): return g('ab')",
+    "loop variable": "n = {}\ndef make(): return n, [n for n in 'a']",
+    "alias": "class C: pass\nc = C()\nc.n = {}\ndef make():\n d = c\n return d.n",
+    "steps": "class S:\n def __init__(s, k): s.k = k\nT = [S({})]\ndef make(): return [t.k for t in T]",
+    "twice": "A, B = dict(n=1), dict(n={})\ndef f(o): return o['n']\ndef make(): return f(A), f(B)",
+    "enum": "class E(Enum):\n A = {}\ndef make(): return E.A.value",
+}
+UNREAD = {
+    "get": "O = dict(n=1, rate={})\ndef make(): return O.get('n', 3)",
+    "dict in a helper": "O = dict(n=1, rate={})\ndef f(o): return o['n']\ndef make(): return f(O)",
+    "dataclass in a helper": "@dataclass\nclass C:\n r: int\n n = 1\nc = C({})\ndef f(c): return c.n\n"
+    "def make(): return f(c=c)",
+    "alias of a dict": "O = dict(n=1, rate={})\ndef make():\n c = O\n return c['n']",
+}
+
+
+@pytest.mark.parametrize("style", STYLES | UNREAD)
+def test_a_value_counts_if_and_only_if_it_is_read_however_that_is_written(style, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(tmp_path)
+    imports = "import math\nfrom dataclasses import *\nfrom enum import Enum\nfrom functools import wraps\n"
+
+    def take(name, number):
+        (tmp_path / f"{name}.py").write_text(imports + (STYLES | UNREAD)[style].format(number) + "\n")
+        importlib.invalidate_caches()
+        found = fingerprint.of_code(importlib.import_module(name).make, {}, {})
+        del sys.modules[name]
+        return found
+
+    first = take("styled", 2).fingerprint
+    assert take("same", 2).changes(first) == []
+    assert bool(take("edited", 3).changes(first)) == (style in STYLES)
 
 
 def sized(storage, size, on_change):
@@ -214,4 +257,4 @@ def test_the_code_token_is_the_same_on_every_python(tmp_path):
 
         print(of_code(make, {}, {}).fingerprint.items["the factory's code"][0])
     """
-    assert output_of(start_python(textwrap.dedent(source))) == "cb5f897be53235e424479ee0dd722d18"
+    assert output_of(start_python(textwrap.dedent(source))) == "3343173c0da74b1a280810eeda19894e"

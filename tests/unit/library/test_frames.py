@@ -1,5 +1,6 @@
 """Tables as sources. Equal revisions mean equal specs and bytes, so plain records are the reference."""
 
+import datetime
 import subprocess
 import sys
 
@@ -181,3 +182,12 @@ def test_plain_records_load_no_table_library(root):
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     assert len(datalayer.open_storage(root).fetch("a", 1)) == 1
+
+
+def test_what_would_lose_names_or_times_is_refused(storage):
+    with pytest.raises(datalayer.RecordError, match="Return the table itself"):
+        storage.submit(iter([pd.DataFrame({"a": [1]})]), "d", 1)
+    with pytest.raises(datalayer.RecordError, match="time of day"):
+        storage.submit(
+            pd.DataFrame({"a": [datetime.date(2020, 1, 1), datetime.datetime(2020, 1, 1, 5)]}), "d", 1
+        )

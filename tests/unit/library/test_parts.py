@@ -62,6 +62,15 @@ def test_a_new_revision_builds_only_new_and_changed_parts(storage, root, files, 
     assert len(list(root.rglob("manifests/*"))) == 1
 
 
+def test_parts_that_differ_only_in_order_or_in_a_file_inside_them_are_told_apart(storage, files):
+    parts = [{"a": 1, "b": 2}, {"b": 2, "a": 1}, (1, 2), [1, 2]]
+    assert list(storage.cacheable("e", 1, parts=parts)(lambda part: [repr(part)])()) == list(map(repr, parts))
+    make = storage.cacheable("d", 1, parts=[(files / "01", 0)])(lambda part: [part[0].read_text()])
+    assert list(make()) == ["100"]
+    (files / "01").write_text("7")
+    assert list(make()) == ["7"]
+
+
 def test_thousands_of_tiny_parts_make_one_shard(storage, root):
     ref = storage.cacheable("d", 1, parts=range(2000))(lambda part, step: [part * step] * (part % 3))(2)
     assert read(ref) == [part * 2 for part in range(2000) for _ in range(part % 3)]
@@ -84,6 +93,7 @@ def test_parts_may_differ_in_shape_and_repeat(storage):
         ([1, 2], lambda part: [{"a": 1, "b": 1} if part == 1 else {"b": 1, "a": 1}], "part 1.*same order"),
         ([1, 2], lambda part: [1, None][:part], "part 1: record 1"),
         ([1, 2], lambda part: [], "no part has a record"),
+        ([1], lambda: [1], "first argument is the part"),
         ([], list, "empty"),
         ("*.csv", list, "must be a list"),
         ([object()], list, "Part 0"),
