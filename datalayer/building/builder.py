@@ -92,7 +92,7 @@ class Builder:
             raise
         if result is None or isinstance(result, DataRef):
             return result
-        manifest = outcome.publish(self._catalog, self._key, build, result, self._call.choose)
+        manifest = outcome.publish(self._catalog, self._call, build, result)
         self._retire()
         if manifest is None:
             return None

@@ -10,7 +10,8 @@ from typing import Literal
 import pydantic
 
 from datalayer.building.lease import leases_of
-from datalayer.catalog import Catalog, Choose
+from datalayer.call import Call
+from datalayer.catalog import Catalog
 from datalayer.errors import StorageError, UnreachableError
 from datalayer.format.manifest import Fingerprint, Inputs, Manifest
 from datalayer.keys import DatasetKey
@@ -21,6 +22,7 @@ class Outcome(pydantic.BaseModel, frozen=True):
     verdict: Literal["keep", "abort"]
     inputs: Inputs | None = None
     fingerprint: Fingerprint | None = None
+    """Set if its builder would adopt only a revision with this one."""
     token: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex)
 
 
@@ -73,28 +75,21 @@ def sweep(catalog: Catalog, key: DatasetKey) -> None:
         outcome = decide(store, key, build, Outcome(verdict="abort"))
         # A builder that won "keep" and wakes would find the manifest with its inputs, and adopt that.
         if outcome.verdict == "abort" or any(
-            (found.inputs, found.fingerprint) == (outcome.inputs, outcome.fingerprint) for found in manifests
+            found.inputs == outcome.inputs and outcome.fingerprint in (None, found.fingerprint)
+            for found in manifests
         ):
             discard(store, key, build, builder_may_wake=True)
 
 
-def publish(
-    catalog: Catalog, key: DatasetKey, build: str, manifest: Manifest, choose: Choose
-) -> Manifest | None:
-    """Publish a finished build, or adopt a rival's that `choose` accepts. None if the build was aborted."""
-    store = catalog.store
-    kept = (
-        decide(
-            store,
-            key,
-            build,
-            Outcome(verdict="keep", inputs=manifest.inputs, fingerprint=manifest.fingerprint),
-        ).verdict
-        == "keep"
-    )
+def publish(catalog: Catalog, call: Call, build: str, manifest: Manifest) -> Manifest | None:
+    """Publish a finished build, or adopt a rival's that answers the call. None if the build was aborted."""
+    store, key = catalog.store, call.key
+    needed = manifest.fingerprint if call.on_change == "rebuild" else None
+    proposal = Outcome(verdict="keep", inputs=manifest.inputs, fingerprint=needed)
+    kept = decide(store, key, build, proposal).verdict == "keep"
     while True:
         revisions = catalog.revisions(key)
-        rival = choose(revisions.newest_first)
+        rival = call.choose(revisions.newest_first)
         if rival is not None and rival.shards == manifest.shards:
             return rival
         if rival is not None or not kept or not _is_whole(store, key, manifest):

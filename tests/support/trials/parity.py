@@ -50,24 +50,27 @@ class Network(keras.Model):
 
 class ParityTrial(TFKerasTrial):
     def build_training_data_loader(self):
-        @self.context.experimental.cache_train_dataset("parity", "v1", shuffle=True)
-        def make_dataset():
-            note(self.context, "built", "train")
-            time.sleep(self.context.get_data_config().get("build_s", 0))
+        # Ignored, because each run has other notes and another delay, which are no part of the records.
+        @self.context.experimental.cache_train_dataset("parity", "v1", shuffle=True, ignore="run")
+        def make_dataset(run):
+            note(run, "built", "train")
+            time.sleep(run.get_data_config().get("build_s", 0))
             return tf.data.Dataset.from_tensor_slices(records(50, seed=1))
 
-        dataset = make_dataset().batch(self.context.get_per_slot_batch_size())
+        dataset = make_dataset(self.context).batch(self.context.get_per_slot_batch_size())
         self.normalise = keras.layers.Normalization()
         self.normalise.adapt(np.concatenate([inputs["features"] for inputs, _ in dataset]))
         return dataset.prefetch(50)
 
     def build_validation_data_loader(self):
-        @self.context.data_layer.cache_validation_dataset(dataset_id="parity", dataset_version="v1")
-        def make_dataset():
-            note(self.context, "built", "validation")
+        @self.context.data_layer.cache_validation_dataset(
+            dataset_id="parity", dataset_version="v1", ignore="run"
+        )
+        def make_dataset(run):
+            note(run, "built", "validation")
             return tf.data.Dataset.from_tensor_slices(records(31, seed=2))
 
-        return make_dataset().batch(self.context.get_per_slot_batch_size())
+        return make_dataset(self.context).batch(self.context.get_per_slot_batch_size())
 
     def build_model(self):
         model = self.context.wrap_model(Network(self.context, self.normalise))

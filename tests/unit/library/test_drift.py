@@ -166,7 +166,7 @@ def test_captured_data_counts_and_is_sampled_if_it_is_large():
 
 
 STYLES = {
-    "decorator": "def scale(k):\n return lambda f: wraps(f)(lambda: f() * k)\n@scale({})\ndef make(): return 1",
+    "decorator": "def by(k):\n return lambda f: wraps(f)(lambda: f() * k)\n@by({})\ndef make(): return 1",
     "private": "class A:\n _K = {}\n def g(self): return self._K\ndef make(): return A().g()",
     "callable": "@dataclass\nclass S:\n def __call__(self): return {}\nt = S()\ndef make(): return t()",
     "super": "class A:\n def g(s): return {}\nclass B(A):\n def g(s): return super().g()\nmake = B().g",
