@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import tempfile
 import threading
 import time
@@ -38,6 +39,13 @@ def read(folder: str, count: int) -> None:
     )
     if sum(int(labels.sum()) for _, labels in stream.batches(64)) != count * (count - 1) // 2:
         raise BenchmarkError("An epoch did not give each record once.")
+
+
+def drop_from_page_cache(folder: str) -> None:
+    """Otherwise the smaller dataset would be read from memory, and the larger from the disk."""
+    for path in Path(folder).rglob("*.mdb"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def build_parts(folder: str, parts: list[tuple[int, int]]) -> None:
@@ -93,6 +101,7 @@ def main() -> None:
     for size in (count, 10 * count):
         with tempfile.TemporaryDirectory(dir=options.dir) as folder:
             step(f"build {size * _RECORD_BYTES / 1e9:g} GB", build, folder, size)
+            drop_from_page_cache(folder)
             step(f"read {size * _RECORD_BYTES / 1e9:g} GB", read, folder, size)
     with tempfile.TemporaryDirectory(dir=options.dir) as folder:
         each = count // _PARTS

@@ -1,6 +1,7 @@
 """Tables as sources. Equal revisions mean equal specs and bytes, so plain records are the reference."""
 
 import datetime
+import importlib.util
 import subprocess
 import sys
 
@@ -11,8 +12,9 @@ import datalayer
 from datalayer import Field, Ragged
 from datalayer.errors import RecordError
 
-# The Estimator environment collects this file too, and has none of these.
-datasets, pd, pa, Image = map(pytest.importorskip, ["datasets", "pandas", "pyarrow", "PIL.Image"])
+if importlib.util.find_spec("tensorflow_estimator"):
+    pytest.skip("the Estimator environment has none of these libraries", allow_module_level=True)
+datasets, pd, pa, Image = map(importlib.import_module, ["datasets", "pandas", "pyarrow", "PIL.Image"])
 
 ROWS = range(23)
 
