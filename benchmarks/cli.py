@@ -1,45 +1,78 @@
 """The `python -m benchmarks` command."""
 
 import argparse
+import dataclasses
+import json
 import math
 import sys
+import tempfile
 from pathlib import Path
 
-from benchmarks.comparison import compare
+from benchmarks import training
+from benchmarks.comparison import JOBS, Comparison, Plan
 from benchmarks.errors import BenchmarkError
-from benchmarks.report import describe_machine, tables
+from benchmarks.loaders import LOADERS
+from benchmarks.processes import Processes
+from benchmarks.report import describe_machine, markdown
+from benchmarks.results import Results
 from benchmarks.workloads import WORKLOADS
+
+_TRAINING = "training"
 
 
 def main() -> int:
     options = _parse()
+    results, status = Results(describe_machine()), 0
     try:
-        results = [
-            result
-            for name in dict.fromkeys(options.workload or WORKLOADS)
-            for result in compare(name, options.scale, options.runs, options.seconds, options.dir)
-        ]
+        with tempfile.TemporaryDirectory(prefix="datalayer-benchmark-", dir=options.dir) as folder:
+            _measure(options, Path(folder).absolute(), results)
     except (BenchmarkError, OSError) as error:
-        print(error, file=sys.stderr)
-        return 1
+        print(f"{error}\nThe figures below are incomplete.", file=sys.stderr)
+        status = 1
     except KeyboardInterrupt:
         return 130
-    print(f"{describe_machine()}\n\n{tables(results)}\n")
-    print(f"Runs of each: {options.runs}. In all of them, every loader delivered the source's records.")
-    return 0
+    print(markdown(results))
+    if options.json:
+        options.json.write_text(json.dumps(dataclasses.asdict(results)))
+    if options.chart and "warm" in results.values:
+        from benchmarks.chart import draw
+
+        draw(results, options.chart)
+    return status
+
+
+def _measure(options: argparse.Namespace, folder: Path, results: Results) -> None:
+    chosen = [LOADERS[name] for name in options.loader or LOADERS]
+    # The first loader of each kind of files writes them for the rest.
+    writers = {entry.files: entry for entry in reversed(LOADERS.values())}
+    loaders = [entry for entry in LOADERS.values() if any(entry in (c, writers[c.files]) for c in chosen)]
+    jobs = [job for job in JOBS if job in (options.job or JOBS)]
+    plan = Plan(loaders, jobs, options.scale, options.runs, options.seconds)
+    with Processes(folder) as processes:
+        for name in dict.fromkeys(options.workload or WORKLOADS) if jobs else ():
+            with tempfile.TemporaryDirectory(dir=folder) as root:
+                Comparison(name, plan, Path(root), processes, results).run()
+    if _TRAINING in (options.job or [_TRAINING]) and "small" in (options.workload or WORKLOADS):
+        training.compare(plan, folder, results)
 
 
 def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Compare loaders' read rates.")
-    parser.add_argument("--workload", action="append", choices=WORKLOADS, help="only this one; repeatable")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the record counts (default: 1)")
-    parser.add_argument("--runs", type=int, default=3, help="timed runs of each loader (default: 3)")
-    parser.add_argument("--seconds", type=float, default=3.0, help="least length of a run (default: 3)")
-    parser.add_argument("--dir", type=Path, help="where the files go (default: the temporary folder)")
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Compare datalayer with peers.")
+    add = parser.add_argument
+    add("--workload", action="append", choices=WORKLOADS, help="only this one; repeatable")
+    add("--loader", action="append", choices=LOADERS, metavar="NAME", help="only this one; repeatable")
+    add("--job", action="append", choices=(*JOBS, _TRAINING), help="only this one; repeatable")
+    add("--scale", type=float, default=1.0, help="multiplies the record counts (default: 1)")
+    add("--runs", type=int, default=3, help="timed runs of each loader (default: 3)")
+    add("--seconds", type=float, default=1.5, help="the length of a timed read (default: 1.5)")
+    add("--dir", type=Path, help="where the files go (default: the temporary folder)")
+    add("--json", type=Path, help="also write every run's figures to this file")
+    add("--chart", type=Path, help="also draw the read rates in this PNG or SVG file")
     options = parser.parse_args()
     for name in ("scale", "runs", "seconds"):
         if not 0 < getattr(options, name) < math.inf:
             parser.error(f"--{name} is {getattr(options, name)}, but must be a number above 0")
-    if options.dir is not None and not options.dir.is_dir():
-        parser.error(f"--dir is {options.dir}, but must be a folder that exists")
+    for folder in (options.dir, *(file.parent for file in (options.json, options.chart) if file)):
+        if folder is not None and not folder.is_dir():
+            parser.error(f"{folder} is no folder. Make it, or choose another")
     return options

@@ -1,46 +1,83 @@
-"""Uncompressed TFRecord files of tf.train.Example, through a tuned tf.data pipeline."""
+"""Uncompressed TFRecord files of tf.train.Example, parsed a batch at a time."""
 
 import contextlib
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
-from benchmarks.workloads import Workload
-
-_FILES = 8
-_FEATURES = {"image": tf.io.FixedLenFeature([], tf.string), "label": tf.io.FixedLenFeature([], tf.int64)}
-
-
-def write(workload: Workload, folder: Path) -> None:
-    with contextlib.ExitStack() as stack:
-        paths = [str(folder / f"{number}.tfrecord") for number in range(_FILES)]
-        writers = [stack.enter_context(tf.io.TFRecordWriter(path)) for path in paths]
-        for index, (image, label) in enumerate(workload.records()):
-            example = tf.train.Example()
-            # One byte string parses far faster than a list of numbers.
-            example.features.feature["image"].bytes_list.value.append(image.tobytes())
-            example.features.feature["label"].int64_list.value.append(int(label))
-            writers[index % _FILES].write(example.SerializeToString())
+from benchmarks.loaders.tf_data import FILES, TfDataLoader, brighten, tensor_dtype
+from benchmarks.source import Record
+from benchmarks.workloads import Column
 
 
-def read(workload: Workload, folder: Path, parallel_files: bool = True) -> Any:
-    def parse(examples: Any) -> tuple[Any, Any]:
-        features = tf.io.parse_example(examples, _FEATURES)
-        pixels = tf.io.decode_raw(features["image"], tf.uint8)
-        return tf.reshape(pixels, (-1, *workload.image_shape)), features["label"]
+class TfRecord(TfDataLoader):
+    settings = ("serial files", "parallel files", "serial files, unbuffered")
+    shuffle = f"{FILES} files, then a buffer"
 
-    threads = {"num_parallel_calls": tf.data.AUTOTUNE, "deterministic": False} if parallel_files else {}
-    return (
-        tf.data.Dataset.list_files(str(folder / "*.tfrecord"), shuffle=True)
-        # With the default block of one record, readers spend more time on hand-overs than on reading.
-        .interleave(tf.data.TFRecordDataset, block_length=workload.batch_size, **threads)
-        .shuffle(workload.shuffle_buffer)
-        .batch(workload.batch_size)
-        .map(parse, num_parallel_calls=tf.data.AUTOTUNE, deterministic=False)
-        .prefetch(tf.data.AUTOTUNE)
-    )
+    def write(self, records: Iterator[Record]) -> None:
+        # One example is refilled, which is several times faster than making a new one.
+        example = tf.train.Example()
+        slots = [(column, _slot(example, column)) for column in self.workload.columns]
+        with contextlib.ExitStack() as stack:
+            paths = [str(self.folder / f"{number}.tfrecord") for number in range(FILES)]
+            writers = [stack.enter_context(tf.io.TFRecordWriter(path)) for path in paths]
+            for index, record in enumerate(records):
+                for column, slot in slots:
+                    # An array as one byte string parses far faster than as a list of numbers.
+                    slot[0] = record[column.name] if column.is_scalar else bytes(record[column.name])
+                writers[index % FILES].write(example.SerializeToString())
+
+    def read(self) -> Any:
+        return self._parsed().prefetch(tf.data.AUTOTUNE)
+
+    def _parsed(self) -> Any:
+        free = {"num_parallel_calls": tf.data.AUTOTUNE, "deterministic": False}
+        buffer_bytes = 0 if "unbuffered" in self.setting else None
+        return (
+            tf.data.Dataset.list_files(str(self.folder / "*.tfrecord"), shuffle=True)
+            .interleave(
+                lambda path: tf.data.TFRecordDataset(path, buffer_size=buffer_bytes),
+                cycle_length=FILES,
+                # With the default block of one record, readers spend more time on hand-overs than on reading.
+                block_length=self.workload.batch_size,
+                **(free if "parallel files" in self.setting else {}),
+            )
+            .shuffle(self.workload.shuffle_buffer)
+            .batch(self.workload.batch_size)
+            .map(self._parse, **free)
+        )
+
+    def _parse(self, examples: Any) -> Record:
+        columns = self.workload.columns
+        features = {
+            c.name: tf.io.FixedLenFeature([], tensor_dtype(c) if c.is_scalar else tf.string) for c in columns
+        }
+        parsed = tf.io.parse_example(examples, features)
+        return {column.name: _decode(column, parsed[column.name]) for column in columns}
 
 
-def shuffle_quality(workload: Workload) -> str:
-    return f"{_FILES} files, buffer of {workload.shuffle_buffer:,}"
+class MapFirst(TfRecord):
+    """Parses in batches all the same, and splits them for the map."""
+
+    settings = ("serial map", "parallel map")
+
+    def read(self) -> Any:
+        return brighten(self.workload, self._parsed().unbatch(), self.setting)
+
+
+def _slot(example: Any, column: Column) -> Any:
+    feature = example.features.feature[column.name]
+    if not column.is_scalar:
+        feature.bytes_list.value.append(b"")
+        return feature.bytes_list.value
+    values = (feature.int64_list if column.dtype == "int64" else feature.float_list).value
+    values.append(0)
+    return values
+
+
+def _decode(column: Column, values: Any) -> Any:
+    if column.is_padded:
+        longest = tf.reduce_max(tf.strings.length(values))
+        return tf.io.decode_raw(values, column.dtype, fixed_length=longest)
+    return tf.reshape(tf.io.decode_raw(values, column.dtype), (-1, *column.shape)) if column.shape else values

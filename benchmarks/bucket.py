@@ -1,0 +1,90 @@
+"""A MinIO server on loopback, with one bucket."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import boto3
+import botocore.exceptions
+
+from benchmarks.errors import BenchmarkError
+
+_INSTALLED_BY_CI = Path(__file__).parents[1] / ".tools" / "minio" / "bin"
+_START_LIMIT_S = 60
+
+
+@dataclass(frozen=True)
+class Bucket:
+    endpoint_url: str
+    secret_key: str = field(repr=False)
+    access_key: str = "benchmark"
+    name: str = "benchmark"
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """For the loaders that find a server through the environment."""
+        return {
+            "AWS_ACCESS_KEY_ID": self.access_key,
+            "AWS_SECRET_ACCESS_KEY": self.secret_key,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_ENDPOINT_URL": self.endpoint_url,
+            "S3_ENDPOINT_URL": self.endpoint_url,
+            "AWS_ALLOW_HTTP": "true",
+        }
+
+    def url(self, prefix: str) -> str:
+        return f"s3://{self.name}/{prefix}"
+
+    def client(self) -> Any:
+        session = boto3.Session(self.access_key, self.secret_key, region_name="us-east-1")
+        return session.client("s3", endpoint_url=self.endpoint_url)
+
+    def upload(self, folder: Path) -> None:
+        client = self.client()
+        for path in filter(Path.is_file, folder.rglob("*")):
+            with path.open("rb") as file:
+                client.put_object(Bucket=self.name, Key=str(path.relative_to(folder.parent)), Body=file)
+
+
+def find_minio() -> str | None:
+    return shutil.which("minio") or shutil.which("minio", path=_INSTALLED_BY_CI)
+
+
+@contextlib.contextmanager
+def serving(minio: str, folder: Path) -> Iterator[Bucket]:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+    bucket = Bucket(f"http://{address}", secrets.token_hex(16))
+    variables = {"MINIO_ROOT_USER": bucket.access_key, "MINIO_ROOT_PASSWORD": bucket.secret_key}
+    server = subprocess.Popen(
+        [minio, "server", "--quiet", "--address", address, "--certs-dir", folder / "certs", folder / "data"],
+        env={**os.environ, **variables, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    try:
+        _create(bucket)
+        yield bucket
+    finally:
+        server.kill()
+        server.wait()
+
+
+def _create(bucket: Bucket) -> None:
+    deadline = time.monotonic() + _START_LIMIT_S
+    while True:
+        try:
+            bucket.client().create_bucket(Bucket=bucket.name)
+            return
+        except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError) as error:
+            if time.monotonic() > deadline:
+                raise BenchmarkError(f"MinIO did not answer within {_START_LIMIT_S} s: {error}") from None
+            time.sleep(0.1)

@@ -1,0 +1,49 @@
+"""Mosaic Streaming's MDS shards of 64 MiB, with each record as one byte string."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import streaming
+
+from benchmarks.bucket import Bucket
+from benchmarks.loaders.base import Loader
+from benchmarks.loaders.packed import Packer
+from benchmarks.source import Batch, Record
+
+
+class Mosaic(Loader):
+    settings = ("0 workers", "2 workers")
+    shuffle = "the shards, then across neighbouring shards (py1e)"
+
+    def write(self, records: Iterator[Record]) -> None:
+        with streaming.MDSWriter(out=str(self.folder), columns={"record": "bytes"}) as writer:
+            for packed in map(Packer(self.workload).pack, records):
+                writer.write({"record": packed})
+
+    def read(self) -> Any:
+        return self._loader(local=str(self.folder))
+
+    def resume(self, batches: int, path: Path) -> Any:
+        loader = self.read()
+        loader.load_state_dict(loader.dataset.state_dict(batches * self.workload.batch_size, True))
+        return loader
+
+    def read_bucket(self, bucket: Bucket, cache: Path) -> Any:
+        return self._loader(remote=bucket.url(self.folder.name), local=str(cache))
+
+    def _loader(self, **places: str) -> Any:
+        workers, batch_size = int(self.setting.split()[0]), self.workload.batch_size
+        packer = Packer(self.workload)
+        unpack = packer.unpack_to_send if workers else packer.unpack
+
+        def collate(samples: Sequence[Record]) -> Batch:
+            return unpack([sample["record"] for sample in samples])
+
+        return streaming.StreamingDataLoader(
+            streaming.StreamingDataset(shuffle=True, batch_size=batch_size, num_canonical_nodes=1, **places),
+            batch_size=batch_size,
+            num_workers=workers,
+            persistent_workers=workers > 0,
+            collate_fn=collate,
+        )

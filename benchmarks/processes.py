@@ -1,0 +1,122 @@
+"""Gives each job a fresh process, so that no run inherits another's threads, heap or tuning.
+
+Importing a framework takes longer than most jobs. So each loader's module is imported once, by a parent
+that does nothing else, and its jobs are forked from that.
+"""
+
+import atexit
+import contextlib
+import gc
+import importlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from benchmarks.errors import BenchmarkError
+from benchmarks.jobs import Answer, Job, do
+from benchmarks.loaders import LOADERS
+
+_TIMEOUT_S = 900
+OFFLINE = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "HF_DATASETS_OFFLINE": "1",
+    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    "LITDATA_DISABLE_VERSION_CHECK": "1",
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+}
+
+
+class Processes(contextlib.AbstractContextManager["Processes"]):
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._parents: dict[str, subprocess.Popen[bytes]] = {}
+
+    def __exit__(self, *_: object) -> None:
+        for parent in self._parents.values():
+            with parent:
+                parent.terminate()
+
+    def run(self, job: Job) -> Answer:
+        module = LOADERS[job.loader].module
+        log = self._folder / f"{module}.log"
+        log.write_bytes(b"")
+        parent = self._parents.get(module) or self._start(module, log)
+        assert parent.stdin and parent.stdout
+        answer: Answer | None = None
+        with contextlib.suppress(EOFError, BrokenPipeError):
+            parent.stdin.write(pickle.dumps(job))
+            answer = pickle.load(parent.stdout)
+        if answer is None:
+            raise BenchmarkError(
+                f"The {job.action} job of {job.loader} on the {job.workload} workload failed. If a peer is "
+                f"missing, use `make bench`, or choose loaders with --loader.\n{log.read_text()[-4000:]}"
+            )
+        return answer
+
+    def _start(self, module: str, log: Path) -> "subprocess.Popen[bytes]":
+        # Loaders keep notes in the user's folders, which would outlive the files that they are about.
+        places = dict.fromkeys(("XDG_CACHE_HOME", "HF_HOME", "LITDATA_CACHE_DIR", "TMPDIR"), str(self._folder))
+        with log.open("ab") as errors:
+            self._parents[module] = subprocess.Popen(
+                [sys.executable, "-m", __name__, module],
+                cwd=Path(__file__).parents[1],
+                env={**os.environ, **OFFLINE, **places},
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+            )
+        return self._parents[module]
+
+
+def _serve(module: str) -> None:
+    answers = os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(2, 1)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    importlib.import_module(f"benchmarks.loaders.{module}")
+    gc.freeze()
+    with contextlib.suppress(EOFError, KeyboardInterrupt):
+        while True:
+            answers.write(pickle.dumps(_in_child(pickle.load(sys.stdin.buffer))))
+
+
+def _in_child(job: Job) -> Any:
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        _work(job, os.fdopen(writing, "wb", buffering=0))
+    os.close(writing)
+    try:
+        os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+    finally:
+        # With it go the workers that its DataLoader started.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+    with os.fdopen(reading, "rb") as pipe, contextlib.suppress(EOFError):
+        return pickle.load(pipe)
+
+
+def _work(job: Job, pipe: BinaryIO) -> None:
+    try:
+        os.setpgid(0, 0)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.alarm(_TIMEOUT_S)
+        atexit._clear()
+        pipe.write(pickle.dumps(do(job)))
+        atexit._run_exitfuncs()  # Mosaic frees its shared memory there.
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stderr.flush()
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])
