@@ -4,7 +4,7 @@ With every block at an offset from one base, a single `np.take` gathers a batch 
 A mapping needs no open descriptor, so `ulimit -n` does not limit the shards in use.
 
 Memory between the mappings is inaccessible, so a wrong offset crashes and cannot give wrong data. For
-that reason no view of the whole arena leaves this class or sits in a local variable, where a debugger
+that reason no array over the whole arena leaves this class or sits in a local variable, where a debugger
 would try to print it.
 """
 
@@ -22,6 +22,7 @@ from datalayer import forks
 from datalayer.format.chunks import Lengths
 from datalayer.format.shard_header import PAGE_HEADER_BYTES
 from datalayer.format.values import Array
+from datalayer.reading.strings import Strings
 
 _PROT_NONE = 0
 _MAP_FIXED = 0x10
@@ -67,6 +68,9 @@ class Arena:
 
     def views(self, offsets: Lengths, lengths: Lengths) -> Sequence[memoryview]:
         return list(map(self._bytes.__getitem__, map(slice, offsets.tolist(), (offsets + lengths).tolist())))
+
+    def strings(self, offsets: Lengths, lengths: Lengths) -> Strings:
+        return Strings(self._bytes, offsets, lengths)
 
     def take_rows(self, row_numbers: Lengths, width: int, out: Array) -> None:
         """Fill `out` from the grid of `width`-byte rows that starts at PAGE_HEADER_BYTES."""

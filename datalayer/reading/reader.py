@@ -23,6 +23,7 @@ from datalayer.reading import holdings, shard_table
 from datalayer.reading.copied import CopiedSelection, groups
 from datalayer.reading.selection import Bytes, Selection
 from datalayer.reading.shard_table import DATA, DATA_BYTES, FRAMES, FRAMES_BYTES, OFFSETS, STRIDE, WIDTH
+from datalayer.reading.strings import Strings
 from datalayer.shelf import Shelf, damaged_shard
 
 _RECHECK_AFTER_S = 0.01
@@ -115,6 +116,13 @@ class _StoredSelection(Selection):
         if codec.needs_layout(self.schema.fields[field]):
             return data, self._strings(2 * field + 1, rows)
         return data, [b""] * len(data)
+
+    def strings(self, field: int) -> Strings:
+        if 2 * field in self._table.compressed:
+            return super().strings(field)
+        entries = self._table.columns[2 * field].take(self._shards, axis=1)
+        starts, lengths = self._extents(entries, self._rows)
+        return self._table.arena.strings(entries[DATA] + starts, lengths)
 
     def values(self, field: int, rows: slice) -> list[Any]:
         try:

@@ -10,6 +10,7 @@ from datalayer.format import codec
 from datalayer.format.spec import Schema
 from datalayer.format.values import Array, objects
 from datalayer.reading.buffers import BufferPool
+from datalayer.reading.strings import Strings
 
 Bytes = bytes | memoryview
 Shapes = Sequence[tuple[int, ...] | None]
@@ -30,6 +31,13 @@ class Selection(ABC):
     @abstractmethod
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
         """A field's data and layouts. They are valid only while the selection is held."""
+
+    def strings(self, field: int) -> Strings:
+        """A field's data in all the records. It is valid only while the selection is held."""
+        rows = slice(0, self.count)
+        if self.common_shapes[field] is None:
+            return Strings.of(self.encoded(field, rows)[0])
+        return Strings.of([row.tobytes() for row in self.stacked(field, rows)])
 
     def rest(self) -> None:  # noqa: B027
         """Let the cache have the shards back if it needs their room. Read nothing until `resume`."""

@@ -3,7 +3,7 @@
 import atexit
 import gc
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from tensorflow.python.data.ops import iterator_ops
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 
+from datalayer.format.spec import Node
 from datalayer.stream import Stream
 
 # Classes whose names differ from the method that makes them.
@@ -85,6 +86,31 @@ def describe(dataset: Any) -> Stage:
         drop_remainder=batches and bool(_static(dataset, "_drop_remainder")),
         count=_static(dataset, "_count") if op in ("repeat", "take", "skip") else None,
     )
+
+
+@dataclass(frozen=True)
+class Padding:
+    """What `padded_batch` does to one field. None in `shape` is the longest in the batch."""
+
+    shape: tuple[int | None, ...]
+    value: Any
+
+    def leaves_alone(self, shape: Sequence[int | None]) -> bool:
+        return len(shape) == len(self.shape) and all(
+            ours in (None, theirs) for ours, theirs in zip(self.shape, shape, strict=True)
+        )
+
+
+def paddings_of(padded: Any, tree: Node) -> list[Padding] | None:
+    """For each field of what `padded_batch` returned, if all is known before the pipeline runs."""
+    shapes = list(map(tf.get_static_value, tree.flatten(padded._padded_shapes)))
+    values = list(map(tf.get_static_value, tree.flatten(padded._padding_values)))
+    if any(found is None for found in (*shapes, *values)):
+        return None
+    return [
+        Padding(tuple(None if size < 0 else size for size in shape.tolist()), value)
+        for shape, value in zip(shapes, values, strict=True)
+    ]
 
 
 def to_flat_tensors(element_spec: Any, element: Any) -> tuple[Any, ...]:

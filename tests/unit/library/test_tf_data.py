@@ -60,7 +60,11 @@ def test_every_dtype_comes_back_when_its_length_varies(storage):
     rows = [{name: tf.constant(t.numpy()[0, :n], t.dtype) for name, t in tensors.items()} for n in (2, 1)]
     source = Dataset.from_tensors(rows[0]).concatenate(Dataset.from_tensors(rows[1]))
     assert source.element_spec == signature
-    assert_same_dataset(through(storage, source), source)
+    found = through(storage, source)
+    assert_same_dataset(found, source)
+    source = source.map(lambda row: {name: row[name] for name in ("bool", "bfloat16", "uint8", "complex64")})
+    found = storage.submit(source, "usual", 1).stream().to_tf_dataset()
+    assert_same_dataset(found.padded_batch(2), source.padded_batch(2))
 
 
 def unknown(tensor):
@@ -104,6 +108,45 @@ def test_elements_and_batches_are_those_of_tensorflow(storage, kind):
         ours, theirs = (outcome(dataset.batch(3, drop_remainder)) for dataset in (found, source))
         assert ours[0] == theirs[0]
         assert_same(ours[1], theirs[1])
+
+
+def sequences(n):
+    lengths = (n * 37 % 11, n % 3)
+    return {
+        "tokens": tf.range(lengths[0]) + n,
+        "frames": tf.ones([lengths[1], 3]) * tf.cast(n, tf.float32),
+        "pair": tf.ensure_shape(tf.range(n, n + 2), [None]),
+        "name": tf.as_string(n),
+        "label": n,
+    }
+
+
+SHAPES = {"tokens": [12], "frames": [None, 3], "pair": [4], "name": [], "label": []}
+VALUES = {"tokens": np.int64(-1), "frames": 0.5, "pair": np.int64(7), "name": "", "label": np.int64(0)}
+BATCHINGS = {
+    "padded": (True, lambda dataset: dataset.padded_batch(4)),
+    "padded singly": (True, lambda dataset: dataset.padded_batch(1)),
+    "padded as told": (True, lambda dataset: dataset.padded_batch(4, SHAPES, VALUES, drop_remainder=True)),
+    "padded inside": (False, lambda dataset: dataset.padded_batch(4, SHAPES | {"frames": [None, 5]})),
+    "ragged": (True, lambda dataset: dataset.ragged_batch(4)),
+    "ragged, int32": (True, lambda dataset: dataset.ragged_batch(5, True, tf.int32)),
+    "ragged, undone": (False, lambda dataset: dataset.ragged_batch(4).unbatch().batch(3)),
+}
+
+
+@pytest.mark.parametrize("options", [{"shard_size": 700}, {"compression": "zstd"}])
+def test_padded_and_ragged_batches_are_those_of_tensorflow(storage, options):
+    source = Dataset.range(83).map(sequences)
+    found = through(storage, source, **options)
+    for is_fused, batching in BATCHINGS.values():
+        assert_same_dataset(batching(found), batching(source))
+        assert (getattr(batching(found), "fused", None) is not None) == is_fused
+
+
+def test_a_record_longer_than_its_padding_is_an_error(storage):
+    found = through(storage, Dataset.range(5).map(tf.range))
+    with pytest.raises(tf.errors.OpError, match="length 4, but padded_shapes allows 3"):
+        list(found.padded_batch(2, [3]))
 
 
 @pytest.mark.parametrize(("length", "size"), [(1, 1), (3, 5), (10, 5), (700, 7), (1000, 64), (1000, 300)])
