@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from datalayer.errors import RecordError
 from datalayer.format import codec
 from datalayer.format.chunks import Column, Lengths
-from datalayer.format.encoder import MAX_VALUE_BYTES
+from datalayer.format.field_encoder import MAX_VALUE_BYTES
 from datalayer.format.spec import Field
 from datalayer.format.values import Array
 

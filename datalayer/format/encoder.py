@@ -1,29 +1,19 @@
 """Checks that records agree with each other, and turns them into chunks."""
 
-import dataclasses
-import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from datalayer.errors import RecordError, UsageError
-from datalayer.format import codec
-from datalayer.format.chunks import Chunk, Column, stacked_columns
-from datalayer.format.spec import Field, Node, Schema, describe_path, widen
-from datalayer.format.values import Array, Value, elements, field_of, to_value
+from datalayer.format.chunks import Chunk, Column
+from datalayer.format.field_encoder import FieldEncoder
+from datalayer.format.spec import Node, Schema, describe_path, picker
+from datalayer.format.values import Array
 
 CHUNK_BYTES = 2 * 2**20
-MAX_VALUE_BYTES = 2**30
 _CHUNK_VALUES = 2**16
-
-_PLAIN_TYPES: dict[type, Callable[[Any], bytes]] = {
-    int: struct.Struct("<q").pack,
-    float: struct.Struct("<d").pack,
-    bool: struct.Struct("?").pack,
-    bytes: bytes,
-    str: codec.encode_text,
-}
+# After a change of types so many records go the slow way, or frequent changes would make tiny chunks.
+_RECORDS_IN_DOUBT = 100
 
 
 class Encoder:
@@ -36,7 +26,7 @@ class Encoder:
     def __init__(self, declared: Schema | None = None) -> None:
         self.count = 0
         self._tree = declared.tree if declared else None
-        self._fields = [_FieldEncoder(field) for field in declared.fields] if declared else []
+        self._fields = [FieldEncoder(field) for field in declared.fields] if declared else []
 
     @property
     def schema(self) -> Schema:
@@ -50,15 +40,12 @@ class Encoder:
 
     def encode_records(self, records: Iterable[Any]) -> Iterator[Chunk]:
         """Each record is copied before the next is asked for, so a generator may reuse its arrays."""
-        size = held = 0
-        for record in records:
-            size += self._add(record)
-            held += len(self._fields)
-            if size >= CHUNK_BYTES or held >= _CHUNK_VALUES:
-                yield self._drain()
-                size = held = 0
-        if held:
-            yield self._drain()
+        # A chain, because it stays at its end. Some iterators start again.
+        rest = itertools.chain(records)
+        odd = list(itertools.islice(rest, 1))
+        while odd:
+            yield from self._encode_each(itertools.chain(odd, itertools.islice(rest, _RECORDS_IN_DOUBT)))
+            odd = yield from self._encode_alike(rest)
 
     def encode_batch(self, leaves: Sequence[Array]) -> Chunk:
         """Encode one array for each field, whose first axis counts records. The schema must be declared."""
@@ -71,137 +58,77 @@ class Encoder:
         self.count += len(leaves[0])
         return Chunk(columns)
 
-    def _add(self, record: Any) -> int:
+    def _encode_each(self, records: Iterable[Any]) -> Iterator[Chunk]:
+        size = held = 0
+        for record in records:
+            leaves = self._leaves(record)
+            try:
+                for encoder, leaf in zip(self._fields, leaves, strict=True):
+                    size += encoder.add(leaf)
+            except UsageError as error:
+                raise self._refusal(encoder, error) from None
+            self.count += 1
+            held += len(leaves)
+            if size >= CHUNK_BYTES or held >= _CHUNK_VALUES:
+                yield self._drain()
+                size = held = 0
+        if held:
+            yield self._drain()
+
+    def _encode_alike(self, records: Iterator[Any]) -> Generator[Chunk, None, list[Any]]:
+        """Goes on while numbers have the types that they last had, and returns the record where one has not.
+
+        Numbers cannot change, so they are only collected, and then converted a column at a time.
+        """
+        numeric = [encoder for encoder in self._fields if encoder.number_type]
+        others = [(place, encoder) for place, encoder in enumerate(self._fields) if not encoder.number_type]
+        types = [encoder.number_type for encoder in numeric]
+        pick = picker([place for place, encoder in enumerate(self._fields) if encoder.number_type])
+        most, odd = max(1, _CHUNK_VALUES // len(self._fields)), list[Any]()
+        while not odd:
+            first, size, numbers = self.count, 0, list[Any]()
+            for record in itertools.islice(records, most):
+                leaves = self._leaves(record)
+                picked = pick(leaves)
+                if [*map(type, picked)] != types:
+                    odd.append(record)
+                    break
+                numbers += picked
+                try:
+                    for place, encoder in others:
+                        size += encoder.add(leaves[place])
+                except UsageError as error:
+                    raise self._refusal(encoder, error) from None
+                self.count += 1
+                if size >= CHUNK_BYTES:
+                    break
+            if self.count == first:
+                break
+            yield self._drain({encoder: numbers[n :: len(numeric)] for n, encoder in enumerate(numeric)})
+        return odd
+
+    def _leaves(self, record: Any) -> Sequence[Any]:
         try:
             if self._tree is None:
                 self._tree = Node.of(record)
-                self._fields = [_FieldEncoder(None) for _ in self._tree.paths()]
+                self._fields = [FieldEncoder(None) for _ in self._tree.paths()]
                 if not self._fields:
                     raise RecordError("the record holds no value. Give it at least one field.")
-            leaves = self._tree.flatten(record)
+            return self._tree.flatten(record)
         except RecordError as error:
             raise RecordError(f"record {self.count:,}, {error}") from None
-        size = 0
-        try:
-            for encoder, leaf in zip(self._fields, leaves, strict=False):
-                size += encoder.add(leaf)
-        except UsageError as error:
-            raise self._refusal(encoder, error) from None
-        self.count += 1
-        return size
 
-    def _drain(self) -> Chunk:
-        return Chunk([column for encoder in self._fields for column in encoder.drain()])
+    def _drain(self, numbers: dict[FieldEncoder, list[Any]] | None = None) -> Chunk:
+        columns: list[Column] = []
+        for encoder in self._fields:
+            held = numbers.get(encoder, []) if numbers else []
+            try:
+                columns += encoder.encode_numbers(held) if held else encoder.drain()
+            except UsageError as error:
+                raise self._refusal(encoder, error, len(encoder.data) - len(held)) from None
+        return Chunk(columns)
 
-    def _refusal(self, encoder: "_FieldEncoder", error: UsageError, offset: int = 0) -> RecordError:
+    def _refusal(self, encoder: FieldEncoder, error: UsageError, offset: int = 0) -> RecordError:
         assert self._tree is not None
         path = self._tree.paths()[self._fields.index(encoder)]
         return RecordError(f"record {self.count + offset:,}, {describe_path(path)}: {error}")
-
-
-class _FieldEncoder:
-    """Encodes one field's values. Raises UsageError for a value that does not fit."""
-
-    def __init__(self, declared: Field | None) -> None:
-        self.field = declared or Field("bool")
-        self.common_shape: tuple[int, ...] | None = None
-        self.data: list[bytes] = []
-        self._layouts: list[bytes] = []
-        self._declared = declared is not None
-        self._first = True
-        # An empty list has no dtype, so it neither sets the field's nor breaks with it.
-        self._typed = self._declared
-        # A value like the last one that was checked in full is encoded directly.
-        self._plain_type: type | None = None
-        self._pack: Callable[[Any], bytes] = bytes
-        self._array_form: tuple[Any, ...] = ()
-        self._any_length = False
-        self._layout = b""
-
-    def add(self, leaf: Any) -> int:
-        kind = type(leaf)
-        if kind is self._plain_type:
-            try:
-                data = self._pack(leaf)
-            except struct.error:
-                data = self._encode(leaf)
-        elif kind is np.ndarray and (leaf.dtype, leaf.ndim if self._any_length else leaf.shape) == (
-            self._array_form
-        ):
-            data = leaf.tobytes()
-        else:
-            data = self._encode(leaf)
-        size = len(data) + len(self._layout)
-        if size > MAX_VALUE_BYTES:
-            raise UsageError(f"takes {size:,} bytes, but the limit is 1 GiB. Cut it into several records.")
-        self.data.append(data)
-        self._layouts.append(self._layout)
-        return size
-
-    def drain(self) -> tuple[Column, Column]:
-        columns = Column.of_strings(self.data), Column.of_strings(self._layouts)
-        self.data, self._layouts = [], []
-        return columns
-
-    def encode_batch(self, batch: Array) -> tuple[Column, Column]:
-        if batch.dtype.hasobject or batch[:1].nbytes > MAX_VALUE_BYTES:
-            for leaf in batch:
-                self.add(leaf)
-            return self.drain()
-        self._admit(batch[0, ...], untyped=False)
-        return stacked_columns(self.field, batch)
-
-    def _encode(self, leaf: Any) -> bytes:
-        value = to_value(leaf)
-        array = elements(value)
-        self._admit(value, untyped=array.size == 0 and (isinstance(leaf, list) or array.dtype.hasobject))
-        data, self._layout = codec.encode(self.field, value)
-        self._plain_type, self._array_form = None, ()
-        if type(leaf) in _PLAIN_TYPES:
-            self._plain_type, self._pack = type(leaf), _PLAIN_TYPES[type(leaf)]
-        elif isinstance(leaf, np.number | np.bool_) and array.dtype.kind in "biufc":
-            self._plain_type, self._pack = type(leaf), _scalar_bytes
-        elif value is leaf and self._typed and self.field.is_array and not self.field.is_text:
-            self._any_length = self.field.shape == (None,) and self.common_shape is None
-            if array.dtype == self.field.numpy_dtype:
-                self._array_form = (array.dtype, array.ndim if self._any_length else array.shape)
-        return data
-
-    def _admit(self, value: Value, untyped: bool) -> None:
-        found = field_of(value)
-        shape: Any = value.shape
-        if self._first and not self._declared:
-            self.field = found
-        field = self.field
-        expected = "the dataset's spec says" if self._declared else "earlier records have"
-        if (found.kind == "sparse", found.ragged_rank) != (field.kind == "sparse", field.ragged_rank):
-            raise UsageError(f"{found}, but {expected} {field}. Give every record the same structure.")
-        if not untyped:
-            field = self._with_dtype(found, expected)
-        if not field.admits(shape):
-            if self._declared or len(shape) != len(field.shape or ()):
-                remedy = "Pad it, or declare the dimension None." if self._declared else "Keep one rank."
-                raise UsageError(f"shape {shape}, but {expected} {field.shape}. {remedy}")
-            field = widen(field, shape)
-        if field.is_array and not field.is_text:
-            self.common_shape = shape if self._first or shape == self.common_shape else None
-        self.field, self._first = field, False
-
-    def _with_dtype(self, found: Field, expected: str) -> Field:
-        field = self.field
-        if not self._typed:
-            if found.is_text != field.is_text:
-                raise UsageError(
-                    f"dtype {found.dtype}, but the empty values before it were taken for {field.dtype}. "
-                    "Give an empty value as an array with a dtype, such as np.array([], dtype=str)."
-                )
-            self._typed = True
-            return dataclasses.replace(field, dtype=found.dtype)
-        # Compared as NumPy types where possible, because a quantized field's values are plain integers.
-        if found.dtype != field.dtype if field.is_text else found.numpy_dtype != field.numpy_dtype:
-            raise UsageError(f"dtype {found.dtype}, but {expected} {field.dtype}. Convert it to one dtype.")
-        return field
-
-
-def _scalar_bytes(scalar: np.generic) -> bytes:
-    return scalar.data.tobytes()

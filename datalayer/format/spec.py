@@ -146,6 +146,10 @@ class Node:
     def _flat(self) -> bool:
         return all(child.kind == "field" for child in self.children)
 
+    @functools.cached_property
+    def _pick(self) -> Callable[[Any], Sequence[Any]]:
+        return picker(self.keys)
+
     def _items(self, record: Any) -> Sequence[Any] | None:
         if self.kind in ("tuple", "named_tuple"):
             fits = isinstance(record, tuple) and len(record) == len(self.keys)
@@ -153,7 +157,7 @@ class Node:
             return record if fits and getattr(record, "_fields", None) == names else None
         if type(record) is dict and len(record) == len(self.keys):
             try:
-                return [record[key] for key in self.keys]
+                return self._pick(record)
             except KeyError:
                 return None
         # A defaultdict would invent a missing key.
@@ -209,6 +213,15 @@ class Schema:
         if not fields:
             raise RecordError("the record holds no value. Give it at least one field.")
         return cls(tree, tuple(fields))
+
+
+def picker(keys: Sequence[str | int]) -> Callable[[Any], Sequence[Any]]:
+    """Gives the items at these keys. `itemgetter` makes a sequence only of two or more."""
+    return operator.itemgetter(*keys) if len(keys) > 1 else functools.partial(_pick_few, tuple(keys))
+
+
+def _pick_few(keys: tuple[str | int, ...], items: Any) -> Sequence[Any]:
+    return (items[keys[0]],) if keys else ()
 
 
 def widen(field: Field, shape: Sequence[int | None]) -> Field:

@@ -77,8 +77,8 @@ class _Padded(_Sequences):
         if self._length is not None:
             if longest.max() > self._length:
                 raise UsageError(
-                    f"{describe_path(self._path)} has a record of length {longest.max():,}, but padded_shapes "
-                    f"allows {self._length:,}. Raise that, or cut the records with map() first."
+                    f"{describe_path(self._path)} has a record of length {longest.max():,}, but "
+                    f"padded_shapes allows {self._length:,}. Raise that, or cut the records with map() first."
                 )
             longest[:] = self._length
         widths = np.repeat(longest * self._item_bytes, batch_size)
@@ -117,9 +117,9 @@ def batch_wire_for(
     if isinstance(spec, tf.RaggedTensorSpec):
         fits = spec.ragged_rank == 1 and _is_sequence(field)
         return _Ragged(number, field, spec.row_splits_dtype) if fits else None
-    if isinstance(wire, StackedWire) and field.kind == "dense":
-        if padding is None or padding.leaves_alone(wire.specs[0].shape[1:]):
-            return _Stacked(wire)
+    as_it_is = padding is None or padding.leaves_alone(wire.specs[0].shape[1:])
+    if isinstance(wire, StackedWire) and field.kind == "dense" and as_it_is:
+        return _Stacked(wire)
     if padding and _is_sequence(field) and padding.leaves_alone((padding.shape[0], *(field.shape or ())[1:])):
         return _Padded(number, field, path, padding)
     return None
