@@ -1,4 +1,4 @@
-"""Downloads shards before their reader asks for them."""
+"""Fetches shards before their reader asks for them."""
 
 import collections
 import contextlib
@@ -9,15 +9,13 @@ from datalayer import forks
 from datalayer.errors import DataLayerError
 from datalayer.format.manifest import Shard
 
-_THREADS = 6
-
 
 class Prefetcher:
     """Works through one reader's wishes on daemon threads, which end when none is left."""
 
-    def __init__(self, fetch: Callable[[Shard], bool]) -> None:
+    def __init__(self, fetch: Callable[[Shard], bool], most_threads: int) -> None:
         """`fetch` returns False if there was no room."""
-        self._fetch = fetch
+        self._fetch, self._most_threads = fetch, most_threads
         self.after_fork()
         forks.watch(self)
 
@@ -30,7 +28,7 @@ class Prefetcher:
         """Get these, in this order, in place of whatever was still wanted."""
         with self._lock:
             self._wanted = collections.deque(shards)
-            while self._threads < min(_THREADS, len(self._wanted)):
+            while self._threads < min(self._most_threads, len(self._wanted)):
                 self._threads += 1
                 threading.Thread(target=self._work, name="datalayer-prefetch", daemon=True).start()
 

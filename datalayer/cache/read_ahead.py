@@ -1,9 +1,8 @@
 """Keeps the cache a step ahead of a stream, and lets go of what the stream has passed."""
 
 import functools
-import itertools
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from datalayer.cache.prefetch import Prefetcher
 from datalayer.cache.shelf import CachedShelf
@@ -12,9 +11,10 @@ from datalayer.format.manifest import Manifest
 from datalayer.keys import DatasetKey
 from datalayer.order import Order, Span, UniformShuffle
 from datalayer.reading.holdings import Holdings
+from datalayer.reading.lookahead import shards_around
 from datalayer.windowed import WindowedOrder
 
-_SHARDS_AHEAD = 6
+_DOWNLOADS = 6
 _SHARE_AHEAD = 0.25
 # A shuffled stream that gave its shards up after every pause would have to download them all again.
 _PATIENCE_WITH_SHUFFLE_S = 20.0
@@ -23,7 +23,9 @@ _PATIENCE_WITH_SHUFFLE_S = 20.0
 class ReadAhead:
     def __init__(self, manifest: Manifest, layout: Layout, shelf: CachedShelf, holdings: Holdings) -> None:
         self._manifest, self._layout, self._shelf, self._holdings = manifest, layout, shelf, holdings
-        self._prefetcher = Prefetcher(functools.partial(shelf.prefetch, DatasetKey.of_manifest(manifest)))
+        self._prefetcher = Prefetcher(
+            functools.partial(shelf.prefetch, DatasetKey.of_manifest(manifest)), _DOWNLOADS
+        )
         self._planned: object = None
         weakref.finalize(self, self._prefetcher.cancel)
 
@@ -38,25 +40,13 @@ class ReadAhead:
             if self._planned != span:
                 self._planned = span
                 self._want(range(len(self._manifest.shards)))
-        elif not first:
-            return  # The first batch has the network to itself.
-        elif isinstance(order, WindowedOrder):
-            now, following = order.shards_around(span, first)
-            # Other ranks may share the cache, each with a share of the window like ours.
-            share = order.bytes_needed(span.world_size) / order.bytes_needed(1)
-            self._move_to(now, following, share * (limit_bytes - order.bytes_needed(1)) / 2)
-        else:
-            numbers = self._in_stored_order(span, first)
-            self._move_to(
-                [next(numbers)], itertools.islice(numbers, _SHARDS_AHEAD), limit_bytes * _SHARE_AHEAD
-            )
-
-    def _in_stored_order(self, span: Span, first: int) -> Iterator[int]:
-        length, position = self._layout.records, span.start + span.rank + first * span.world_size
-        index = position % length
-        end = index + (length if span.stop is None else min(span.stop - position, length))
-        for low, high in ((index, min(end, length)), (0, end - length)):
-            yield from (segment.shard for segment in self._layout.segments(low, high))
+        elif first:  # The first batch has the network to itself.
+            room_bytes = limit_bytes * _SHARE_AHEAD
+            if isinstance(order, WindowedOrder):
+                # Other ranks may share the cache, each with a share of the window like ours.
+                share = order.bytes_needed(span.world_size) / order.bytes_needed(1)
+                room_bytes = share * (limit_bytes - order.bytes_needed(1)) / 2
+            self._move_to(*shards_around(order, self._layout, span, first), room_bytes)
 
     def _move_to(self, now: list[int], following: Iterable[int], room_bytes: float) -> None:
         wanted = list(now)

@@ -21,10 +21,11 @@ from datalayer.keys import DatasetKey
 from datalayer.order import Indices
 from datalayer.reading import holdings, shard_table
 from datalayer.reading.copied import CopiedSelection, groups
+from datalayer.reading.page_ahead import PageAhead
 from datalayer.reading.selection import Bytes, Selection
 from datalayer.reading.shard_table import DATA, DATA_BYTES, FRAMES, FRAMES_BYTES, OFFSETS, STRIDE, WIDTH
 from datalayer.reading.strings import Strings
-from datalayer.shelf import Shelf, damaged_shard
+from datalayer.shelf import InPlaceShelf, Shelf, damaged_shard
 
 _RECHECK_AFTER_S = 0.01
 
@@ -44,10 +45,13 @@ class Reader:
         self.layout = Layout(manifest.shards, manifest.segments)
         self._cache = shelf.cache if isinstance(shelf, CachedShelf) else None
         self._room_bytes = math.inf
-        self.read_ahead = None
+        self.read_ahead: ReadAhead | PageAhead | None = None
         if isinstance(shelf, CachedShelf):
             self._room_bytes = shelf.cache.limit_bytes
             self.read_ahead = ReadAhead(manifest, self.layout, shelf, self.holdings)
+        elif isinstance(shelf, InPlaceShelf):
+            key, store = DatasetKey.of_manifest(manifest), shelf.store
+            self.read_ahead = PageAhead(manifest, self.layout, lambda shard: store.path(key.shard(shard)))
 
     def select(self, indices: Indices) -> Selection:
         shards, rows = self.layout.locate(indices)
