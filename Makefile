@@ -13,6 +13,8 @@ ESTIMATOR_VENV ?= .venv-estimator
 ESTIMATOR_PYTHON ?= $(firstword $(shell for python in $(ESTIMATOR_VENV)/bin/python $(PYTHON) python3.11 python3.10; do \
 	$$python -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 10), (3, 11)])' 2>/dev/null && echo $$python; done; true))
 
+BENCH_VENV ?= .venv-bench
+
 # The pinned releases need Python 3.11, so on 3.10 pip chooses.
 PINS = $(shell $(BIN)/python -c 'import sys; print("-c $(CONSTRAINTS)" * (sys.version_info >= (3, 11)))')
 
@@ -43,8 +45,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks
+# Mosaic Streaming's own requirements would bring four cloud SDKs, and a NumPy too old for TensorFlow.
+bench:
+	$(MAKE) --no-print-directory $(BENCH_VENV)/.installed VENV=$(BENCH_VENV) \
+		CONSTRAINTS=constraints/bench.txt EXTRAS=tensorflow,s3,bench
+	$(BENCH_VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps -c constraints/bench.txt \
+		litdata mosaicml-streaming
+	$(BENCH_VENV)/bin/python -m benchmarks $(BENCH_ARGS)
 
 # Debian's Python has no ensurepip until root installs python3-venv, but its own pip can fill a venv.
 $(BIN)/pip:

@@ -16,7 +16,9 @@ def checksum(workload: Workload, batches: Iterable[Batch]) -> str:
     total = 0
     for batch in batches:
         fixed = [_rows(column, batch[column.name]) for column in workload.columns if column.shape is not None]
-        varying = [_strings(column, batch[column.name]) for column in workload.columns if column.shape is None]
+        varying = [
+            _strings(column, batch[column.name]) for column in workload.columns if column.shape is None
+        ]
         for pieces in zip(np.concatenate(fixed, axis=1), *varying, strict=True):
             total += xxhash.xxh3_128_intdigest(b"".join(pieces))
     return f"{total % 2**128:032x}"

@@ -1,4 +1,4 @@
-"""What is done with one loader in one fresh process. Each job returns figures by the name of their measure."""
+"""What is done with one loader in one fresh process. Each job returns figures by measure."""
 
 import dataclasses
 import itertools
@@ -75,7 +75,9 @@ def _build(loader: Loader, job: Job) -> Answer:
     with tempfile.TemporaryDirectory(dir=job.root) as folder:
         os.sync()
         began = time.perf_counter()
-        own_count = dataclasses.replace(loader, folder=Path(folder)).write(itertools.chain.from_iterable(runs()))
+        own_count = dataclasses.replace(loader, folder=Path(folder)).write(
+            itertools.chain.from_iterable(runs())
+        )
         os.sync()
         return {"build": (own_count or given) / (time.perf_counter() - began)}
 
@@ -95,7 +97,11 @@ def _warm(loader: Loader, job: Job) -> Answer:
         first_s = time.perf_counter() - began
         # Untimed, while tuners settle and files are mapped.
         _rate(batches, time.perf_counter(), job.seconds / 3)
-        return {"first": first_s, "warm": _rate(batches, time.perf_counter(), job.seconds), "heap": peak_mib()}
+        return {
+            "first": first_s,
+            "warm": _rate(batches, time.perf_counter(), job.seconds),
+            "heap": peak_mib(),
+        }
 
 
 def _resume(loader: Loader, job: Job) -> Answer:

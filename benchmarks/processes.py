@@ -62,7 +62,9 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
 
     def _start(self, module: str, log: Path) -> "subprocess.Popen[bytes]":
         # Loaders keep notes in the user's folders, which would outlive the files that they are about.
-        places = dict.fromkeys(("XDG_CACHE_HOME", "HF_HOME", "LITDATA_CACHE_DIR", "TMPDIR"), str(self._folder))
+        places = dict.fromkeys(
+            ("XDG_CACHE_HOME", "HF_HOME", "LITDATA_CACHE_DIR", "TMPDIR"), str(self._folder)
+        )
         with log.open("ab") as errors:
             self._parents[module] = subprocess.Popen(
                 [sys.executable, "-m", __name__, module],

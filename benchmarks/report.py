@@ -51,7 +51,9 @@ def markdown(results: Results) -> str:
                 if loader in measured
             ]
             sections += [f"{title}:", _table(("", *by_workload), rows)]
-    loaders = [(name, shuffle, _settings(results.settings[name])) for name, shuffle in results.shuffles.items()]
+    loaders = [
+        (name, shuffle, _settings(results.settings[name])) for name, shuffle in results.shuffles.items()
+    ]
     return "\n\n".join([*sections, _table(("", "shuffle", "fastest setting"), loaders)])
 
 

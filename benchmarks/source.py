@@ -46,7 +46,8 @@ class Source:
     def _values(self, column: Column, low: int, high: int) -> Iterator[Any]:
         array = self.array(column.name)
         if column.shape is not None:
-            return iter(array[low:high])
+            rows: Iterator[Any] = iter(array[low:high])
+            return rows
         bounds = self.array(f"{column.name}.bounds")[low : high + 1].tolist()
         pieces = map(array.__getitem__, map(slice, bounds, bounds[1:]))
         return pieces if column.is_padded else map(np.ndarray.tobytes, pieces)

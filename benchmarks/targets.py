@@ -41,7 +41,10 @@ _TARGETS = (
     Target("large, cold, windowed", "cold", "large", 0.7, _WINDOWED, _PLAIN),
     Target("large, from a bucket, windowed", "bucket", "large", 0.7, _WINDOWED, _PLAIN),
     *(Target(f"{name}, build", "build", name, 1) for name in loaders.ALL),
-    *(Target(f"{name}, build in two parts", "build", name, 1.6, loaders.TWO_PARTS.name) for name in loaders.ALL),
+    *(
+        Target(f"{name}, build in two parts", "build", name, 1.6, loaders.TWO_PARTS.name)
+        for name in loaders.ALL
+    ),
     Target("training steps", "training", "small", 0.95, HARNESS, PLAIN_FIT),
 )
 

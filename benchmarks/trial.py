@@ -50,11 +50,12 @@ class Trial(TFKerasTrial):
         return [Timer(Path(self.folder), self.context.get_hparam("steps"))]
 
     def build_training_data_loader(self) -> Any:
-        @self.context.experimental.cache_train_dataset("benchmark", "v1", shuffle=True)
+        cached = self.context.experimental.cache_train_dataset("benchmark", "v1", shuffle=True)
+
         def make_dataset(folder: str) -> Any:
             return tf.data.Dataset.from_tensor_slices(load(folder))
 
-        return make_dataset(self.folder).batch(self.context.get_per_slot_batch_size())
+        return cached(make_dataset)(self.folder).batch(self.context.get_per_slot_batch_size())
 
     def build_validation_data_loader(self) -> Any:
         images, labels = load(self.folder)

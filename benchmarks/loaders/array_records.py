@@ -36,7 +36,8 @@ class Grain(Loader):
         return self._epoch(self._source(), 0, batches)
 
     def _source(self) -> Any:
-        options = {"readahead_buffer_size": "0", "max_parallelism": "0"}
+        # The source switches the reader's read-ahead off by itself.
+        options = {"max_parallelism": "0"}
         return grain.sources.ArrayRecordDataSource(str(self.folder / "data.array_record"), options)
 
     def _epoch(self, source: Any, seed: int, first_batch: int) -> Any:

@@ -57,7 +57,9 @@ class PlainFiles(_Limit):
         def download(path: Path) -> None:
             key = str(path.relative_to(self.folder.parent))
             with (cache / path.name).open("wb") as file:
-                file.writelines(client.get_object(Bucket=bucket.name, Key=key)["Body"].iter_chunks(_READ_BYTES))
+                file.writelines(
+                    client.get_object(Bucket=bucket.name, Key=key)["Body"].iter_chunks(_READ_BYTES)
+                )
 
         with ThreadPoolExecutor(_DOWNLOADS) as pool:
             list(pool.map(download, self.folder.rglob("*.mdb")))

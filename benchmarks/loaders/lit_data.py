@@ -20,7 +20,7 @@ class LitData(Loader):
     shuffle = "the chunks, then within each chunk"
 
     def write(self, records: Iterator[Record]) -> None:
-        # The writer that `optimize` runs in each of its processes, without the seconds that they take to start.
+        # The writer that `optimize` runs in each of its processes, without their start-up time.
         cache = Cache(str(self.folder), chunk_bytes="64MB")
         for index, packed in enumerate(map(Packer(self.workload).pack, records)):
             cache[index] = packed

@@ -1,15 +1,20 @@
 """Mosaic Streaming's MDS shards of 64 MiB, with each record as one byte string."""
 
+import importlib
+import sys
+import types
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
-
-import streaming
 
 from benchmarks.bucket import Bucket
 from benchmarks.loaders.base import Loader
 from benchmarks.loaders.packed import Packer
 from benchmarks.source import Batch, Record
+
+# Its ready-made datasets need torchvision, which is tied to one build of PyTorch. Nothing here uses them.
+sys.modules["streaming.vision"] = types.ModuleType("streaming.vision")
+streaming: Any = importlib.import_module("streaming")
 
 
 class Mosaic(Loader):

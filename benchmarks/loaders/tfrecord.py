@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -12,7 +12,7 @@ from benchmarks.workloads import Column
 
 
 class TfRecord(TfDataLoader):
-    settings = ("serial files", "parallel files", "serial files, unbuffered")
+    settings: ClassVar[tuple[str, ...]] = ("serial files", "parallel files", "serial files, unbuffered")
     shuffle = f"{FILES} files, then a buffer"
 
     def write(self, records: Iterator[Record]) -> None:

@@ -1,29 +1,63 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 from benchmarks.checksum import checksum
-from benchmarks.loaders import LOADERS
+from benchmarks.results import Results
+from benchmarks.source import Source, collate
+from benchmarks.targets import verdicts
 from benchmarks.workloads import WORKLOADS
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_a_tiny_run_compares_every_loader_and_leaves_no_files(tmp_path):
-    options = ["--workload=large", "--scale=0.01", "--runs=1", "--seconds=0.01", f"--dir={tmp_path}"]
+def test_a_tiny_run_measures_two_loaders_and_leaves_no_files(tmp_path):
+    scratch, figures = tmp_path / "scratch", tmp_path / "figures.json"
+    scratch.mkdir()
+    options = ["--workload=tokens", "--loader=datalayer", "--loader=TFRecord", "--job=warm", "--job=build"]
+    options += ["--scale=0.001", "--runs=1", "--seconds=0.01", f"--dir={scratch}", f"--json={figures}"]
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks", *options], cwd=ROOT, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    lines = [line for line in done.stdout.splitlines() if line.startswith("| 80 x 150,528 B, batch 64")]
-    rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
-    assert [row[1] for row in rows] == list(LOADERS)
-    assert all(float(row[-1]) >= 0 for row in rows[1:])
-    assert not list(tmp_path.iterdir())
+    assert "| tokens, tf.data | TFRecord | 3 |" in done.stdout
+    values = json.loads(figures.read_text())["values"]
+    for measure in ("warm", "build", "size", "first", "heap"):
+        assert list(values[measure]["tokens"]) == ["datalayer", "TFRecord"]
+    assert not list(scratch.iterdir())
 
 
-def test_the_check_ignores_order_but_sees_lost_repeated_and_mispaired_records():
-    a, b, c = WORKLOADS["small"].scaled(1e-5).records()
-    assert checksum([c, a, b]) == checksum([a, b, c])
-    for wrong in ([a, b], [a, b, b], [a, b, c, c, c], [(a[0], b[1]), (b[0], a[1]), c]):
-        assert checksum(wrong) != checksum([a, b, c])
+@pytest.mark.parametrize("name", ["large", "jpeg", "tokens", "table"])
+def test_the_check_ignores_order_but_sees_lost_repeated_and_mispaired_records(tmp_path, name):
+    workload = WORKLOADS[name].scaled(1e-9)
+    source = Source(workload, tmp_path)
+    source.generate()
+    a, b, c = source.records(0, 3)
+    last = workload.columns[-1].name
+
+    def of(*batches):
+        return checksum(workload, (collate(workload, batch) for batch in batches))
+
+    assert of([c], [a, b]) == of([a, b, c])
+    for wrong in ([a, b], [a, b, b], [a, b, c, c, c], [a | {last: b[last]}, b | {last: a[last]}, c]):
+        assert of(wrong) != of([a, b, c])
+
+
+def test_a_target_is_judged_by_medians_and_against_the_fastest_peer():
+    results = Results("a machine")
+    rates = {
+        "datalayer": [70, 700, 60],
+        "TFRecord": [5, 5, 5],
+        "Grain": [1, 10, 11],
+        "np.take from RAM": [999],
+    }
+    for loader, values in rates.items():
+        for value in values:
+            results.add("warm", "small", loader, value)
+    [verdict] = verdicts(results)
+    assert (verdict.against, verdict.met) == ("Grain", False)
+    assert np.isclose(verdict.ratio, 7)
