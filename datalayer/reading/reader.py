@@ -15,7 +15,6 @@ from datalayer.format import codec, compression
 from datalayer.format.chunks import Lengths
 from datalayer.format.layout import Layout
 from datalayer.format.manifest import Manifest
-from datalayer.format.shard_header import PAGE_HEADER_BYTES
 from datalayer.format.values import Array
 from datalayer.keys import DatasetKey
 from datalayer.order import Indices
@@ -23,7 +22,16 @@ from datalayer.reading import holdings, shard_table
 from datalayer.reading.copied import CopiedSelection, groups
 from datalayer.reading.page_ahead import PageAhead
 from datalayer.reading.selection import Bytes, Selection
-from datalayer.reading.shard_table import DATA, DATA_BYTES, FRAMES, FRAMES_BYTES, OFFSETS, STRIDE, WIDTH
+from datalayer.reading.shard_table import (
+    DATA,
+    DATA_BYTES,
+    FRAMES,
+    FRAMES_BYTES,
+    GRID_ROW,
+    OFFSETS,
+    STRIDE,
+    WIDTH,
+)
 from datalayer.reading.strings import Strings
 from datalayer.shelf import InPlaceShelf, Shelf, damaged_shard
 
@@ -111,8 +119,7 @@ class _StoredSelection(Selection):
             table.arena.copy_rows(starts, width, out)
         else:
             if column not in self._grid_rows:
-                starts = table.columns[column, DATA].take(self._shards)
-                self._grid_rows[column] = (starts - PAGE_HEADER_BYTES) // width + self._rows
+                self._grid_rows[column] = table.columns[column, GRID_ROW].take(self._shards) + self._rows
             table.arena.take_rows(self._grid_rows[column][rows], width, out)
 
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:

@@ -18,7 +18,7 @@ from datalayer.shelf import ShardFile
 _MAX_SLACK_BYTES = 2**41
 
 # What `ShardTable.columns` holds for each column of each shard. Places are offsets in the arena, or 0.
-DATA, DATA_BYTES, WIDTH, STRIDE, OFFSETS, FRAMES, FRAMES_BYTES = range(7)
+DATA, DATA_BYTES, WIDTH, STRIDE, OFFSETS, FRAMES, FRAMES_BYTES, GRID_ROW = range(8)
 
 
 class ShardTable:
@@ -32,7 +32,7 @@ class ShardTable:
         self._slots = [0, *itertools.accumulate(slots)]
         with explained("reserve address space (see `ulimit -v`) for", str(DatasetKey.of_manifest(manifest))):
             self.arena = Arena(self._slots[-1])
-        self.columns = np.zeros((2 * len(manifest.record.fields), FRAMES_BYTES + 1, count), np.int64)
+        self.columns = np.zeros((2 * len(manifest.record.fields), GRID_ROW + 1, count), np.int64)
         self.off_grid: set[int] = set()
         """The columns of `widths` whose rows do not all lie on the arena's grid of that width."""
         self.compressed: set[int] = set()
@@ -67,7 +67,8 @@ class ShardTable:
         width = self._widths.get(column)
         if not whole or (width is not None and (header.width, header.repeated) != (width, False)):
             raise ValueError(f"its column {column} has the wrong size")
-        if width and (base + found.data.start - PAGE_HEADER_BYTES) % width:
+        grid_row, off_by = divmod(base + found.data.start - PAGE_HEADER_BYTES, width or 1)
+        if off_by:
             self.off_grid.add(column)
         return [
             base + found.data.start,
@@ -77,6 +78,7 @@ class ShardTable:
             base + found.offsets.start if header.width is None else 0,
             base + found.frames.start if header.compressed else 0,
             found.frames.size_bytes,
+            grid_row,
         ]
 
     def _integers(self, base: int, block: Block) -> Lengths:

@@ -10,7 +10,10 @@ import tensorflow as tf
 from datalayer.adapters.tensorflow.batch_wire import batch_wire_for
 from datalayer.adapters.tensorflow.pipelines import Pipelines
 from datalayer.adapters.tensorflow.private import Padding, Stage, StreamBacked, paddings_of
+from datalayer.adapters.tensorflow.private.functions import inline_if_small
+from datalayer.adapters.tensorflow.private.iterators import QuickIterator
 from datalayer.cuts import Cuts
+from datalayer.format.spec import picker
 from datalayer.stream import Stream
 
 # One long record can make a padded batch far larger than its stored bytes, which reads are sized by.
@@ -25,6 +28,7 @@ def as_dataset(stream: Stream, assert_length: bool = True) -> "Records":
 class _Counted(StreamBacked):
     def __init__(self, inner: Any, specs: Sequence[Any], source: Pipelines, fused: Stage | None) -> None:
         self._source = source
+        self._is_dense = all(isinstance(spec, tf.TensorSpec) for spec in specs)
         super().__init__(inner, source.schema.tree.build(specs), source.stream, fused)
 
     def __iter__(self) -> Any:
@@ -32,7 +36,12 @@ class _Counted(StreamBacked):
         # pass for as long again as the pass took. A pipeline that users build on this one keeps its tuner.
         options = tf.data.Options()
         options.autotune.enabled = False
-        return iter(self.with_options(options))
+        options.experimental_optimization.apply_default_optimizations = False
+        untuned = self.with_options(options)
+        if not (self._is_dense and tf.executing_eagerly()):
+            return iter(untuned)
+        tree, in_field_order = self._source.schema.tree, picker(np.argsort(self._source.flat_order).tolist())
+        return QuickIterator(untuned, lambda tensors: tree.build(in_field_order(tensors)))
 
     def cardinality(self) -> Any:
         if self.fused is None:
@@ -51,6 +60,9 @@ class Records(_Counted):
 
     def __init__(self, source: Pipelines) -> None:
         super().__init__(source.records(), source.specs, source, None)
+
+    def map(self, *arguments: Any, **options: Any) -> Any:
+        return inline_if_small(super().map(*arguments, **options))
 
     def batch(
         self,

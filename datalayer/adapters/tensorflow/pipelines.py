@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from datalayer.adapters.tensorflow.batch_wire import BatchWire
 from datalayer.adapters.tensorflow.private import to_flat_tensors
+from datalayer.adapters.tensorflow.private.functions import plain_flat_map, plain_map
 from datalayer.adapters.tensorflow.wire import StackedWire, tensor_spec, wire_for
 from datalayer.cuts import Cuts
 from datalayer.format.values import Array
@@ -32,8 +33,8 @@ class Pipelines:
         shapes = stream.ref._common_shapes
         self.wires = list(map(wire_for, itertools.count(), self.schema.fields, self.specs, shapes))
         self._assert_length = assert_length
-        # The order in which tf.data carries the fields.
-        self._flat_order = tf.nest.flatten(self.schema.tree.build(range(len(self.specs))))
+        self.flat_order = tf.nest.flatten(self.schema.tree.build(range(len(self.specs))))
+        """The numbers of the fields, in the order in which tf.data carries them."""
 
     def records(self) -> Any:
         wires = self.wires
@@ -46,13 +47,13 @@ class Pipelines:
                 rest = iter(tensors)
                 return self._flat(self.specs, [wire.receive(_next(rest, wire.specs), row) for wire in wires])
 
-            return tf.data.Dataset.range(wires[0].count(tensors)).map(_traced(decode))
+            return plain_map(tf.data.Dataset.range(wires[0].count(tensors)), decode)
 
         stacked = all(isinstance(wire, StackedWire) for wire in wires)
         stacked = stacked and all(field.kind == "dense" for field in self.schema.fields)
         cuts = Cuts(1, self.stream.ref._records_a_read)
         reads = self._reads(cuts, send, [spec for wire in wires for spec in wire.specs])
-        return self._counted(reads.flat_map(_traced(self._slices if stacked else decoded)), cuts)
+        return self._counted(plain_flat_map(reads, self._slices if stacked else decoded), cuts)
 
     def batches(self, cuts: Cuts, wires: Sequence[BatchWire], specs: Sequence[Any]) -> Any:
         def send(selection: Selection) -> list[Array]:
@@ -69,11 +70,11 @@ class Pipelines:
                 triples = zip(wires, shared, slices, strict=True)
                 return self._flat(specs, [wire.receive(*tensors) for wire, *tensors in triples])
 
-            return tf.data.Dataset.from_tensor_slices(sliced).map(_traced(decode))
+            return plain_map(tf.data.Dataset.from_tensor_slices(sliced), decode)
 
         reads = self._reads(cuts, send, [spec for wire in wires for spec in (*wire.shared, *wire.sliced)])
         split = decoded if any(wire.shared for wire in wires) else self._slices
-        return self._counted(reads.flat_map(_traced(split)), cuts)
+        return self._counted(plain_flat_map(reads, split), cuts)
 
     def length(self, batch_size: int, drop_remainder: bool) -> int:
         if self.stream.epochs is None:
@@ -90,7 +91,6 @@ class Pipelines:
         return dataset
 
     def _reads(self, cuts: Cuts, send: Callable[[Selection], list[Array]], specs: Sequence[Any]) -> Any:
-        """The graph is kept small and flat, since TensorFlow optimises it anew for every iterator."""
         stream = self.stream
 
         def begin() -> list[Any]:
@@ -111,19 +111,12 @@ class Pipelines:
                 (tf.data.Dataset.range(reads), tf.data.Dataset.from_tensors(bounds).repeat())
             )
 
-        return (
-            tf.data.Dataset.range(1)
-            .flat_map(_traced(one_pass))
-            .map(
-                _traced(lambda number, bounds: tuple(_call(read, [number, bounds], specs))),
-                num_parallel_calls=_PARALLEL_READS,
-                deterministic=True,
-            )
-        )
+        numbered = plain_flat_map(tf.data.Dataset.range(1), one_pass)
+        return plain_map(numbered, lambda *where: tuple(_call(read, list(where), specs)), _PARALLEL_READS)
 
     def _slices(self, *tensors: Any) -> Any:
         # Slices along the first axis share their tensor's memory.
-        return tf.data.Dataset.from_tensor_slices(tuple(tensors[number] for number in self._flat_order))
+        return tf.data.Dataset.from_tensor_slices(tuple(tensors[number] for number in self.flat_order))
 
     def _flat(self, specs: Sequence[Any], leaves: Sequence[Any]) -> tuple[Any, ...]:
         return to_flat_tensors(self.schema.tree.build(specs), self.schema.tree.build(leaves))
@@ -139,8 +132,3 @@ def _call(function: Callable[..., Any], arguments: list[Any], specs: Sequence[An
     for tensor, spec in zip(tensors, specs, strict=True):
         tensor.set_shape(spec.shape)
     return tensors
-
-
-def _traced(function: Callable[..., Any]) -> Any:
-    """AutoGraph would rewrite the function and all that it calls, which takes long and gains nothing."""
-    return tf.autograph.experimental.do_not_convert(function)

@@ -252,3 +252,53 @@ def test_a_batch_that_is_kept_is_not_overwritten_by_later_ones(storage):
     dataset = storage.submit(images, "d", 1).stream().to_tf_dataset().batch(4)
     kept = [batch for _ in range(3) for number, batch in enumerate(dataset) if number % 30 == 0]
     assert_same(tuple(batch.numpy() for batch in kept), (images[:4], images[120:124]) * 3)
+
+
+@pytest.mark.parametrize("kind", ["nested", "ordered", "unknown dimensions", "ragged"])
+def test_a_pipeline_built_on_a_stream_gets_the_same_elements(storage, kind):
+    source = Dataset.range(5).map(SOURCES[kind])
+    assert_same_dataset(through(storage, source).skip(1), source.skip(1))
+
+
+def test_int32_batches_pass_through_the_graph_rewrites_of_a_longer_pipeline(storage):
+    source = Dataset.range(5).map(lambda n: tf.range(tf.cast(n, tf.int32)))
+    assert_same_dataset(through(storage, source).padded_batch(2).skip(1), source.padded_batch(2).skip(1))
+
+
+def test_an_iterator_serves_python_and_a_tf_function_in_turn(storage):
+    source = Dataset.range(6).map(lambda n: {"z": n, "a": -n})
+    iterator = iter(through(storage, source).batch(2))
+    assert isinstance(iterator, tf.data.Iterator)
+    batches = [next(iterator), tf.function(next)(iterator), iterator.get_next()]
+    assert [list(batch) for batch in batches[::2]] == [["z", "a"]] * 2
+    assert [batch["a"].numpy().tolist() for batch in batches] == [[0, -1], [-2, -3], [-4, -5]]
+    assert not iterator.get_next_as_optional().has_value()
+    with pytest.raises(StopIteration):
+        next(iterator)
+
+
+MAPS = {
+    "arithmetic": lambda image, label: (
+        tf.cast(image, tf.float32) / 255,
+        label + tf.constant([1, 2], tf.int64),
+    ),
+    "seeded noise": lambda image, label: tf.random.stateless_uniform([2], [label, 1]),
+    "a branch": lambda image, label: tf.cond(label > 2, lambda: image, lambda: image * 2),
+    "python": lambda image, label: tf.ensure_shape(unknown(label), []),
+    "much work": lambda image, label: tf.reduce_sum(tf.tile(image, [10_000, 1])),
+    "an error": lambda image, label: 1 // (label - 3),
+}
+
+
+@pytest.mark.parametrize("kind", MAPS)
+def test_maps_give_what_they_give_on_any_dataset(storage, kind):
+    source = Dataset.from_tensor_slices((np.arange(28, dtype=np.int32).reshape(7, 2, 2), np.arange(7)))
+    found, expected = (
+        dataset.map(MAPS[kind]).map(lambda *values: values).batch(2)
+        for dataset in (through(storage, source), source)
+    )
+    assert [stage.op for stage in describe(found).walk()] == ["batch", "map", "map", "stream"]
+    assert found.cardinality() == 4
+    ours, theirs = outcome(found), outcome(expected)
+    assert ours[0] == theirs[0]
+    assert_same(ours[1], theirs[1])

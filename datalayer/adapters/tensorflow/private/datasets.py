@@ -1,14 +1,11 @@
-"""The only file that relies on private names of tf.data. Its tests run on every supported TensorFlow."""
+"""Datasets that stand for a stream, and what a pipeline is made of."""
 
-import atexit
-import gc
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops import iterator_ops
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 
@@ -18,6 +15,7 @@ from datalayer.stream import Stream
 # Classes whose names differ from the method that makes them.
 _METHODS = {
     "parallel_map": "map",
+    "inline_map": "map",
     "parallel_batch": "batch",
     "parallel_interleave": "interleave",
     "options": "with_options",
@@ -121,18 +119,6 @@ def to_flat_tensors(element_spec: Any, element: Any) -> tuple[Any, ...]:
 def eager_mode() -> Any:
     """A block in which this thread is eager, even after `disable_eager_execution`."""
     return context.eager_mode()
-
-
-@atexit.register
-def _end_iterators() -> None:
-    """Destroy every iterator while Python can still run the reads that its threads have begun.
-
-    A finalizing interpreter kills any other thread that enters it. An iterator that is destroyed
-    after that waits for its read for ever, and the program never exits.
-    """
-    for found in gc.get_objects():
-        if type(found) is iterator_ops.OwnedIterator:
-            found._iterator_resource = None
 
 
 def _static(dataset: Any, attribute: str) -> int | None:
