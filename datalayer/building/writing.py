@@ -1,6 +1,7 @@
-"""Streams records into stored shards. At most two shards are in memory: one filling, one being written."""
+"""Streams records into stored shards. One shard fills while up to two are being written."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import collections
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,9 @@ from datalayer.format.spec import Schema
 from datalayer.keys import DatasetKey
 from datalayer.report import Status
 from datalayer.shelf import Shelf
+
+# So that one copies while the other waits for the disk or the network.
+_WRITERS = 2
 
 
 @dataclass(frozen=True)
@@ -102,16 +106,15 @@ class Writer:
 
     def write_chunks(self, chunks: Iterable[Chunk]) -> list[Shard]:
         shards = []
-        with ThreadPoolExecutor(1, thread_name_prefix="datalayer-writer") as pool:
-            pending: Future[Shard] | None = None
+        with ThreadPoolExecutor(_WRITERS, thread_name_prefix="datalayer-writer") as pool:
+            pending: collections.deque[Future[Shard]] = collections.deque()
             for group in group_into_shards(chunks, self.options.shard_bytes):
-                if pending:
-                    shards.append(pending.result())
-                pending = pool.submit(self._store_shard, group)
-                del group  # Or it would stay in memory while the next one fills.
-            if pending:
-                shards.append(pending.result())
-        return shards
+                while pending and (len(pending) == _WRITERS or pending[0].done()):
+                    shards.append(pending.popleft().result())
+                pending.append(pool.submit(self._store_shard, group))
+            return shards + [future.result() for future in pending]
 
-    def _store_shard(self, chunks: Sequence[Chunk]) -> Shard:
-        return self.shelf.put(self.key, self.build, encode_shard(chunks, self.options.compress))
+    def _store_shard(self, chunks: list[Chunk]) -> Shard:
+        encoded = encode_shard(chunks, self.options.compress)
+        chunks.clear()  # The pool holds on to the list, and LMDB is about to make another copy.
+        return self.shelf.put(self.key, self.build, encoded)

@@ -12,7 +12,7 @@ FRAME_BYTES = 16 * 1024
 _LARGEST_FRAME_BYTES = 2**30 + FRAME_BYTES
 
 
-def compress(data: bytes, offsets: Lengths) -> tuple[bytes, Lengths]:
+def compress(data: bytes | memoryview, offsets: Lengths) -> tuple[bytes, Lengths]:
     """Cut `data` into frames at some of its records' `offsets`. Returns the frames and their bounds."""
     cuts = offsets[np.searchsorted(offsets, np.arange(0, len(data), FRAME_BYTES))]
     plain = np.unique(np.append(cuts, len(data)))

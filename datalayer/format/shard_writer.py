@@ -14,6 +14,8 @@ from datalayer.format import compression
 from datalayer.format.chunks import Chunk, Column
 from datalayer.format.shard_header import HEADER_KEY, PAGE_HEADER_BYTES, ColumnHeader, ShardHeader
 
+Block = bytes | memoryview
+
 DEFAULT_SHARD_BYTES = 64 * 2**20
 MAX_SHARD_BYTES = 2**29
 
@@ -47,12 +49,12 @@ class EncodedShard:
 
     records: int
     header: bytes
-    blocks: dict[str, bytes]
+    blocks: dict[str, Block]
 
     @property
     def most_bytes(self) -> int:
         """The file will be no larger: each value is rounded up to pages, and LMDB has a few of its own."""
-        values = [self.header, *self.blocks.values()]
+        values: list[Block] = [self.header, *self.blocks.values()]
         pages = sum((len(value) + PAGE_HEADER_BYTES) // mmap.PAGESIZE + 1 for value in values)
         return (pages + 4 + len(values) // 32) * mmap.PAGESIZE
 
@@ -79,13 +81,15 @@ def encode_shard(chunks: Sequence[Chunk], compress: bool) -> EncodedShard:
 
 def _encode_column(
     pieces: Sequence[Column], is_layout: bool, compress: bool
-) -> tuple[ColumnHeader, dict[str, bytes]]:
+) -> tuple[ColumnHeader, dict[str, Block]]:
     widths = {piece.width for piece in pieces}
     width = widths.pop() if len(widths) == 1 else None
-    data = b"".join([piece.data.data for piece in pieces])
-    if is_layout and width and data[width:] == data[:-width]:
-        return ColumnHeader(width=width, repeated=True), {"": data[:width]}
-    blocks = {"": data}
+    # NumPy asks the kernel for huge pages, which makes this several times faster than `bytes.join`.
+    joined = np.concatenate([piece.data for piece in pieces])
+    if is_layout and width and np.array_equal(joined[width:], joined[:-width]):
+        return ColumnHeader(width=width, repeated=True), {"": joined[:width].tobytes()}
+    data = joined.data
+    blocks: dict[str, Block] = {"": data}
     if width is None or compress:
         offsets = np.cumsum(np.concatenate([[0], *(piece.lengths for piece in pieces)]), dtype="<i8")
         if width is None:
@@ -97,7 +101,7 @@ def _encode_column(
     return ColumnHeader(width=width, compressed=".frames" in blocks), blocks
 
 
-def _write_environment(path: Path, header: bytes, blocks: dict[str, bytes]) -> None:
+def _write_environment(path: Path, header: bytes, blocks: dict[str, Block]) -> None:
     map_bytes = 2 * len(header) + sum(len(block) + 2**17 for block in blocks.values()) + 2**22
     # Made first because LMDB's own errors lose the error number.
     path.touch()
@@ -111,7 +115,10 @@ def _write_environment(path: Path, header: bytes, blocks: dict[str, bytes]) -> N
             with environment.begin(write=True) as transaction:
                 transaction.put(HEADER_KEY, header)
                 for key, block in blocks.items():
-                    transaction.put(key.encode(), block.ljust(least_bytes, b"\0"))
+                    is_short = len(block) < least_bytes
+                    transaction.put(
+                        key.encode(), bytes(block).ljust(least_bytes, b"\0") if is_short else block
+                    )
     except lmdb.Error as error:
         # LMDB reports a write that a full disk cut short as an I/O error. The next write says why.
         with path.open("ab", buffering=0) as file:

@@ -10,7 +10,8 @@ from datalayer.format.values import Array
 
 # From this length on, a call for each string costs less than a second copy of it.
 _LONG_BYTES = 2**13
-_STEP_BYTES = 2**17
+# NumPy lets other threads run only during a gather of more than 500 pieces.
+_STEP_BYTES = 2**20
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from datalayer.format.spec import picker
 from datalayer.stream import Stream
 
 # One long record can make a padded batch far larger than its stored bytes, which reads are sized by.
-_MOST_PADDED_BATCHES_A_READ = 16
+_MOST_PADDED_BATCHES_A_READ = 32
 
 
 def as_dataset(stream: Stream, assert_length: bool = True) -> "Records":

@@ -269,7 +269,7 @@ def test_an_iterator_serves_python_and_a_tf_function_in_turn(storage):
     source = Dataset.range(6).map(lambda n: {"z": n, "a": -n})
     iterator = iter(through(storage, source).batch(2))
     assert isinstance(iterator, tf.data.Iterator)
-    batches = [next(iterator), tf.function(next)(iterator), iterator.get_next()]
+    batches = [next(iterator), tf.function(lambda rest: next(rest))(iterator), iterator.get_next()]
     assert [list(batch) for batch in batches[::2]] == [["z", "a"]] * 2
     assert [batch["a"].numpy().tolist() for batch in batches] == [[0, -1], [-2, -3], [-4, -5]]
     assert not iterator.get_next_as_optional().has_value()
