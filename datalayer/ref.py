@@ -106,6 +106,11 @@ class DataRef(ABC):
         return 64
 
     @property
+    def _records_at_hand(self) -> int:
+        """Likewise, for a reader that copies them out of the selection only as they are wanted."""
+        return self._records_a_read
+
+    @property
     def _layout(self) -> Layout:
         raise UsageError(
             f"A windowed shuffle needs the shards of a stored dataset, but a {type(self).__name__} has none. "

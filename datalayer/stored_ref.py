@@ -19,6 +19,7 @@ from datalayer.shelf import Shelf
 from datalayer.windowed import WindowedOrder
 
 _READ_BYTES = 8 * 2**20
+_AT_HAND_BYTES = 64 * 2**20
 _READ_RECORDS = 16384
 
 
@@ -76,6 +77,12 @@ class StoredRef(DataRef):
         if isinstance(self._shelf, CachedShelf):  # A read should move a window on by only a little.
             read_bytes = min(read_bytes, self._shelf.cache.limit_bytes // 16)
         return max(1, min(most, read_bytes * len(self) // self.manifest.plain_bytes))
+
+    @property
+    def _records_at_hand(self) -> int:
+        if isinstance(self._shelf, CachedShelf) or len(self.manifest.shards) > MAX_MAPPED_SHARDS:
+            return self._records_a_read
+        return max(1, min(_READ_RECORDS, _AT_HAND_BYTES * len(self) // self.manifest.plain_bytes))
 
     @property
     def _layout(self) -> Layout:

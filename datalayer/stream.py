@@ -127,7 +127,7 @@ class Stream:
         return Span(start, stop, self.rank, self.world_size)
 
     def _batches(self, batch_size: int, drop_remainder: bool) -> Iterator[Any]:
-        for selection in self._selections(Cuts(batch_size, self.ref._records_a_read, drop_remainder)):
+        for selection in self._selections(Cuts(batch_size, self.ref._records_at_hand, drop_remainder)):
             for low in range(0, selection.count, batch_size):
                 selection.resume()
                 batch = selection.batch(slice(low, min(low + batch_size, selection.count)))

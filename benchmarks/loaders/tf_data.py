@@ -30,7 +30,12 @@ def brighten(workload: Workload, records: Any, setting: str) -> Any:
         return record | {"image": tf.cast(tf.cast(record["image"], tf.float32) + 0.25, tf.uint8)}
 
     calls = tf.data.AUTOTUNE if "parallel map" in setting else None
-    return batched(workload, records.map(there_and_back, calls)).prefetch(tf.data.AUTOTUNE)
+    options = tf.data.Options()
+    if "unfused" in setting:
+        options.experimental_optimization.map_parallelization = False
+        options.experimental_optimization.map_and_batch_fusion = False
+    batches = batched(workload, records.map(there_and_back, calls))
+    return batches.prefetch(tf.data.AUTOTUNE).with_options(options)
 
 
 class TfDataLoader(Loader):

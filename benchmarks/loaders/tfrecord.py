@@ -60,7 +60,7 @@ class TfRecord(TfDataLoader):
 class MapFirst(TfRecord):
     """Parses in batches all the same, and splits them for the map."""
 
-    settings = ("serial map", "parallel map")
+    settings = ("serial map", "parallel map", "serial map, unfused")
 
     def read(self) -> Any:
         return brighten(self.workload, self._parsed().unbatch(), self.setting)

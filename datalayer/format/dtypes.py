@@ -4,7 +4,6 @@ import functools
 import re
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 TEXT = ("bytes", "str")
@@ -26,10 +25,11 @@ def numpy_dtype(name: str) -> np.dtype[Any] | None:
         return np.dtype(name)
     if name in _QUANTIZED:
         return np.dtype(name[1:])
-    if _NARROW.fullmatch(name) and hasattr(ml_dtypes, name):
-        narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
-        return narrow
-    return None
+    if not _NARROW.fullmatch(name):
+        return None
+    import ml_dtypes  # Here, because it takes longer to import than all the rest of the library.
+
+    return np.dtype(getattr(ml_dtypes, name)) if hasattr(ml_dtypes, name) else None
 
 
 def dtype_name(dtype: Any) -> str:
