@@ -56,8 +56,12 @@ class MissingDependencyError(DataLayerError, ImportError):
 
     def __init__(self, purpose: str, package: str = "", extra: str = "") -> None:
         # Unpickling calls this again with the finished message alone.
-        advice = (
-            f" needs {package}, which is not installed. Run `pip install {package}`, "
-            f"or install this project with its [{extra}] extra."
-        )
-        super().__init__(purpose + advice if package else purpose)
+        super().__init__(explain_missing(purpose, package, extra) if package else purpose)
+
+
+def explain_missing(purpose: str, package: str, extra: str) -> str:
+    """The extra is named by path: on PyPI, this project's name may be somebody else's."""
+    return (
+        f"{purpose} needs {package}, which is not installed. Run `pip install {package}`, or install this "
+        f"project's [{extra}] extra: `pip install '.[{extra}]'` in its checkout."
+    )

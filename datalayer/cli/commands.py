@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 from datalayer import removal, verification
 from datalayer.arguments import format_size, size_in_bytes, whole_number
 from datalayer.catalog import Catalog
+from datalayer.cli.preview import preview
 from datalayer.errors import DamagedDataError, DatasetNotFoundError, UnsupportedFormatError, UsageError
 from datalayer.format.manifest import Manifest
 from datalayer.keys import DatasetKey, key_part
 from datalayer.opening import open_cache, open_storage
 from datalayer.reading.integrity import forget_old_checks
-from datalayer.shelf import Shelf
+from datalayer.storage import Storage
 from master_config import load_experiment
+
+PRINTED_RECORDS, DRAWN_RECORDS, MOST_RECORDS = 5, 25, 1024
 
 
 class Report(NamedTuple):
@@ -26,12 +29,13 @@ class Report(NamedTuple):
 
 
 def ls(options: Namespace) -> Report:
-    catalog, _ = _open(options)
+    catalog = _open(options)._catalog
     return _describe_all(catalog, options, lambda key, manifests: {"revisions": len(manifests)})
 
 
 def info(options: Namespace) -> Report:
-    catalog, shelf = _open(options)
+    storage = _open(options)
+    catalog, shelf = storage._catalog, storage._shelf
 
     def details(key: DatasetKey, manifests: list[Manifest]) -> dict[str, Any]:
         newest = manifests[0]
@@ -58,8 +62,39 @@ def info(options: Namespace) -> Report:
     return _describe_all(catalog, options, details)
 
 
+def show(options: Namespace) -> Report:
+    if options.field is not None and options.png is None:
+        raise UsageError("--field chooses the image that --png draws. Add --png FILE.")
+    usual = PRINTED_RECORDS if options.png is None else DRAWN_RECORDS
+    count = whole_number("--count", usual if options.count is None else options.count, 1, MOST_RECORDS)
+    storage = _open(options)
+    keys = _chosen(storage._catalog, options, storage._catalog.datasets)
+    key = next((key for key in keys if key.split == "train"), keys[0])
+    ref = storage.fetch(key.name, key.version, split=key.split, revision=options.revision)
+    start = whole_number("--start", options.start, 0, len(ref) - 1)
+    records = {
+        index: dict(zip(ref._schema.paths, ref._schema.tree.flatten(ref[index]), strict=True))
+        for index in range(start, min(start + count, len(ref)))
+    }
+    data = dataclasses.asdict(key) | {"revision": ref.revision, "records": len(ref)}
+    if options.png is not None:
+        from datalayer.cli import contact_sheet
+
+        field, path = contact_sheet.image_field(records, options.field), Path(options.png).expanduser()
+        unreadable = contact_sheet.draw(records, field, path)
+        data["png"] = {"file": str(path), "field": field, "unreadable": unreadable}
+    data["dtypes"] = {
+        path: field.dtype for path, field in zip(ref._schema.paths, ref._schema.fields, strict=True)
+    }
+    data["shown"] = [
+        {"index": index, "fields": {path: preview(value) for path, value in record.items()}}
+        for index, record in records.items()
+    ]
+    return Report(data)
+
+
 def verify(options: Namespace) -> Report:
-    catalog, _ = _open(options)
+    catalog = _open(options)._catalog
     rows = []
     for key in _chosen(catalog, options, catalog.datasets):
         verdict = verification.verify(catalog.store, key)
@@ -69,7 +104,7 @@ def verify(options: Namespace) -> Report:
 
 
 def rm(options: Namespace) -> Report:
-    catalog, _ = _open(options)
+    catalog = _open(options)._catalog
     if options.keep is not None and not options.old_revisions:
         raise UsageError("--keep needs --old-revisions. Without that, rm removes all revisions.")
     if options.old_revisions:
@@ -125,7 +160,7 @@ def gc(options: Namespace) -> Report:
     )
 
 
-def _open(options: Namespace) -> tuple[Catalog, Shelf]:
+def _open(options: Namespace) -> Storage:
     location, keywords = options.storage, {}
     if "://" not in location:
         path = Path(location).expanduser()
@@ -135,8 +170,7 @@ def _open(options: Namespace) -> tuple[Catalog, Shelf]:
         elif not path.exists():
             raise UsageError(f"There is no {path}. STORAGE must be a folder, a URL or an experiment file.")
     given = {"endpoint_url": options.endpoint_url, "cache_dir": options.cache_dir}
-    storage = open_storage(location, **keywords | {name: value for name, value in given.items() if value})
-    return storage._catalog, storage._shelf
+    return open_storage(location, **keywords | {name: value for name, value in given.items() if value})
 
 
 def _chosen(

@@ -1,6 +1,7 @@
 """Reads the command line, and turns a command's report or error into output and an exit status."""
 
 import argparse
+import importlib.metadata
 import json
 import os
 import sys
@@ -34,26 +35,30 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     shared.add_argument(
         "--cache-dir", metavar="DIR", help="the local cache (default: in the user's cache folder)"
     )
-    datasets = argparse.ArgumentParser(add_help=False, parents=[shared])
-    datasets.add_argument(
+    stored = argparse.ArgumentParser(add_help=False, parents=[shared])
+    stored.add_argument(
         "storage", metavar="STORAGE", help="a folder, an s3:// or gs:// URL, or an experiment file"
     )
+    stored.add_argument("--endpoint-url", metavar="URL", help="the server of a bucket")
+    datasets = argparse.ArgumentParser(add_help=False, parents=[stored])
     datasets.add_argument("name", metavar="NAME", nargs="?", help="only datasets of this name")
     datasets.add_argument("version", metavar="VERSION", nargs="?", help="only this version")
     datasets.add_argument("--split", help="only this split")
-    datasets.add_argument("--endpoint-url", metavar="URL", help="the server of a bucket")
 
     parser = argparse.ArgumentParser(prog="datalayer", description="Look after stored and cached datasets.")
+    parser.add_argument("--version", action="version", version=f"datalayer {_version()}")
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, parent, command, show, summary in (
         ("ls", datasets, commands.ls, text.listing, "list the datasets"),
         ("info", datasets, commands.info, text.details, "show specs, revisions, and what is cached"),
+        ("show", stored, commands.show, text.records, "print a few records, or draw their images"),
         ("verify", datasets, commands.verify, text.verdicts, "check every stored byte"),
         ("rm", datasets, commands.rm, text.removal, "remove datasets, with all their revisions"),
         ("gc", shared, commands.gc, text.collection, "shrink the local cache to its limit"),
     ):
         added = choices.add_parser(name, parents=[parent], help=summary, description=summary)
         added.set_defaults(command=command, show=show)
+    _add_show_arguments(choices.choices["show"])
     rm, gc = choices.choices["rm"], choices.choices["gc"]
     rm.add_argument("--yes", "-y", action="store_true", help="do not ask")
     rm.add_argument("--old-revisions", action="store_true", help="only what the newest revisions do not use")
@@ -67,3 +72,34 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         # Otherwise argparse refuses a NAME that follows an option.
         return choices.choices[arguments[0]].parse_intermixed_args(arguments[1:])
     return parser.parse_args(arguments)
+
+
+def _add_show_arguments(show: argparse.ArgumentParser) -> None:
+    show.epilog = (
+        "Long values are cut short, and text is quoted with its control characters escaped. An image is an "
+        "array (height, width), with or without 1, 3 or 4 channels first or last, or the bytes of a JPEG, "
+        "PNG, GIF, BMP or WebP file. uint8 is drawn as it is, 0 to 1 as black to white, and other numbers "
+        "are stretched over each image's own range. Example: datalayer show cache mnist v1 --png mnist.png"
+    )
+    show.add_argument("name", metavar="NAME", help="the dataset's name")
+    show.add_argument("version", metavar="VERSION", help="its version")
+    show.add_argument("--split", help="its split (default: train, or else the first)")
+    show.add_argument("--revision", metavar="DIGEST", help="a revision that info lists (default: the newest)")
+    show.add_argument("--start", metavar="INDEX", type=int, default=0, help="the first record (default: 0)")
+    show.add_argument(
+        "--count",
+        "-n",
+        metavar="N",
+        type=int,
+        help=f"how many records (default: {commands.PRINTED_RECORDS}, or {commands.DRAWN_RECORDS} with "
+        f"--png; at most {commands.MOST_RECORDS})",
+    )
+    show.add_argument("--png", metavar="FILE", help="draw a contact sheet instead (needs the images extra)")
+    show.add_argument("--field", help="the field to draw, as info names it (default: the first image)")
+
+
+def _version() -> str:
+    try:
+        return importlib.metadata.version("datalayer")
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed)"

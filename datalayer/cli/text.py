@@ -32,6 +32,22 @@ def details(rows: list[Row]) -> str:
     return "\n\n".join("\n  ".join([str(_key(row)), *_detail_lines(row)]) for row in rows) or _NO_DATASETS
 
 
+def records(report: Row) -> str:
+    lines = [f"{_key(report)}: {_count(report['records'], 'record')}, revision {report['revision'][:12]}"]
+    if png := report.get("png"):
+        what = repr(png["field"]) if png["field"] else "the images"
+        lines.append(f"Drew {what} of {_count(len(report['shown']), 'record')} in {png['file']}.")
+        lines += [f"Record {index:,} holds no readable image." for index in png["unreadable"]]
+        return "\n".join(lines)
+    for record in report["shown"]:
+        fields = [
+            [path or "(the record)", report["dtypes"][path], _shape(value["shape"]), _values(value)]
+            for path, value in record["fields"].items()
+        ]
+        lines += [f"record {record['index']:,}", *(f"  {line}" for line in table(fields))]
+    return "\n".join(lines)
+
+
 def verdicts(rows: list[Row]) -> str:
     lines = []
     for row in rows:
@@ -95,6 +111,12 @@ def _detail_lines(row: Row) -> list[str]:
         "revisions, newest first",
         *(f"  {line}" for line in table(revisions)),
     ]
+
+
+def _values(value: Row) -> str:
+    listed = ", ".join(map(str, value["first"])) + (", ..." * (value["elements"] > len(value["first"])))
+    extent = " from {} to {}".format(*value["range"]) if "range" in value else ""
+    return f"[{listed}]{extent}" if value["shape"] else listed
 
 
 def _inputs(inputs: Row) -> str:
