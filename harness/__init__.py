@@ -1,7 +1,23 @@
 """Runs trials from experiment files. The trial classes are in `harness.keras` and `harness.estimator`."""
 
-from harness.checkpoints.loading import load_checkpoint
-from harness.env import EnvContext
+import importlib
+from typing import TYPE_CHECKING
+
 from harness.errors import HarnessError
 
 __all__ = ["EnvContext", "HarnessError", "load_checkpoint"]
+
+if TYPE_CHECKING:
+    from harness.checkpoints.loading import load_checkpoint
+    from harness.env import EnvContext
+else:
+    # These take a second to import, and the command cannot handle Ctrl-C until this file has run.
+    _MODULES = {"EnvContext": "harness.env", "load_checkpoint": "harness.checkpoints.loading"}
+
+    def __getattr__(name):
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULES[name]), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

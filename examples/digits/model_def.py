@@ -1,4 +1,4 @@
-"""The quick start: classify the 1,797 handwritten digits that come with scikit-learn."""
+"""Classify the 1,797 handwritten digits that come with scikit-learn."""
 
 import keras
 import tensorflow as tf

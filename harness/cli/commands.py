@@ -1,18 +1,17 @@
-"""The `harness` command."""
+"""What each command does."""
 
 import argparse
 import logging
 import shlex
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from pathlib import Path
-from types import FrameType
 
 import yaml
 
 from datalayer import DataLayerError
+from harness.cli.signals import Stopped
 from harness.console import show_logs
 from harness.errors import HarnessError, UsageError
 from harness.experiment import Launcher, prepare_experiment, run_experiment
@@ -22,6 +21,7 @@ from harness.launch.cluster import ClusterLauncher
 from harness.launch.hosts import fill, parse_hosts
 from harness.launch.spark import SparkLauncher
 from harness.progress_bar import ProgressBar
+from harness.quick_start import write_quick_start
 from harness.stopping import Preemption
 from harness.summary import describe_search, describe_trial
 from master_config import ConfigError, ExperimentConfig, load_experiment
@@ -29,31 +29,19 @@ from master_config import ConfigError, ExperimentConfig, load_experiment
 log = logging.getLogger("harness")
 
 
-class _Stopped(KeyboardInterrupt):
-    def __init__(self, signal_number: int) -> None:
-        self.signal_number = signal_number
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs a command. Returns 0 when done, 1 if the work failed, and 2 for bad usage or config."""
-    options = _parse(sys.argv[1:] if arguments is None else list(arguments))
+def execute(options: argparse.Namespace) -> int:
+    """The exit status of the command that `options` name."""
     show_logs()
-    previous = {number: signal.signal(number, _stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        return int(options.command(options) or 0)
+        return _COMMANDS[options.command](options) or 0
     except (ConfigError, HarnessError, DataLayerError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, ConfigError | UsageError) else 1
-    except _Stopped as stop:
-        print(f"Stopped by {signal.Signals(stop.signal_number).name}.", file=sys.stderr)
-        return 128 + stop.signal_number
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
-def _stop(signal_number: int, frame: FrameType | None) -> None:
-    raise _Stopped(signal_number)
+def _init(options: argparse.Namespace) -> None:
+    model, config = write_quick_start(options.folder.expanduser())
+    print(f"Wrote {model} and {config}. To train it:\n\n  harness run {shlex.quote(str(config))}")
 
 
 def _load(options: argparse.Namespace) -> tuple[ExperimentConfig, Launcher | None]:
@@ -101,7 +89,7 @@ def _run(options: argparse.Namespace) -> int:
         _print(describe_search(outcomes, Goal.of(config)))
     if outcomes[-1].status == "preempted":
         print(f"To go on, add: --resume --output {shlex.quote(str(outcomes[-1].job.output_dir))}", flush=True)
-        raise _Stopped(signal.SIGTERM)
+        raise Stopped(signal.SIGTERM)
     if all(isinstance(outcome.error, UsageError) for outcome in outcomes):
         return 2
     return int(any(outcome.error for outcome in outcomes))
@@ -130,47 +118,10 @@ def _config(options: argparse.Namespace) -> None:
     print(yaml.safe_dump({"bind_mounts": mounts}, sort_keys=False, allow_unicode=True), end="")
 
 
-def _parse(arguments: list[str]) -> argparse.Namespace:
-    experiment = argparse.ArgumentParser(add_help=False)
-    experiment.add_argument("config", metavar="CONFIG", type=Path, help="the experiment file")
-    experiment.add_argument(
-        "--set", metavar="KEY=VALUE", action="append", default=[], help="override a setting, as in a.b=1"
-    )
-
-    trials = argparse.ArgumentParser(add_help=False, parents=[experiment])
-    trials.add_argument(
-        "model_dir",
-        metavar="MODEL_DIR",
-        type=Path,
-        nargs="?",
-        help="the trial's code (default: beside CONFIG)",
-    )
-    trials.add_argument("--hosts", metavar="H1:2,H2:2", help="machines to reach over ssh, and their slots")
-
-    parser = argparse.ArgumentParser(prog="harness", description="Train models from experiment files.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    run = commands.add_parser("run", parents=[trials], help="run an experiment")
-    run.add_argument(
-        "--output", metavar="DIR", type=Path, help="for results (default: a new folder in runs/)"
-    )
-    run.add_argument("--resume", action="store_true", help="go on from the newest checkpoints in --output")
-    run.add_argument("--spark", action="store_true", help="run the ranks on the executors of a Spark cluster")
-    run.set_defaults(command=_run)
-
-    prepare = commands.add_parser("prepare", parents=[trials], help="build and download the datasets only")
-    prepare.set_defaults(command=_prepare)
-
-    config = commands.add_parser(
-        "config", parents=[experiment], help="print the merged config, secrets masked"
-    )
-    config.add_argument("--mounts", action="store_true", help="print the bind mounts that a container needs")
-    config.set_defaults(command=_config)
-
-    install = commands.add_parser("install-horovod", help="build Horovod for this environment's TensorFlow")
-    install.set_defaults(command=lambda options: install_horovod())
-
-    if arguments[:1] in (["run"], ["prepare"]):
-        # Otherwise argparse refuses a MODEL_DIR that follows an option.
-        return commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
-    return parser.parse_args(arguments)
+_COMMANDS: dict[str, Callable[[argparse.Namespace], int | None]] = {
+    "init": _init,
+    "run": _run,
+    "prepare": _prepare,
+    "config": _config,
+    "install-horovod": lambda options: install_horovod(),
+}

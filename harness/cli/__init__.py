@@ -1,0 +1,25 @@
+"""The `harness` command. It imports next to nothing until it has taken over Ctrl-C."""
+
+import sys
+from collections.abc import Sequence
+
+from harness.cli.signals import Stopped, held_back, stop_on_signals
+
+__all__ = ["main"]
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command. Returns 0 when done, 1 if the work failed, and 2 for bad usage or config."""
+    try:
+        with stop_on_signals():
+            with held_back():
+                from harness.cli.parser import parse
+
+                options = parse(sys.argv[1:] if arguments is None else list(arguments))
+
+                from harness.cli.commands import execute
+
+            return execute(options)
+    except Stopped as stop:
+        print(f"Stopped by {stop.signal.name}.", file=sys.stderr)
+        return 128 + stop.signal

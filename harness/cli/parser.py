@@ -1,0 +1,63 @@
+"""Reads the command line."""
+
+import argparse
+from importlib import metadata
+from pathlib import Path
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    """The options, with the command's name as `command`. Exits after `--help`, `--version` or bad usage."""
+    layers = argparse.ArgumentParser(add_help=False)
+    layers.add_argument(
+        "--set", metavar="KEY=VALUE", action="append", default=[], help="override a setting, as in a.b=1"
+    )
+
+    trials = argparse.ArgumentParser(add_help=False, parents=[layers])
+    trials.add_argument("config", metavar="CONFIG", type=Path, help="the experiment file")
+    trials.add_argument(
+        "model_dir",
+        metavar="MODEL_DIR",
+        type=Path,
+        nargs="?",
+        help="the trial's code (default: beside CONFIG)",
+    )
+    trials.add_argument("--hosts", metavar="H1:2,H2:2", help="machines to reach over ssh, and their slots")
+
+    parser = argparse.ArgumentParser(prog="harness", description="Train models from experiment files.")
+    parser.add_argument("--version", action="version", version=f"harness {_version()}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, parents=parents, help=summary, description=summary)
+        command.set_defaults(command=name)
+        return command
+
+    init = add("init", "write a small trial and its experiment file, to start from")
+    init.add_argument("folder", metavar="DIR", type=Path, help="where to write them")
+
+    run = add("run", "run an experiment", trials)
+    run.add_argument(
+        "--output", metavar="DIR", type=Path, help="for results (default: a new folder in runs/)"
+    )
+    run.add_argument("--resume", action="store_true", help="go on from the newest checkpoints in --output")
+    run.add_argument("--spark", action="store_true", help="run the ranks on the executors of a Spark cluster")
+
+    add("prepare", "build and download the datasets only", trials)
+
+    config = add("config", "print the merged config, secrets masked", layers)
+    config.add_argument("config", metavar="CONFIG", type=Path, help="the experiment file")
+    config.add_argument("--mounts", action="store_true", help="print the bind mounts that a container needs")
+
+    add("install-horovod", "build Horovod for this environment's TensorFlow")
+
+    if arguments[:1] in (["run"], ["prepare"]):
+        # Otherwise argparse refuses a MODEL_DIR that follows an option.
+        return commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
+    return parser.parse_args(arguments)
+
+
+def _version() -> str:
+    try:
+        return metadata.version("datalayer")
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
