@@ -21,6 +21,7 @@ from pathlib import Path
 import platformdirs
 import xxhash
 
+from datalayer.errors import explain_missing
 from harness.errors import HarnessError
 
 logger = logging.getLogger(__name__)
@@ -168,10 +169,7 @@ def _find_tensorflow() -> tuple[str, Path]:
     # Several distributions provide the module: tensorflow, tensorflow-cpu, tf-nightly.
     providers = importlib.metadata.packages_distributions().get("tensorflow")
     if spec is None or spec.origin is None or not providers:
-        raise HarnessError(
-            "Horovod is built against TensorFlow, which is not installed. "
-            f"Run `{sys.executable} -m pip install tensorflow` first."
-        )
+        raise HarnessError(explain_missing("building Horovod", "tensorflow", "tensorflow"))
     return importlib.metadata.version(providers[0]), Path(spec.origin).parent / "include"
 
 

@@ -1,26 +1,26 @@
 """Loading TensorFlow without its start-up chatter."""
 
+import importlib.util
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from datalayer.errors import explain_missing
 from harness.errors import HarnessError
+
+
+def require_tensorflow(purpose: str, requirement: str = "tensorflow", extra: str = "tensorflow") -> None:
+    if importlib.util.find_spec("tensorflow") is None:
+        raise HarnessError(explain_missing(purpose, requirement, extra))
 
 
 def load_tensorflow() -> None:
     """Imports TensorFlow and finds its devices. `TF_CPP_MIN_LOG_LEVEL=0` shows what it prints meanwhile."""
+    require_tensorflow("a trial")
     with _stderr_only_on_error(enabled=os.environ.get("TF_CPP_MIN_LOG_LEVEL") not in ("0", "1")):
-        try:
-            import tensorflow as tf
-        except ModuleNotFoundError as error:
-            if error.name != "tensorflow":
-                raise
-            raise HarnessError(
-                f"trials need TensorFlow, which is not installed. "
-                f"Run `{sys.executable} -m pip install tensorflow`."
-            ) from None
+        import tensorflow as tf
+
         for gpu in tf.config.list_physical_devices("GPU"):
             tf.config.experimental.set_memory_growth(gpu, True)
 

@@ -3,15 +3,17 @@
 import shlex
 import sys
 
-import tensorflow as tf
-
 from harness.errors import HarnessError
+from harness.tensorflow_startup import require_tensorflow
 
 _LAST_PYTHON = (3, 11)
 _REQUIREMENT = "'tensorflow>=2.15,<2.16'"
 
 
 def require_estimator() -> None:
+    require_tensorflow("harness.estimator", _REQUIREMENT, "estimator")
+    import tensorflow as tf
+
     if not hasattr(tf, "estimator"):
         raise HarnessError(explain_absence(tf.__version__, sys.executable, sys.version_info[:2]))
 
@@ -23,6 +25,6 @@ def explain_absence(tensorflow_version: str, python: str, python_version: tuple[
         found += " That release needs Python 3.11 or earlier, so install this package there too."
     python = shlex.quote(python)
     return (
-        f"{found} Run `{python} -m pip install {_REQUIREMENT}`, best in an environment of its own, "
-        f"and for several slots `{python} -m harness install-horovod`."
+        f"{found} Run `{python} -m pip install {_REQUIREMENT}` (the [estimator] extra), best in an "
+        f"environment of its own, and for several slots `{python} -m harness install-horovod`."
     )

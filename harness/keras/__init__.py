@@ -1,9 +1,13 @@
 """Trials that train a Keras model."""
 
-from harness.keras import callbacks
-from harness.keras.callbacks import TFKerasTensorBoard
-from harness.keras.context import TFKerasTrialContext
-from harness.keras.trial import InputData, SequenceAdapter, TFKerasTrial
+from harness.tensorflow_startup import require_tensorflow
+
+require_tensorflow("harness.keras")
+
+from harness.keras import callbacks  # noqa: E402
+from harness.keras.callbacks import TFKerasTensorBoard  # noqa: E402
+from harness.keras.context import TFKerasTrialContext  # noqa: E402
+from harness.keras.trial import InputData, SequenceAdapter, TFKerasTrial  # noqa: E402
 
 __all__ = [
     "InputData",

@@ -18,6 +18,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
+from datalayer.errors import explain_missing
 from harness.errors import HarnessError, UsageError
 from harness.heartbeat import heartbeat
 from harness.job import Job, Progress, Slot, TrialResult
@@ -43,7 +44,7 @@ class SparkLauncher:
 
     def __init__(self, slots: int) -> None:
         if importlib.util.find_spec("pyspark") is None:
-            raise UsageError("--spark needs pyspark. Install this project with its [spark] extra.")
+            raise UsageError(explain_missing("--spark", "pyspark", "spark"))
         require_horovod(slots)
         # Spark's default is whichever python3 is on the PATH.
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
