@@ -1,15 +1,18 @@
 """What every trial can ask of the harness, whatever its framework."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from harness.collective import Alone, Collective
+from harness.collective import Collective
 from harness.data_layer import DataLayerContext
 from harness.env import EnvContext
-from harness.job import Slot
+from harness.script import ScriptDataLayer, join_horovodrun
 from harness.searcher import plan_trials
 from master_config import parse_experiment
+
+log = logging.getLogger("harness")
 
 ContextT = TypeVar("ContextT", bound="TrialContext")
 
@@ -56,13 +59,29 @@ class TrialContext(ABC):
 
     @classmethod
     def from_config(cls: type[ContextT], config: Mapping[str, Any]) -> ContextT:
-        """A context of one slot for a script or notebook. `config` is an experiment file's content.
+        """A context for a script or notebook. `config` is an experiment file's content.
+
+        It has one slot, or under `horovodrun` one for each process, all of which must call this.
 
         Example:
             context = TFKerasTrialContext.from_config({"hyperparameters": {"global_batch_size": 32}})
         """
         experiment = parse_experiment(config)
-        return cls(EnvContext(experiment, plan_trials(experiment)[0], Slot()), Alone())
+        slot, collective = join_horovodrun()
+        if (asked := experiment.resources.slots_per_trial) not in (1, slot.size):
+            log.warning(
+                f"resources.slots_per_trial is {asked}, but a script has a slot for each of its processes, "
+                f"here {slot.size}. Start it with `horovodrun --gloo -np {asked} python SCRIPT`."
+            )
+        context = cls(EnvContext(experiment, plan_trials(experiment)[0], slot), collective)
+        if slot.size > 1:
+            context._serve_script()
+        return context
+
+    def _serve_script(self) -> None:
+        """Takes on what the harness otherwise does for a trial of several slots."""
+        self.data_layer = self.experimental = ScriptDataLayer(self.env, self.collective)
+        self.env.seeds.same_on_all_ranks()
 
     def get_hparam(self, name: str) -> Any:
         """One hyperparameter. If a factory reads it, each of its values gets its own cached dataset."""

@@ -8,6 +8,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from harness.errors import HarnessError
+from harness.job import Slot
 
 T = TypeVar("T")
 
@@ -29,6 +30,7 @@ class HorovodCollective:
             ) from None
         hvd.init()
         self._hvd = hvd
+        self.slot = Slot(hvd.rank(), hvd.size(), hvd.local_rank())
 
     def gather(self, value: T) -> list[T]:
         return list(self._hvd.allgather_object(value, name="gather"))

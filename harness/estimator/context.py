@@ -9,6 +9,7 @@ from harness.env import EnvContext
 from harness.errors import HarnessError
 from harness.estimator.optimizer import GradientExchange
 from harness.estimator.reducers import MetricReducer, ReducedMetric
+from harness.estimator.script import distributed_optimizer
 
 
 class EstimatorTrialContext(TrialContext):
@@ -23,9 +24,16 @@ class EstimatorTrialContext(TrialContext):
     def __init__(self, env: EnvContext, collective: Collective) -> None:
         super().__init__(env, collective)
         self.gradient_exchange = GradientExchange(collective, env.slot.size, env.config.optimizations)
+        self._is_script = False
+
+    def _serve_script(self) -> None:
+        super()._serve_script()
+        self._is_script = True
 
     def wrap_optimizer(self, optimizer: Any) -> Any:
         """Returns `optimizer`, which averages its gradients over the ranks when the harness trains.
+
+        In a script under `horovodrun` it returns another optimizer, which does so itself.
 
         Example:
             optimizer = context.wrap_optimizer(tf.compat.v1.train.AdamOptimizer())
@@ -37,7 +45,9 @@ class EstimatorTrialContext(TrialContext):
                 f"wrap_optimizer got a {type(optimizer).__name__}, but expects an optimizer such as "
                 "tf.compat.v1.train.AdamOptimizer() or tf.keras.optimizers.legacy.Adam()."
             )
-        return optimizer
+        return (
+            distributed_optimizer(optimizer, self.env.config.optimizations) if self._is_script else optimizer
+        )
 
     def make_metric(
         self, metric: Any, reducer: Callable[[list[Any]], Any] | MetricReducer, numpy_dtype: Any

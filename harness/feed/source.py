@@ -42,6 +42,11 @@ class TrialStream(Stream):
         self._training_epoch = epoch
         self._epochs_a_pass = int(advance)
 
+    def read_equal_shares(self) -> None:
+        """From now on a pass is this rank's share of the next epoch, less what the ranks cannot divide."""
+        self.ref._check_order(self.order, self._slot.size)
+        self.rank, self.world_size, self.even = self._slot.rank, self._slot.size, True
+
     @contextmanager
     def validating(self) -> Iterator[None]:
         """Within the block, a pass is this rank's share of epoch 0."""

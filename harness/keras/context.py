@@ -9,6 +9,7 @@ from harness.context import TrialContext
 from harness.env import EnvContext
 from harness.errors import HarnessError
 from harness.keras.optimizer import GradientAveraging, as_optimizer, exchange_for
+from harness.keras.script import ScriptAveraging
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,20 @@ class TFKerasTrialContext(TrialContext):
         self.fit_options = FitOptions()
         self.averaging = GradientAveraging(collective, exchange_for(env))
 
+    def _serve_script(self) -> None:
+        super()._serve_script()
+        self.averaging = ScriptAveraging(self.collective, self.env)
+
     def wrap_model(self, model: Any) -> Any:
         """Returns `model`: the harness prepares whatever `build_model` returns.
+
+        In a script under `horovodrun`, it gives all ranks the chief's weights, now and when `fit` begins.
 
         Example:
             model = context.wrap_model(keras.Sequential([keras.layers.Dense(10)]))
         """
+        if isinstance(self.averaging, ScriptAveraging):
+            self.averaging.wrap_model(model)
         return model
 
     def wrap_optimizer(self, optimizer: Any) -> Any:

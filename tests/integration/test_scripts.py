@@ -1,0 +1,132 @@
+"""The examples of docs/scripts.md, under the real `horovodrun` and in IPython's cells."""
+
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.records import Integers, output_of, start_python
+
+PAGE = Path(__file__).parents[2] / "docs" / "scripts.md"
+KERAS, ESTIMATOR = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+
+MORE_KERAS = """
+    import tensorflow as tf
+    from harness import HarnessError
+
+    def flat(model):
+        return np.hstack([each.ravel() for each in model.get_weights()]).tolist()
+
+    def refusal(attempt):
+        try:
+            attempt()
+        except HarnessError as error:
+            return str(error)
+
+    rank = context.distributed.get_rank()
+    notes = {"size": context.distributed.get_size(), "weights": flat(model)}
+    odd = context.experimental.cache_train_dataset("odd", "v1", shuffle=True)(lambda: range(11))().batch(2)
+    notes["passes"] = [[batch.tolist() for batch in odd.as_numpy_iterator()] for _ in range(2)]
+    notes["batches"] = int(odd.cardinality())
+    held_out = context.experimental.cache_validation_dataset("odd", "v1")(lambda: range(3))()
+    notes["validation"] = [int(record) for record in held_out]
+    own = context.experimental.cache_train_dataset("own", "v1")(lambda count: range(count))
+    notes["other_records"] = refusal(lambda: own(5 + rank))
+
+    keras.utils.set_random_seed(rank)
+    late = context.wrap_model(keras.Sequential([keras.layers.Dense(3), keras.layers.Dense(1)]))
+    late.compile(keras.optimizers.Adam(), loss="mse", jit_compile=True)
+    late.fit(dataset, verbose=0)
+    notes["built_late"] = flat(late)
+
+    unwrapped = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
+    optimizer, weights = context.wrap_optimizer(keras.optimizers.SGD()), unwrapped.trainable_weights
+    step = lambda: optimizer.apply_gradients([(tf.ones(each.shape) * rank, each) for each in weights])
+    notes["unwrapped"] = refusal(step)
+    context.wrap_model(unwrapped)
+    step()
+    notes["own_loop"] = flat(unwrapped)
+"""
+
+
+def horovodrun(folder, require, example, more):
+    """Each rank's `notes`."""
+    require(importlib.util.find_spec("horovod"), "run `harness install-horovod`")
+    report = "import json, pathlib\npathlib.Path(f'{context.env.rank}.json').write_text(json.dumps(notes))\n"
+    (folder / "train.py").write_text(example + textwrap.dedent(more) + report)
+    command = [Path(sys.executable).with_name("horovodrun"), "--gloo", "--disable-cache", "-np", "2"]
+    with subprocess.Popen(
+        [*command, sys.executable, "train.py"],
+        cwd=folder,
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as process:
+        try:
+            output, _ = process.communicate(timeout=240)
+        finally:
+            process.terminate()
+    assert process.returncode == 0, output
+    return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
+
+
+@pytest.mark.both_envs
+def test_keras_ranks_share_the_records_and_keep_the_same_weights(tmp_path, require):
+    chief, other = horovodrun(tmp_path, require, KERAS, MORE_KERAS)
+    assert chief["size"] == 2 and (tmp_path / "sums.keras").exists()
+    np.testing.assert_allclose(chief["weights"], [1, 1, 0], atol=0.01)
+    for name in ("weights", "built_late", "own_loop"):
+        assert chief[name] == other[name], name
+
+    alone = Integers(11).stream(shuffle=True)
+    for epoch in range(2):
+        order = [int(record) for record in alone][:10]
+        shares = zip(chief["passes"][epoch], other["passes"][epoch], strict=True)
+        assert [sorted(a + b) for a, b in shares] == [sorted(order[low : low + 4]) for low in (0, 4, 8)]
+    for notes in (chief, other):
+        assert (notes["batches"], notes["validation"]) == (3, [0, 1, 2])
+        assert "on rank 1" in notes["other_records"] and "wrap_model" in notes["unwrapped"]
+
+
+@pytest.mark.estimator_env
+def test_estimator_ranks_learn_the_same_slope(tmp_path, require):
+    more = "notes = [float(estimator.get_variable_value(name)) for name in ('slope', 'global_step')]\n"
+    chief, other = horovodrun(tmp_path, require, ESTIMATOR, more)
+    assert chief == other == [pytest.approx(2, abs=0.01), 40]
+
+
+def test_a_notebook_trains_reuses_its_dataset_and_sees_an_edit(tmp_path, require):
+    require(importlib.util.find_spec("IPython"), "install the test-notebook extra")
+    notebook = """
+        import sys
+        from IPython.core.interactiveshell import InteractiveShell
+
+        shell = InteractiveShell.instance()
+        for cell in sys.argv[1:]:
+            print("CELL", flush=True)
+            shell.run_cell("import sys; sys.stderr = sys.stdout\\n" + cell).raise_error()
+    """
+    setup, factory, training = KERAS.split("\n\n\n")
+    again = factory + "\nmake_dataset(400);"
+    cells = [
+        setup,
+        factory,
+        training,
+        again,
+        again.replace("x.sum", "x.mean"),
+        "print(model.get_weights()[0].sum())",
+    ]
+    environment = os.environ | {"IPYTHONDIR": str(tmp_path / "ipython")}
+    output = output_of(start_python(notebook, *cells, cwd=tmp_path, env=environment))
+    *_, repeated, edited, weights = output.split("CELL\n")
+    assert "Reusing" in repeated and "changed" not in repeated
+    assert "make_dataset" in edited and "changed" in edited
+    assert float(weights) == pytest.approx(2, abs=0.01)
