@@ -131,6 +131,14 @@ def keep_the_chosen_interface(source: Path) -> None:
     path.write_text(before + function + rest.replace("= gloo_iface_;", "= global_context.gloo_iface_;", 1))
 
 
+def skip_needless_work(source: Path) -> None:
+    """As released, the build compiles a second Gloo that it never links, and debug symbols for everything."""
+    path = source / "CMakeLists.txt"
+    gloo, flags = "add_subdirectory(third_party/gloo", '"-O3" CMAKE_CXX_FLAGS_RELWITHDEBINFO'
+    text = path.read_text().replace(gloo, f"{gloo} EXCLUDE_FROM_ALL")
+    path.write_text(text.replace(f'"-O2" {flags}', f'"-O2 -g" {flags}'))
+
+
 def run_step(
     what: str,
     command: Sequence[str | Path],
@@ -205,6 +213,7 @@ def _build(folder: Path, headers: Path, log: Path) -> Path:
         source = fetch_source(work, log, environment)
         drop_unbuildable_xla_ops(source, headers)
         keep_the_chosen_interface(source)
+        skip_needless_work(source)
         options = ["--verbose", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--wheel-dir", scratch]
         run_step("Compiling Horovod (about 3 minutes)", [*_PIP, "wheel", *options, source], log, environment)
         wheel = next(work.glob("horovod-*.whl"))
