@@ -1,7 +1,9 @@
 """Loading TensorFlow without its start-up chatter."""
 
+import gc
 import importlib.util
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,10 +21,25 @@ def load_tensorflow() -> None:
     """Imports TensorFlow and finds its devices. `TF_CPP_MIN_LOG_LEVEL=0` shows what it prints meanwhile."""
     require_tensorflow("a trial")
     with _stderr_only_on_error(enabled=os.environ.get("TF_CPP_MIN_LOG_LEVEL") not in ("0", "1")):
-        import tensorflow as tf
+        with _out_of_the_collectors_way():
+            import tensorflow as tf
 
         for gpu in tf.config.list_physical_devices("GPU"):
             tf.config.experimental.set_memory_growth(gpu, True)
+
+
+@contextmanager
+def _out_of_the_collectors_way() -> Iterator[None]:
+    """What TensorFlow's import creates lives until the end. Searching it for garbage takes over a second."""
+    if "tensorflow" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 @contextmanager
