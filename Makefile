@@ -16,26 +16,54 @@ ESTIMATOR_PYTHON ?= $(firstword $(shell for python in $(ESTIMATOR_VENV)/bin/pyth
 # The pinned releases need Python 3.11, so on 3.10 pip chooses.
 PINS = $(shell $(BIN)/python -c 'import sys; print("-c $(CONSTRAINTS)" * (sys.version_info >= (3, 11)))')
 
-.PHONY: demo test test-current test-estimator lint bench
+# Tests start hundreds of processes, and each would compile this project anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+# Files go out in the order of their paths, so the long integration tests start first and short ones fill the end.
+PYTEST = $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
+
+.PHONY: demo test test-unit test-current test-estimator lint bench
+.PHONY: test-installs test-wheel test-git prepare prepare-current prepare-estimator minio
 
 demo: $(INSTALLED) $(if $(filter-out 1,$(SLOTS)),$(HOROVOD))
 	$(BIN)/harness run examples/digits/const.yaml --set resources.slots_per_trial=$(SLOTS)
 
 test: test-current test-estimator
 
+test-unit: $(INSTALLED)
+	$(PYTEST) tests/unit $(PYTEST_ARGS)
+
 # Status 5 is "no tests", which is no failure when PYTEST_ARGS selects those of the other environment.
 test-current: $(HOROVOD)
-	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile $(PYTEST_ARGS) $(if $(PYTEST_ARGS),|| test $$? = 5)
+	$(PYTEST) $(PYTEST_ARGS) $(if $(PYTEST_ARGS),|| test $$? = 5)
 
-test-estimator:
+test-estimator prepare-estimator: %-estimator:
 	@if test -n "$(ESTIMATOR_PYTHON)"; then \
-		$(MAKE) --no-print-directory test-current VENV=$(ESTIMATOR_VENV) PYTHON=$(ESTIMATOR_PYTHON) \
+		$(MAKE) --no-print-directory $*-current VENV=$(ESTIMATOR_VENV) PYTHON=$(ESTIMATOR_PYTHON) \
 			CONSTRAINTS=constraints/estimator.txt EXTRAS=estimator,s3,gcs,examples,test; \
 	else \
 		echo "NOT TESTED: Estimator and Keras 2. TensorFlow 2.15 needs Python 3.10 or 3.11, but found $$($(PYTHON) -V)." >&2; \
 		echo "Install Python 3.11, and run: make test-estimator ESTIMATOR_PYTHON=/path/to/python3.11" >&2; \
 		test -z "$$CI"; \
 	fi
+
+# Installs all that `make test` needs. Two installs at once would both write datalayer.egg-info.
+prepare: prepare-current prepare-estimator
+prepare-current: $(HOROVOD)
+prepare-estimator: | $(INSTALLED)
+
+# The S3 tests look for MinIO on PATH, then in .tools, and outside CI make do with moto. Debian has no package of it.
+minio:
+	command -v minio || .ci/from-conda minio minio-server
+
+# One route to an install on the newest supported Python, and the other on the oldest.
+test-installs: test-wheel test-git
+
+test-wheel:
+	.ci/check-install wheel 3.13 constraints/current.txt
+
+test-git:
+	.ci/check-install git 3.10 constraints/python310.txt
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

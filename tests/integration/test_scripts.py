@@ -104,7 +104,7 @@ def test_estimator_ranks_learn_the_same_slope(tmp_path, require):
 
 
 def test_a_notebook_trains_reuses_its_dataset_and_sees_an_edit(tmp_path, require):
-    require(importlib.util.find_spec("IPython"), "install the test-notebook extra")
+    require(importlib.util.find_spec("IPython"), "install the dev extra")
     notebook = """
         import sys
         from IPython.core.interactiveshell import InteractiveShell

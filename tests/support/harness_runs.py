@@ -39,7 +39,7 @@ class Run:
         self._stdout, self._stderr = folder / "stdout", folder / "stderr"
         command = [sys.executable, "-m", "harness", "run", "experiment.yaml", "--output", "output", TRIALS]
         command += ["--resume"] if resume else []
-        environ = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONDONTWRITEBYTECODE": "1"} | (env or {})
+        environ = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | (env or {})
         with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
             self.process = subprocess.Popen(
                 command, cwd=folder, env=environ, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
