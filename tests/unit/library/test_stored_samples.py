@@ -1,13 +1,18 @@
 """Datasets that a release stored must open in every later one. Never write these samples again."""
 
+import shutil
+from collections import namedtuple
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 import datalayer
+from datalayer.cli import main
 from tests.support.records import assert_same, read
 
 SAMPLES = Path(__file__).parent / "samples"
+Row = namedtuple("Row", "number raw half sparse")
 
 
 def version_1_records():
@@ -26,3 +31,29 @@ def test_format_version_1_opens():
 def test_the_same_records_still_have_the_same_revision(storage):
     stored = datalayer.open_storage(SAMPLES / "format-1").fetch("sample", "v1")
     assert storage.submit(version_1_records(), "d", 1).revision == stored.revision
+
+
+def rows(part):
+    for n in range(10 * part, 10 * part + 3):
+        sparse = datalayer.Sparse(np.array([[n]]), np.array([n / 2]), np.array([50]))
+        yield Row(n, b"\0" * n, np.full(n % 3, n, ml_dtypes.bfloat16), sparse)
+
+
+def from_parts(storage, parts):
+    """The sample was built from the parts 1, 2, 3 and then from 3, 1, 4, so it has segments."""
+    return storage.cacheable("parts", "v1", parts=parts, on_change="error")(rows)()
+
+
+def test_a_dataset_of_parts_opens_shows_no_drift_and_lends_its_parts(root):
+    storage = datalayer.open_storage(shutil.copytree(SAMPLES / "format-1", root))
+    stored = storage.fetch("parts", "v1")
+    assert stored.manifest.segments and stored.manifest.fingerprint
+    for parts in ([1, 2, 3], [3, 1, 4], [4, 3]):
+        ref = from_parts(storage, parts)
+        assert_same(tuple(ref), tuple(row for part in parts for row in rows(part)))
+        assert set(ref.manifest.shards) <= set(stored.manifest.shards)
+    assert len(list(root.glob("parts/v1/train/manifests/*"))) == 3
+
+
+def test_every_stored_byte_is_as_it_was_written():
+    assert main(["verify", str(SAMPLES / "format-1")]) == 0
