@@ -36,7 +36,8 @@ def check_resumable(earlier: Mapping[str, Any], now: Mapping[str, Any], folder: 
     if refused:
         raise UsageError(
             f"cannot resume the run in {folder}, because the experiment has changed: {'; '.join(refused)}. "
-            "Undo that, or start a new run with another --output."
+            "Undo that (give the same --set, --template and --master-config), "
+            "or start a new run with another --output."
         )
     # Only the trial knows whether these matter, and their values may be private.
     if keys := [key for key, _, _ in changes if _is_within(key, ["data"])]:

@@ -56,8 +56,6 @@ def run_experiment(
     check_entrypoint(config, model_dir)
     launcher = launcher or LocalLauncher(config.resources.slots_per_trial)
     preemption = preemption or Preemption()
-    if config.ignored_keys:
-        log.info("These settings have no effect here: %s", ", ".join(config.ignored_keys))
     trials = plan_trials(config)
     with claim_output(output_dir, config, trials, resume) as output:
         for trial in trials:

@@ -8,16 +8,13 @@
 from master_config.errors import ConfigError
 from master_config.experiment import ExperimentConfig
 from master_config.length import Length
-from master_config.load import load_experiment, parse_experiment
-from master_config.storage import GcsStorage, S3Storage, SharedFsStorage
+from master_config.load import load_data_layer, load_experiment, parse_experiment
 
 __all__ = [
     "ConfigError",
     "ExperimentConfig",
-    "GcsStorage",
     "Length",
-    "S3Storage",
-    "SharedFsStorage",
+    "load_data_layer",
     "load_experiment",
     "parse_experiment",
 ]

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ValidationInfo, model_validator
 
-from master_config.errors import describe
-from master_config.fields import Folder, Natural, Text, read_choice, read_text
-from master_config.place import Place, WithKeys
+from master_config.fields import Folder, Natural, Text
+from master_config.place import Bucket, BucketFolder, Endpoint, Place, WithKeys, bucket_url, mount, path_here
 from master_config.section import refusal
-from master_config.storage import DEFAULT_TYPE, path_here, read_bucket, read_endpoint
 
 # What `data_layer` calls the same things, so that one section can be copied to the other.
 DATA_LAYER_SPELLINGS = {
@@ -30,9 +28,7 @@ class _Checkpoints(Place):
 
     def mounts(self) -> list[tuple[Path, Path]]:
         """The (host, container) folders that a container needs."""
-        host, container = getattr(self, "host_path", None), getattr(self, "container_path", None)
-        either = host or container
-        return [(host or either, container or either)] if either else []
+        return []
 
 
 class SharedFsCheckpoints(_Checkpoints):
@@ -50,6 +46,9 @@ class SharedFsCheckpoints(_Checkpoints):
             raise refusal([(("storage_path",), message)])
         return self
 
+    def mounts(self) -> list[tuple[Path, Path]]:
+        return mount(self.host_path, self.container_path)
+
     @property
     def location(self) -> str | None:
         """The folder as this process sees it, or None for the run's output folder."""
@@ -60,14 +59,14 @@ class SharedFsCheckpoints(_Checkpoints):
 
 
 class _BucketCheckpoints(_Checkpoints):
-    bucket: Annotated[str, BeforeValidator(read_bucket)]
-    prefix: Annotated[str, BeforeValidator(lambda value: read_text(value).strip("/"))] = ""
-    endpoint_url: Annotated[str, BeforeValidator(read_endpoint)] | None = None
+    bucket: Bucket
+    prefix: BucketFolder = ""
+    endpoint_url: Endpoint | None = None
 
     @property
     def location(self) -> str:
         """The URL of the bucket's folder."""
-        return f"{'gs' if self.type == 'gcs' else self.type}://{self.bucket}/{self.prefix}".rstrip("/")
+        return bucket_url(self.type, self.bucket, self.prefix)
 
 
 class S3Checkpoints(WithKeys, _BucketCheckpoints):
@@ -82,28 +81,16 @@ class GcsCheckpoints(_BucketCheckpoints):
     type: Literal["gcs"] = "gcs"
 
 
-_TYPES: dict[str, type[_Checkpoints]] = {
-    "shared_fs": SharedFsCheckpoints,
-    "s3": S3Checkpoints,
-    "gcs": GcsCheckpoints,
-}
-_Checkpoints.types = _TYPES
+_Checkpoints.types = {"shared_fs": SharedFsCheckpoints, "s3": S3Checkpoints, "gcs": GcsCheckpoints}
 
 
-def _read_section(given: Any, info: ValidationInfo) -> object:
-    if isinstance(given, _Checkpoints):
-        return given
-    if not isinstance(given, Mapping):
-        raise ValueError(f"found {describe(given)}, expected keys such as type and host_path.")
-    try:
-        name = DEFAULT_TYPE if given.get("type") is None else read_choice(given["type"], _TYPES)
-    except ValueError as error:
-        raise refusal([(("type",), str(error))]) from None
-    for other, own in DATA_LAYER_SPELLINGS.items():
-        if other in given and own in given:
-            raise refusal([((other,), f"{own} is set too, and means the same. Remove one of them.")])
-    settings = {DATA_LAYER_SPELLINGS.get(key, key): value for key, value in given.items()}
-    return _TYPES[name].model_validate({**settings, "type": name}, context=info.context)
+def _read_section(given: object, info: ValidationInfo) -> Place:
+    if isinstance(given, Mapping):
+        for other, own in DATA_LAYER_SPELLINGS.items():
+            if other in given and own in given:
+                raise refusal([((other,), f"{own} is set too, and means the same. Remove one of them.")])
+        given = {DATA_LAYER_SPELLINGS.get(key, key): value for key, value in given.items()}
+    return _Checkpoints.read(given, info)
 
 
 CheckpointStorage = Annotated[

@@ -111,7 +111,7 @@ class ExperimentConfig(Section):
     @field_validator("entrypoint", "searcher")
     @classmethod
     def _is_given_for_a_run(cls, value: object, info: ValidationInfo) -> object:
-        if value is None and info.context and info.context.runnable:
+        if value is None and info.context and info.context.complete:
             raise ValueError(MISSING)
         return value
 

@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, SecretStr, ValidationInfo
 
 from master_config.errors import describe, nearest
 
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgtp])(i?)(b?)|b|bytes)?", re.IGNORECASE)
 _VARIABLE = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))")
 
@@ -49,9 +49,14 @@ def read_whole(value: Any, minimum: int | None = None) -> int:
     return int(value)
 
 
+def as_word(value: object) -> str:
+    """`Shared-FS` as `shared_fs`."""
+    return str(value).strip().lower().replace("-", "_")
+
+
 def read_choice(value: object, choices: Collection[str]) -> str:
     """Read one of `choices`, in any letter case."""
-    word = str(value).strip().lower().replace("-", "_")
+    word = as_word(value)
     if word not in choices:
         meant = nearest(word, choices)
         hint = f" Did you mean {meant}?" if meant else ""
@@ -60,9 +65,9 @@ def read_choice(value: object, choices: Collection[str]) -> str:
 
 
 def _read_flag(value: object) -> bool:
-    if str(value).lower() not in _FLAGS:
+    if str(value).lower() not in FLAGS:
         raise ValueError(f"found {describe(value)}, expected true or false.")
-    return _FLAGS[str(value).lower()]
+    return FLAGS[str(value).lower()]
 
 
 def _read_secret(value: object) -> SecretStr:

@@ -19,7 +19,7 @@ class _Const(Section):
     val: Any = None
 
 
-_FORMS: dict[str, type[Section]] = {
+FORMS: dict[str, type[Section]] = {
     "const": _Const,
     "int": IntRange,
     "double": DoubleRange,
@@ -31,7 +31,7 @@ _FORMS: dict[str, type[Section]] = {
 def is_typed_form(value: Mapping[Any, Any]) -> bool:
     """Tell `{type: int, ...}` from a group of the user's own, such as `{type: adam, beta: 0.9}`."""
     form_keys = {"val", "vals", "minval", "maxval"}
-    return "type" in value and (str(value["type"]).lower() in _FORMS or not form_keys.isdisjoint(value))
+    return "type" in value and (str(value["type"]).lower() in FORMS or not form_keys.isdisjoint(value))
 
 
 def _read(value: object, key: KeyPath, mistakes: list[Mistake]) -> Any:
@@ -40,8 +40,8 @@ def _read(value: object, key: KeyPath, mistakes: list[Mistake]) -> Any:
     if not is_typed_form(value):
         return FrozenDict({name: _read(item, (*key, name), mistakes) for name, item in value.items()})
     try:
-        name = read_choice(value["type"], _FORMS)
-        form = _FORMS[name].model_validate({**value, "type": name})
+        name = read_choice(value["type"], FORMS)
+        form = FORMS[name].model_validate({**value, "type": name})
     except ValidationError as error:
         mistakes.extend(((*key, *inner), message) for inner, message in mistakes_in(error))
     except ValueError as error:

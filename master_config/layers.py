@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from master_config.checkpoints import DATA_LAYER_SPELLINGS
 from master_config.errors import KeyPath, Origin, Problem
+from master_config.fields import as_word
 from master_config.hyperparameters import is_typed_form
-from master_config.storage import DEFAULT_TYPE
+from master_config.place import DEFAULT_TYPE
 from master_config.values import thaw
 
+USERS_SECTIONS = {("data",), ("hyperparameters",)}
 _STORAGE_SECTIONS = {("data_layer",), ("checkpoint_storage",)}
 _LENGTHS = {("searcher", "max_length"), ("min_validation_period",), ("min_checkpoint_period",)}
-_LENGTH_SPELLINGS = {"max_length", "max_steps"}
+# Keys of a section that say the same thing, so that a layer with one displaces the other.
+_SYNONYMS: dict[KeyPath, Collection[tuple[str, str]]] = {
+    ("searcher",): [("max_length", "max_steps")],
+    ("checkpoint_storage",): DATA_LAYER_SPELLINGS.items(),
+}
+_ABSENT = object()
 
 
 @dataclass(frozen=True)
@@ -23,11 +31,21 @@ class Layer:
     settings: Mapping[Any, Any]
     origins: Mapping[KeyPath, Origin] = field(default_factory=dict)
     problems: tuple[Problem, ...] = ()
+    skipped: tuple[str, ...] = ()
+
+    @property
+    def is_file(self) -> bool:
+        return self.origin_of(()).folder is not None
 
     def origin_of(self, key: KeyPath) -> Origin:
         """Where `key` was typed or, for an absent key, the section that should hold it."""
         known = (key[:length] for length in range(len(key), -1, -1))
         return next((self.origins[part] for part in known if part in self.origins), Origin("config"))
+
+    def without(self, sections: Collection[str]) -> Layer:
+        """This layer less those of `sections` that it has, which become its `skipped`."""
+        kept = {key: value for key, value in self.settings.items() if key not in sections}
+        return replace(self, settings=kept, skipped=tuple(key for key in self.settings if key in sections))
 
 
 def merge(layers: Sequence[Layer]) -> Layer:
@@ -35,28 +53,41 @@ def merge(layers: Sequence[Layer]) -> Layer:
     settings: dict[Any, Any] = {}
     origins: dict[KeyPath, Origin] = {}
     for layer in layers:
-        settings = _overlay(settings, layer.settings, ())
-        # A section's other mistakes are to be mended where it was opened, not at a --set into it.
-        origins.update(
-            (key, origin)
-            for key, origin in layer.origins.items()
-            if key not in origins or not isinstance(_value_at(layer.settings, key), Mapping)
-        )
-    return Layer(settings, origins, tuple(problem for layer in layers for problem in layer.problems))
+        is_file = layer.is_file
+        given = _without_blanks(layer.settings, settings, ()) if is_file else layer.settings
+        settings = _overlay(settings, given, ())
+        for key, origin in layer.origins.items():
+            value = _value_at(given, key)
+            # A section's other mistakes are to be mended in the file that opened it, not at a --set into it.
+            if value is not _ABSENT and (is_file or key not in origins or not isinstance(value, Mapping)):
+                origins[key] = origin
+        origins = {key: origin for key, origin in origins.items() if _value_at(settings, key) is not _ABSENT}
+    problems = tuple(problem for layer in layers for problem in layer.problems)
+    return Layer(settings, origins, problems, tuple(key for layer in layers for key in layer.skipped))
 
 
 def _value_at(value: Any, key: KeyPath) -> Any:
     for part in key:
-        value = value.get(part) if isinstance(value, Mapping) else None
+        value = value.get(part, _ABSENT) if isinstance(value, Mapping) else _ABSENT
     return value
+
+
+def _without_blanks(strong: Any, weak: Any, key: KeyPath) -> Any:
+    """A key with nothing after it hides no weaker value, unless it is the user's own, where null is one."""
+    if not (isinstance(weak, Mapping) and isinstance(strong, Mapping)) or key in USERS_SECTIONS:
+        return strong
+    return {
+        name: _without_blanks(value, weak.get(name), (*key, name))
+        for name, value in strong.items()
+        if value is not None or name not in weak
+    }
 
 
 def _overlay(weak: Any, strong: Any, key: KeyPath) -> Any:
     if not (isinstance(weak, Mapping) and isinstance(strong, Mapping)) or _replaces(weak, strong, key):
         return thaw(strong)
-    merged = dict(weak)
-    if key == ("searcher",) and not _LENGTH_SPELLINGS.isdisjoint(strong):
-        merged = {name: value for name, value in weak.items() if name not in _LENGTH_SPELLINGS}
+    pairs = [pair for pair in _SYNONYMS.get(key, ()) if any(strong.get(name) is not None for name in pair)]
+    merged = {name: value for name, value in weak.items() if not any(name in pair for pair in pairs)}
     for name, value in strong.items():
         merged[name] = _overlay(merged.get(name), value, (*key, name))
     return merged
@@ -65,9 +96,9 @@ def _overlay(weak: Any, strong: Any, key: KeyPath) -> Any:
 def _replaces(weak: Mapping[Any, Any], strong: Mapping[Any, Any], key: KeyPath) -> bool:
     if key in _LENGTHS:
         return True
-    typed = key in _STORAGE_SECTIONS or (key[:1] == ("hyperparameters",) and is_typed_form(strong))
-    return typed and "type" in strong and _type_of(strong) != _type_of(weak)
+    is_range = key[:1] == ("hyperparameters",) and (is_typed_form(strong) or is_typed_form(weak))
+    return (is_range or key in _STORAGE_SECTIONS) and "type" in strong and _type_of(strong) != _type_of(weak)
 
 
 def _type_of(section: Mapping[Any, Any]) -> str:
-    return str(section.get("type") or DEFAULT_TYPE).strip().lower().replace("-", "_")
+    return as_word(section.get("type") or DEFAULT_TYPE)

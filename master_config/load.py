@@ -3,27 +3,43 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from master_config.checkpoints import DATA_LAYER_SPELLINGS
 from master_config.errors import ConfigError, Problem
 from master_config.experiment import ExperimentConfig
-from master_config.ignored import split_ignored
+from master_config.ignored import MASTER_SECTIONS, split_ignored
 from master_config.layers import Layer, merge
-from master_config.section import Reading, mistakes_in
+from master_config.section import Mistake, Reading, Section, mistakes_in
 from master_config.sources import file_layer, mapping_layer, override_layer
+from master_config.storage import DataLayer, SharedFsStorage
+from master_config.unsupported import Unsupported
+from master_config.yaml_writer import write_yaml
+
+File = str | os.PathLike[str]
+_Model = TypeVar("_Model", bound=Section)
 
 
-def load_experiment(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> ExperimentConfig:
+def load_experiment(
+    path: File,
+    overrides: Iterable[str] = (),
+    *,
+    template: File | None = None,
+    master_config: File | None = None,
+) -> ExperimentConfig:
     """Read an experiment file. Raises one `ConfigError` that lists every mistake.
+
+    `overrides` beat the file, which beats `template`, which beats `master_config`.
 
     >>> load_experiment("const.yaml", ["resources.slots_per_trial=2"]).resources.slots_per_trial
     2
     """
-    return _validate(merge([file_layer(path), override_layer(overrides)]), runnable=True)
+    return _runnable(_read(path, overrides, template, master_config), complete=True)
 
 
 def parse_experiment(settings: Mapping[str, Any]) -> ExperimentConfig:
@@ -32,21 +48,101 @@ def parse_experiment(settings: Mapping[str, Any]) -> ExperimentConfig:
     >>> parse_experiment({"hyperparameters": {"global_batch_size": 32}}).data_layer.type
     'shared_fs'
     """
-    return _validate(mapping_layer(settings), runnable=False)
+    return _runnable(mapping_layer(settings), complete=False)
 
 
-def _validate(layer: Layer, *, runnable: bool) -> ExperimentConfig:
+@dataclass(frozen=True)
+class Preview:
+    """An experiment without mistakes, to look at. `obstacles` are what would keep it from running."""
+
+    yaml: str
+    mounts: list[tuple[Path, Path]]
+    ignored_keys: list[str]
+    obstacles: list[Problem]
+
+
+def preview_experiment(
+    path: File,
+    overrides: Iterable[str] = (),
+    *,
+    template: File | None = None,
+    master_config: File | None = None,
+) -> Preview:
+    """As `load_experiment`, but it also takes what only Determined could run."""
+    layer = _read(path, overrides, template, master_config)
+    unsupported = Unsupported(layer.settings)
+    config = _experiment(replace(layer, settings=unsupported.settings), complete=True)
+    return Preview(
+        write_yaml(unsupported.restore(config.to_dict())),
+        list(dict.fromkeys(config.data_layer.mounts() + config.checkpoint_storage.mounts())),
+        [key for key in config.ignored_keys if not unsupported.is_shown(key)],
+        _located(unsupported.reasons, layer),
+    )
+
+
+class _DataLayerAlone(Section):
+    data_layer: DataLayer = SharedFsStorage()
+
+    @classmethod
+    def explain_unknown(cls, key: object) -> str:
+        return ExperimentConfig.explain_unknown(key)
+
+
+def load_data_layer(path: File) -> DataLayer:
+    """The `data_layer` section of an experiment file, a template or a master config.
+
+    An unknown section is still refused: it may be this one misspelt, and the default is another storage.
+
+    >>> load_data_layer("master.yaml").location
+    's3://team/cache'
+    """
+    layer = file_layer(path)
+    others = {*ExperimentConfig.spellings(), *MASTER_SECTIONS} - {"data_layer"}
+    settings = {key: value for key, value in layer.settings.items() if key not in others}
+    return _validate(_DataLayerAlone, replace(layer, settings=settings), complete=False).data_layer
+
+
+def _read(path: File, overrides: Iterable[str], template: File | None, master_config: File | None) -> Layer:
+    layers: list[Layer] = []
+    unreadable: list[Problem | str] = []
+    for file, skipped in ((master_config, MASTER_SECTIONS), (template, ()), (path, ())):
+        try:
+            if file is not None:
+                layers.append(file_layer(file).without(skipped))
+        except ConfigError as error:
+            unreadable += error.problems
+    if unreadable:
+        raise ConfigError(*unreadable)
+    return merge([*layers, override_layer(overrides)])
+
+
+def _runnable(layer: Layer, *, complete: bool) -> ExperimentConfig:
+    unsupported = Unsupported(layer.settings)
+    problems = (*layer.problems, *_located(unsupported.reasons, layer))
+    return _experiment(replace(layer, settings=unsupported.settings, problems=problems), complete=complete)
+
+
+def _experiment(layer: Layer, *, complete: bool) -> ExperimentConfig:
     settings, ignored_keys = split_ignored(layer.settings)
+    config = _validate(ExperimentConfig, replace(layer, settings=settings), complete=complete)
+    config._ignored_keys = tuple(sorted({*ignored_keys, *layer.skipped}))
+    return config
+
+
+def _validate(model: type[_Model], layer: Layer, *, complete: bool) -> _Model:
     folders = {key[-1]: origin.folder for key, origin in layer.origins.items() if key[:-1] == ("data_layer",)}
     for key, origin in layer.origins.items():
         if key[:-1] == ("checkpoint_storage",):
             folders[DATA_LAYER_SPELLINGS.get(str(key[-1]), key[-1])] = origin.folder
     problems = list(layer.problems)
     try:
-        config = ExperimentConfig.model_validate(settings, context=Reading(runnable, folders))
+        section = model.model_validate(layer.settings, context=Reading(complete, folders))
     except ValidationError as error:
-        problems += [Problem(layer.origin_of(key), key, message) for key, message in mistakes_in(error)]
+        problems += _located(mistakes_in(error), layer)
     if problems:
         raise ConfigError(*sorted(problems, key=lambda p: (p.origin.source, p.origin.line or 0)))
-    config._ignored_keys = ignored_keys
-    return config
+    return section
+
+
+def _located(mistakes: Sequence[Mistake], layer: Layer) -> list[Problem]:
+    return [Problem(layer.origin_of(key), key, message) for key, message in mistakes]

@@ -2,19 +2,86 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+from urllib.parse import urlsplit
 
-from pydantic import SecretStr, model_validator
+from pydantic import BeforeValidator, SecretStr, ValidationInfo, model_validator
 
-from master_config.fields import Secret
-from master_config.section import Section
+from master_config.errors import describe
+from master_config.fields import Secret, read_choice, read_text
+from master_config.section import Section, refusal
+
+DEFAULT_TYPE = "shared_fs"
+_CONTAINER_MARKERS = ("/.dockerenv", "/run/.containerenv")
+_CONTAINER_VARIABLES = ("container", "KUBERNETES_SERVICE_HOST", "APPTAINER_CONTAINER")
+
+
+def _in_container() -> bool:
+    """Whether `container_` paths apply. `HARNESS_IN_CONTAINER=1` or `0` overrides the detection."""
+    if stated := os.environ.get("HARNESS_IN_CONTAINER"):
+        return stated.lower() not in ("0", "false", "no")
+    return any(map(os.path.exists, _CONTAINER_MARKERS)) or any(map(os.environ.get, _CONTAINER_VARIABLES))
+
+
+def path_here(host: Path | None, container: Path | None) -> Path | None:
+    return (container or host) if _in_container() else (host or container)
+
+
+def mount(host: Path | None, container: Path | None) -> list[tuple[Path, Path]]:
+    """The pair as a list of one, or of none. A path without its twin serves for both."""
+    either = host or container
+    return [(host or either, container or either)] if either else []
+
+
+def bucket_url(store_type: str, bucket: str, folder: str) -> str:
+    return f"{'gs' if store_type == 'gcs' else store_type}://{bucket}/{folder}".rstrip("/")
+
+
+def _read_bucket(value: object) -> str:
+    name = read_text(value)
+    if not re.fullmatch(r"\w(?:[\w.-]*\w)?", name, re.ASCII):
+        raise ValueError(
+            f"found {describe(value)}, expected a bucket's name: ASCII letters and digits, with . - or _ "
+            "between them. Leave out s3:// or gs://, and put any folder in bucket_directory_path."
+        )
+    return name
+
+
+def _read_endpoint(value: object) -> str:
+    url = read_text(value)
+    if "@" in url:
+        raise ValueError("found a URL with credentials in it. Give them as access_key and secret_key.")
+    if not re.fullmatch(r"https?://\S+", url, re.IGNORECASE) or not urlsplit(url).hostname:
+        raise ValueError(f"found {describe(value)}, expected a URL that starts with https:// or http://.")
+    return url
+
+
+Bucket = Annotated[str, BeforeValidator(_read_bucket)]
+BucketFolder = Annotated[str, BeforeValidator(lambda value: read_text(value).strip("/"))]
+Endpoint = Annotated[str, BeforeValidator(_read_endpoint)]
 
 
 class Place(Section):
-    types: ClassVar[Mapping[str, Any]]
+    types: ClassVar[Mapping[str, type[Place]]]
     """The section's models by type."""
     type: str
+
+    @classmethod
+    def read(cls, given: object, info: ValidationInfo) -> Place:
+        """Validate a section with the model that its `type` names."""
+        if isinstance(given, cls):
+            return given
+        if not isinstance(given, Mapping):
+            raise ValueError(f"found {describe(given)}, expected keys such as type, and a path or a bucket.")
+        try:
+            name = DEFAULT_TYPE if given.get("type") is None else read_choice(given["type"], cls.types)
+        except ValueError as error:
+            raise refusal([(("type",), str(error))]) from None
+        return cls.types[name].model_validate({**given, "type": name}, context=info.context)
 
     @classmethod
     def explain_unknown(cls, key: object) -> str:

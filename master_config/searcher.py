@@ -9,12 +9,22 @@ from typing import Any, Literal
 from pydantic import ValidationInfo, model_validator
 
 from master_config.errors import describe, dotted, nearest
-from master_config.fields import Count, Flag, Text
+from master_config.fields import Count, Flag, Text, as_word
 from master_config.length import Duration, steps_as_length
 from master_config.ranges import ranges_in
 from master_config.section import MISSING, Section, refusal
 
 SEARCHERS = ("single", "random", "grid")
+# Determined's, which a file may name but which cannot run.
+OTHER_SEARCHERS = (
+    "adaptive",
+    "adaptive_asha",
+    "adaptive_simple",
+    "async_halving",
+    "custom",
+    "pbt",
+    "sync_halving",
+)
 # Trials run one after another, so a search above this is a slip of the finger and would never end.
 MOST_TRIALS = 10_000
 
@@ -29,7 +39,9 @@ class Searcher(Section):
     max_trials: int | None = None
 
 
-class _AsTyped(Section):
+class TypedSearcher(Section):
+    """The section as people type it."""
+
     name: Literal["single", "random", "grid"]
     metric: Text | None = None
     smaller_is_better: Flag = True
@@ -38,7 +50,7 @@ class _AsTyped(Section):
     max_trials: Count | None = None
 
     @model_validator(mode="after")
-    def _is_complete(self) -> _AsTyped:
+    def _is_complete(self) -> TypedSearcher:
         mistakes = []
         if self.max_length is None and self.max_steps is None:
             mistakes.append((("max_length",), MISSING))
@@ -58,7 +70,7 @@ class _AsTyped(Section):
 
 
 def searcher_name(section: Mapping[Any, Any]) -> str:
-    return str(section.get("name") or "single").strip().lower()
+    return as_word(section.get("name") or "single")
 
 
 def read_searcher(given: object, info: ValidationInfo) -> dict[str, Any]:
@@ -67,12 +79,12 @@ def read_searcher(given: object, info: ValidationInfo) -> dict[str, Any]:
         name = searcher_name(given)
         if name not in SEARCHERS:
             # The other keys belong to that searcher, so faulting them too would only mislead.
-            meant = nearest(name, SEARCHERS)
-            advice = f"Did you mean {meant}?" if meant else "random searches the same ranges."
+            meant = nearest(name, SEARCHERS + OTHER_SEARCHERS)
+            advice = f"Did you mean {meant}?" if meant else "Choose one of them."
             found = f"found {describe(given['name'])}, but the searchers are single, random and grid."
             raise refusal([(("name",), f"{found} {advice}")])
         given = {**given, "name": name}
-    typed = dict(_AsTyped.model_validate(given))
+    typed = dict(TypedSearcher.model_validate(given))
     if steps := typed.pop("max_steps"):
         typed["max_length"] = steps_as_length(steps, info)
     return typed

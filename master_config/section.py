@@ -20,7 +20,8 @@ MISSING = "this key is required. Add it."
 class Reading:
     """What validators know beyond the values: pydantic's validation context."""
 
-    runnable: bool = False
+    complete: bool = False
+    """Whether `entrypoint` and `searcher` are required."""
     storage_folders: Mapping[object, Path | None] = field(default_factory=dict)
 
 

@@ -2,54 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, ValidationInfo
+from pydantic import BeforeValidator
 
-from master_config.errors import describe
-from master_config.fields import Folder, SizeBytes, read_choice, read_text
-from master_config.place import Place, WithKeys
-from master_config.section import refusal
-
-DEFAULT_TYPE = "shared_fs"
-_CONTAINER_MARKERS = ("/.dockerenv", "/run/.containerenv")
-_CONTAINER_VARIABLES = ("container", "KUBERNETES_SERVICE_HOST", "APPTAINER_CONTAINER")
-
-
-def in_container() -> bool:
-    """Whether `container_` paths apply. `HARNESS_IN_CONTAINER=1` or `0` overrides the detection."""
-    if stated := os.environ.get("HARNESS_IN_CONTAINER"):
-        return stated.lower() not in ("0", "false", "no")
-    return any(map(os.path.exists, _CONTAINER_MARKERS)) or any(map(os.environ.get, _CONTAINER_VARIABLES))
-
-
-def path_here(host: Path | None, container: Path | None) -> Path | None:
-    return (container or host) if in_container() else (host or container)
-
-
-def read_bucket(value: object) -> str:
-    name = read_text(value)
-    if not re.fullmatch(r"\w(?:[\w.-]*\w)?", name, re.ASCII):
-        raise ValueError(
-            f"found {describe(value)}, expected a bucket's name: ASCII letters and digits, with . - or _ "
-            "between them. "
-            "Leave out s3:// or gs://, and put any folder in bucket_directory_path."
-        )
-    return name
-
-
-def read_endpoint(value: object) -> str:
-    url = read_text(value)
-    if "@" in url:
-        raise ValueError("found a URL with credentials in it. Give them as access_key and secret_key.")
-    if not re.fullmatch(r"https?://\S+", url, re.IGNORECASE) or not urlsplit(url).hostname:
-        raise ValueError(f"found {describe(value)}, expected a URL that starts with https:// or http://.")
-    return url
+from master_config.fields import Folder, SizeBytes, read_choice
+from master_config.place import Bucket, BucketFolder, Endpoint, Place, WithKeys, bucket_url, mount, path_here
 
 
 class _Storage(Place):
@@ -73,21 +32,12 @@ class _Storage(Place):
         return self.connection() | cache
 
     def mounts(self) -> list[tuple[Path, Path]]:
-        """The (host, container) folders that a container needs. A path without its twin serves for both."""
-        pairs = [
-            (getattr(self, "host_storage_path", None), getattr(self, "container_storage_path", None)),
-            (self.local_cache_host_path, self.local_cache_container_path),
-        ]
-        sides = [(host or container, container or host) for host, container in pairs]
-        return [(host, container) for host, container in sides if host and container]
+        """The (host, container) folders that a container needs."""
+        return mount(self.local_cache_host_path, self.local_cache_container_path)
 
 
 class SharedFsStorage(_Storage):
-    """Datasets in a folder that every worker can read.
-
-    >>> SharedFsStorage(host_storage_path="/data/cache").location
-    '/data/cache'
-    """
+    """Datasets in a folder that every worker can read."""
 
     type: Literal["shared_fs"] = "shared_fs"
     host_storage_path: Folder | None = None
@@ -99,53 +49,33 @@ class SharedFsStorage(_Storage):
         path = path_here(self.host_storage_path, self.container_storage_path)
         return None if path is None else str(path)
 
+    def mounts(self) -> list[tuple[Path, Path]]:
+        return mount(self.host_storage_path, self.container_storage_path) + super().mounts()
+
 
 class _BucketStorage(_Storage):
-    bucket: Annotated[str, BeforeValidator(read_bucket)]
-    bucket_directory_path: Annotated[str, BeforeValidator(lambda value: read_text(value).strip("/"))] = ""
-    endpoint_url: Annotated[str, BeforeValidator(read_endpoint)] | None = None
+    bucket: Bucket
+    bucket_directory_path: BucketFolder = ""
+    endpoint_url: Endpoint | None = None
 
     @property
     def location(self) -> str:
         """The URL of the bucket's folder."""
-        scheme = "gs" if self.type == "gcs" else self.type
-        return f"{scheme}://{self.bucket}/{self.bucket_directory_path}".rstrip("/")
+        return bucket_url(self.type, self.bucket, self.bucket_directory_path)
 
 
 class S3Storage(WithKeys, _BucketStorage):
-    """Datasets in an S3 bucket.
-
-    >>> S3Storage(bucket="team", bucket_directory_path="cache").location
-    's3://team/cache'
-    """
+    """Datasets in an S3 bucket."""
 
     type: Literal["s3"] = "s3"
 
 
 class GcsStorage(_BucketStorage):
-    """Datasets in a Google Cloud Storage bucket.
-
-    >>> GcsStorage(bucket="team").location
-    'gs://team'
-    """
+    """Datasets in a Google Cloud Storage bucket."""
 
     type: Literal["gcs"] = "gcs"
 
 
-_TYPES: dict[str, type[_Storage]] = {"shared_fs": SharedFsStorage, "s3": S3Storage, "gcs": GcsStorage}
-_Storage.types = _TYPES
+_Storage.types = {"shared_fs": SharedFsStorage, "s3": S3Storage, "gcs": GcsStorage}
 
-
-def _read_storage(given: object, info: ValidationInfo) -> object:
-    if isinstance(given, _Storage):
-        return given
-    if not isinstance(given, Mapping):
-        raise ValueError(f"found {describe(given)}, expected keys such as type and host_storage_path.")
-    try:
-        name = DEFAULT_TYPE if given.get("type") is None else read_choice(given["type"], _TYPES)
-    except ValueError as error:
-        raise refusal([(("type",), str(error))]) from None
-    return _TYPES[name].model_validate({**given, "type": name}, context=info.context)
-
-
-DataLayer = Annotated[SharedFsStorage | S3Storage | GcsStorage, BeforeValidator(_read_storage)]
+DataLayer = Annotated[SharedFsStorage | S3Storage | GcsStorage, BeforeValidator(_Storage.read)]

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import yaml
 
 from master_config.errors import ConfigError, KeyPath, Origin, Problem
-from master_config.layers import Layer
+from master_config.layers import USERS_SECTIONS, Layer
 from master_config.yaml_scalars import read_plain
+from master_config.yaml_syntax import QUOTE_IT, TAB, Parser, explain
 
 MAX_DEPTH = 50
 MAX_VALUES = 200_000
 TOO_DEEP = f"settings are nested more than {MAX_DEPTH} deep. Flatten them."
-_QUOTE_IT = "Put text that has a backslash, or starts with * or &, in single quotes."
+_NO_SPACE = "a colon and a space must follow the key, as in `key: value`. If it is text, quote it."
+_JOINED = re.compile(r"([A-Za-z_][\w.-]*)[:=](?!//)(\S.*)", re.DOTALL)
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _TAG_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
 _TAGS = {None, "!", *(_TAG_PREFIX + name for name in ("str", "map", "seq", *_TAG_TYPES))}
@@ -36,10 +39,20 @@ class _Reader:
     """Builds values from PyYAML's events: its own composer and constructor set no bounds."""
 
     def __init__(self, text: str, origin: Origin) -> None:
-        self._events = yaml.parse(text, Loader=yaml.SafeLoader)
+        self._text = text
+        self._parser = Parser(text)
+        self._events: Iterator[Any] = iter(self._parser.get_event, None)
         self._origin = origin
         self._anchors: dict[str, _Node] = {}
-        self.problems: list[Problem] = []
+        self._problems: list[Problem] = []
+
+    @property
+    def tabs(self) -> list[Problem]:
+        return [self._problem(line, (), TAB) for line in sorted(self._parser.tabbed_lines)]
+
+    @property
+    def problems(self) -> list[Problem]:
+        return self.tabs + self._problems
 
     def document(self, key: KeyPath) -> _Node:
         root = _Node(None, 1)
@@ -114,22 +127,43 @@ class _Reader:
         inherited: dict[Any, _Node] = {}
         while not isinstance(event := next(self._events), yaml.MappingEndEvent):
             key_line = _line_of(event)
-            name = self._node(event, (*key, "?")).value
-            if isinstance(name, dict | list):
-                raise self._fatal(key_line, "found a list or mapping as a key. Put {{...}} text in quotes.")
-            name = str(name) if isinstance(name, str) else name
-            item = replace(self._node(next(self._events), (*key, name)), line=key_line)
+            if (entry := self._entry(event, key)) is None:
+                continue
+            name, item = entry
             self._grow(node, item, key)
             if name == "<<" and not getattr(event, "style", None):
                 inherited = {**self._inherit(item), **inherited}
             elif name in node.lines:
                 message = f"this key is already set on line {node.lines[name].line}. Remove one of them."
-                self.problems.append(self._problem(key_line, (*key, name), message))
+                self._problems.append(self._problem(key_line, (*key, name), message))
             else:
                 node.lines[name] = item
         node.lines = {**inherited, **node.lines}
         node.value = {name: item.value for name, item in node.lines.items()}
         return node
+
+    def _entry(self, key_event: Any, key: KeyPath) -> tuple[Any, _Node] | None:
+        """A key and its value. YAML reads `{a:1}` and `{a: 0,5}` as having keys without a value."""
+        line = _line_of(key_event)
+        name = self._node(key_event, (*key, "?")).value
+        if isinstance(name, dict | list):
+            raise self._fatal(line, "found a list or mapping as a key. Put {{...}} text in quotes.")
+        name = str(name) if isinstance(name, str) else name
+        event = next(self._events)
+        item = replace(self._node(event, (*key, name)), line=line)
+        if item.value is None and ":" not in self._text[key_event.end_mark.index : event.start_mark.index]:
+            if joined := _JOINED.fullmatch(str(name)):
+                self._problems.append(self._problem(line, (*key, joined[1]), _NO_SPACE))
+                return joined[1], _Node(read_plain(joined[2]), line)
+            # Not quoted: it may be the rest of a secret.
+            message = "found an entry that is not `key: value`. Write numbers without commas, and quote text."
+            self._problems.append(self._problem(line, key, message))
+            return None
+        # Our own sections refuse text in place of a mapping, but the user's take anything.
+        is_bare_text = isinstance(event, yaml.ScalarEvent) and not event.style and _line_of(event) > line
+        if is_bare_text and key[:1] in USERS_SECTIONS and (joined := _JOINED.fullmatch(event.value)):
+            self._problems.append(self._problem(_line_of(event), (*key, name, joined[1]), _NO_SPACE))
+        return name, item
 
     def _inherit(self, merged: _Node) -> dict[Any, _Node]:
         parents = list(merged.lines.values()) if isinstance(merged.value, list) else [merged]
@@ -155,40 +189,19 @@ def _origins(node: _Node, key: KeyPath, origin: Origin) -> dict[KeyPath, Origin]
     return found
 
 
-def _syntax_problems(error: yaml.YAMLError, text: str, origin: Origin, key: KeyPath) -> list[Problem]:
-    """PyYAML's own text is not shown, because it quotes the line, which may hold a secret."""
-    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
-        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
-        return [Problem(at_line(origin, line), key, "found a control character. Save the file as UTF-8.")]
-    mark = error.problem_mark
-    if text[mark.index : mark.index + 1] == "\t":
-        tabbed = {n for n, row in enumerate(text.split("\n"), 1) if re.match(r" *\t\s*[^\s#]", row)}
-        return [
-            Problem(at_line(origin, line), key, "found a tab, which YAML does not allow here. Use spaces.")
-            for line in sorted(tabbed | {mark.line + 1})
-        ]
-    if text.startswith("```", mark.index):
-        return [Problem(at_line(origin, mark.line + 1), key, "found a Markdown fence. Remove the ``` lines.")]
-    cause = re.sub(r"""(?:,? but (?:found|got)\b.*| ['"][^<].+['"]$)""", "", error.problem or "")
-    if cause == "expected":  # All that is left of: expected ',' or ']'.
-        cause = "a bracket is not closed"
-    if error.context_mark is not None and error.context_mark.line != mark.line:
-        cause += f" ({error.context} that starts on line {error.context_mark.line + 1})"
-    advice = "Check the indentation, brackets and quotes, and that a space follows each key's colon."
-    if re.search("alias|anchor|double-quoted", error.context or ""):
-        advice = _QUOTE_IT
-    return [Problem(at_line(origin, mark.line + 1), key, f"not valid YAML: {cause}. {advice}")]
-
-
 def read_yaml(text: str, origin: Origin, key: KeyPath = ()) -> Layer:
     """Read `text` as the value of `key`: a whole file by default."""
-    reader = _Reader(text, origin)
+    reader = None
     try:
+        reader = _Reader(text, origin)
         root = reader.document(key)
     except yaml.YAMLError as error:
-        raise ConfigError(*reader.problems, *_syntax_problems(error, text, origin, key)) from None
+        line, message = explain(error, text)
+        # After a tab, the error may come of guessing its width wrong.
+        own = [] if reader and reader.tabs else [Problem(at_line(origin, line), key, message)]
+        raise ConfigError(*(reader.problems if reader else ()), *own) from None
     except (OverflowError, ValueError):  # PyYAML passes any \U escape on to chr().
-        raise ConfigError(Problem(origin, key, f"found a bad escape. {_QUOTE_IT}")) from None
+        raise ConfigError(Problem(origin, key, f"found a bad escape. {QUOTE_IT}")) from None
     settings = root.value
     for name in reversed(key):
         settings = {name: settings}

@@ -17,7 +17,7 @@ from datalayer.keys import DatasetKey, key_part
 from datalayer.opening import open_cache, open_storage
 from datalayer.reading.integrity import forget_old_checks
 from datalayer.shelf import Shelf
-from master_config import load_experiment
+from master_config import load_data_layer
 
 
 class Report(NamedTuple):
@@ -130,7 +130,7 @@ def _open(options: Namespace) -> tuple[Catalog, Shelf]:
     if "://" not in location:
         path = Path(location).expanduser()
         if path.is_file() or (path.suffix.lower() in (".yaml", ".yml") and not path.exists()):
-            section = load_experiment(path).data_layer
+            section = load_data_layer(path)
             location, keywords = section.location, section.options()
         elif not path.exists():
             raise UsageError(f"There is no {path}. STORAGE must be a folder, a URL or an experiment file.")

@@ -1,12 +1,14 @@
 """What each command does."""
 
 import argparse
+import json
 import logging
 import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 import yaml
 
@@ -25,6 +27,8 @@ from harness.quick_start import write_quick_start
 from harness.stopping import Preemption
 from harness.summary import describe_search, describe_trial
 from master_config import ConfigError, ExperimentConfig, load_experiment
+from master_config.load import preview_experiment
+from master_config.schema import experiment_schema
 
 log = logging.getLogger("harness")
 
@@ -44,9 +48,19 @@ def _init(options: argparse.Namespace) -> None:
     print(f"Wrote {model} and {config}. To train it:\n\n  harness run {shlex.quote(str(config))}")
 
 
+def _files(options: argparse.Namespace) -> dict[str, Path | None]:
+    return {"template": options.template, "master_config": options.master_config}
+
+
+def _note_ignored(keys: Sequence[str]) -> None:
+    if keys:
+        log.info("These settings have no effect here: %s", ", ".join(keys))
+
+
 def _load(options: argparse.Namespace) -> tuple[ExperimentConfig, Launcher | None]:
     """With `--hosts`, an experiment that does not say how many slots it wants takes all of theirs."""
-    config = load_experiment(options.config, options.set)
+    config = load_experiment(options.config, options.set, **_files(options))
+    _note_ignored(config.ignored_keys)
     if getattr(options, "spark", False):
         if options.hosts is not None:
             raise UsageError("--spark and --hosts both say where the ranks run. Give one of them.")
@@ -56,7 +70,8 @@ def _load(options: argparse.Namespace) -> tuple[ExperimentConfig, Launcher | Non
     hosts = parse_hosts(options.hosts)
     offered = sum(host.slots for host in hosts)
     if "slots_per_trial" not in config.resources.model_fields_set:
-        config = load_experiment(options.config, [*options.set, f"resources.slots_per_trial={offered}"])
+        overrides = [*options.set, f"resources.slots_per_trial={offered}"]
+        config = load_experiment(options.config, overrides, **_files(options))
     slots = config.resources.slots_per_trial
     if slots < offered:
         log.warning(
@@ -107,13 +122,19 @@ def _prepare(options: argparse.Namespace) -> None:
 
 
 def _config(options: argparse.Namespace) -> None:
-    config = load_experiment(options.config, options.set)
+    if options.schema:
+        print(json.dumps(experiment_schema(), indent=2))
+        return
+    preview = preview_experiment(options.config, options.set, **_files(options))
+    _note_ignored(preview.ignored_keys)
+    for obstacle in preview.obstacles:
+        log.warning("`harness run` would refuse %s", obstacle)
     if not options.mounts:
-        print(config.to_yaml(), end="")
+        print(preview.yaml, end="")
         return
     mounts = [
         {"host_path": str(host), "container_path": str(container), "read_only": False}
-        for host, container in dict.fromkeys(config.data_layer.mounts() + config.checkpoint_storage.mounts())
+        for host, container in preview.mounts
     ]
     print(yaml.safe_dump({"bind_mounts": mounts}, sort_keys=False, allow_unicode=True), end="")
 

@@ -11,6 +11,10 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     layers.add_argument(
         "--set", metavar="KEY=VALUE", action="append", default=[], help="override a setting, as in a.b=1"
     )
+    layers.add_argument("--template", metavar="FILE", type=Path, help="settings that CONFIG may override")
+    layers.add_argument(
+        "--master-config", metavar="FILE", type=Path, help="a site's settings, weaker than the template's"
+    )
 
     trials = argparse.ArgumentParser(add_help=False, parents=[layers])
     trials.add_argument("config", metavar="CONFIG", type=Path, help="the experiment file")
@@ -45,7 +49,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("prepare", "build and download the datasets only", trials)
 
     config = add("config", "print the merged config, secrets masked", layers)
-    config.add_argument("config", metavar="CONFIG", type=Path, help="the experiment file")
+    subject = config.add_mutually_exclusive_group(required=True)
+    subject.add_argument("config", metavar="CONFIG", type=Path, nargs="?", help="the experiment file")
+    subject.add_argument("--schema", action="store_true", help="print a JSON Schema for editors")
     config.add_argument("--mounts", action="store_true", help="print the bind mounts that a container needs")
 
     add("install-horovod", "build Horovod for this environment's TensorFlow")
