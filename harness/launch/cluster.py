@@ -74,7 +74,7 @@ class _HostedRank(RankProcess):
         self._host, self._is_remote = host, is_remote
         self._heard = b""
         self._has_ended = False
-        super().__init__(rank, os.environ)
+        super().__init__(rank, os.environ, is_ssh=is_remote)
 
     def _command(self, descriptor: int) -> tuple[list[str], dict[str, Any]]:
         command = [sys.executable, "-m", "harness.launch.relay"]

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -19,11 +19,11 @@ class RankProcess:
     environment would show to `ps`. The rank ends itself when the socket closes.
     """
 
-    def __init__(self, rank: int, environ: Mapping[str, str]) -> None:
+    def __init__(self, rank: int, environ: Mapping[str, str], is_ssh: bool = False) -> None:
         self.rank = rank
         ours, theirs = socket.socketpair()
         self.channel = Connection(ours.detach())
-        with theirs:
+        with theirs, _interrupts_blocked(not is_ssh):
             command, wiring = self._command(theirs.fileno())
             self._process = subprocess.Popen(
                 command,
@@ -67,6 +67,23 @@ class RankProcess:
     def kill_with_children(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def _interrupts_blocked(blocked: bool) -> Iterator[None]:
+    """A child inherits the block. Without it, an interrupt during its imports would print a traceback."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT] if blocked else [])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def accept_interrupts() -> None:
+    """For a started process to call once it can catch `KeyboardInterrupt`."""
+    # A shell starts background jobs with SIGINT ignored, and children inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
 def wait_for_all(ranks: Sequence[RankProcess], timeout_s: float) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 from harness.console import send_logs_to
 from harness.launch.failures import describe_error
 from harness.launch.messages import Finished, LogLine, Preempt
+from harness.launch.processes import accept_interrupts
 from harness.launch.revisions import LauncherPins
 from harness.rank import run_rank
 from harness.stopping import Preemption
@@ -59,8 +60,6 @@ class _Launcher(logging.Handler):
 def main(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     faulthandler.enable()
-    # A shell starts background jobs with SIGINT ignored, and children inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     preemption = Preemption()
     # Schedulers such as Slurm signal every process of a job, not the launcher alone.
     signal.signal(signal.SIGTERM, lambda *_: preemption.request())
@@ -70,7 +69,7 @@ def main(descriptor: int) -> None:
     launcher = _Launcher(channel)
     try:
         job, slot = channel.recv()
-    except (EOFError, KeyboardInterrupt):
+    except EOFError:
         return
     pins = LauncherPins(job.revisions_dir, launcher.send)
     threading.Thread(target=launcher.listen, args=(preemption, pins), name="lifeline", daemon=True).start()
@@ -79,6 +78,7 @@ def main(descriptor: int) -> None:
     logging.getLogger("py.warnings").addHandler(launcher)
     logging.getLogger("py.warnings").propagate = False
     try:
+        accept_interrupts()
         launcher.send(
             Finished(run_rank(job, slot, preemption, launcher.send, None if slot.sees_output else pins))
         )

@@ -14,7 +14,7 @@ from harness.launch.devices import device_variables, usable_cores, visible_gpus
 from harness.launch.failures import describe_error, describe_exit
 from harness.launch.local import rank_environment
 from harness.launch.messages import GREETING, Failure, Finished, Placement, Preempt
-from harness.launch.processes import RankProcess, end_all
+from harness.launch.processes import RankProcess, accept_interrupts, end_all
 from harness.output import is_output_of
 
 _POLL_S = 0.1
@@ -24,8 +24,8 @@ def main() -> None:
     inbox, outbox = Connection(os.dup(0), writable=False), Connection(os.dup(1), readable=False)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # What the trial prints must not get among the messages.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     with suppress(EOFError, OSError, KeyboardInterrupt):
+        accept_interrupts()
         os.write(outbox.fileno(), GREETING)
         placement: Placement = inbox.recv()
         try:
