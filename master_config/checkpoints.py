@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ValidationInfo, model_validator
 
-from master_config.fields import Folder, Natural, Text
+from master_config.fields import Folder, Natural, expand_path
 from master_config.place import Bucket, BucketFolder, Endpoint, Place, WithKeys, bucket_url, mount, path_here
 from master_config.section import refusal
 
@@ -18,6 +18,7 @@ DATA_LAYER_SPELLINGS = {
     "container_storage_path": "container_path",
     "bucket_directory_path": "prefix",
 }
+_InnerPath = Annotated[str, BeforeValidator(lambda path: "" if path == "" else expand_path(path))]
 
 
 class _Checkpoints(Place):
@@ -37,7 +38,7 @@ class SharedFsCheckpoints(_Checkpoints):
     type: Literal["shared_fs"] = "shared_fs"
     host_path: Folder | None = None
     container_path: Folder | None = None
-    storage_path: Text | None = None
+    storage_path: _InnerPath | None = None
 
     @model_validator(mode="after")
     def _names_a_folder(self) -> SharedFsCheckpoints:

@@ -94,17 +94,24 @@ def _expand_variable(match: re.Match[str]) -> str:
     return os.environ[name]
 
 
-def _read_path(value: object, info: ValidationInfo) -> Path:
+def expand_path(value: object) -> str:
+    """A path with its `~` and its variables filled in."""
     text = os.fspath(value) if isinstance(value, os.PathLike) else read_text(value)
     if not text.strip() or "\0" in text or "://" in text:
         raise ValueError(
             f"found {describe(value)}, expected a folder. For a bucket, set `type: s3` or `gcs` and `bucket`."
         )
+    if re.search(r"\$[{(]", _VARIABLE.sub("", text)):
+        raise ValueError(f"found {describe(value)}, but only $NAME and ${{NAME}} expand. Use one of them.")
     expanded = os.path.expanduser(_VARIABLE.sub(_expand_variable, text))
     if expanded.startswith("~"):
         raise ValueError(f"found {describe(value)}, but there is no such user. Start with ~/ for your home.")
+    return expanded
+
+
+def _read_path(value: object, info: ValidationInfo) -> Path:
     folder = info.context.storage_folders.get(info.field_name) if info.context else None
-    return Path(os.path.abspath(os.path.join(folder or "", expanded)))
+    return Path(os.path.abspath(os.path.join(folder or "", expand_path(value))))
 
 
 Text = Annotated[str, BeforeValidator(read_text)]

@@ -7,38 +7,32 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 
-class SpelledFloat(float):
+class _Spelled:
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return type(self), (self.text,)
+
+
+class SpelledFloat(_Spelled, float):
     """A number whose `str()` is what was typed, so that version `1.10` does not turn into `1.1`."""
 
-    text: str
-
     def __new__(cls, text: str) -> SpelledFloat:
-        number = super().__new__(cls, text)
+        number = float.__new__(cls, text)
         number.text = text
         return number
 
-    def __str__(self) -> str:
-        return self.text
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return type(self), (self.text,)
-
-
-class SpelledInt(int):
+class SpelledInt(_Spelled, int):
     """The same for whole numbers such as `007` and `2020_01`."""
 
-    text: str
-
     def __new__(cls, text: str) -> SpelledInt:
-        number = super().__new__(cls, text, 0 if "x" in text or "o" in text else 10)
+        number = int.__new__(cls, text, 0 if "x" in text or "o" in text else 10)
         number.text = text
         return number
-
-    def __str__(self) -> str:
-        return self.text
-
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return type(self), (self.text,)
 
 
 class NegativeWord(str):

@@ -11,7 +11,7 @@ import yaml
 
 from master_config.errors import ConfigError, KeyPath, Origin, Problem
 from master_config.layers import USERS_SECTIONS, Layer
-from master_config.yaml_scalars import read_plain
+from master_config.yaml_scalars import read_plain, typography_in
 from master_config.yaml_syntax import QUOTE_IT, TAB, Parser, explain
 
 MAX_DEPTH = 50
@@ -19,6 +19,7 @@ MAX_VALUES = 200_000
 TOO_DEEP = f"settings are nested more than {MAX_DEPTH} deep. Flatten them."
 _NO_SPACE = "a colon and a space must follow the key, as in `key: value`. If it is text, quote it."
 _JOINED = re.compile(r"([A-Za-z_][\w.-]*)[:=](?!//)(\S.*)", re.DOTALL)
+_UNSEEN = " \xa0\u200b\u202f\ufeff"
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _TAG_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
 _TAGS = {None, "!", *(_TAG_PREFIX + name for name in ("str", "map", "seq", *_TAG_TYPES))}
@@ -84,7 +85,7 @@ class _Reader:
         if event.tag not in _TAGS:
             raise self._fatal(line, "found a !tag, expected a plain value. If it is text, quote it.")
         if isinstance(event, yaml.ScalarEvent):
-            node = _Node(self._scalar(event, line), line)
+            node = _Node(self._scalar(event, line, key), line)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = self._sequence(line, key)
         else:
@@ -93,10 +94,16 @@ class _Reader:
             self._anchors[event.anchor] = node
         return node
 
-    def _scalar(self, event: Any, line: int) -> object:
+    def _scalar(self, event: Any, line: int, key: KeyPath) -> object:
         tag = (event.tag or "").removeprefix(_TAG_PREFIX)
+        if not tag and not event.style:
+            text = event.value.strip(_UNSEEN)
+            # At the top is only prose, such as the name, and what our own checks would refuse.
+            if len(key) > 1 and (message := typography_in(text)):
+                self._problems.append(self._problem(line, key, message))
+            return read_plain(text)
         if tag not in _TAG_TYPES:
-            return event.value if event.style or tag else read_plain(event.value)
+            return event.value
         value: Any = read_plain(event.value)
         if not isinstance(value, _TAG_TYPES[tag]):
             raise self._fatal(line, f"this value is no !!{tag}. Remove the tag.")

@@ -12,6 +12,8 @@ _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _LONGEST_NUMBER = 100
+_CURLY_QUOTED = re.compile(r"[\u201c\u201d\u201e\u2018\u2019].*[\u201c\u201d\u2018\u2019]", re.DOTALL)
+_DASHES = re.compile(r"[\u2010-\u2014\u2212]")
 
 
 def read_plain(text: str) -> object:
@@ -30,3 +32,12 @@ def read_plain(text: str) -> object:
         number = SpelledFloat(text)
         return float(number) if repr(number) == text else number
     return float(text.replace(".", "")) if _NOT_FINITE.fullmatch(text) else text
+
+
+def typography_in(text: str) -> str | None:
+    """What a word processor has done to an unquoted scalar, which would now pass for other text."""
+    if _CURLY_QUOTED.fullmatch(text):
+        return "found curly quotes, which YAML keeps as part of the text. Type straight ones."
+    if _DASHES.search(text) and _FLOAT.fullmatch(_DASHES.sub("-", text)):
+        return "found a typographic dash in a number, which makes it text. Type a plain -."
+    return None

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 from harness.cli.signals import Stopped, held_back, stop_on_signals
 
-__all__ = ["main"]
-
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command. Returns 0 when done, 1 if the work failed, and 2 for bad usage or config."""
@@ -17,9 +15,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
                 options = parse(sys.argv[1:] if arguments is None else list(arguments))
 
-                from harness.cli.commands import execute
+                from harness.cli.commands import execute, load_command
 
-            return execute(options)
+                command = load_command(options.command)
+            return execute(command, options)
     except Stopped as stop:
         print(f"Stopped by {stop.signal.name}.", file=sys.stderr)
         return 128 + stop.signal

@@ -1,6 +1,7 @@
 """Reads the command line."""
 
 import argparse
+import os
 from importlib import metadata
 from pathlib import Path
 
@@ -11,17 +12,17 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     layers.add_argument(
         "--set", metavar="KEY=VALUE", action="append", default=[], help="override a setting, as in a.b=1"
     )
-    layers.add_argument("--template", metavar="FILE", type=Path, help="settings that CONFIG may override")
+    layers.add_argument("--template", metavar="FILE", type=_path, help="settings that CONFIG may override")
     layers.add_argument(
-        "--master-config", metavar="FILE", type=Path, help="a site's settings, weaker than the template's"
+        "--master-config", metavar="FILE", type=_path, help="a site's settings, weaker than the template's"
     )
 
     trials = argparse.ArgumentParser(add_help=False, parents=[layers])
-    trials.add_argument("config", metavar="CONFIG", type=Path, help="the experiment file")
+    trials.add_argument("config", metavar="CONFIG", type=_path, help="the experiment file")
     trials.add_argument(
         "model_dir",
         metavar="MODEL_DIR",
-        type=Path,
+        type=_path,
         nargs="?",
         help="the trial's code (default: beside CONFIG)",
     )
@@ -37,11 +38,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         return command
 
     init = add("init", "write a small trial and its experiment file, to start from")
-    init.add_argument("folder", metavar="DIR", type=Path, help="where to write them")
+    init.add_argument("folder", metavar="DIR", type=_path, help="where to write them")
 
     run = add("run", "run an experiment", trials)
     run.add_argument(
-        "--output", metavar="DIR", type=Path, help="for results (default: a new folder in runs/)"
+        "--output", metavar="DIR", type=_path, help="for results (default: a new folder in runs/)"
     )
     run.add_argument("--resume", action="store_true", help="go on from the newest checkpoints in --output")
     run.add_argument("--spark", action="store_true", help="run the ranks on the executors of a Spark cluster")
@@ -50,7 +51,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
     config = add("config", "print the merged config, secrets masked", layers)
     subject = config.add_mutually_exclusive_group(required=True)
-    subject.add_argument("config", metavar="CONFIG", type=Path, nargs="?", help="the experiment file")
+    subject.add_argument("config", metavar="CONFIG", type=_path, nargs="?", help="the experiment file")
     subject.add_argument("--schema", action="store_true", help="print a JSON Schema for editors")
     config.add_argument("--mounts", action="store_true", help="print the bind mounts that a container needs")
 
@@ -60,6 +61,11 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         # Otherwise argparse refuses a MODEL_DIR that follows an option.
         return commands.choices[arguments[0]].parse_intermixed_args(arguments[1:])
     return parser.parse_args(arguments)
+
+
+def _path(text: str) -> Path:
+    """A shell leaves the tilde in `--output=~/runs`."""
+    return Path(os.path.expanduser(text))
 
 
 def _version() -> str:

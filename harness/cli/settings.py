@@ -1,0 +1,48 @@
+"""The experiment that a command line names, and `harness config`, which prints it."""
+
+import argparse
+import json
+import logging
+import sys
+from collections.abc import Sequence
+
+from master_config import ExperimentConfig, load_experiment
+from master_config.load import preview_experiment
+from master_config.schema import experiment_schema
+from master_config.yaml_writer import write_yaml
+
+log = logging.getLogger("harness")
+
+
+def load_config(options: argparse.Namespace, *more_overrides: str) -> ExperimentConfig:
+    overrides = [*options.set, *more_overrides]
+    return load_experiment(
+        options.config, overrides, template=options.template, master_config=options.master_config
+    )
+
+
+def note_ignored(keys: Sequence[str]) -> None:
+    if keys:
+        log.info("These settings have no effect here: %s", ", ".join(keys))
+
+
+def show_config(options: argparse.Namespace) -> None:
+    text = json.dumps(experiment_schema(), indent=2) + "\n" if options.schema else _preview(options)
+    # Whatever the locale, since that is how the file will be read again.
+    sys.stdout.buffer.write(text.encode("utf-8"))
+
+
+def _preview(options: argparse.Namespace) -> str:
+    preview = preview_experiment(
+        options.config, options.set, template=options.template, master_config=options.master_config
+    )
+    note_ignored(preview.ignored_keys)
+    for obstacle in preview.obstacles:
+        log.warning("`harness run` would refuse %s", obstacle)
+    if not options.mounts:
+        return preview.yaml
+    mounts = [
+        {"host_path": str(host), "container_path": str(container), "read_only": False}
+        for host, container in preview.mounts
+    ]
+    return write_yaml({"bind_mounts": mounts})
