@@ -20,6 +20,8 @@ from datalayer.opening import open_storage
 from datalayer.ref import DataRef
 from datalayer.storage import Storage
 from datalayer.stream import Stream
+from datalayer.views.concatenation import concat
+from datalayer.views.mixture import mix
 from datalayer.windowed import WindowedShuffle
 
 __all__ = [
@@ -37,5 +39,7 @@ __all__ = [
     "StorageError",
     "Stream",
     "WindowedShuffle",
+    "concat",
+    "mix",
     "open_storage",
 ]

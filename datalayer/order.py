@@ -46,7 +46,10 @@ class Span:
 
     def positions(self, first: int, limit: int) -> Indices:
         """This rank's next `limit` positions after it has read `first`; fewer at the end."""
-        steps = np.arange(first, min(first + limit, self.count), dtype=np.int64)
+        return self.at(np.arange(first, min(first + limit, self.count), dtype=np.int64))
+
+    def at(self, steps: Indices) -> Indices:
+        """The positions that this rank reads after so many others."""
         return steps * self.world_size + (self.start + self.rank)
 
 
@@ -89,7 +92,7 @@ def permute(length: int, seed: str, epochs: Indices, offsets: Indices) -> Indice
     root = np.array([xxhash.xxh3_64_intdigest(f"{ORDER_VERSION}/{length}/{seed}".encode())], np.uint64)
     changes = [] if epochs[0] == epochs[-1] else (np.flatnonzero(np.diff(epochs)) + 1).tolist()
     bounds = [0, *changes, len(epochs)]
-    keys = _hash(root, epochs[bounds[:-1]])
+    keys = hashed(root, epochs[bounds[:-1]])
     if length > _SORT_UP_TO:
         for key, (low, high) in zip(keys.tolist(), itertools.pairwise(bounds), strict=True):
             result[low:high] = (_network if length <= _WINDOWS_UP_TO else _large_network)(length, key).apply(
@@ -108,7 +111,7 @@ def permute(length: int, seed: str, epochs: Indices, offsets: Indices) -> Indice
     return result
 
 
-def _hash(key: _Words, values: Indices) -> _Words:
+def hashed(key: _Words, values: Indices) -> _Words:
     """Output number `values` of the SplitMix64 generator seeded with `key`: one-to-one for each key."""
     words: _Words = (values.view(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15) + key
     words ^= words >> np.uint64(30)
@@ -122,7 +125,7 @@ def _hash(key: _Words, values: Indices) -> _Words:
 @functools.lru_cache(maxsize=128)
 def _sorted_orders(length: int, keys: bytes) -> Indices:
     # The hashes of a row never tie, so the result does not depend on the sorting algorithm.
-    hashes = _hash(np.frombuffer(keys, np.uint64)[:, None], np.arange(length, dtype=np.int64))
+    hashes = hashed(np.frombuffer(keys, np.uint64)[:, None], np.arange(length, dtype=np.int64))
     return np.argsort(hashes, axis=1)
 
 
@@ -136,7 +139,7 @@ class _Network:
         self._length = length
         columns = math.isqrt(length - 1) + 1
         self._sides = (-(-length // columns), columns)
-        self._keys = _hash(np.array([key], np.uint64), np.arange(_ROUNDS, dtype=np.int64))
+        self._keys = hashed(np.array([key], np.uint64), np.arange(_ROUNDS, dtype=np.int64))
         self._tables = None
         if columns <= _TABLE_UP_TO:
             coordinates = np.arange(columns, dtype=np.int64)
@@ -151,7 +154,7 @@ class _Network:
         return cells
 
     def _shift(self, number: int, coordinates: Indices) -> _Words:
-        high_bits = _hash(self._keys[number : number + 1], coordinates) >> np.uint64(32)
+        high_bits = hashed(self._keys[number : number + 1], coordinates) >> np.uint64(32)
         return (high_bits * np.uint64(self._sides[number % 2])) >> np.uint64(32)
 
     def _encrypt(self, cells: Indices) -> Indices:

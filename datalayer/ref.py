@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from datalayer.format.spec import Schema
 from datalayer.order import Indices, Order, Span
 from datalayer.reading.selection import Selection, Shapes
 from datalayer.reading.taken import TakenSelection, schema_of_sample, schema_of_spec, static_shapes
-from datalayer.windowed import WindowedShuffle
+from datalayer.windowed import WindowedOrder, WindowedShuffle
 
 if TYPE_CHECKING:
     from datalayer.stream import Stream
@@ -55,6 +55,11 @@ class DataRef(ABC):
             return self.take(checked_indices(index, len(self)))
         return self._select(checked_indices([index], len(self))).records(slice(0, 1))[0]
 
+    def __getitems__(self, indices: Sequence[int] | Indices) -> list[Any]:
+        """A list of records. PyTorch's DataLoader calls this for a batch, where it finds it."""
+        checked = checked_indices(indices, len(self))
+        return self._select(checked).records(slice(0, len(checked))) if len(checked) else []
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self.stream())
 
@@ -62,13 +67,14 @@ class DataRef(ABC):
         self,
         shuffle: bool | WindowedShuffle = False,
         seed: int = 0,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | Literal["auto"] = 0,
+        world_size: int | Literal["auto"] = 1,
         start: int = 0,
         epochs: int | None = 1,
         *,
         even: bool = False,
         skip_shuffle_at_epoch_end: bool = False,
+        with_position: bool = False,
     ) -> "Stream":
         """One worker's share of the records, in an order that does not depend on the number of workers.
 
@@ -86,7 +92,35 @@ class DataRef(ABC):
             epochs=epochs,
             even=even,
             skip_shuffle_at_epoch_end=skip_shuffle_at_epoch_end,
+            with_position=with_position,
         )
+
+    def subset(self, which: slice | Sequence[int] | Indices) -> "DataRef":
+        """The records of a slice, or at some indices. Nothing is copied.
+
+        first_thousand = ref.subset(slice(1000))
+        """
+        from datalayer.views.subsets import subset
+
+        return subset(self, which)
+
+    def split(self, shares: Sequence[float], seed: int = 0) -> list["DataRef"]:
+        """Disjoint random parts, by fractions or counts. The length, the shares and the seed fix them.
+
+        train, held_out = ref.split([0.9, 0.1], seed=1)
+        """
+        from datalayer.views.subsets import split
+
+        return split(self, shares, seed)
+
+    def select(self, fields: str | int | Sequence[str | int]) -> "DataRef":
+        """The same records with only these keys, in this order. A key on its own gives the bare value.
+
+        labelled = ref.select(["image", "label"])
+        """
+        from datalayer.views.fields import Selected
+
+        return Selected(self, fields)
 
     # The library reads through the members below. Their underscores keep them clear of a subclass's names.
 
@@ -116,6 +150,12 @@ class DataRef(ABC):
             f"A windowed shuffle needs the shards of a stored dataset, but a {type(self).__name__} has none. "
             "Use shuffle=True, or store it with submit()."
         )
+
+    def _windowed_order(self, shuffle: WindowedShuffle, seed: int, reshuffle: bool) -> Order:
+        return WindowedOrder(shuffle, self._layout, seed, reshuffle)
+
+    def _warm(self) -> None:  # noqa: B027
+        """Bring the shards into the local cache and check them: all, or the first ones if not all fit."""
 
     def _check_order(self, order: Order, world_size: int) -> None:  # noqa: B027
         """Raise if a stream in this order cannot be served."""

@@ -108,8 +108,9 @@ def _parts(value: Any, ancestors: tuple[int, ...], unstable: list[Any]) -> list[
     if isinstance(value, functools.partial):
         return ["partial", *each([value.func, value.args, value.keywords])]
     if isinstance(value, Stream):
+        name = "stream with positions" if value.with_position else "stream"
         return (
-            ["stream", *each([value.ref, repr(value.order), value.span(0)])] if value.ref.revision else None
+            [name, *each([value.ref, repr(value.order), value._first_span()])] if value.ref.revision else None
         )
     if isinstance(value, types.CodeType):
         return ["code", *each([value.co_code, value.co_names, value.co_consts])]

@@ -51,11 +51,12 @@ class StoredRef(DataRef):
         selection = self._select(checked_indices(indices, len(self)))
         return selection.batch(slice(0, selection.count))
 
-    def warm(self) -> None:
-        """Bring the shards into the local cache and check them: all, or the first ones if not all fit."""
-        shards = self.manifest.shards
+    def _warm(self) -> None:
+        self._warm_shards(range(len(self.manifest.shards)))
+
+    def _warm_shards(self, shards: Sequence[int]) -> None:
         room = self._shelf.cache.limit_bytes if isinstance(self._shelf, CachedShelf) else math.inf
-        sizes = ((number, shard.size_bytes) for number, shard in enumerate(shards))
+        sizes = ((number, self.manifest.shards[number].size_bytes) for number in shards)
         fitting = groups(sizes, room, len(shards))[0]
         for low in range(0, len(fitting), MAX_MAPPED_SHARDS):
             self._reader.holdings.hold(fitting[low : low + MAX_MAPPED_SHARDS])
@@ -89,18 +90,27 @@ class StoredRef(DataRef):
         return self._reader.layout
 
     def _check_order(self, order: Order, world_size: int) -> None:
+        needed_bytes = order.bytes_needed(world_size) if isinstance(order, WindowedOrder) else 0
+        if isinstance(order, UniformShuffle):
+            needed_bytes = sum({shard.digest: shard.size_bytes for shard in self.manifest.shards}.values())
+        self._require_room(
+            needed_bytes, str(DatasetKey.of_manifest(self.manifest)), isinstance(order, UniformShuffle)
+        )
+
+    def _require_room(self, needed_bytes: int, what: str, is_uniform: bool) -> None:
         self._require_room_for_a_shard()
-        key = DatasetKey.of_manifest(self.manifest)
-        if isinstance(order, UniformShuffle) and isinstance(self._shelf, CachedShelf):
-            self._shelf.require_room(
-                sum({shard.digest: shard.size_bytes for shard in self.manifest.shards}.values()),
-                f"A full shuffle of {key}",
-                "use a datalayer.WindowedShuffle (data_layer.shuffle_window in an experiment file)",
-            )
-        elif isinstance(order, WindowedOrder) and isinstance(self._shelf, CachedShelf):
-            self._shelf.require_room(
-                order.bytes_needed(world_size), f"The shuffle of {key}", "use a smaller window"
-            )
+        if not isinstance(self._shelf, CachedShelf):
+            return
+        if is_uniform:
+            remedy = "use a datalayer.WindowedShuffle (data_layer.shuffle_window in an experiment file)"
+            self._shelf.require_room(needed_bytes, f"A full shuffle of {what}", remedy)
+        else:
+            self._shelf.require_room(needed_bytes, f"The shuffle of {what}", "use a smaller window")
+
+    def _expect_shards(self, now: list[int], following: list[int], needed_bytes: int, goes_on: bool) -> None:
+        """As `_expect`, from a view. Its shuffle needs so many bytes, of all its datasets together."""
+        if self._reader.read_ahead:
+            self._reader.read_ahead.follow(now, following, needed_bytes, goes_on)
 
     def _expect(self, order: Order, span: Span, first: int, count: int) -> None:
         if self._reader.read_ahead:

@@ -1,20 +1,28 @@
-"""One worker's way through a dataset: records, NumPy batches, or a tf.data.Dataset."""
+"""One worker's way through a dataset: records, NumPy batches, or a framework's dataset."""
 
+import copy
+import functools
 import importlib.util
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from datalayer.arguments import whole_number
 from datalayer.cuts import Cuts
 from datalayer.errors import MissingDependencyError, UsageError
-from datalayer.order import MAX_POSITION, Order, Span, StoredOrder, UniformShuffle
-from datalayer.reading.selection import Selection
+from datalayer.format.spec import Field, Node, Schema
+from datalayer.order import MAX_POSITION, Indices, Order, Span, StoredOrder, UniformShuffle
+from datalayer.passes import Passes, SharedPasses
+from datalayer.ranks import rank_and_size
+from datalayer.reading.fields import JoinedFields
+from datalayer.reading.selection import Selection, Shapes
+from datalayer.reading.taken import TakenSelection
 from datalayer.ref import DataRef
-from datalayer.windowed import WindowedOrder, WindowedShuffle
+from datalayer.windowed import WindowedShuffle
 
 _RECORDS_AT_ONCE = 1024
+_POSITION = Schema(Node(), (Field("int64"),))
 
 
 class Stream:
@@ -31,12 +39,13 @@ class Stream:
         *,
         shuffle: bool | WindowedShuffle = False,
         seed: int = 0,
-        rank: int = 0,
-        world_size: int = 1,
+        rank: int | Literal["auto"] = 0,
+        world_size: int | Literal["auto"] = 1,
         start: int = 0,
         epochs: int | None = 1,
         even: bool = False,
         skip_shuffle_at_epoch_end: bool = False,
+        with_position: bool = False,
     ) -> None:
         self.ref = ref
         self._length = len(ref)
@@ -48,29 +57,37 @@ class Stream:
             )
         self.shuffle = shuffle
         self.seed = whole_number("seed", seed)
+        if any(isinstance(value, str) and value == "auto" for value in (rank, world_size)):
+            if rank not in ("auto", 0) or world_size not in ("auto", 1):
+                raise UsageError('"auto" sets both rank and world_size. Give either that, or two numbers.')
+            rank, world_size = rank_and_size()
         self.world_size = whole_number("world_size", world_size, 1, 2**31)
         self.rank = whole_number("rank", rank, 0, self.world_size - 1)
         self.start = whole_number("start", start, 0, MAX_POSITION // 2)
         self._most_epochs = max(1, MAX_POSITION // 4 // self._length)
         self.epochs = None if epochs is None else whole_number("epochs", epochs, 1, self._most_epochs)
-        self.even = even
+        self.even, self.with_position = even, with_position
         self.order: Order = StoredOrder(self._length)
         if isinstance(shuffle, WindowedShuffle):
-            self.order = WindowedOrder(shuffle, ref._layout, self.seed, not skip_shuffle_at_epoch_end)
+            self.order = ref._windowed_order(shuffle, self.seed, not skip_shuffle_at_epoch_end)
         elif shuffle:
             self.order = UniformShuffle(self._length, self.seed, reshuffle=not skip_shuffle_at_epoch_end)
         ref._check_order(self.order, self.world_size)
-        self._passes = 0
-        self._fixed_start: int | None = None
+        self._passes: Passes | SharedPasses = Passes()
 
     def __len__(self) -> int:
         """How many records the next pass gives."""
         if self.epochs is None:
             raise UsageError("A stream with epochs=None is endless, so it has no length.")
-        return self.span(self._passes).count
+        return self.next_span().count
 
     def __bool__(self) -> bool:
         return True
+
+    def __copy__(self) -> "Stream":
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self), _passes=copy.deepcopy(self._passes))
+        return copied
 
     def __iter__(self) -> Iterator[Any]:
         for selection in self._selections(Cuts(1, min(self.ref._records_a_read, _RECORDS_AT_ONCE))):
@@ -90,23 +107,35 @@ class Stream:
 
         return as_dataset(self)
 
+    def to_torch(self, batch_size: int | None = None, drop_remainder: bool = False) -> Any:
+        """A PyTorch `IterableDataset` of records, or with `batch_size` of whole batches, which is faster.
+
+        loader = DataLoader(stream.to_torch(batch_size=256), batch_size=None, num_workers=2)
+        """
+        if importlib.util.find_spec("torch") is None:
+            raise MissingDependencyError("to_torch()", "torch", "torch")
+        from datalayer.adapters.torch import TorchDataset
+
+        if isinstance(self._passes, Passes):
+            self._passes = SharedPasses(self._passes)
+        size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+        return TorchDataset(self, size, drop_remainder)
+
     def set_epoch(self, epoch: int) -> None:
         """Make every pass from now on begin with this epoch. The epoch that `start` is in begins there."""
         epoch = whole_number("epoch", epoch, 0, self._most_epochs)
-        self._fixed_start = self.start if epoch == self.start // self._length else epoch * self._length
+        with self._passes.changing() as passes:
+            passes.fixed_start = self.start if epoch == self.start // self._length else epoch * self._length
 
-    def span(self, earlier_passes: int) -> Span:
-        """The positions of a pass that has so many before it."""
-        if self._fixed_start is not None:
-            return self._span_from(self._fixed_start)
-        if self.epochs is None or not earlier_passes:
-            return self._span_from(self.start)
-        return self._span_from((self.start // self._length + earlier_passes * self.epochs) * self._length)
+    def next_span(self) -> Span:
+        """The positions of the next pass."""
+        with self._passes.changing() as passes:
+            return self._next(passes)
 
     def begin_pass(self) -> Span:
         """Count a pass, at its first read, and give its positions."""
-        self._passes += 1
-        return self.span(self._passes - 1)
+        with self._passes.changing() as passes:
+            return self._begin(passes)
 
     def steady_length(self) -> int | None:
         """The length of a finite pass, if all passes have the same."""
@@ -115,13 +144,64 @@ class Stream:
 
     def select(self, span: Span, first: int, limit: int) -> Selection:
         """Up to `limit` of this rank's records in a pass, after the `first` ones."""
-        self.ref._expect(self.order, span, first, limit)
-        return self.ref._select(self.order.indices(span.positions(first, limit)))
+        return self._select_at(span, np.arange(first, min(first + limit, span.count), dtype=np.int64))
 
-    def _span_from(self, start: int) -> Span:
+    @functools.cached_property
+    def _schema(self) -> Schema:
+        record = self.ref._schema
+        if not self.with_position:
+            return record
+        return Schema(Node("tuple", (0, 1), (_POSITION.tree, record.tree)), _POSITION.fields + record.fields)
+
+    @property
+    def _common_shapes(self) -> Shapes:
+        return [()] * bool(self.with_position) + list(self.ref._common_shapes)
+
+    def _select_at(self, span: Span, steps: Indices) -> Selection:
+        """The records that this rank reads after so many others. `steps` ascend."""
+        self.ref._expect(self.order, span, int(steps[0]), int(steps[-1] - steps[0]) + 1)
+        positions = span.at(steps)
+        records = self.ref._select(self.order.indices(positions))
+        if not self.with_position:
+            return records
+        position = TakenSelection(_POSITION, positions, len(positions), "Stream")
+        fields = [(records, number) for number in range(len(records.common_shapes))]
+        return JoinedFields(self._schema, [(position, 0), *fields])
+
+    def _first_span(self) -> Span:
+        with self._passes.changing() as passes:
+            return self._next(Passes(0, passes.fixed_start))
+
+    def _next(self, passes: Passes) -> Span:
+        start = self.start if passes.fixed_start is None else passes.fixed_start
+        if passes.fixed_start is None and passes.count and self.epochs is not None:
+            start = (self.start // self._length + passes.count * self.epochs) * self._length
+        span, at = self._span_from(start), passes.resume_at
+        if at is not None and span.start <= at < self._end_of(span):
+            return self._span_from(at, self._end_of(span))
+        return span
+
+    def _begin(self, passes: Passes) -> Span:
+        span = self._next(passes)
+        passes.count, passes.resume_at = passes.count + 1, None
+        return span
+
+    def _resume_at(self, position: int) -> None:
+        """Make the next pass the rest of the one that holds this position."""
+        if position < self.start:
+            raise UsageError(f"Position {position:,} lies before this stream's start. Make it with start=0.")
+        with self._passes.changing() as passes:
+            passes.count = (position // self._length - self.start // self._length) // (self.epochs or 1)
+            passes.fixed_start, passes.resume_at, passes.by_workers = None, position, []
+
+    def _end_of(self, span: Span) -> int:
+        """Where the pass after this one begins, which `even` may have cut this one short of."""
+        return MAX_POSITION if span.stop is None else -(-span.stop // self._length) * self._length
+
+    def _span_from(self, start: int, stop: int | None = None) -> Span:
         if self.epochs is None:
             return Span(start, None, self.rank, self.world_size)
-        stop = (start // self._length + self.epochs) * self._length
+        stop = stop or (start // self._length + self.epochs) * self._length
         if self.even:
             stop -= (stop - start) % self.world_size
         return Span(start, stop, self.rank, self.world_size)

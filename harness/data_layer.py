@@ -32,7 +32,7 @@ class DataLayerContext:
         skip_shuffle_at_epoch_end: bool = False,
         **options: Any,
     ) -> Callable[[Factory], Factory]:
-        """Caches the training records. `options` are those of `Storage.cacheable`.
+        """Caches the training records. `options` are `with_position`, and those of `Storage.cacheable`.
 
         Example:
             @context.experimental.cache_train_dataset("mnist", "v1", shuffle=True)
@@ -60,7 +60,12 @@ class DataLayerContext:
         return self._decorator("validation", name, version, shuffle, False, options)
 
     @functools.cached_property
-    def _storage(self) -> datalayer.Storage:
+    def storage(self) -> datalayer.Storage:
+        """The experiment's storage, for a factory that returns a mix or a split of other datasets.
+
+        Example:
+            everything = context.experimental.storage.cacheable("mnist", "v1")(read_mnist)()
+        """
         env = self._env
         storage = datalayer.open_storage(env.config.data_layer.location, **env.config.data_layer.options())
         return storage.within(
@@ -86,7 +91,8 @@ class DataLayerContext:
         window = self._env.config.data_layer.shuffle_window
         if shuffle is True and window is not None:
             shuffle = datalayer.WindowedShuffle(window)
-        cacheable = self._storage.cacheable(name, version, split=options.pop("split", split), **options)
+        with_position = options.pop("with_position", False)
+        cacheable = self.storage.cacheable(name, version, split=options.pop("split", split), **options)
 
         def decorate(factory: Factory) -> Factory:
             make_ref = cacheable(factory)
@@ -103,6 +109,7 @@ class DataLayerContext:
                     split=split,
                     shuffle=shuffle,
                     skip_shuffle_at_epoch_end=keep_first_order,
+                    with_position=with_position,
                     seed=self._env.trial_seed,
                     slot=self._env.slot,
                 )

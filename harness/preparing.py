@@ -1,6 +1,5 @@
 """Builds and downloads a trial's datasets, and trains nothing."""
 
-from datalayer.stored_ref import StoredRef
 from harness.collective import Alone
 from harness.entrypoint import load_trial_class
 from harness.env import EnvContext
@@ -16,6 +15,5 @@ def prepare_datasets(job: Job) -> None:
     context = trial_class.context_class(env, Alone())
     env.seeds.same_on_all_ranks()
     trial_class.open_datasets(trial_class(context), context)
-    for stream in context.data_layer.opened:
-        if job.downloads and isinstance(stream.ref, StoredRef):
-            stream.ref.warm()
+    for stream in context.data_layer.opened if job.downloads else ():
+        stream.ref._warm()

@@ -60,8 +60,7 @@ def open_source(records: Any) -> Source:
     plain_array = type(records) in (np.ndarray, np.memmap) and records.dtype.isnative
     if plain_array and records.dtype.kind in "biufc" and len(records):
         return _array_source(records)
-    ref = records.ref if isinstance(records, Stream) else records
-    encoder = Encoder(ref._schema if isinstance(ref, DataRef) else None)
+    encoder = Encoder(records._schema if isinstance(records, DataRef | Stream) else None)
     return Source(
         encoder, encoder.encode_records(records), len(records) if isinstance(records, Sized) else None
     )

@@ -48,6 +48,11 @@ class ReadAhead:
                 room_bytes = share * (limit_bytes - order.bytes_needed(1)) / 2
             self._move_to(*shards_around(order, self._layout, span, first), room_bytes)
 
+    def follow(self, now: list[int], following: list[int], needed_bytes: int, goes_on: bool) -> None:
+        """For a stream whose own order is not over this dataset. Without a shuffle, it needs 0 bytes."""
+        self._holdings.be_patient(_PATIENCE_WITH_SHUFFLE_S if needed_bytes and goes_on else None)
+        self._move_to(now, following, (self._shelf.cache.limit_bytes - needed_bytes) * _SHARE_AHEAD)
+
     def _move_to(self, now: list[int], following: Iterable[int], room_bytes: float) -> None:
         wanted = list(now)
         for number in following:

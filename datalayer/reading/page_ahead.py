@@ -24,7 +24,8 @@ class PageAhead:
     def __init__(self, manifest: Manifest, layout: Layout, path_of: Callable[[Shard], Path]) -> None:
         self._shards, self._layout = manifest.shards, layout
         memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        self._fits = manifest.size_bytes <= memory_bytes * _SHARE_OF_MEMORY
+        self._room_bytes = memory_bytes * _SHARE_OF_MEMORY
+        self._fits = manifest.size_bytes <= self._room_bytes
         self._planned: list[int] = []
         self._begun: set[Shard] = set()
         begun = self._begun
@@ -48,6 +49,13 @@ class PageAhead:
         else:
             now, following = shards_around(order, self._layout, span, first)
             wanted = now + following
+        self._want(wanted)
+
+    def follow(self, now: list[int], following: list[int], needed_bytes: int, goes_on: bool) -> None:
+        """For a stream whose own order is not over this dataset."""
+        self._want(now + following if needed_bytes <= self._room_bytes else [])
+
+    def _want(self, wanted: list[int]) -> None:
         if wanted != self._planned:
             self._planned = wanted
             shards = [self._shards[number] for number in wanted]

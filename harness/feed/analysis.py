@@ -28,7 +28,7 @@ _REFUSED = {
 }
 _REFUSED_IF_SHUFFLED = {
     "skip": "It would skip other records in every epoch, so held-out records would leak into training. "
-    "Split the data inside the factories, one for training and one for validation.",
+    "Let the training and validation factories each return a part of one ref.split().",
     "cache": "It would freeze the first epoch's order. Remove it, and move any costly map into the factory.",
 }
 _REPLAYS_ALL = (

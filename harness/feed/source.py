@@ -22,10 +22,17 @@ class TrialStream(Stream):
         split: str,
         shuffle: bool | WindowedShuffle,
         skip_shuffle_at_epoch_end: bool,
+        with_position: bool = False,
         seed: int,
         slot: Slot,
     ) -> None:
-        super().__init__(ref, shuffle=shuffle, seed=seed, skip_shuffle_at_epoch_end=skip_shuffle_at_epoch_end)
+        super().__init__(
+            ref,
+            shuffle=shuffle,
+            seed=seed,
+            skip_shuffle_at_epoch_end=skip_shuffle_at_epoch_end,
+            with_position=with_position,
+        )
         self.split = split
         self._slot = slot
         self._endless_from: int | None = None

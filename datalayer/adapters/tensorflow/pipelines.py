@@ -28,9 +28,9 @@ class Pipelines:
 
     def __init__(self, stream: Stream, assert_length: bool) -> None:
         self.stream = stream
-        self.schema = stream.ref._schema
+        self.schema = stream._schema
         self.specs = list(map(tensor_spec, self.schema.fields, self.schema.paths))
-        shapes = stream.ref._common_shapes
+        shapes = stream._common_shapes
         self.wires = list(map(wire_for, itertools.count(), self.schema.fields, self.specs, shapes))
         self._assert_length = assert_length
         self.flat_order = tf.nest.flatten(self.schema.tree.build(range(len(self.specs))))

@@ -1,0 +1,1 @@
+"""References that are made of other references, and copy nothing."""

@@ -1,0 +1,167 @@
+"""What all views share: how they are read, and what they tell the stored datasets behind them."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from datalayer.errors import RecordError, UsageError
+from datalayer.format.form import Form
+from datalayer.format.layout import Layout
+from datalayer.order import Indices, Order, Span, UniformShuffle
+from datalayer.reading.copied import CopiedSelection
+from datalayer.reading.lookahead import shards_around
+from datalayer.reading.selection import Selection, Shapes
+from datalayer.ref import DataRef, checked_indices
+from datalayer.stable_values import digest
+from datalayer.stored_ref import StoredRef
+from datalayer.views.footprint import Footprint, Place, Run, by_dataset, runs_of_stored, size_of
+
+
+class View(DataRef):
+    """`recipe` is all that decides which records of its sources a view has."""
+
+    def __init__(self, sources: Sequence[DataRef], length: int, form: Form, *recipe: str) -> None:
+        self._sources, self._length, self._form = sources, length, form
+        self._schema, self.spec = form.schema, form.schema.spec
+        revisions = [source.revision for source in sources]
+        self.revision = digest(*recipe, *map(str, revisions)) if all(revisions) else None
+        self._kind = recipe[0]
+        self._expected: object = None
+        self._told: list[StoredRef] = []
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __repr__(self) -> str:
+        revision = f", revision {self.revision[:12]}" if self.revision else ""
+        return f"<DataRef {self._kind}: {self._length:,} records{revision}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_expected": None}
+
+    def take(self, indices: Sequence[int] | Indices) -> Any:
+        selection = self._select(checked_indices(indices, len(self)))
+        return selection.batch(slice(0, selection.count))
+
+    @abstractmethod
+    def _select(self, indices: Indices) -> Selection: ...
+
+    def _runs(self) -> list[Run] | None:
+        """All the records, if they follow the order of stored ones."""
+        return None
+
+    def _places(self) -> list[Place]:
+        """The shards that its records may lie in."""
+        if self._footprint:
+            return self._footprint.places
+        return [place for source in self._sources for place in places_of(source)]
+
+    @functools.cached_property
+    def _footprint(self) -> Footprint | None:
+        runs = self._runs()
+        return Footprint(runs) if runs else None
+
+    @property
+    def _common_shapes(self) -> Shapes:
+        return self._form.common_shapes
+
+    @property
+    def _records_a_read(self) -> int:
+        return min(source._records_a_read for source in self._sources)
+
+    @property
+    def _layout(self) -> Layout:
+        if self._footprint is None:
+            raise UsageError(
+                f"A windowed shuffle needs records that follow the order of stored shards, but this {self._kind} "
+                "has others. Sort a subset's indices, make a mix the last step, or use shuffle=True."
+            )
+        return self._footprint.layout
+
+    def _warm(self) -> None:
+        for ref, shards in by_dataset(self._places()).items():
+            ref._warm_shards(shards)
+
+    def _check_order(self, order: Order, world_size: int) -> None:
+        needed_bytes = self._bytes_needed(order, world_size)
+        for ref in by_dataset(self._places()):
+            ref._require_room(needed_bytes, f"this {self._kind}", isinstance(order, UniformShuffle))
+
+    def _expect(self, order: Order, span: Span, first: int, count: int) -> None:
+        goes_on = first + count < span.count
+        if isinstance(order, UniformShuffle):
+            if self._expected == (span, goes_on):
+                return
+            self._expected, now, following = (span, goes_on), self._places(), list[Place]()
+        else:
+            now, following = self._places_around(order, span, first)
+        needed_bytes, soon, later = (
+            self._bytes_needed(order, span.world_size),
+            *map(by_dataset, (now, following)),
+        )
+        told, self._told = self._told, list(soon | later)
+        for ref in dict.fromkeys(told + self._told):
+            ref._expect_shards(soon.get(ref, []), later.get(ref, []), needed_bytes, goes_on)
+
+    def _bytes_needed(self, order: Order, world_size: int) -> int:
+        """The size of the shards that a rank must have at hand. In stored order, any one of them will do."""
+        if isinstance(order, UniformShuffle):
+            return size_of(self._places())
+        return int(order.bytes_needed(world_size)) if hasattr(order, "bytes_needed") else 0
+
+    def _places_around(self, order: Order, span: Span, first: int) -> tuple[list[Place], list[Place]]:
+        """The shards that a rank is reading after `first` records, and those that come next."""
+        if self._footprint is None:
+            return [], []
+        now, following = shards_around(order, self._footprint.layout, span, first)
+        return self._footprint.at(now), self._footprint.at(following)
+
+    def _gathered(self, count: int, shares: Iterable[tuple[DataRef, Indices, Indices]]) -> Selection:
+        """From each source the records at some indices, put at some ascending places among `count`.
+
+        They are copied a source at a time, so that none waits for room in the cache that another holds.
+        """
+        copied = CopiedSelection(self._schema, self._common_shapes, count)
+        for source, places, indices in shares:
+            if len(places) == count and form_of(source) == self._form:
+                return source._select(indices)
+            copied.copy_from(source._select(indices), places)
+        return copied
+
+
+def form_of(ref: DataRef) -> Form:
+    return Form(ref._schema, tuple(ref._common_shapes))
+
+
+def runs_of(ref: DataRef) -> list[Run] | None:
+    if isinstance(ref, StoredRef):
+        return runs_of_stored(ref)
+    return ref._runs() if isinstance(ref, View) else None
+
+
+def places_of(ref: DataRef) -> list[Place]:
+    return ref._places() if isinstance(ref, View) else [run.place for run in runs_of(ref) or ()]
+
+
+def checked_refs(function: str, refs: Any) -> tuple[list[DataRef], Form]:
+    """The references that a user passed, and the form of all their records together."""
+    listed = list(refs) if isinstance(refs, Iterable) and not isinstance(refs, DataRef) else []
+    if not listed or not all(isinstance(ref, DataRef) for ref in listed):
+        kinds = (
+            [type(ref).__name__ for ref in listed] if isinstance(refs, list | tuple) else type(refs).__name__
+        )
+        raise UsageError(
+            f"{function}() got {kinds}, but needs a list of DataRefs, as a storage gives them. In a trial, "
+            "get them from context.experimental.storage."
+        )
+    form = form_of(listed[0])
+    for number, ref in enumerate(listed[1:], 1):
+        try:
+            form = form.merged(form_of(ref))
+        except RecordError as error:
+            raise RecordError(
+                f"Cannot {function} dataset {number} with those before it: {error} ref.select() picks and "
+                "orders fields."
+            ) from None
+    return listed, form
