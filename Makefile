@@ -5,6 +5,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 HOROVOD := $(VENV)/.horovod
+# PyTorch, JAX and Grain are large, and only the tests need them.
+FRAMEWORKS ?= $(VENV)/.frameworks
 CONSTRAINTS ?= constraints/current.txt
 EXTRAS ?= tensorflow,s3,gcs,spark,examples,test,test-frames,dev
 
@@ -36,13 +38,13 @@ test-unit: $(INSTALLED)
 	$(PYTEST) tests/unit $(PYTEST_ARGS)
 
 # Status 5 is "no tests", which is no failure when PYTEST_ARGS selects those of the other environment.
-test-current: $(HOROVOD)
+test-current: $(HOROVOD) $(FRAMEWORKS)
 	$(PYTEST) $(PYTEST_ARGS) $(if $(PYTEST_ARGS),|| test $$? = 5)
 
 test-estimator prepare-estimator: %-estimator:
 	@if test -n "$(ESTIMATOR_PYTHON)"; then \
 		$(MAKE) --no-print-directory $*-current VENV=$(ESTIMATOR_VENV) PYTHON=$(ESTIMATOR_PYTHON) \
-			CONSTRAINTS=constraints/estimator.txt EXTRAS=estimator,s3,gcs,examples,test; \
+			CONSTRAINTS=constraints/estimator.txt EXTRAS=estimator,s3,gcs,examples,test FRAMEWORKS=; \
 	else \
 		echo "NOT TESTED: Estimator and Keras 2. TensorFlow 2.15 needs Python 3.10 or 3.11, but found $$($(PYTHON) -V)." >&2; \
 		echo "Install Python 3.11, and run: make test-estimator ESTIMATOR_PYTHON=/path/to/python3.11" >&2; \
@@ -51,7 +53,7 @@ test-estimator prepare-estimator: %-estimator:
 
 # Installs all that `make test` needs. Two installs at once would both write datalayer.egg-info.
 prepare: prepare-current prepare-estimator
-prepare-current: $(HOROVOD)
+prepare-current: $(HOROVOD) $(FRAMEWORKS)
 prepare-estimator: | $(INSTALLED)
 
 # The S3 tests look for MinIO on PATH, then in .tools, and outside CI make do with moto. Debian has no package of it.
@@ -96,6 +98,10 @@ $(BIN)/pip:
 
 $(INSTALLED): pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check $(PINS) --editable '.[$(EXTRAS)]'
+	@touch $@
+
+$(VENV)/.frameworks: $(INSTALLED)
+	$(BIN)/python -m pip install --disable-pip-version-check $(PINS) grain jax torch torchdata
 	@touch $@
 
 $(HOROVOD): $(INSTALLED)

@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 from tests.support import requirements
 
 pytest_plugins = ["tests.support.buckets"]
+has_estimator = importlib.util.find_spec("tensorflow_estimator") is not None
+collect_ignore = ["integration/test_frameworks.py"] * has_estimator
 
 # A developer's own credentials, endpoints and proxies must play no part.
 for name in list(os.environ):
@@ -35,7 +37,6 @@ settings.load_profile("repeatable")
 
 def pytest_collection_modifyitems(config, items):
     """Leaves each of the two TensorFlow environments the tests that are marked for it."""
-    has_estimator = importlib.util.find_spec("tensorflow_estimator") is not None
 
     def belongs_here(item):
         if item.get_closest_marker("estimator_env"):

@@ -57,6 +57,7 @@ def check_each_missing_extra_is_named():
     errors = [
         ("tensorflow", python("storage.fetch('n', 'v1').stream().to_tf_dataset()", status=1)),
         ("tensorflow", python("import harness.keras", status=1)),
+        ("torch", python("storage.fetch('n', 'v1').stream().to_torch()", status=1)),
         ("estimator", python("import harness.estimator", status=1)),
         ("tensorflow", run("harness", "run", "trial/const.yaml", status=1)),
         ("tensorflow", run("harness", "prepare", "trial/const.yaml", status=1)),

@@ -18,10 +18,10 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
-def run_example(name, output, *overrides, status=0):
+def run_example(name, output, *overrides, status=0, resume=False):
     """The run's text, and its last line of metrics."""
     command = [sys.executable, "-m", "harness", "run", EXAMPLES / name / "const.yaml", "--output", output]
-    command += [f"--set={override}" for override in overrides]
+    command += [f"--set={override}" for override in overrides] + ["--resume"] * resume
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert done.returncode == status, done.stdout
     if status:
@@ -97,3 +97,16 @@ def test_mnist_names_a_truncated_file(tmp_path):
     file.write_bytes(file.read_bytes()[:-1])
     text, _ = run_example("mnist_keras", tmp_path / "run", f"data.path={folder}", status=1)
     assert f"{file.name} in {folder} is not a whole IDX file" in text
+
+
+def test_a_split_of_the_user_s_own_ref_trains_alike_on_one_slot_two_slots_and_after_a_resume(
+    tmp_path, require
+):
+    require(importlib.util.find_spec("horovod"), "run `harness install-horovod`")
+    _, alone = run_example("own_data", tmp_path / "alone")
+    run_example(
+        "own_data", tmp_path / "run", "resources.slots_per_trial=2", "searcher.max_length={batches: 70}"
+    )
+    _, resumed = run_example("own_data", tmp_path / "run", resume=True)
+    assert alone["metrics"]["val_accuracy"] > 0.9
+    assert resumed["metrics"]["val_loss"] == pytest.approx(alone["metrics"]["val_loss"], rel=1e-3)

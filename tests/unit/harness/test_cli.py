@@ -97,3 +97,20 @@ def test_mounts_lists_the_folders_that_a_container_needs(harness):
         {"host_path": "/ssd", "container_path": "/ssd", "read_only": False},
     ]
     assert yaml.safe_load(harness("config", "experiment.yaml", "--mounts").stdout) == {"bind_mounts": []}
+
+
+def test_init_config_and_help_answer_without_tensorflow(harness, tmp_path):
+    (tmp_path / "team.yaml").write_text("max_restarts: 7\nlabels: [a]\nenvironment: {}")
+    assert harness("init", "first").returncode == 0
+    shown = harness("config", "first/const.yaml", "--template", "team.yaml")
+    assert yaml.safe_load(shown.stdout)["max_restarts"] == 7
+    assert shown.stderr.count("no effect here: environment, labels") == 1
+    assert "searcher" in yaml.safe_load(harness("config", "--schema").stdout)["properties"]
+    assert "install-horovod" in harness("--help").stdout
+    assert not (tmp_path / "loaded").exists()
+
+
+def test_init_overwrites_nothing(harness, tmp_path):
+    (tmp_path / "model_def.py").write_text("mine")
+    assert harness("init", ".").returncode == 2
+    assert (tmp_path / "model_def.py").read_text() == "mine"

@@ -18,5 +18,5 @@ def test_the_shards_that_a_stream_needs_next_are_asked_for_and_may_be_missing(
         return tmp_path / "missing"
 
     ahead = PageAhead(ref.manifest, ref._layout, path_of)
-    ahead.advance(stream.order, stream.span(0), 55, 10)
+    ahead.advance(stream.order, stream.next_span(), 55, 10)
     assert sorted(asked.get(timeout=30) for _ in expected) == list(expected)
