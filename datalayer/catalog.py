@@ -49,9 +49,9 @@ class Catalog:
         return Catalog, (self.store, self._copies)
 
     def revisions(self, key: DatasetKey) -> Revisions:
-        entries = self.store.entries(f"{key.folder}/manifests")
+        entries = self.store.entries(key.manifests_folder)
         if self._copies:
-            self._copies.note_listing(f"{key.folder}/manifests", entries)
+            self._copies.note_listing(key.manifests_folder, entries)
         return self._read(key, entries)
 
     def find(self, key: DatasetKey, choose: Choose) -> Manifest | None:
@@ -59,7 +59,7 @@ class Catalog:
         try:
             return choose(self.revisions(key).newest_first)
         except UnreachableError as error:
-            entries = self._copies.listing(f"{key.folder}/manifests") if self._copies else []
+            entries = self._copies.listing(key.manifests_folder) if self._copies else []
             if not self._copies or None in map(self._copies.read, entries):
                 raise
             found = choose(self._read(key, entries).newest_first)
@@ -76,7 +76,7 @@ class Catalog:
         return [
             key
             for key in self.folders(name, version)
-            if any(key.manifest_number(entry.key) for entry in self.store.entries(f"{key.folder}/manifests"))
+            if any(key.manifest_number(entry.key) for entry in self.store.entries(key.manifests_folder))
         ]
 
     def folders(self, name: str | None = None, version: str | None = None) -> list[DatasetKey]:

@@ -35,15 +35,26 @@ class DatasetKey:
     def folder(self) -> str:
         return "/".join(map(encode, (self.name, self.version, self.split)))
 
+    @property
+    def manifests_folder(self) -> str:
+        return f"{self.folder}/manifests"
+
+    @property
+    def builds_folder(self) -> str:
+        return f"{self.folder}/builds"
+
     def manifest(self, number: int) -> str:
-        return f"{self.folder}/manifests/{number:06d}.json"
+        return f"{self.manifests_folder}/{number:06d}.json"
 
     def manifest_number(self, key: str) -> int | None:
         match = _MANIFEST.fullmatch(key.removeprefix(f"{self.folder}/"))
         return int(match[1]) if match else None
 
     def build_folder(self, build: str) -> str:
-        return f"{self.folder}/builds/{build}"
+        return f"{self.builds_folder}/{build}"
+
+    def outcome(self, build: str) -> str:
+        return f"{self.build_folder(build)}/outcome.json"
 
     def shard(self, shard: Shard) -> str:
         return f"{self.build_folder(shard.build)}/{shard.digest}.mdb"

@@ -27,15 +27,14 @@ def stored_files(store: Store, key: DatasetKey) -> list[Entry]:
 
 def remove(catalog: Catalog, key: DatasetKey) -> None:
     store = catalog.store
-    # Their markers stay, for builders that are still at work to find.
-    aborted = [
-        key.build_folder(beat.build)
+    # These stay, so that builders that are still at work find their builds aborted.
+    markers = {
+        key.outcome(beat.build)
         for beat in leases_of(store, key).values()
         if re.fullmatch(r"[0-9a-f]{16}", beat.build)
         and not beat.holder_is_dead()
         and outcome.decide(store, key, beat.build, outcome.Outcome(verdict="abort")).verdict == "abort"
-    ]
-    markers = {f"{folder}/outcome.json" for folder in aborted}
+    }
     files = [entry.key for entry in stored_files(store, key) if entry.key not in markers]
     manifests = [location for location in files if key.manifest_number(location)]
     # The oldest first, so that no reader is served an older revision on the way.
@@ -64,7 +63,7 @@ def remove_old(catalog: Catalog, key: DatasetKey, files: Iterable[Entry]) -> Non
 
 def _needed(key: DatasetKey, manifests: Iterable[Manifest]) -> set[str]:
     shards = {shard for manifest in manifests for shard in manifest.shards}
-    return set(map(key.shard, shards)) | {f"{key.build_folder(shard.build)}/outcome.json" for shard in shards}
+    return set(map(key.shard, shards)) | {key.outcome(shard.build) for shard in shards}
 
 
 def _delete(catalog: Catalog, key: DatasetKey, doomed: set[str]) -> None:

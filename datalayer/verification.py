@@ -27,7 +27,7 @@ class Verdict:
 def verify(store: Store, key: DatasetKey) -> Verdict:
     shards: dict[Shard, None] = {}
     problems = []
-    for entry in store.entries(f"{key.folder}/manifests"):
+    for entry in store.entries(key.manifests_folder):
         if key.manifest_number(entry.key) and (data := store.read(entry.key)) is not None:
             try:
                 shards |= dict.fromkeys(Manifest.from_bytes(data, store.locate(entry.key)).shards)

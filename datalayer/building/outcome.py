@@ -33,7 +33,7 @@ def new_build_id() -> str:
 def decide(store: Store, key: DatasetKey, build: str, proposal: Outcome) -> Outcome:
     """The build's outcome: the proposal, unless it already had one."""
     try:
-        if store.create(_location(key, build), proposal.model_dump_json().encode()):
+        if store.create(key.outcome(build), proposal.model_dump_json().encode()):
             return proposal
     except StorageError as error:
         # In a folder, the clean-up that aborted the build also deletes the file that we had staged.
@@ -50,7 +50,7 @@ def is_aborted(store: Store, key: DatasetKey, build: str) -> bool:
 
 def discard(store: Store, key: DatasetKey, build: str, builder_may_wake: bool = False) -> None:
     """Delete a build that will never be published."""
-    outcome = _location(key, build)
+    outcome = key.outcome(build)
     for entry in store.entries(key.build_folder(build)):
         if entry.key != outcome:
             store.delete(entry.key)
@@ -62,7 +62,7 @@ def sweep(catalog: Catalog, key: DatasetKey) -> None:
     """Delete what dead builders left behind."""
     store = catalog.store
     # In this order: a builder has its lease before its first file, and until after its manifest.
-    builds = set(store.folders(f"{key.folder}/builds"))
+    builds = set(store.folders(key.builds_folder))
     leases = leases_of(store, key) if builds else {}
     builds -= {beat.build for beat in leases.values() if not beat.holder_is_dead()}
     manifests = catalog.revisions(key).newest_first if builds else []
@@ -104,16 +104,12 @@ def publish(catalog: Catalog, call: Call, build: str, manifest: Manifest) -> Man
 
 
 def _is_whole(store: Store, key: DatasetKey, manifest: Manifest) -> bool:
-    stored = {entry.key: entry.size_bytes for entry in store.entries(f"{key.folder}/builds")}
+    stored = {entry.key: entry.size_bytes for entry in store.entries(key.builds_folder)}
     return all(stored.get(key.shard(shard)) == shard.size_bytes for shard in manifest.shards)
 
 
 def _decided(store: Store, key: DatasetKey, build: str) -> Outcome | None:
     try:
-        return Outcome.model_validate_json(store.read(_location(key, build)) or b"")
+        return Outcome.model_validate_json(store.read(key.outcome(build)) or b"")
     except pydantic.ValidationError:
         return None
-
-
-def _location(key: DatasetKey, build: str) -> str:
-    return f"{key.build_folder(build)}/outcome.json"
