@@ -52,10 +52,14 @@ class Shelf(Protocol):
         """
 
 
-def write_and_upload(store: Store, key: DatasetKey, build: str, encoded: EncodedShard, path: Path) -> Shard:
+def write_shard(build: str, encoded: EncodedShard, path: Path) -> Shard:
     encoded.write(path)
     with path.open("rb") as file:
-        shard = Shard(build, digest_of(file.fileno()), path.stat().st_size, encoded.records)
+        return Shard(build, digest_of(file.fileno()), path.stat().st_size, encoded.records)
+
+
+def write_and_upload(store: Store, key: DatasetKey, build: str, encoded: EncodedShard, path: Path) -> Shard:
+    shard = write_shard(build, encoded, path)
     store.upload(key.shard(shard), path)
     return shard
 

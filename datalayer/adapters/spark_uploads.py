@@ -15,7 +15,7 @@ from datalayer.errors import StorageError
 from datalayer.format.manifest import Shard
 from datalayer.format.shard_writer import EncodedShard
 from datalayer.keys import DatasetKey
-from datalayer.reading.integrity import digest_of
+from datalayer.shelf import write_shard
 from datalayer.stores.base import Store
 
 # Spark kills the Python of a task that it no longer needs after 2 s.
@@ -41,9 +41,7 @@ class Uploads:
         self._require_open()
         with explained("write to", tempfile.gettempdir()), tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "shard")
-            encoded.write(path)
-            with path.open("rb") as file:
-                shard = Shard(self._build, digest_of(file.fileno()), path.stat().st_size, encoded.records)
+            shard = write_shard(self._build, encoded, path)
             note = f"{self._folder}/notes/{shard.digest}-{uuid.uuid4().hex}"
             self._store.write(note, b"")
             try:
