@@ -40,8 +40,14 @@ def cut_into_units(call: Call, missing: Sequence[int]) -> list[Unit]:
 
 
 def merged_form(form: Form | None, other: Form | None, call: Call, place: int) -> Form | None:
-    try:
+    with _naming_the_part(call, place):
         return form.merged(other) if form and other else form or other
+
+
+@contextlib.contextmanager
+def _naming_the_part(call: Call, place: int) -> Iterator[None]:
+    try:
+        yield
     except RecordError as error:
         raise RecordError(f"Cannot store {call.key}, part {place:,}: {error}") from None
 
@@ -117,23 +123,16 @@ class UnitWork:
         call, parts = self._call, self._call.parts
         assert parts
 
-        @contextlib.contextmanager
-        def naming(place: int) -> Iterator[None]:
-            try:
-                yield
-            except RecordError as error:
-                raise RecordError(f"Cannot store {call.key}, part {place:,}: {error}") from None
-
         def chunks() -> Iterator[Chunk]:
             for place in unit.places:
                 records = call.run(parts.values[place])
-                with naming(place):
+                with _naming_the_part(call, place):
                     yield from writer.chunks_of(records)
 
         with settings.recording() as settings_read:
             if len(unit.places) == 1:
                 records = call.run(parts.values[unit.places[0]])
-                with naming(unit.places[0]):
+                with _naming_the_part(call, unit.places[0]):
                     shards = writer.write(records)
             else:
                 shards = writer.write_chunks(chunks())
