@@ -9,14 +9,14 @@ import types
 from pathlib import Path
 from typing import Any
 
-_OUR_PACKAGES = {"datalayer", "harness", "master_config"}
-_INSTALLED = {"site-packages", "dist-packages"}
+OUR_PACKAGES = {"datalayer", "harness", "master_config"}
+INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def is_own(thing: Any) -> bool:
     """Whether a function, class or module is the user's."""
     name = thing.__name__ if isinstance(thing, types.ModuleType) else getattr(thing, "__module__", None)
-    if str(name).partition(".")[0] in _OUR_PACKAGES:
+    if str(name).partition(".")[0] in OUR_PACKAGES:
         return False
     if name == "builtins":
         return False
@@ -37,7 +37,7 @@ def import_if_own(module: str, name: str | None, package: str | None) -> Any:
         top = full.partition(".")[0]
         spec = importlib.util.find_spec(top)
         place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-        if top in _OUR_PACKAGES or not place or not os.path.exists(place) or not _is_own_file(place):
+        if top in OUR_PACKAGES or not place or not os.path.exists(place) or not _is_own_file(place):
             return None
         found = importlib.import_module(full)
         if not name:
@@ -49,6 +49,6 @@ def import_if_own(module: str, name: str | None, package: str | None) -> Any:
 
 def _is_own_file(name: str) -> bool:
     path = Path(name)
-    if name.startswith("<frozen") or not _INSTALLED.isdisjoint(path.parts):
+    if name.startswith("<frozen") or not INSTALL_FOLDERS.isdisjoint(path.parts):
         return False
     return not path.is_relative_to(sysconfig.get_path("stdlib"))

@@ -4,8 +4,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-_OURS = {"datalayer", "harness", "master_config"}
-_INSTALLED = {"site-packages", "dist-packages"}
+from datalayer.drift.own_code import INSTALL_FOLDERS, OUR_PACKAGES
 
 
 def imported_sources(model_dir: Path) -> dict[str, bytes]:
@@ -16,7 +15,7 @@ def imported_sources(model_dir: Path) -> dict[str, bytes]:
         with suppress(AttributeError, KeyError, TypeError, ValueError, OSError):
             path = Path(object.__getattribute__(module, "__dict__")["__file__"])
             parts = path.relative_to(model_dir).parts
-            is_own = name.partition(".")[0] not in _OURS and _INSTALLED.isdisjoint(parts)
+            is_own = name.partition(".")[0] not in OUR_PACKAGES and INSTALL_FOLDERS.isdisjoint(parts)
             if is_own and path.suffix == ".py" and ".." not in parts:
                 sources["/".join(parts)] = path.read_bytes()
     return sources
