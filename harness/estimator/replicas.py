@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from harness.collective import Collective
-from harness.errors import HarnessError
+from harness.replicas import require_same_model
 
 
 class Variables:
@@ -32,10 +32,5 @@ class Variables:
         layouts = collective.gather([(str(each.shape), each.dtype.name) for each in self._variables])
         if len(layouts) == 1:
             return
-        for rank, layout in enumerate(layouts):
-            if layout != layouts[0]:
-                raise HarnessError(
-                    f"rank {rank}'s model differs from rank 0's in the number, shapes or dtypes of its "
-                    "variables. The model_fn must build the same model on every rank."
-                )
+        require_same_model(layouts, "variables", "The model_fn")
         self.write(session, [collective.broadcast(value) for value in self.read(session)])

@@ -140,10 +140,7 @@ class Validator:
                 )
         records = sum(share.records for share in shares)
         if not records:
-            raise HarnessError(
-                "the validation pipeline gave no batch on any rank, but a trial needs at least one. "
-                "Check its filter, take, skip and drop_remainder."
-            )
+            raise self._feed.was_empty()
         if not self._warned and any(share.left_records_out for share in shares):
             self._warned = True
             log.warning(

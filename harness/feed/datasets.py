@@ -76,6 +76,13 @@ class ValidationFeed:
                 stack.enter_context(stream.validating())
             yield self._pipeline
 
+    def was_empty(self) -> HarnessError:
+        """The error for a pass in which no rank got a batch."""
+        return HarnessError(
+            "the validation pipeline gave no batch on any rank, but a trial needs at least one. "
+            "Check its filter, take, skip and drop_remainder."
+        )
+
 
 def make_feeds(
     training: Any,

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from harness.collective import Collective
-from harness.errors import HarnessError
 from harness.keras.versions import SEED_INDEX, all_random_states
+from harness.replicas import require_same_model
 from harness.seeding import rank_seed
 
 
@@ -21,12 +21,7 @@ def copy_from_chief(weights: Sequence[Any], collective: Collective) -> None:
     layouts = collective.gather([(tuple(weight.shape), str(weight.dtype)) for weight in weights])
     if len(layouts) == 1:
         return
-    for rank, layout in enumerate(layouts):
-        if layout != layouts[0]:
-            raise HarnessError(
-                f"rank {rank}'s model differs from rank 0's in the number, shapes or dtypes of its weights. "
-                "build_model must build the same model on every rank."
-            )
+    require_same_model(layouts, "weights", "build_model")
     for weight in weights:
         weight.assign(collective.broadcast(np.asarray(weight.numpy())))
 

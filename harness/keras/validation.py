@@ -9,7 +9,6 @@ from typing import Any
 import tensorflow as tf
 
 from harness.collective import Collective
-from harness.errors import HarnessError
 from harness.feed.datasets import ValidationFeed
 from harness.keras.callback_runner import CallbackRunner
 from harness.keras.metric_state import MetricTally
@@ -45,10 +44,7 @@ class Validator:
                 callbacks.end_validation_batch(index, logs)
         metrics = tally.merged(self._collective)
         if metrics is None:
-            raise HarnessError(
-                "the validation pipeline gave no batch on any rank, but a trial needs at least one. "
-                "Check its filter, take, skip and drop_remainder."
-            )
+            raise self._feed.was_empty()
         callbacks.end_validation(metrics)
         return {f"val_{name}": value for name, value in metrics.items()}
 
