@@ -2,14 +2,14 @@
 
 import logging
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
 from harness.entrypoint import check_entrypoint
 from harness.errors import HarnessError
-from harness.job import Job, Progress, TrialResult
+from harness.job import Job, OnProgress, TrialResult
 from harness.launch.failures import RankError
 from harness.launch.local import LocalLauncher
 from harness.output import claim_output, finished_result, note_finished, note_unfinished
@@ -18,8 +18,6 @@ from harness.stopping import Preempted, Preemption
 from master_config import ExperimentConfig
 
 log = logging.getLogger("harness")
-
-OnProgress = Callable[[Progress], None]
 
 
 class Launcher(Protocol):

@@ -1,7 +1,7 @@
 """What a launcher hands to a rank, and what it gets back."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,6 +89,9 @@ class Progress:
     batches: int
     total_batches: int
     loss: float | None
+
+
+OnProgress = Callable[[Progress], None]
 
 
 @dataclass(frozen=True)

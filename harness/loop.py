@@ -11,7 +11,7 @@ from harness.checkpoints.keeper import Keeper
 from harness.events import EventWriter
 from harness.heartbeat import heartbeat
 from harness.history import History, Validation
-from harness.job import Progress, TrialResult
+from harness.job import OnProgress, Progress, TrialResult
 from harness.metrics import Kind, Metrics, MetricsWriter, format_metrics, weighted_mean
 from harness.schedule import Boundary, Schedule
 from harness.stopping import StopVote
@@ -81,7 +81,7 @@ class Reporting:
     """Where the chief tells how the trial is going."""
 
     writer: MetricsWriter
-    on_progress: Callable[[Progress], None]
+    on_progress: OnProgress
     events: EventWriter
 
 

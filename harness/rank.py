@@ -1,7 +1,6 @@
 """One rank's work, from loading TensorFlow to the trial's result. It does not depend on who started it."""
 
 import logging
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
@@ -16,7 +15,7 @@ from harness.errors import UsageError
 from harness.events import EventWriter
 from harness.heartbeat import heartbeat
 from harness.history import History
-from harness.job import Job, Progress, Slot, TrialResult
+from harness.job import Job, OnProgress, Slot, TrialResult
 from harness.loop import Controller, Reporting, TrialLoop
 from harness.metrics import MetricsWriter
 from harness.preparing import prepare_datasets
@@ -31,7 +30,7 @@ def run_rank(
     job: Job,
     slot: Slot,
     preemption: Preemption | None = None,
-    on_progress: Callable[[Progress], None] = lambda progress: None,
+    on_progress: OnProgress = lambda progress: None,
     pin_store: PinStore | None = None,
 ) -> TrialResult:
     if job.prepare_only:

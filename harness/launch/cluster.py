@@ -8,12 +8,12 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 from harness.errors import UsageError
-from harness.job import Job, Progress, Slot, TrialResult
+from harness.job import Job, OnProgress, Slot, TrialResult
 from harness.launch import hosts
 from harness.launch.hosts import Host
 from harness.launch.messages import GREETING, Failure, Finished, Placement
@@ -44,7 +44,7 @@ class ClusterLauncher:
         if self._remote and shutil.which("ssh") is None:
             raise UsageError("--hosts needs ssh, which is not on the PATH. Install an OpenSSH client.")
 
-    def run(self, job: Job, preemption: Preemption, on_progress: Callable[[Progress], None]) -> TrialResult:
+    def run(self, job: Job, preemption: Preemption, on_progress: OnProgress) -> TrialResult:
         """The chief's result. To prepare datasets, each host runs one process of its own, without Horovod."""
         machines = [Host(host.name, 1) for host in self._machines] if job.prepare_only else self._machines
         places = [(host, local_rank) for host in machines for local_rank in range(host.slots)]

@@ -1,9 +1,9 @@
 """Runs a trial's ranks on this machine, until all have finished or one has failed."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
-from harness.job import Job, Progress, Slot, TrialResult
+from harness.job import Job, OnProgress, Slot, TrialResult
 from harness.launch.devices import device_variables, usable_cores, visible_gpus
 from harness.launch.hosts import LOOPBACK, Host
 from harness.launch.processes import RankProcess
@@ -32,7 +32,7 @@ class LocalLauncher:
         self._devices = device_variables(slots, visible_gpus(os.environ), usable_cores())
         require_horovod(slots)
 
-    def run(self, job: Job, preemption: Preemption, on_progress: Callable[[Progress], None]) -> TrialResult:
+    def run(self, job: Job, preemption: Preemption, on_progress: OnProgress) -> TrialResult:
         """The chief's result. No rank outlives this call, however it ends."""
         with rendezvous([Host("localhost", self._slots)], LOOPBACK) as horovod:
 

@@ -21,7 +21,7 @@ from typing import Any
 from datalayer.errors import explain_missing
 from harness.errors import HarnessError, UsageError
 from harness.heartbeat import heartbeat
-from harness.job import Job, Progress, Slot, TrialResult
+from harness.job import Job, OnProgress, Slot, TrialResult
 from harness.launch import admission
 from harness.launch.executors import Executor, ExecutorRank, by_host, run_task
 from harness.launch.failures import RankError
@@ -51,7 +51,7 @@ class SparkLauncher:
         self._slots = slots
         self._prepared: set[int] = set()
 
-    def run(self, job: Job, preemption: Preemption, on_progress: Callable[[Progress], None]) -> TrialResult:
+    def run(self, job: Job, preemption: Preemption, on_progress: OnProgress) -> TrialResult:
         """The chief's result. Spark is stopped after each trial, to free the cluster for the next build."""
         if job.trial.trial_id not in self._prepared:
             # A task cannot use Spark, so a factory that does must have run before the ranks ask for it.

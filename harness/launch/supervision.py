@@ -2,10 +2,10 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from multiprocessing.connection import wait
 
-from harness.job import Job, Progress, TrialResult
+from harness.job import Job, OnProgress, Progress, TrialResult
 from harness.launch.failures import as_error, describe_exit, first_cause
 from harness.launch.messages import Failure, Finished, LogLine, PinRequest, Preempt
 from harness.launch.processes import RankProcess, end_all, wait_for_all
@@ -21,7 +21,7 @@ _WAIT_FOR_PREEMPTED_EXIT_S = 2.0
 
 
 def supervise(
-    starting: Iterable[RankProcess], job: Job, preemption: Preemption, on_progress: Callable[[Progress], None]
+    starting: Iterable[RankProcess], job: Job, preemption: Preemption, on_progress: OnProgress
 ) -> TrialResult:
     """The chief's result. No rank that `starting` has yielded outlives this call, however it ends."""
     ranks: list[RankProcess] = []
@@ -37,7 +37,7 @@ def supervise(
 
 
 def _watch(
-    ranks: Sequence[RankProcess], job: Job, preemption: Preemption, on_progress: Callable[[Progress], None]
+    ranks: Sequence[RankProcess], job: Job, preemption: Preemption, on_progress: OnProgress
 ) -> TrialResult | Failure:
     """Shows the ranks' logs and passes a preemption on to them, until all have finished or one has failed."""
     results: dict[int, TrialResult] = {}
