@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.errors import UsageError
-from master_config import ExperimentConfig, Length
+from master_config import ExperimentConfig
+from master_config.length import Length
 
 
 @dataclass(frozen=True)

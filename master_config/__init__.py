@@ -7,13 +7,11 @@
 
 from master_config.errors import ConfigError
 from master_config.experiment import ExperimentConfig
-from master_config.length import Length
 from master_config.load import load_data_layer, load_experiment, parse_experiment
 
 __all__ = [
     "ConfigError",
     "ExperimentConfig",
-    "Length",
     "load_data_layer",
     "load_experiment",
     "parse_experiment",

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from master_config import ConfigError, ExperimentConfig, Length, parse_experiment
+from master_config import ConfigError, ExperimentConfig, parse_experiment
+from master_config.length import Length
 
 RANGES = """\
 hyperparameters:

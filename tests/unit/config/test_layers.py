@@ -3,8 +3,8 @@ import copy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from master_config import Length
 from master_config.layers import Layer, merge
+from master_config.length import Length
 
 KEYS = st.sampled_from("abc")
 TREES = st.dictionaries(
