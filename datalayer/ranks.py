@@ -28,7 +28,7 @@ def _read(rank_name: str, size_name: str) -> tuple[int, int]:
     rank, size = os.environ.get(rank_name, ""), os.environ.get(size_name, "")
     if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
         raise UsageError(
-            f'rank="auto" found {rank_name}={rank!r} and {size_name}={size!r}, but needs a rank below a size. '
-            "Correct or unset them, or pass rank and world_size."
+            f'rank="auto" found {rank_name}={rank!r} and {size_name}={size!r}, but needs a rank below a '
+            "size. Correct or unset them, or pass rank and world_size."
         )
     return int(rank), int(size)
