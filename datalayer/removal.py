@@ -15,6 +15,7 @@ from datalayer.stores.base import Entry, Store
 _OURS = re.compile(
     r"(manifests|builds/[0-9a-f]{16}|(leases|receipts)/[0-9a-f]{32})/"
     r"(\d{6,}\.json|[0-9a-f]{32}\.mdb|outcome\.json|\.[0-9a-f]{32}\.tmp)"
+    r"|builds/[0-9a-f]{16}/spark-[0-9a-f]{32}/(open|notes/[0-9a-f]{32}-[0-9a-f]{32})"
 )
 _THREADS = 8
 

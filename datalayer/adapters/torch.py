@@ -76,7 +76,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         if latest is not None:
             if records is None:
                 raise UsageError(
-                    "A DataLoader's workers read ahead, so state_dict() cannot tell what has been trained on. "
+                    "A DataLoader's workers read ahead, so state_dict() cannot tell what was trained on. "
                     "Pass records=, the number that this rank has trained on in this pass, or use "
                     "torchdata's StatefulDataLoader."
                 )
@@ -106,8 +106,8 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         ours = (worker and worker.id, self.stream.rank, self.stream.world_size)
         if ours != (state["worker"], span.rank, span.world_size):
             raise UsageError(
-                f"This is the state of worker {state['worker']} of rank {span.rank} of {span.world_size}. Load "
-                "it into a StatefulDataLoader with the same rank, world_size and num_workers."
+                f"This is the state of worker {state['worker']} of rank {span.rank} of {span.world_size}. "
+                "Load it into a StatefulDataLoader with the same rank, world_size and num_workers."
             )
         self._loaded = _Progress(span, state["records"])
         if span.stop is not None:

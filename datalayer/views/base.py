@@ -74,8 +74,8 @@ class View(DataRef):
     def _layout(self) -> Layout:
         if self._footprint is None:
             raise UsageError(
-                f"A windowed shuffle needs records that follow the order of stored shards, but this {self._kind} "
-                "has others. Sort a subset's indices, make a mix the last step, or use shuffle=True."
+                f"A windowed shuffle needs records that follow the order of stored shards, but this "
+                f"{self._kind} has others. Sort a subset's indices, mix last, or use shuffle=True."
             )
         return self._footprint.layout
 

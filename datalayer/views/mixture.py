@@ -69,8 +69,8 @@ class Mixture(View):
             ]
         except UsageError as error:
             raise UsageError(
-                f"This mix divides its window of {format_size(int(shuffle.window))} into {len(self._strands)} "
-                f"equal ones. {error}"
+                f"This mix divides its window of {format_size(int(shuffle.window))} into "
+                f"{len(self._strands)} equal ones. {error}"
             ) from None
         return _WindowedMix(
             self._partition, tuple(len(strand.ref) for strand in self._strands), tuple(orders)

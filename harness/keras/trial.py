@@ -19,8 +19,10 @@ def SequenceAdapter(
 ) -> Any:
     """Returns `sequence`, which a data loader may return as it is. Older trials wrap theirs in this.
 
+    The other arguments have no effect: `context.configure_fit(workers=)` sets the number of threads.
+
     Example:
-        return SequenceAdapter(DigitsSequence(), workers=2)
+        return SequenceAdapter(DigitsSequence())
     """
     return sequence
 

@@ -10,7 +10,12 @@ import numpy as np
 import pytest
 
 import datalayer
+from datalayer.adapters.spark_uploads import Uploads
+from datalayer.format.encoder import Encoder
+from datalayer.format.shard_writer import encode_shard
+from datalayer.keys import DatasetKey
 from datalayer.pins import Pins
+from datalayer.removal import remove
 from datalayer.scope import Scope
 from datalayer.settings import Settings
 from datalayer.stable_values import token
@@ -168,3 +173,13 @@ def test_a_missing_dataset_lists_those_that_exist(storage):
 def test_a_mistake_in_the_decorator_is_explained(storage, call, message):
     with pytest.raises(datalayer.DataLayerError, match=message):
         call(storage)
+
+
+def test_removal_takes_the_notes_of_a_spark_build_whose_driver_died(storage, root):
+    shard = storage.submit(range(3), "d", 1).manifest.shards[0]
+    key, catalog = DatasetKey.of("d", 1, "train"), storage._catalog
+    uploads = Uploads(catalog.store, key, shard.build)
+    uploads.open()
+    uploads.put(encode_shard(list(Encoder().encode_records([7])), compress=False))
+    remove(catalog, key)
+    assert [path for path in root.rglob("*") if path.is_file()] == []

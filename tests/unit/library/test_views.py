@@ -79,9 +79,12 @@ def test_parts_are_disjoint_ascending_and_found_again(sizes, seed):
 
 
 def test_the_members_of_a_split_and_a_mix_are_frozen():
-    assert listed(Integers(100).split([0.9, 0.1], seed=1)[1]) == GOLD1
-    assert listed(Integers(10**15).split([0.5, 0.3, 0.2])[1].subset(slice(-3, None))) == GOLD2
-    assert listed(datalayer.mix([Integers(6), Integers(20).subset([10, 11, 12])], [3, 2])) == GOLD3
+    held_out = Integers(100).split([0.9, 0.1], seed=1)[1]
+    last = Integers(10**15).split([0.5, 0.3, 0.2])[1].subset(slice(-3, None))
+    mixed = datalayer.mix([Integers(6), Integers(20).subset([10, 11, 12])], [3, 2])
+    assert listed(held_out) == [1, 21, 22, 26, 49, 58, 67, 69, 80, 91]
+    assert listed(last) == [10**15 - gap for gap in (12, 9, 3)]
+    assert listed(mixed) == [10, 0, 1, 2, 11, 3, 12, 4, 12, 5]
 
 
 def test_every_record_has_the_same_chance_of_being_held_out():
