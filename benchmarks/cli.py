@@ -64,7 +64,7 @@ def _parse() -> argparse.Namespace:
     add("--job", action="append", choices=(*JOBS, _TRAINING), help="only this one; repeatable")
     add("--scale", type=float, default=1.0, help="multiplies the record counts (default: 1)")
     add("--runs", type=int, default=3, help="timed runs of each loader (default: 3)")
-    add("--seconds", type=float, default=1.5, help="the length of a timed read (default: 1.5)")
+    add("--seconds", type=float, default=1.0, help="the length of a timed read (default: 1)")
     add("--dir", type=Path, help="where the files go (default: the temporary folder)")
     add("--json", type=Path, help="also write every run's figures to this file")
     add("--chart", type=Path, help="also draw the read rates in this PNG or SVG file")

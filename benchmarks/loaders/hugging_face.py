@@ -7,6 +7,7 @@ from typing import Any
 
 import datasets
 import numpy as np
+import torch.utils.data  # noqa: F401  An iterable dataset would import it while the clock runs.
 
 from benchmarks.loaders.base import Loader
 from benchmarks.source import Batch, Record, pad

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import litdata
+from litdata.streaming import downloader
 from litdata.streaming.cache import Cache
 
 from benchmarks.bucket import Bucket
@@ -42,6 +43,8 @@ class LitData(Loader):
         return loader
 
     def read_bucket(self, bucket: Bucket, cache: Path) -> Any:
+        # It has no setting for a server without TLS.
+        downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
         return self._loader(bucket.url(self.folder.name), cache_dir=str(cache))
 
     def _loader(self, place: str, **options: Any) -> Any:

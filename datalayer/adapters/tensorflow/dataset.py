@@ -16,6 +16,8 @@ from datalayer.cuts import Cuts
 from datalayer.format.spec import picker
 from datalayer.stream import Stream
 
+# A read has a fixed cost inside tf.data, which even batches of megabytes notice.
+_LEAST_BATCHES_A_READ = 4
 # One long record can make a padded batch far larger than its stored bytes, which reads are sized by.
 _MOST_PADDED_BATCHES_A_READ = 32
 
@@ -105,7 +107,8 @@ class Records(_Counted):
         wires = [wire for wire in map(batch_wire_for, itertools.count(), *each) if wire]
         if len(wires) < len(specs):
             return plain
-        records = self.stream.ref._records_a_read
+        ref = self.stream.ref
+        records = max(ref._records_a_read, min(_LEAST_BATCHES_A_READ * int(size), ref._records_at_hand // 2))
         if paddings:
             records = min(records, _MOST_PADDED_BATCHES_A_READ * int(size))
         batches = source.batches(Cuts(int(size), records, bool(drop)), wires, specs)
