@@ -45,7 +45,7 @@ class Unsupported:
     def restore(self, validated: dict[str, Any]) -> dict[str, Any]:
         """Puts what was typed back in place of the stand-ins, secrets masked."""
         for key, value in self._typed.items():
-            section = validated if len(key) == 1 else validated[str(key[0])]
+            section: dict[Any, Any] = validated if len(key) == 1 else validated[str(key[0])]
             if value is None:
                 section.pop(key[-1], None)
             else:

@@ -53,8 +53,10 @@ class Mixture(View):
         super().__init__(sources, sum(counts), form, "mix", repr(counts))
 
     def _select(self, indices: Indices) -> Selection:
-        found = ((self._strands[number].ref, *rest) for number, *rest in self._partition.locate(indices))
-        return self._gathered(len(indices), ((ref, where, draws % len(ref)) for ref, where, draws in found))
+        refs, found = [strand.ref for strand in self._strands], self._partition.locate(indices)
+        return self._gathered(
+            len(indices), ((refs[n], where, draws % len(refs[n])) for n, where, draws in found)
+        )
 
     def _places(self) -> list[Place]:
         return [place for strand in self._strands for place in strand.ref._places()]

@@ -110,6 +110,6 @@ def test_the_schema_takes_good_files_and_finds_mistakes():
     for text in (
         "max_restart: 1",
         "resources: {slots_per_trial: many}",
-        "data_layer: {type: gcs, access_key: a}",
+        "data_layer: {type: s4}",
     ):
         assert not validator.is_valid(yaml.safe_load(EXPERIMENT + text)), text

@@ -91,7 +91,8 @@ def test_every_record_has_the_same_chance_of_being_held_out():
     held_out = collections.Counter()
     for seed in range(200):
         held_out.update(listed(Integers(70).split([0.6, 0.4], seed)[1]))
-    assert len(held_out) == 70 and all(55 < count < 105 for count in held_out.values())
+    chi_squared = sum((held_out[record] - 80) ** 2 / 48 for record in range(70))
+    assert chi_squared < 110  # The 99.9th percentile for 69 degrees of freedom.
 
 
 @pytest.mark.parametrize(
