@@ -124,6 +124,9 @@ class DataRef(ABC):
 
     # The library reads through the members below. Their underscores keep them clear of a subclass's names.
 
+    _made_of: tuple[Any, ...] = ()
+    """For a view, its recipe and its sources."""
+
     @functools.cached_property
     def _schema(self) -> Schema:
         if self.spec is None:

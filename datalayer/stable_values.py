@@ -104,7 +104,9 @@ def _parts(value: Any, ancestors: tuple[int, ...], unstable: list[Any]) -> list[
     if isinstance(value, re.Pattern):
         return ["pattern", *each([value.pattern, value.flags])]
     if isinstance(value, DataRef):
-        return None if value.revision is None else ["dataset", value.revision]
+        if value.revision is None:  # Two parts of such a dataset must still be told apart.
+            return ["view", *each(value._made_of)] if value._made_of else None
+        return ["dataset", value.revision]
     if isinstance(value, functools.partial):
         return ["partial", *each([value.func, value.args, value.keywords])]
     if isinstance(value, Stream):

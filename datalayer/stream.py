@@ -177,7 +177,8 @@ class Stream:
         if passes.fixed_start is None and passes.count and self.epochs is not None:
             start = (self.start // self._length + passes.count * self.epochs) * self._length
         span, at = self._span_from(start), passes.resume_at
-        if at is not None and span.start <= at < self._end_of(span):
+        # At the very end only after `set_epoch` has named the pass that was finished. Its rest is empty.
+        if at is not None and span.start <= at <= self._end_of(span):
             return self._span_from(at, self._end_of(span))
         return span
 

@@ -29,6 +29,8 @@ class _Progress:
     span: Span | None = None
     records: int = 0
     ended: bool = False
+    turn: int | None = None
+    """The records that a worker gives before the next one does."""
 
 
 class TorchDataset(IterableDataset):  # type: ignore[misc]
@@ -63,6 +65,11 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
         Without workers, or under torchdata's StatefulDataLoader, they are counted for you.
         """
+        if records is not None and whole_number("records", records, 0) == 0:
+            raise UsageError(
+                "records is 0, which may mean the latest pass or one that workers are about to begin. Take "
+                "the state after a batch, or between passes with all the records of the last one."
+            )
         state: dict[str, Any] = {"order": self._identity()}
         progress, worker = self._progress or self._loaded or _Progress(), get_worker_info()
         if worker is not None and progress.span is not None:
@@ -70,6 +77,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 "worker": worker.id,
                 "span": dataclasses.asdict(progress.span),
                 "records": progress.records,
+                "turn": progress.turn,
             }
         with self.stream._passes.changing() as passes:
             latest = passes.by_workers[-1] if passes.by_workers else None
@@ -83,7 +91,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             progress = _Progress(Span(**latest["span"]))
         if progress.span is not None:
             span = progress.span
-            done = progress.records if records is None else whole_number("records", records, 0, span.count)
+            done = progress.records if records is None else whole_number("records", records, 1, span.count)
             position = span.start + done * span.world_size
             if span.stop is None or (position < span.stop and not (progress.ended and records is None)):
                 return state | {"position": position}
@@ -109,7 +117,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 f"This is the state of worker {state['worker']} of rank {span.rank} of {span.world_size}. "
                 "Load it into a StatefulDataLoader with the same rank, world_size and num_workers."
             )
-        self._loaded = _Progress(span, state["records"])
+        self._loaded = _Progress(span, state["records"], turn=state["turn"])
         if span.stop is not None:
             self.stream._resume_at(self.stream._end_of(span))
 
@@ -135,6 +143,12 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     def _read(self, progress: _Progress, worker: int, workers: int) -> Iterator[Any]:
         item = self._batch_size or 1
         turn = item * (_loaders_batch_size() if workers > 1 else 1)
+        if workers > 1 and progress.turn not in (None, turn):
+            raise UsageError(
+                f"This state was saved with batches of {progress.turn} records, but they now have {turn}. To "
+                "change that, resume from the dataset's own state_dict(records=...) and not the loader's."
+            )
+        progress.turn = turn
         if progress.span is None:
             with self.stream._passes.changing() as passes:
                 progress.span, passes.by_workers = self.stream._begin(passes), []

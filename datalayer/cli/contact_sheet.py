@@ -40,7 +40,8 @@ def image_field(records: Records, wanted: str | None) -> str:
     for field in candidates:
         if any(_picture(record[field]) is not None for record in records.values()):
             return field
-    raise UsageError(f"Found no image in {', '.join(map(repr, candidates))}. --png needs {_AN_IMAGE}.")
+    where = ", ".join(repr(field) if field else "the records" for field in candidates)
+    raise UsageError(f"Found no image in {where}. --png needs {_AN_IMAGE}.")
 
 
 def draw(records: Records, field: str, path: Path) -> list[int]:

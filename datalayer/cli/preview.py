@@ -24,7 +24,7 @@ def preview(value: Any) -> dict[str, Any]:
     }
     if flat.size > _MOST_ELEMENTS and flat.dtype.kind not in "Oc":
         with np.errstate(invalid="ignore"):
-            shown["range"] = [_element(flat.min()), _element(flat.max())]
+            shown["range"] = [_element(np.fmin.reduce(flat)), _element(np.fmax.reduce(flat))]
     return shown
 
 

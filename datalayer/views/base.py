@@ -26,7 +26,7 @@ class View(DataRef):
         self._schema, self.spec = form.schema, form.schema.spec
         revisions = [source.revision for source in sources]
         self.revision = digest(*recipe, *map(str, revisions)) if all(revisions) else None
-        self._kind = recipe[0]
+        self._kind, self._made_of = recipe[0], (*recipe, *sources)
         self._expected: object = None
         self._told: list[StoredRef] = []
 

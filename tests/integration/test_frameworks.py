@@ -65,7 +65,7 @@ def test_a_short_last_batch_can_be_dropped(ref):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("trained", [0, 5, 13])
+@pytest.mark.parametrize("trained", [1, 5, 13])
 def test_a_state_resumes_on_other_ranks_and_workers(ref, workers, trained):
     loader = loader_of(ref.stream(shuffle=True), True, num_workers=workers)
     list(loader)
@@ -99,6 +99,26 @@ def test_torchdata_s_loader_resumes_by_itself(ref, workers, whole_batches):
         if trained:
             assert lists(resumed) == expected[1][trained:]
         assert lists(resumed) == expected[2]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_state_from_an_epoch_s_last_batch_does_not_repeat_that_epoch(ref, workers):
+    loader, resumed = (loader_of(ref.stream(shuffle=True), True, num_workers=workers) for _ in range(2))
+    loader.dataset.set_epoch(1)
+    resumed.dataset.load_state_dict(loader.dataset.state_dict(sum(map(len, loader))))
+    for epoch, expected in ((1, []), (2, epochs(ref.stream(shuffle=True), 3)[2])):
+        resumed.dataset.set_epoch(epoch)
+        assert lists(resumed) == expected
+    with pytest.raises(datalayer.DataLayerError, match="records is 0"):
+        loader.dataset.state_dict(0)
+
+
+def test_the_states_of_workers_are_refused_for_batches_of_another_size(ref):
+    loader, halved = (StatefulDataLoader(ref.stream().to_torch(), size, num_workers=2) for size in (8, 4))
+    list(itertools.islice(loader, 3))
+    halved.load_state_dict(loader.state_dict())
+    with pytest.raises(datalayer.DataLayerError, match="batches of 8 records, but they now have 4"):
+        list(halved)
 
 
 def test_a_state_of_another_order_is_refused(ref):

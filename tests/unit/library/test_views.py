@@ -58,6 +58,12 @@ def test_other_records_mean_another_revision(numbers):
     assert Integers(9).subset([1]).revision is None
 
 
+def test_a_factory_tells_the_parts_of_a_ref_without_a_revision_apart(storage):
+    copied = storage.cacheable("d", 1)(lambda part: part.stream())
+    for part in Integers(10).split([0.5, 0.5]):
+        assert listed(copied(part)) == listed(part)
+
+
 @given(st.slices(30), st.lists(st.integers(-30, 29)))
 def test_a_subset_is_what_indexing_a_list_gives(part, indices):
     records = list(range(30))
