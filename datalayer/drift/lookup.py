@@ -3,6 +3,7 @@
 A property counts as code, and is not called.
 """
 
+import dis
 import enum
 import functools
 import inspect
@@ -21,7 +22,8 @@ UNKNOWN = object()
 def visible_names(function: types.FunctionType, with_defaults: bool) -> dict[str, Any]:
     code = function.__code__
     names = {name: value for name, value in function.__globals__.items() if not name.startswith("__")}
-    names |= dict.fromkeys(code.co_varnames + code.co_cellvars, UNKNOWN)
+    # From Python 3.12 on, a comprehension's variable is listed as a local, but hides no global outside it.
+    names |= dict.fromkeys(set(code.co_varnames + code.co_cellvars) - _globals_read(code), UNKNOWN)
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         try:
             names[name] = cell.cell_contents
@@ -40,6 +42,11 @@ def visible_names(function: types.FunctionType, with_defaults: bool) -> dict[str
 def _all_names(code: types.CodeType) -> set[str]:
     inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
     return set(code.co_names).union(*map(_all_names, inner))
+
+
+def _globals_read(code: types.CodeType) -> set[str]:
+    own = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    return own.union(*(_globals_read(inner) for inner in code.co_consts if isinstance(inner, types.CodeType)))
 
 
 def usage_without_source(code: types.CodeType, names: Mapping[str, Any]) -> Usage:
@@ -115,6 +122,7 @@ def members(cls: type) -> Iterator[tuple[str, Any]]:
             if isinstance(member, types.FunctionType):
                 # A dataclass's generated methods differ between versions of Python.
                 is_written = member.__code__.co_filename != "<string>" or find_definition(member) is not None
+                is_written &= name != "__replace__" or is_own(member)  # Python 3.13 adds it.
             else:
                 is_written = not name.endswith("_") and not callable(member) and is_plain(member)
             if is_written:
