@@ -4,6 +4,7 @@ import errno
 import os
 import pickle
 import random
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,8 +24,16 @@ DATA = random.Random(0).randbytes(3 << 20)
 @pytest.fixture
 def pauses(monkeypatch):
     """The lengths of the sleeps between attempts, which pass at once."""
-    lengths = []
-    monkeypatch.setattr(time, "sleep", lengths.append)
+    lengths, real_sleep = [], time.sleep
+
+    def sleep(seconds):
+        # Threads of other libraries, which earlier tests may have left, sleep too.
+        if sys._getframe(1).f_globals["__name__"] == "datalayer.stores.faults":
+            lengths.append(seconds)
+        else:
+            real_sleep(min(seconds, 0.01))
+
+    monkeypatch.setattr(time, "sleep", sleep)
     return lengths
 
 
