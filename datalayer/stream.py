@@ -90,7 +90,7 @@ class Stream:
         return copied
 
     def __iter__(self) -> Iterator[Any]:
-        for selection in self._selections(Cuts(1, min(self.ref._records_a_read, _RECORDS_AT_ONCE))):
+        for selection in self._selections(Cuts(1, self._records_at_once)):
             records = selection.records(slice(0, selection.count))
             selection.rest()
             yield from records
@@ -156,6 +156,11 @@ class Stream:
     @property
     def _common_shapes(self) -> Shapes:
         return [()] * bool(self.with_position) + list(self.ref._common_shapes)
+
+    @property
+    def _records_at_once(self) -> int:
+        """How many are worth turning into Python objects in one go."""
+        return min(self.ref._records_a_read, _RECORDS_AT_ONCE)
 
     def _select_at(self, span: Span, steps: Indices) -> Selection:
         """The records that this rank reads after so many others. `steps` ascend."""

@@ -19,7 +19,6 @@ from datalayer.order import Span
 from datalayer.stream import Stream
 
 _PASSES_REMEMBERED = 8
-_RECORDS_AT_ONCE = 1024
 
 
 @dataclass
@@ -154,7 +153,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 progress.span, passes.by_workers = self.stream._begin(passes), []
         span, stream = progress.span, self.stream
         count = span.count - span.count % item * self._drop_remainder
-        step = max(1, min(stream.ref._records_a_read, _RECORDS_AT_ONCE) // item) * item
+        step = max(1, stream._records_at_once // item) * item
         while True:
             turns, within = np.divmod(np.arange(progress.records, progress.records + step), turn)
             places = (turns * workers + worker) * turn + within
