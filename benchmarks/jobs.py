@@ -67,9 +67,12 @@ def _build(loader: Loader, job: Job) -> Answer:
     def runs() -> Iterator[Iterable[Record]]:
         nonlocal given
         records, step = loader.source.records(), loader.workload.batch_size
-        while given < loader.workload.count and time.perf_counter() - began < _PATIENCE * job.seconds:
+        while given < loader.workload.count:
             given = min(given + step, loader.workload.count)
             yield itertools.islice(records, step)
+            # Looked at afterwards, since a loader may use up its time before it asks for the first record.
+            if time.perf_counter() - began > _PATIENCE * job.seconds:
+                break
 
     page_cache.fill(loader.source.folder)
     with tempfile.TemporaryDirectory(dir=job.root) as folder:

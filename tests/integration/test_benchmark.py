@@ -19,15 +19,19 @@ def test_a_tiny_run_measures_two_loaders_and_leaves_no_files(tmp_path):
     scratch, figures = tmp_path / "scratch", tmp_path / "figures.json"
     scratch.mkdir()
     options = ["--workload=tokens", "--loader=datalayer", "--loader=TFRecord", "--job=warm", "--job=build"]
-    options += ["--scale=0.001", "--runs=1", "--seconds=0.01", f"--dir={scratch}", f"--json={figures}"]
+    # The time is up before any job has begun, on a machine of any speed.
+    options += ["--job=cold", "--seconds=1e-9"]
+    options += ["--scale=0.001", "--runs=1", f"--dir={scratch}", f"--json={figures}"]
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks", *options], cwd=ROOT, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     assert "| tokens, tf.data | TFRecord | 3 |" in done.stdout
     values = json.loads(figures.read_text())["values"]
-    for measure in ("warm", "build", "size", "first", "heap"):
+    for measure in ("warm", "cold", "build", "size", "first", "heap"):
         assert list(values[measure]["tokens"]) == ["datalayer", "TFRecord"]
+    for measure in ("warm", "cold", "build"):
+        assert all(rate > 0 for [rate] in values[measure]["tokens"].values())
     assert not list(scratch.iterdir())
 
 
