@@ -23,6 +23,7 @@ MAX_POSITION = 2**62
 # A Feistel network over tiny halves is measurably uneven, so small datasets sort random keys instead.
 _SORT_UP_TO = 2**12
 _ROUNDS = 8
+_SAMPLED_POSITIONS = 251
 # These bound memory. None affects the order.
 _WINDOWS_UP_TO = 2**22
 _TABLE_UP_TO = 2**15
@@ -44,9 +45,12 @@ class Span:
         stop = MAX_POSITION if self.stop is None else self.stop
         return len(range(self.start + self.rank, stop, self.world_size))
 
+    def steps(self, first: int, limit: int) -> Indices:
+        """The numbers of this rank's next `limit` records after it has read `first`; fewer at the end."""
+        return np.arange(first, min(first + limit, self.count), dtype=np.int64)
+
     def positions(self, first: int, limit: int) -> Indices:
-        """This rank's next `limit` positions after it has read `first`; fewer at the end."""
-        return self.at(np.arange(first, min(first + limit, self.count), dtype=np.int64))
+        return self.at(self.steps(first, limit))
 
     def at(self, steps: Indices) -> Indices:
         """The positions that this rank reads after so many others."""
@@ -82,6 +86,13 @@ class UniformShuffle:
         epochs = positions // self.length
         offsets = positions - epochs * self.length
         return permute(self.length, f"{self.seed}", epochs * self.reshuffle, offsets)
+
+
+def digest_of_order(order: Order, length: int) -> str:
+    """Tells orders apart by what they give at a sample of positions. Checkpoints store it."""
+    reach = min(max(2 * length, _SAMPLED_POSITIONS), MAX_POSITION)
+    positions = np.array([number * reach // _SAMPLED_POSITIONS for number in range(_SAMPLED_POSITIONS)])
+    return xxhash.xxh3_64_hexdigest(order.indices(positions).astype("<i8").tobytes())
 
 
 def permute(length: int, seed: str, epochs: Indices, offsets: Indices) -> Indices:

@@ -12,7 +12,7 @@ from datalayer.arguments import whole_number
 from datalayer.cuts import Cuts
 from datalayer.errors import MissingDependencyError, UsageError
 from datalayer.format.spec import Field, Node, Schema
-from datalayer.order import MAX_POSITION, Indices, Order, Span, StoredOrder, UniformShuffle
+from datalayer.order import MAX_POSITION, Indices, Order, Span, StoredOrder, UniformShuffle, digest_of_order
 from datalayer.passes import Passes, SharedPasses
 from datalayer.ranks import rank_and_size
 from datalayer.reading.fields import JoinedFields
@@ -144,7 +144,11 @@ class Stream:
 
     def select(self, span: Span, first: int, limit: int) -> Selection:
         """Up to `limit` of this rank's records in a pass, after the `first` ones."""
-        return self._select_at(span, np.arange(first, min(first + limit, span.count), dtype=np.int64))
+        return self._select_at(span, span.steps(first, limit))
+
+    @functools.cached_property
+    def _order_digest(self) -> str:
+        return digest_of_order(self.order, self._length)
 
     @functools.cached_property
     def _schema(self) -> Schema:

@@ -75,9 +75,6 @@ class WindowedOrder:
         np.add.at(self._counts, layout.shards, layout.counts)
         self._starts = np.cumsum(self._counts) - self._counts
 
-    def __repr__(self) -> str:
-        return f"WindowedOrder({self._seed}, {self._reshuffle}, {self.lanes}, {self._shards_a_window})"
-
     def bytes_needed(self, world_size: int) -> int:
         """The size of the shards that one rank reads from at a time."""
         return min(self._window_bytes // math.gcd(world_size, self.lanes), self._total_bytes)

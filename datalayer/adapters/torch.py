@@ -103,7 +103,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             found = state.get("order") if isinstance(state, Mapping) else state
             raise UsageError(
                 f"This state is for {found!r:.200}, but the stream has {self._identity()!r}. Open the same "
-                "revision, with the same shuffle and seed."
+                "revision, with the same shuffle and seed, and for a windowed shuffle the same shard_size."
             )
         self._progress = None
         if "worker" not in state:
@@ -121,7 +121,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             self.stream._resume_at(self.stream._end_of(span))
 
     def _identity(self) -> str:
-        return f"revision {self.stream.ref.revision}, {self.stream.order!r}"
+        return f"revision {self.stream.ref.revision}, order {self.stream._order_digest}"
 
     def _join(self, worker: Any) -> Span:
         """The pass that this worker's fellows have begun, or a new one if it is the first."""

@@ -1,5 +1,6 @@
 """The tf.data datasets that a rank trains and validates on, whatever the trial returned."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,6 +16,7 @@ from harness.feed import analysis
 from harness.feed.analysis import Reading
 from harness.feed.arrays import batch_arrays
 from harness.feed.pipelines import EMPTY_EPOCHS_ALLOWED, ExactPipeline, ReplayedPipeline
+from harness.feed.position import in_orders
 from harness.feed.sequences import SequenceTraining, is_sequence, sequence_validation
 from harness.feed.source import TrialStream
 from harness.feed.tracing import Stopwatch
@@ -28,8 +30,8 @@ _Source = ExactPipeline | ReplayedPipeline | SequenceTraining
 class TrainingFeed:
     """Makes a trial's training data endless, so that no rank runs out while the others go on."""
 
-    def __init__(self, source: _Source) -> None:
-        self._source = source
+    def __init__(self, source: _Source, orders: list[str]) -> None:
+        self._source, self._orders = source, orders
         self._stopwatch = Stopwatch()
 
     @property
@@ -51,7 +53,7 @@ class TrainingFeed:
 
     def position(self, batches_done: int) -> dict[str, Any]:
         """JSON for a checkpoint, and for `EnvContext.data_position`. All ranks must call it together."""
-        return self._source.position(batches_done)
+        return self._source.position(batches_done) | {"orders": self._orders}
 
     def ran_dry(self) -> HarnessError:
         """The error for the only way in which the endless dataset ends."""
@@ -112,6 +114,9 @@ def make_feeds(
     for warning in for_training.warnings + for_validation.warnings:
         log.warning("%s", warning)
 
+    orders = [stream._order_digest for stream in for_training.streams]
+    if env.data_position is not None:
+        env = dataclasses.replace(env, data_position=in_orders(env.data_position, orders))
     source: _Source
     if is_sequence(training):
         source = SequenceTraining(training, env, shuffle, workers)
@@ -121,7 +126,7 @@ def make_feeds(
         source = ReplayedPipeline(training, for_training, env, collective or Alone())
     if is_sequence(validation):
         validation = sequence_validation(validation, env, workers)
-    return TrainingFeed(source), ValidationFeed(validation, for_validation)
+    return TrainingFeed(source, orders), ValidationFeed(validation, for_validation)
 
 
 def shard_for_rank(dataset: Any, rank: int, slots: int, seeds_differ: bool) -> Any:

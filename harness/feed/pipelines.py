@@ -137,8 +137,8 @@ def start_odometer(env: EnvContext, unit: str, epoch_length: int | None, a_step:
 
 def _tell_of_going_back(epoch: int) -> None:
     log.warning(
-        "the training data is cut into other batches than when the checkpoint was made, so it goes on "
-        "from the start of epoch %d, and some records are trained again.",
+        "the training data has another order or other batches than when the checkpoint was made, so it goes "
+        "on from the start of epoch %d, and some records are trained again.",
         epoch + 1,
     )
 

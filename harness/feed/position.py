@@ -52,6 +52,11 @@ class EpochLog:
         return Place(epochs[began], batches_done - began)
 
 
+def in_orders(stored: Position, orders: list[str]) -> Position:
+    """What still holds of a position, now that the cached datasets are read in orders with these digests."""
+    return stored if stored.get("orders", orders) == orders else {"epoch": stored["epoch"]}
+
+
 def counted_position(unit: str, count: int, epoch_length: int | None) -> dict[str, Any]:
     """The position after `count` records or batches. An endless source has no `epoch_length`."""
     epoch = count // epoch_length if epoch_length else 0

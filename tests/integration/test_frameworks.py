@@ -121,6 +121,17 @@ def test_the_states_of_workers_are_refused_for_batches_of_another_size(ref):
         list(halved)
 
 
+def test_a_windowed_state_is_refused_on_shards_that_were_cut_anew(tmp_path):
+    def dataset(folder, shard_size):
+        ref = datalayer.open_storage(tmp_path / folder).submit(range(200), "d", 1, shard_size=shard_size)
+        return ref.stream(datalayer.WindowedShuffle(100_000, lanes=1)).to_torch()
+
+    state = dataset("first", 80).state_dict()
+    dataset("copy", 80).load_state_dict(state)
+    with pytest.raises(datalayer.DataLayerError, match="same shard_size"):
+        dataset("recut", 88).load_state_dict(state)
+
+
 def test_a_state_of_another_order_is_refused(ref):
     state = ref.stream(shuffle=True).to_torch().state_dict()
     for other in (

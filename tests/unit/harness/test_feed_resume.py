@@ -1,3 +1,4 @@
+import shutil
 import time
 
 import pytest
@@ -66,6 +67,35 @@ def test_on_other_slots_it_goes_back_to_the_epochs_start_unless_the_epoch_is_don
     assert "from the start of epoch 2" in warnings_logged()[-1]
     ranks.train(1)
     assert in_order(ranks.resumed(3).train(2)) == order(config, 12)[24:36]
+
+
+def windowed(shard_size=48, window=100_000, then=lambda dataset: dataset):
+    def pipeline(context):
+        shuffle = datalayer.WindowedShuffle(window, lanes=2)
+        decorator = context.experimental.cache_train_dataset("w", "v1", shuffle, shard_size=shard_size)
+        return then(decorator(lambda: range(60))()).batch(context.get_per_slot_batch_size())
+
+    return pipeline
+
+
+def test_a_windowed_shuffle_gives_the_same_batches_on_any_slots_and_after_a_resume(config):
+    ranks, trained = Ranks(config, 2, windowed()), []
+    for steps, slots in [(3, 3), (9, 1), (8, 1)]:
+        trained += in_order(ranks.train(steps))
+        ranks = ranks.resumed(slots)
+    assert trained == in_order(Ranks(config, 1, windowed()).train(20))
+    assert sorted(trained[:60]) == sorted(trained[60:]) == list(range(60)) != trained[:60]
+
+
+@pytest.mark.parametrize("then", [lambda dataset: dataset, lambda dataset: dataset.take(60)])
+@pytest.mark.parametrize("change", [{"shard_size": 80}, {"window": 200_000}])
+def test_the_same_records_in_another_order_start_their_epoch_again(config, warnings_logged, change, then):
+    ranks = Ranks(config, 1, windowed(then=then))
+    ranks.train(14)
+    shutil.rmtree(config["data_layer"]["host_storage_path"])
+    resumed = Ranks(config, 1, windowed(**change, then=then), done=14, position=ranks.position())
+    assert "another order" in warnings_logged()[-1] and "start of epoch 2" in warnings_logged()[-1]
+    assert sorted(in_order(resumed.train(10))) == list(range(60))
 
 
 def test_a_fixed_batch_size_is_exact_on_some_slot_counts_only(config):

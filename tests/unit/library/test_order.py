@@ -41,6 +41,19 @@ def test_the_order_never_changes(length, seed, start, expected):
     assert read(itertools.islice(stream, len(expected))) == expected
 
 
+def test_the_digest_that_checkpoints_store_never_changes():
+    assert order.digest_of_order(order.UniformShuffle(10_000, 3), 10_000) == "c621ef84252adef2"
+
+
+@pytest.mark.parametrize("length", [2, 5, 251, 10_000, 2**59])
+def test_the_digest_tells_orders_apart(length):
+    orders = [order.UniformShuffle(length, seed) for seed in range(3)]
+    orders.append(
+        order.UniformShuffle(length, 0, reshuffle=False) if length > 2 else order.StoredOrder(length)
+    )
+    assert len({order.digest_of_order(each, length) for each in orders}) == 4
+
+
 @given(lengths, seeds, st.integers(0, 10**9))
 def test_each_epoch_is_a_permutation(length, seed, number):
     assert (np.sort(epoch(length, seed, number)) == np.arange(length)).all()
