@@ -19,10 +19,11 @@ from datalayer.format.manifest import Manifest
 from datalayer.format.shard_writer import DEFAULT_SHARD_BYTES, MAX_SHARD_BYTES
 from datalayer.keys import DatasetKey
 from datalayer.parts import checked_parts, identify
-from datalayer.pins import Pin
+from datalayer.pins import Pin, Pins
 from datalayer.ref import DataRef
 from datalayer.scope import Scope
 from datalayer.shelf import Shelf
+from datalayer.stable_values import digest
 from datalayer.stored_ref import StoredRef
 from datalayer.stores.base import Entry
 from datalayer.stores.locations import open_store
@@ -131,9 +132,26 @@ class Storage:
                 f"revision is {revision!r}, but must be a ref.revision, or at least its first "
                 f"{_SHORTEST_REVISION} characters."
             )
+        if revision is None and self._scope.pins:
+            return StoredRef(self._pinned_newest(key, self._scope.pins), self._shelf)
+        return StoredRef(self._find(key, revision), self._shelf)
+
+    def _pinned_newest(self, key: DatasetKey, pins: Pins) -> Manifest:
+        """The revision that was the newest when the first of the group asked."""
+        call_id = digest(key.folder, "fetch")
+        while not (seen := pins.read(call_id)):
+            newest = self._find(key, None)
+            if pins.add(call_id, 0, Pin(inputs=newest.inputs, revision=newest.revision)):
+                return newest
+        found = self._catalog.find(key, functools.partial(_with_revision, seen[0].revision))
+        if found is None:
+            raise self._gone(key, seen[0])
+        return found
+
+    def _find(self, key: DatasetKey, revision: str | None) -> Manifest:
         found = self._catalog.find(key, functools.partial(_with_revision, revision or ""))
         if found is not None:
-            return StoredRef(found, self._shelf)
+            return found
         manifests = self._catalog.revisions(key).newest_first
         if not manifests:
             raise self._catalog.not_found(str(key), key.name)
@@ -181,11 +199,14 @@ class Storage:
             return call.choose(same) or next(iter(same), None)
 
         found = self._catalog.find(call.key, choose)
-        if found is not None:
-            say_reused(found, call)
-            return found
-        raise DatasetNotFoundError(
-            f"This experiment uses revision {pin.revision} of {call.key}, which is no longer in "
+        if found is None:
+            raise self._gone(call.key, pin)
+        say_reused(found, call)
+        return found
+
+    def _gone(self, key: DatasetKey, pin: Pin) -> DatasetNotFoundError:
+        return DatasetNotFoundError(
+            f"This experiment uses revision {pin.revision} of {key}, which is no longer in "
             f"{self._catalog.store.locate('')}. Other records cannot take its place: restore or rebuild "
             "that revision, or start a new experiment."
         )

@@ -132,6 +132,23 @@ def test_a_pinned_revision_is_never_swapped_for_other_records(storage, root, tmp
         run_with(storage, {}, lambda view: [2], pins)
 
 
+def test_a_group_fetches_the_revision_that_its_first_member_got(storage, root, tmp_path):
+    def fetched_in_group():
+        return storage.within(Scope(pins=Pins(SharedFsStore(tmp_path / "pins")))).fetch("d", 1)
+
+    make = storage.cacheable("d", 1)(lambda count: range(count))
+    with pytest.raises(datalayer.DatasetNotFoundError):
+        fetched_in_group()
+    first = make(2)
+    assert len(fetched_in_group()) == 2
+    make(3)
+    assert (len(fetched_in_group()), len(storage.fetch("d", 1))) == (2, 3)
+    shutil.rmtree(root)
+    make(3)
+    with pytest.raises(datalayer.DatasetNotFoundError, match=f"experiment uses revision {first.revision}"):
+        fetched_in_group()
+
+
 def test_names_neither_collide_nor_escape(storage, root):
     keys = [
         ("a/b", "c"),
