@@ -1,6 +1,7 @@
-"""Arrays to gather into on the way to a framework."""
+"""Memory to gather into on the way to a framework."""
 
 import collections
+import functools
 import math
 import weakref
 from typing import Any
@@ -13,6 +14,16 @@ from datalayer.format.values import Array
 _ALIGNMENT = 64
 _WORTH_KEEPING_BYTES = 2**18
 _MOST_KEPT = 4
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Has glibc keep some 60 MiB of freed memory for reuse, for copies that no pool of ours can hold.
+
+    It keeps up to twice the largest block that was ever freed, if that was below 32 MiB (see mallopt(3)).
+    Until then it may hand each read's strings back to the kernel, which halves their rate.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 class BufferPool:

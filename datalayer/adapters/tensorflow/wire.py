@@ -11,7 +11,7 @@ from datalayer.errors import RecordError
 from datalayer.format import codec
 from datalayer.format.spec import Field, describe_path
 from datalayer.format.values import Array, objects
-from datalayer.reading.buffers import BufferPool
+from datalayer.reading.buffers import BufferPool, keep_freed_memory
 from datalayer.reading.selection import Bytes, Selection
 
 
@@ -97,6 +97,8 @@ Wire = StackedWire | FlatWire
 
 
 def wire_for(number: int, field: Field, spec: Any, common_shape: tuple[int, ...] | None) -> Wire:
+    if field.is_text:
+        keep_freed_memory()
     if common_shape is not None:
         return StackedWire(number, field, spec, common_shape)
     if field.is_text and not codec.needs_layout(field):
