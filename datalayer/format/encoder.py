@@ -1,13 +1,15 @@
 """Checks that records agree with each other, and turns them into chunks."""
 
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Sequence
+import struct
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from datalayer.errors import RecordError, UsageError
 from datalayer.format.chunks import Chunk, Column
 from datalayer.format.field_encoder import FieldEncoder
-from datalayer.format.spec import Node, Schema, describe_path, picker
+from datalayer.format.number_rows import NumberRows
+from datalayer.format.spec import Node, Schema, describe_path
 from datalayer.format.values import Array
 
 CHUNK_BYTES = 2 * 2**20
@@ -70,30 +72,33 @@ class Encoder:
             self.count += 1
             held += len(leaves)
             if size >= CHUNK_BYTES or held >= _CHUNK_VALUES:
-                yield self._drain()
+                yield self._drain({})
                 size = held = 0
         if held:
-            yield self._drain()
+            yield self._drain({})
 
     def _encode_alike(self, records: Iterator[Any]) -> Generator[Chunk, None, list[Any]]:
-        """Goes on while numbers have the types that they last had, and returns the record where one has not.
-
-        Numbers cannot change, so they are only collected, and then converted a column at a time.
-        """
-        numeric = [encoder for encoder in self._fields if encoder.number_type]
-        others = [(place, encoder) for place, encoder in enumerate(self._fields) if not encoder.number_type]
-        types = [encoder.number_type for encoder in numeric]
-        pick = picker([place for place, encoder in enumerate(self._fields) if encoder.number_type])
+        """Goes on while numbers keep their types, and returns the record where one does not."""
+        assert self._tree is not None
+        numbers = NumberRows(self._fields)
+        others = [
+            (place, encoder) for place, encoder in enumerate(self._fields) if place not in numbers.places
+        ]
+        flatten, pick, types, pack = self._tree.flattener, numbers.pick, numbers.types, numbers.pack
         most, odd = max(1, _CHUNK_VALUES // len(self._fields)), list[Any]()
         while not odd:
-            first, size, numbers = self.count, 0, list[Any]()
+            size, rows = 0, list[bytes]()
             for record in itertools.islice(records, most):
-                leaves = self._leaves(record)
-                picked = pick(leaves)
-                if [*map(type, picked)] != types:
+                try:
+                    leaves = flatten(record)
+                    picked = pick(leaves)
+                    row = pack(picked) if [*map(type, picked)] == types else None
+                except (RecordError, struct.error):  # The slow way says what is wrong.
+                    row = None
+                if row is None:
                     odd.append(record)
                     break
-                numbers += picked
+                rows.append(row)
                 try:
                     for place, encoder in others:
                         size += encoder.add(leaves[place])
@@ -102,9 +107,9 @@ class Encoder:
                 self.count += 1
                 if size >= CHUNK_BYTES:
                     break
-            if self.count == first:
+            if not rows:
                 break
-            yield self._drain({encoder: numbers[n :: len(numeric)] for n, encoder in enumerate(numeric)})
+            yield self._drain(numbers.columns(rows))
         return odd
 
     def _leaves(self, record: Any) -> Sequence[Any]:
@@ -118,15 +123,9 @@ class Encoder:
         except RecordError as error:
             raise RecordError(f"record {self.count:,}, {error}") from None
 
-    def _drain(self, numbers: dict[FieldEncoder, list[Any]] | None = None) -> Chunk:
-        columns: list[Column] = []
-        for encoder in self._fields:
-            held = numbers.get(encoder, []) if numbers else []
-            try:
-                columns += encoder.encode_numbers(held) if held else encoder.drain()
-            except UsageError as error:
-                raise self._refusal(encoder, error, len(encoder.data) - len(held)) from None
-        return Chunk(columns)
+    def _drain(self, ready: Mapping[int, tuple[Column, Column]]) -> Chunk:
+        pairs = (ready.get(place) or encoder.drain() for place, encoder in enumerate(self._fields))
+        return Chunk([column for pair in pairs for column in pair])
 
     def _refusal(self, encoder: FieldEncoder, error: UsageError, offset: int = 0) -> RecordError:
         assert self._tree is not None

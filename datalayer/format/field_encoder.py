@@ -2,7 +2,7 @@
 
 import dataclasses
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,10 @@ from datalayer.format.values import Array, Value, elements, field_of, to_value
 
 MAX_VALUE_BYTES = 2**30
 
+STRUCT_CODES: dict[type, str] = {int: "q", float: "d", bool: "?"}
+
 _PLAIN_TYPES: dict[type, Callable[[Any], bytes]] = {
-    int: struct.Struct("<q").pack,
-    float: struct.Struct("<d").pack,
-    bool: struct.Struct("?").pack,
+    **{kind: struct.Struct(f"<{code}").pack for kind, code in STRUCT_CODES.items()},
     bytes: bytes,
     str: codec.encode_text,
 }
@@ -45,7 +45,7 @@ class FieldEncoder:
 
     @property
     def number_type(self) -> type | None:
-        """The type of the last value, if that was a number. More of that type may go to `encode_numbers`."""
+        """The type of the last value, if that was a number. More of that type need no check."""
         return None if self.field.is_text else self._plain_type
 
     def add(self, leaf: Any) -> int:
@@ -80,14 +80,6 @@ class FieldEncoder:
             return self.drain()
         self._admit(batch[0, ...], untyped=False)
         return stacked_columns(self.field, batch)
-
-    def encode_numbers(self, numbers: Sequence[Any]) -> tuple[Column, Column]:
-        try:
-            return stacked_columns(self.field, np.fromiter(numbers, self.field.numpy_dtype, len(numbers)))
-        except OverflowError:
-            for number in numbers:
-                self.add(number)
-            return self.drain()
 
     def _encode(self, leaf: Any) -> bytes:
         value = to_value(leaf)

@@ -136,6 +136,22 @@ class Node:
         triples = zip(self.keys, self.children, items, strict=True)
         return [leaf for key, child, item in triples for leaf in child.flatten(item, _join(path, key))]
 
+    @property
+    def flattener(self) -> Callable[[Any], Sequence[Any]]:
+        """`flatten`, with a short cut for a plain tuple or dict of leaves."""
+        flatten, count, pick = self.flatten, len(self.keys), self._pick
+
+        def of_tuple(record: Any) -> Sequence[Any]:
+            return record if type(record) is tuple and len(record) == count else flatten(record)
+
+        def of_dict(record: Any) -> Sequence[Any]:
+            try:
+                return pick(record) if type(record) is dict and len(record) == count else flatten(record)
+            except KeyError:
+                return flatten(record)
+
+        return {"tuple": of_tuple, "dict": of_dict}.get(self.kind, flatten) if self._flat else flatten
+
     def build(self, leaves: Sequence[Any]) -> Any:
         """The record that has these leaves."""
         if self.kind == "field":

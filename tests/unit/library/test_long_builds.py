@@ -1,4 +1,4 @@
-"""Past its first hundred records, a build converts numbers a column at a time."""
+"""Past its first hundred records, a build packs each record's numbers in one call."""
 
 import numpy as np
 import pytest
@@ -22,6 +22,29 @@ def test_a_field_may_switch_between_types_of_one_dtype(storage, period):
     kinds = [int, np.int64, np.array]
     ref = storage.submit(({"a": kinds[n // period % 3](n), "b": n / 2} for n in range(1000)), "d", 1)
     assert_same(ref[:], {"a": np.arange(1000), "b": np.arange(1000) / 2})
+
+
+@pytest.mark.parametrize("kinds", ["ifb", "IiFf", "iIsi", "IsaI", "ifIsFbHa", "sa"])
+def test_python_and_numpy_numbers_stay_in_their_own_fields(storage, kinds):
+    makers = {"i": int, "f": float, "b": lambda n: n % 3 == 0, "s": str, "a": lambda n: np.full(2, n)}
+    makers |= {"I": np.int32, "F": np.float32, "H": np.uint16}
+    records = [tuple(makers[kind](n + 7 * place) for place, kind in enumerate(kinds)) for n in range(400)]
+    for found, column in zip(storage.submit(records, "d", 1)[:], zip(*records, strict=True), strict=True):
+        assert_same(found, np.array(column, object if isinstance(column[0], str) else None))
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        ({"a": 1, "b": 2}, {"a": 1, "c": 2}),
+        ({"a": 1, "b": 2}, {"a": 1, "b": 2, "c": 3}),
+        ((1, 2), (1, 2, 3)),
+        ((1, 2), [1, 2]),
+    ],
+)
+def test_a_late_record_of_another_structure_is_refused(storage, usual, odd):
+    with pytest.raises(datalayer.RecordError, match=r"record 700, .*Give every record the same structure"):
+        storage.submit((odd if n == 700 else usual for n in range(1000)), "d", 1)
 
 
 def test_a_generator_may_reuse_its_dict_and_array(storage):
