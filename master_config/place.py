@@ -55,13 +55,30 @@ def _read_endpoint(value: object) -> str:
     url = read_text(value)
     if "@" in url:
         raise ValueError("found a URL with credentials in it. Give them as access_key and secret_key.")
+    # A query may hold a token, so such a URL is not quoted.
+    if "?" in url or "#" in url:
+        raise ValueError(
+            "found a URL with a query. Name the server alone, as in https://storage.example.com."
+        )
     if not re.fullmatch(r"https?://\S+", url, re.IGNORECASE) or not urlsplit(url).hostname:
         raise ValueError(f"found {describe(value)}, expected a URL that starts with https:// or http://.")
+    if urlsplit(url).port == 0:  # It raises for what is no port at all.
+        raise ValueError("found the port 0. Give the one that the server listens on.")
     return url
 
 
+def _read_bucket_folder(value: object) -> str:
+    folder = read_text(value).strip("/")
+    if {".", ".."} & set(folder.split("/")) or not folder.isprintable():
+        raise ValueError(
+            f"found {describe(value)}, expected a printable folder name without a . or .. part. Write its "
+            "full name in the bucket."
+        )
+    return folder
+
+
 Bucket = Annotated[str, BeforeValidator(_read_bucket)]
-BucketFolder = Annotated[str, BeforeValidator(lambda value: read_text(value).strip("/"))]
+BucketFolder = Annotated[str, BeforeValidator(_read_bucket_folder)]
 Endpoint = Annotated[str, BeforeValidator(_read_endpoint)]
 
 
