@@ -198,8 +198,17 @@ class TrialLoop:
     def _validate(self) -> None:
         with heartbeat(f"validating after batch {self._batches}"):
             validation = Validation(self._batches, self._controller.validate())
+        goal = self._keeper.retention.goal
+        is_first = self._history.validation is None
+        if self._reporting and is_first and goal.metric and goal.metric not in validation.metrics:
+            log.warning(
+                "searcher.metric is %s, but validation reports only %s. Unless it names one of these, no "
+                "checkpoint or trial counts as the best.",
+                goal.metric,
+                ", ".join(validation.metrics),
+            )
         # The weights before the first batch are never saved, so they cannot be the best.
-        ranked = self._keeper.retention.goal.ranked([self._history.best, validation] if self._batches else [])
+        ranked = goal.ranked([self._history.best, validation] if self._batches else [])
         self._history = replace(self._history, validation=validation, best=next(iter(ranked), None))
         self._report("validation", validation.metrics)
 

@@ -1,6 +1,5 @@
 """One rank's work, from loading TensorFlow to the trial's result. It does not depend on who started it."""
 
-import logging
 from contextlib import ExitStack
 from functools import partial
 
@@ -22,8 +21,6 @@ from harness.preparing import prepare_datasets
 from harness.schedule import Schedule, plan_schedule
 from harness.stopping import Preemption, StopVote
 from harness.tensorflow_startup import load_tensorflow
-
-log = logging.getLogger("harness")
 
 
 def run_rank(
@@ -64,13 +61,7 @@ def run_rank(
         events = EventWriter(job.events_dir, history.batches)
         reporting = Reporting(MetricsWriter(job.metrics_path), on_progress, events) if is_chief else None
         loop = TrialLoop(controller, schedule, vote, keeper, partial(_revisions, context), reporting, history)
-        result = loop.run(job.config.perform_initial_validation)
-    metric = job.config.searcher and job.config.searcher.metric
-    if metric and metric not in result.metrics and not result.preempted:
-        log.warning(
-            "searcher.metric is %s, but validation reports only %s.", metric, ", ".join(result.metrics)
-        )
-    return result
+        return loop.run(job.config.perform_initial_validation)
 
 
 def _plan(env: EnvContext, controller: Controller, history: History) -> Schedule:

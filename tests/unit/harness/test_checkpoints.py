@@ -71,6 +71,14 @@ def test_the_policy_and_the_limits_decide_which_checkpoints_stay(run, out, setti
     assert stored(out) == kept
 
 
+def test_a_mistyped_metric_is_named_at_the_first_validation_and_only_then(run, caplog):
+    searcher = {"metric": "val_los", "max_length": {"batches": 10}}
+    run({3: "preempt"}, searcher=searcher)
+    assert "searcher.metric is val_los, but validation reports only val_loss" in caplog.text
+    assert run(resume=True, searcher=searcher).status == "finished"
+    assert caplog.text.count("searcher.metric is") == 1
+
+
 def test_a_result_says_where_everything_is_and_the_first_validation_is_not_repeated(run, out):
     run({5: "preempt"}, perform_initial_validation=True)
     result = run(resume=True, perform_initial_validation=True).result
