@@ -1,7 +1,6 @@
 """Reads the command line, and turns a command's report or error into output and an exit status."""
 
 import argparse
-import importlib.metadata
 import json
 import os
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 
 from datalayer.cli import commands, text
 from datalayer.errors import DataLayerError, UsageError
+from datalayer.version import installed_version
 from master_config import ConfigError
 
 
@@ -46,7 +46,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     datasets.add_argument("--split", help="only this split")
 
     parser = argparse.ArgumentParser(prog="datalayer", description="Look after stored and cached datasets.")
-    parser.add_argument("--version", action="version", version=f"datalayer {_version()}")
+    parser.add_argument("--version", action="version", version=f"datalayer {installed_version()}")
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, parent, command, show, summary in (
         ("ls", datasets, commands.ls, text.listing, "list the datasets"),
@@ -96,10 +96,3 @@ def _add_show_arguments(show: argparse.ArgumentParser) -> None:
     )
     show.add_argument("--png", metavar="FILE", help="draw a contact sheet instead (needs the images extra)")
     show.add_argument("--field", help="the field to draw, as info names it (default: the first image)")
-
-
-def _version() -> str:
-    try:
-        return importlib.metadata.version("datalayer")
-    except importlib.metadata.PackageNotFoundError:
-        return "(not installed)"

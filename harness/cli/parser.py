@@ -2,8 +2,9 @@
 
 import argparse
 import os
-from importlib import metadata
 from pathlib import Path
+
+from datalayer.version import installed_version
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -29,7 +30,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     trials.add_argument("--hosts", metavar="H1:2,H2:2", help="machines to reach over ssh, and their slots")
 
     parser = argparse.ArgumentParser(prog="harness", description="Train models from experiment files.")
-    parser.add_argument("--version", action="version", version=f"harness {_version()}")
+    parser.add_argument("--version", action="version", version=f"harness {installed_version()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
@@ -66,10 +67,3 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 def _path(text: str) -> Path:
     """A shell leaves the tilde in `--output=~/runs`."""
     return Path(os.path.expanduser(text))
-
-
-def _version() -> str:
-    try:
-        return metadata.version("datalayer")
-    except metadata.PackageNotFoundError:
-        return "(not installed)"
