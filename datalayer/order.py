@@ -23,7 +23,6 @@ MAX_POSITION = 2**62
 # A Feistel network over tiny halves is measurably uneven, so small datasets sort random keys instead.
 _SORT_UP_TO = 2**12
 _ROUNDS = 8
-_SAMPLED_POSITIONS = 251
 # These bound memory. None affects the order.
 _WINDOWS_UP_TO = 2**22
 _TABLE_UP_TO = 2**15
@@ -63,6 +62,10 @@ class Order(Protocol):
     def indices(self, positions: Indices) -> Indices:
         """The record at each of the ascending `positions`."""
 
+    @property
+    def identity(self) -> str:
+        """All that decides the order. Checkpoints store it, so its spelling is frozen too."""
+
 
 @dataclass(frozen=True)
 class StoredOrder:
@@ -72,6 +75,10 @@ class StoredOrder:
 
     def indices(self, positions: Indices) -> Indices:
         return positions % self.length
+
+    @property
+    def identity(self) -> str:
+        return f"stored({self.length})"
 
 
 @dataclass(frozen=True)
@@ -87,12 +94,9 @@ class UniformShuffle:
         offsets = positions - epochs * self.length
         return permute(self.length, f"{self.seed}", epochs * self.reshuffle, offsets)
 
-
-def digest_of_order(order: Order, length: int) -> str:
-    """Tells orders apart by what they give at a sample of positions. Checkpoints store it."""
-    reach = min(max(2 * length, _SAMPLED_POSITIONS), MAX_POSITION)
-    positions = np.array([number * reach // _SAMPLED_POSITIONS for number in range(_SAMPLED_POSITIONS)])
-    return xxhash.xxh3_64_hexdigest(order.indices(positions).astype("<i8").tobytes())
+    @property
+    def identity(self) -> str:
+        return f"uniform({self.length}, seed {self.seed}, reshuffle {self.reshuffle:d})"
 
 
 def permute(length: int, seed: str, epochs: Indices, offsets: Indices) -> Indices:

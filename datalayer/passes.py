@@ -1,4 +1,4 @@
-"""What a stream remembers between its passes, alone or together with the processes that it is sent to."""
+"""Where a stream's passes begin and end, and what it remembers between them, alone or with its workers."""
 
 import contextlib
 import dataclasses
@@ -14,6 +14,8 @@ from multiprocessing import context, reduction
 from typing import Any
 
 from datalayer import forks
+from datalayer.errors import UsageError
+from datalayer.order import MAX_POSITION, Span
 
 
 @dataclass
@@ -29,6 +31,57 @@ class Passes:
     @contextlib.contextmanager
     def changing(self) -> Iterator["Passes"]:
         yield self
+
+
+@dataclass(frozen=True)
+class PassPlan:
+    """A stream's arguments, as far as they decide its positions."""
+
+    length: int
+    start: int
+    epochs: int | None
+    rank: int
+    world_size: int
+    even: bool
+
+    def next(self, passes: Passes) -> Span:
+        start = self.start if passes.fixed_start is None else passes.fixed_start
+        if passes.fixed_start is None and passes.count and self.epochs is not None:
+            start = (self.start // self.length + passes.count * self.epochs) * self.length
+        span, at = self._span_from(start), passes.resume_at
+        # At the very end only after `set_epoch` has named the pass that was finished. Its rest is empty.
+        if at is not None and span.start <= at <= self.end_of(span):
+            return self._span_from(at, self.end_of(span))
+        return span
+
+    def begin(self, passes: Passes) -> Span:
+        span = self.next(passes)
+        passes.count, passes.resume_at = passes.count + 1, None
+        return span
+
+    def resume_at(self, passes: Passes, position: int) -> None:
+        """Make the next pass the rest of the one that holds this position."""
+        if position < self.start:
+            raise UsageError(f"Position {position:,} lies before this stream's start. Make it with start=0.")
+        passes.count = (position // self.length - self.start // self.length) // (self.epochs or 1)
+        passes.fixed_start, passes.resume_at, passes.by_workers = None, position, []
+
+    def end_of(self, span: Span) -> int:
+        """Where the pass after this one begins, which `even` may have cut this one short of."""
+        return MAX_POSITION if span.stop is None else -(-span.stop // self.length) * self.length
+
+    def steady_length(self) -> int | None:
+        """The length of a finite pass, if all passes have the same."""
+        first, whole = self._span_from(self.start).count, self._span_from(0).count
+        return first if self.epochs is not None and first == whole else None
+
+    def _span_from(self, start: int, stop: int | None = None) -> Span:
+        if self.epochs is None:
+            return Span(start, None, self.rank, self.world_size)
+        stop = stop or (start // self.length + self.epochs) * self.length
+        if self.even:
+            stop -= (stop - start) % self.world_size
+        return Span(start, stop, self.rank, self.world_size)
 
 
 class SharedPasses:

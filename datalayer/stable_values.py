@@ -111,9 +111,8 @@ def _parts(value: Any, ancestors: tuple[int, ...], unstable: list[Any]) -> list[
         return ["partial", *each([value.func, value.args, value.keywords])]
     if isinstance(value, Stream):
         name = "stream with positions" if value.with_position else "stream"
-        return (
-            [name, *each([value.ref, repr(value.order), value._first_span()])] if value.ref.revision else None
-        )
+        parts = [value.ref, value.order.identity, value._first_span()]
+        return [name, *each(parts)] if value.ref.revision else None
     if isinstance(value, types.CodeType):
         return ["code", *each([value.co_code, value.co_names, value.co_consts])]
     if isinstance(value, np.vectorize):

@@ -12,8 +12,8 @@ from datalayer.arguments import whole_number
 from datalayer.cuts import Cuts
 from datalayer.errors import MissingDependencyError, UsageError
 from datalayer.format.spec import Field, Node, Schema
-from datalayer.order import MAX_POSITION, Indices, Order, Span, StoredOrder, UniformShuffle, digest_of_order
-from datalayer.passes import Passes, SharedPasses
+from datalayer.order import MAX_POSITION, Indices, Order, Span, StoredOrder, UniformShuffle
+from datalayer.passes import Passes, PassPlan, SharedPasses
 from datalayer.ranks import rank_and_size
 from datalayer.reading.fields import JoinedFields
 from datalayer.reading.selection import Selection, Shapes
@@ -130,25 +130,16 @@ class Stream:
     def next_span(self) -> Span:
         """The positions of the next pass."""
         with self._passes.changing() as passes:
-            return self._next(passes)
+            return self._plan.next(passes)
 
     def begin_pass(self) -> Span:
         """Count a pass, at its first read, and give its positions."""
         with self._passes.changing() as passes:
-            return self._begin(passes)
-
-    def steady_length(self) -> int | None:
-        """The length of a finite pass, if all passes have the same."""
-        first, whole = self._span_from(self.start).count, self._span_from(0).count
-        return first if self.epochs is not None and first == whole else None
+            return self._plan.begin(passes)
 
     def select(self, span: Span, first: int, limit: int) -> Selection:
         """Up to `limit` of this rank's records in a pass, after the `first` ones."""
         return self._select_at(span, span.steps(first, limit))
-
-    @functools.cached_property
-    def _order_digest(self) -> str:
-        return digest_of_order(self.order, self._length)
 
     @functools.cached_property
     def _schema(self) -> Schema:
@@ -177,44 +168,17 @@ class Stream:
         fields = [(records, number) for number in range(len(records.common_shapes))]
         return JoinedFields(self._schema, [(position, 0), *fields])
 
+    @property
+    def _plan(self) -> PassPlan:
+        return PassPlan(self._length, self.start, self.epochs, self.rank, self.world_size, self.even)
+
     def _first_span(self) -> Span:
         with self._passes.changing() as passes:
-            return self._next(Passes(0, passes.fixed_start))
-
-    def _next(self, passes: Passes) -> Span:
-        start = self.start if passes.fixed_start is None else passes.fixed_start
-        if passes.fixed_start is None and passes.count and self.epochs is not None:
-            start = (self.start // self._length + passes.count * self.epochs) * self._length
-        span, at = self._span_from(start), passes.resume_at
-        # At the very end only after `set_epoch` has named the pass that was finished. Its rest is empty.
-        if at is not None and span.start <= at <= self._end_of(span):
-            return self._span_from(at, self._end_of(span))
-        return span
-
-    def _begin(self, passes: Passes) -> Span:
-        span = self._next(passes)
-        passes.count, passes.resume_at = passes.count + 1, None
-        return span
+            return self._plan.next(Passes(0, passes.fixed_start))
 
     def _resume_at(self, position: int) -> None:
-        """Make the next pass the rest of the one that holds this position."""
-        if position < self.start:
-            raise UsageError(f"Position {position:,} lies before this stream's start. Make it with start=0.")
         with self._passes.changing() as passes:
-            passes.count = (position // self._length - self.start // self._length) // (self.epochs or 1)
-            passes.fixed_start, passes.resume_at, passes.by_workers = None, position, []
-
-    def _end_of(self, span: Span) -> int:
-        """Where the pass after this one begins, which `even` may have cut this one short of."""
-        return MAX_POSITION if span.stop is None else -(-span.stop // self._length) * self._length
-
-    def _span_from(self, start: int, stop: int | None = None) -> Span:
-        if self.epochs is None:
-            return Span(start, None, self.rank, self.world_size)
-        stop = stop or (start // self._length + self.epochs) * self._length
-        if self.even:
-            stop -= (stop - start) % self.world_size
-        return Span(start, stop, self.rank, self.world_size)
+            self._plan.resume_at(passes, position)
 
     def _batches(self, batch_size: int, drop_remainder: bool) -> Iterator[Any]:
         for selection in self._selections(Cuts(batch_size, self.ref._records_at_hand, drop_remainder)):

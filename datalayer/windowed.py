@@ -11,6 +11,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import xxhash
 
 from datalayer.arguments import format_size, size_in_bytes, whole_number
 from datalayer.errors import UsageError
@@ -74,6 +75,15 @@ class WindowedOrder:
         self._counts = np.zeros(len(layout.sizes), np.int64)
         np.add.at(self._counts, layout.shards, layout.counts)
         self._starts = np.cumsum(self._counts) - self._counts
+
+    @property
+    def identity(self) -> str:
+        numbers = [[len(self._counts)], self._counts, self._segment_starts, self._segment_firsts]
+        layout = xxhash.xxh3_64_hexdigest(np.concatenate(numbers).astype("<i8").tobytes())
+        return (
+            f"windowed({self._length}, seed {self._seed}, reshuffle {self._reshuffle:d}, "
+            f"{self.lanes} lanes of {self._shards_a_window} shards, layout {layout})"
+        )
 
     def bytes_needed(self, world_size: int) -> int:
         """The size of the shards that one rank reads from at a time."""

@@ -94,7 +94,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             position = span.start + done * span.world_size
             if span.stop is None or (position < span.stop and not (progress.ended and records is None)):
                 return state | {"position": position}
-            return state | {"position": self.stream._end_of(span)}
+            return state | {"position": self.stream._plan.end_of(span)}
         return state | {"position": self.stream.next_span().start}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -118,10 +118,10 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             )
         self._loaded = _Progress(span, state["records"], turn=state["turn"])
         if span.stop is not None:
-            self.stream._resume_at(self.stream._end_of(span))
+            self.stream._resume_at(self.stream._plan.end_of(span))
 
     def _identity(self) -> str:
-        return f"revision {self.stream.ref.revision}, order {self.stream._order_digest}"
+        return f"revision {self.stream.ref.revision}, {self.stream.order.identity}"
 
     def _join(self, worker: Any) -> Span:
         """The pass that this worker's fellows have begun, or a new one if it is the first."""
@@ -134,7 +134,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                         break
                     begun["workers"].append(worker.id)
                     return Span(**begun["span"])
-            span = self.stream._begin(passes)
+            span = self.stream._plan.begin(passes)
             begun = {"loader": loader, "workers": [worker.id], "span": dataclasses.asdict(span)}
             passes.by_workers = [*passes.by_workers[-_PASSES_REMEMBERED:], begun]
             return span
@@ -150,7 +150,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         progress.turn = turn
         if progress.span is None:
             with self.stream._passes.changing() as passes:
-                progress.span, passes.by_workers = self.stream._begin(passes), []
+                progress.span, passes.by_workers = self.stream._plan.begin(passes), []
         span, stream = progress.span, self.stream
         count = span.count - span.count % item * self._drop_remainder
         step = max(1, stream._records_at_once // item) * item

@@ -105,6 +105,11 @@ class _WindowedMix:
             result[where] = self.partition.members(number, draws - draws % self.lengths[number] + in_lap)
         return result
 
+    @property
+    def identity(self) -> str:
+        pairs = zip(self.partition.sizes, self.orders, strict=True)
+        return f"mix({', '.join(f'{count} of {order.identity}' for count, order in pairs)})"
+
     def bytes_needed(self, world_size: int) -> int:
         return sum(order.bytes_needed(1) for order in self.orders if hasattr(order, "bytes_needed"))
 

@@ -114,7 +114,7 @@ def make_feeds(
     for warning in for_training.warnings + for_validation.warnings:
         log.warning("%s", warning)
 
-    orders = [stream._order_digest for stream in for_training.streams]
+    orders = [stream.order.identity for stream in for_training.streams]
     if env.data_position is not None:
         env = dataclasses.replace(env, data_position=in_orders(env.data_position, orders))
     source: _Source

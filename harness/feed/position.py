@@ -53,7 +53,7 @@ class EpochLog:
 
 
 def in_orders(stored: Position, orders: list[str]) -> Position:
-    """What still holds of a position, now that the cached datasets are read in orders with these digests."""
+    """What still holds of a position, now that the cached datasets are read in these orders."""
     return stored if stored.get("orders", orders) == orders else {"epoch": stored["epoch"]}
 
 

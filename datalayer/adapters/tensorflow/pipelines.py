@@ -79,7 +79,7 @@ class Pipelines:
     def length(self, batch_size: int, drop_remainder: bool) -> int:
         if self.stream.epochs is None:
             return int(tf.data.INFINITE_CARDINALITY)
-        records = self.stream.steady_length()
+        records = self.stream._plan.steady_length()
         if records is None:
             return int(tf.data.UNKNOWN_CARDINALITY)
         return records // batch_size if drop_remainder else -(-records // batch_size)

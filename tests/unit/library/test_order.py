@@ -41,17 +41,16 @@ def test_the_order_never_changes(length, seed, start, expected):
     assert read(itertools.islice(stream, len(expected))) == expected
 
 
-def test_the_digest_that_checkpoints_store_never_changes():
-    assert order.digest_of_order(order.UniformShuffle(10_000, 3), 10_000) == "c621ef84252adef2"
-
-
-@pytest.mark.parametrize("length", [2, 5, 251, 10_000, 2**59])
-def test_the_digest_tells_orders_apart(length):
-    orders = [order.UniformShuffle(length, seed) for seed in range(3)]
-    orders.append(
-        order.UniformShuffle(length, 0, reshuffle=False) if length > 2 else order.StoredOrder(length)
-    )
-    assert len({order.digest_of_order(each, length) for each in orders}) == 4
+def test_the_names_that_checkpoints_store_for_orders_never_change(storage):
+    ref, windowed = storage.submit(range(100), "d", 1, shard_size=80), datalayer.WindowedShuffle("1GiB", 2)
+    streams = [ref.stream(), ref.stream(True, 3, skip_shuffle_at_epoch_end=True), ref.stream(windowed)]
+    streams.append(datalayer.mix([ref]).stream(windowed))
+    assert [stream.order.identity for stream in streams] == [
+        "stored(100)",
+        "uniform(100, seed 3, reshuffle 0)",
+        "windowed(100, seed 0, reshuffle 1, 2 lanes of 5 shards, layout 4bcff6b41d2a49ef)",
+        "mix(100 of windowed(100, seed 0, reshuffle 1, 1 lanes of 10 shards, layout 4bcff6b41d2a49ef))",
+    ]
 
 
 @given(lengths, seeds, st.integers(0, 10**9))

@@ -132,6 +132,14 @@ def test_a_pinned_revision_is_never_swapped_for_other_records(storage, root, tmp
         run_with(storage, {}, lambda view: [2], pins)
 
 
+def test_a_stream_as_an_argument_stands_for_the_records_that_it_gives(storage):
+    ref = storage.submit(range(100), "d", 1, shard_size=80)
+    options = [{}, {"shuffle": True}, {"shuffle": True, "seed": 1}, {"start": 1}, {"with_position": True}]
+    options += [{"shuffle": datalayer.WindowedShuffle(window, lanes=1)} for window in (50_000, 100_000)]
+    first, again = ([token(ref.stream(**each)) for each in options] for _ in range(2))
+    assert first == again and len(set(first)) == len(options)
+
+
 def test_a_group_fetches_the_revision_that_its_first_member_got(storage, root, tmp_path):
     def fetched_in_group():
         return storage.within(Scope(pins=Pins(SharedFsStore(tmp_path / "pins")))).fetch("d", 1)
