@@ -78,7 +78,7 @@ class WindowedOrder:
 
     @property
     def identity(self) -> str:
-        numbers = [[len(self._counts)], self._counts, self._segment_starts, self._segment_firsts]
+        numbers = [np.array([len(self._counts)]), self._counts, self._segment_starts, self._segment_firsts]
         layout = xxhash.xxh3_64_hexdigest(np.concatenate(numbers).astype("<i8").tobytes())
         return (
             f"windowed({self._length}, seed {self._seed}, reshuffle {self._reshuffle:d}, "
