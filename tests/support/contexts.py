@@ -1,3 +1,5 @@
+"""Fixtures for tests of trials: a small experiment, a rank's context in it, and what it warned of."""
+
 import logging
 
 import pytest
