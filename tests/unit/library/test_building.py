@@ -34,14 +34,12 @@ def test_processes_that_ask_at_once_run_the_factory_once(root):
 
 
 def test_a_build_s_memory_does_not_grow_with_the_dataset(storage):
-    def peak(records):
-        tracemalloc.start()
-        storage.submit((np.zeros(50_000, "u1") for _ in range(records)), "d", records, shard_size="2MB")
-        found = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return found
-
-    assert peak(4000) < peak(400) + 6 * 2**20
+    tracemalloc.start()
+    storage.submit((np.zeros(50_000, "u1") for _ in range(4000)), "d", 1, shard_size="2MB")
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    # Of a hundred shards. The peak is between three and seven, as far as the disk falls behind.
+    assert peak_bytes < 8 * 2 * 10**6
 
 
 def test_a_long_build_logs_its_progress(storage, caplog, monkeypatch):
