@@ -2,9 +2,7 @@
 
 import argparse
 import multiprocessing
-import os
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -14,7 +12,9 @@ from typing import Any
 import numpy as np
 
 import datalayer
+from benchmarks import page_cache
 from benchmarks.errors import BenchmarkError
+from benchmarks.heap import peak_heap
 from benchmarks.report import describe_machine
 from datalayer.format.manifest import Manifest, Shard
 from datalayer.report import table
@@ -41,13 +41,6 @@ def read(folder: str, count: int) -> None:
         raise BenchmarkError("An epoch did not give each record once.")
 
 
-def drop_from_page_cache(folder: str) -> None:
-    """Otherwise the smaller dataset would be read from memory, and the larger from the disk."""
-    for path in Path(folder).rglob("*.mdb"):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def build_parts(folder: str, parts: list[tuple[int, int]]) -> None:
     datalayer.open_storage(folder).cacheable("parts", 1, parts=parts)(lambda part: records(*part))()
 
@@ -67,20 +60,11 @@ def write_many_shards(folder: str) -> None:
 
 
 def measured(work: Callable[..., None], *arguments: Any) -> tuple[float, float]:
-    """Seconds, and the peak of the memory that is not mapped files, in MiB."""
-    peak_kib, done = 0, threading.Event()
-
-    def sample() -> None:
-        nonlocal peak_kib
-        while not done.wait(0.01):
-            status = Path("/proc/self/status").read_text()
-            peak_kib = max(peak_kib, int(status.partition("RssAnon:")[2].split()[0]))
-
-    threading.Thread(target=sample, daemon=True).start()
-    began = time.perf_counter()
-    work(*arguments)
-    done.set()
-    return time.perf_counter() - began, peak_kib / 1024
+    """Seconds, and the heap's peak growth in MiB."""
+    with peak_heap() as peak_mib:
+        began = time.perf_counter()
+        work(*arguments)
+        return time.perf_counter() - began, peak_mib()
 
 
 def main() -> None:
@@ -91,7 +75,7 @@ def main() -> None:
     parser.add_argument("--dir", help="where the files are written, and then deleted")
     options = parser.parse_args()
     count = max(_PARTS, round(options.gigabytes * 1e9 / _RECORD_BYTES))
-    rows = [["step", "seconds", "peak heap, MiB"]]
+    rows = [["step", "seconds", "heap growth, MiB"]]
 
     def step(title: str, work: Callable[..., None], *arguments: Any) -> None:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
@@ -101,7 +85,8 @@ def main() -> None:
     for size in (count, 10 * count):
         with tempfile.TemporaryDirectory(dir=options.dir) as folder:
             step(f"build {size * _RECORD_BYTES / 1e9:g} GB", build, folder, size)
-            drop_from_page_cache(folder)
+            # Otherwise the smaller dataset would be read from memory, and the larger from the disk.
+            page_cache.drop(Path(folder))
             step(f"read {size * _RECORD_BYTES / 1e9:g} GB", read, folder, size)
     with tempfile.TemporaryDirectory(dir=options.dir) as folder:
         each = count // _PARTS
