@@ -14,8 +14,11 @@ from typing import Any
 from harness.launch import admission
 from harness.launch.messages import GREETING, Failure, Finished
 from harness.launch.processes import RankProcess
+from harness.stopping import Preemption
 
 _RELAY_START_S = 120.0
+_WAIT_FOR_SIGNAL_S = 1.0
+_WAIT_FOR_CHECKPOINT_S = 600.0
 _POLL_S = 0.1
 
 
@@ -28,7 +31,10 @@ def run_task(address: tuple[str, int], key: bytes, _: Any) -> list[int]:
         with Connection(connection.dup().detach()) as channel:
             channel.send(gpu.addresses[0] if gpu else None)
         command = [sys.executable, "-m", "harness.launch.relay"]
-        relay = subprocess.Popen(command, stdin=connection.fileno(), stdout=connection.fileno())
+        # In its own session, it outlasts an executor that is shut down, and the rank can save its work.
+        relay = subprocess.Popen(
+            command, stdin=connection.fileno(), stdout=connection.fileno(), start_new_session=True
+        )
     return [relay.wait()]
 
 
@@ -63,8 +69,9 @@ def by_host(executors: Sequence[Executor], own_address: str) -> dict[str, list[E
 class ExecutorRank(RankProcess):
     """No process of ours stands behind it. Its relay ends the rank when the connection closes."""
 
-    def __init__(self, rank: int, executor: Executor, stage: Future[Any]) -> None:
-        self.rank, self._executor, self._stage = rank, executor, stage
+    def __init__(self, rank: int, executor: Executor, stage: Future[Any], preemption: Preemption) -> None:
+        self.rank, self._executor, self._stage, self._preemption = rank, executor, stage, preemption
+        self._stage_failed_at: float | None = None
         self.channel = Connection(executor.connection.dup().detach())
         self._has_ended = False
 
@@ -74,13 +81,21 @@ class ExecutorRank(RankProcess):
 
     def receive(self) -> Iterator[Any]:
         host = self._executor.host
-        has_failed = self._stage.done() and self._stage.exception() is not None
+        has_failed = self._is_given_up()
         for message in super().receive():
             self._has_ended = self._has_ended or isinstance(message, Failure | Finished)
             yield message.on_host(host) if isinstance(message, Failure) else message
         if (self.channel.closed or has_failed) and not self._has_ended:
             self._has_ended = True
             yield Failure(self.rank, "its Spark task was lost. See the executor's log.", host=host)
+
+    def _is_given_up(self) -> bool:
+        """A SIGTERM to all processes ends Spark at once, while the ranks still have a checkpoint to save."""
+        if not self._stage.done() or self._stage.exception() is None:
+            return False
+        self._stage_failed_at = self._stage_failed_at or time.monotonic()
+        grace_s = _WAIT_FOR_CHECKPOINT_S if self._preemption.requested else _WAIT_FOR_SIGNAL_S
+        return time.monotonic() - self._stage_failed_at > grace_s
 
     def wait_until(self, deadline: float) -> None:
         while not self.channel.closed and time.monotonic() < deadline:

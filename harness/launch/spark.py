@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -73,7 +73,7 @@ class SparkLauncher:
             # Stopped under its running tasks, Spark would bury the trial's error beneath its own.
             stack.callback(wait, [stage], _WAIT_FOR_STAGE_END_S)
             with rendezvous(machines, address) as horovod:
-                return supervise(_start(job, hosts, horovod, stage), job, preemption, on_progress)
+                return supervise(_start(job, hosts, horovod, stage, preemption), job, preemption, on_progress)
 
     def _gather(
         self,
@@ -116,11 +116,15 @@ class SparkLauncher:
 
 
 def _start(
-    job: Job, hosts: dict[str, list[Executor]], horovod: list[dict[str, str]], stage: Future[Any]
+    job: Job,
+    hosts: dict[str, list[Executor]],
+    horovod: list[dict[str, str]],
+    stage: Future[Any],
+    preemption: Preemption,
 ) -> Iterator[ExecutorRank]:
     places = [(peers, local_rank) for peers in hosts.values() for local_rank in range(len(peers))]
     for number, (peers, local_rank) in enumerate(places):
-        rank = ExecutorRank(number, peers[local_rank], stage)
+        rank = ExecutorRank(number, peers[local_rank], stage, preemption)
         yield rank
         gpus = [peer.gpu for peer in peers if peer.gpu is not None]
         environ = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
@@ -152,7 +156,8 @@ def _spark(job: Job, slots: int) -> Iterator[Any]:
             )
         yield context
     finally:
-        context.stop()
+        with suppress(ConnectionError):  # Java has ended already.
+            context.stop()
 
 
 def _listen(address: str) -> socket.socket:

@@ -20,7 +20,18 @@ class Run:
     """One `harness run` in `folder`. The trial leaves its notes in `folder / "notes"`."""
 
     def __init__(
-        self, folder, entrypoint, slots, *, batch, length, env=None, data=None, resume=False, **settings
+        self,
+        folder,
+        entrypoint,
+        slots,
+        *,
+        batch,
+        length,
+        env=None,
+        data=None,
+        resume=False,
+        flags=(),
+        **settings,
     ):
         require(slots == 1 or importlib.util.find_spec("horovod"), "run `harness install-horovod`")
         self.output = folder / "output"
@@ -38,7 +49,7 @@ class Run:
         (folder / "experiment.yaml").write_text(yaml.safe_dump(config | settings))
         self._stdout, self._stderr = folder / "stdout", folder / "stderr"
         command = [sys.executable, "-m", "harness", "run", "experiment.yaml", "--output", "output", TRIALS]
-        command += ["--resume"] if resume else []
+        command += [*flags, *["--resume"] * resume]
         environ = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | (env or {})
         with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
             self.process = subprocess.Popen(
