@@ -4,12 +4,13 @@ import argparse
 import dataclasses
 import json
 import math
+import signal
 import sys
 import tempfile
 from pathlib import Path
 
 from benchmarks import training
-from benchmarks.comparison import JOBS, Comparison, Plan
+from benchmarks.comparison import BUCKET_WORKLOAD, JOBS, Comparison, Plan
 from benchmarks.errors import BenchmarkError
 from benchmarks.loaders import LOADERS
 from benchmarks.processes import Processes
@@ -23,6 +24,7 @@ _TRAINING = "training"
 def main() -> int:
     options = _parse()
     results, status = Results(describe_machine()), 0
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or MinIO and the files would stay.
     try:
         with tempfile.TemporaryDirectory(prefix="datalayer-benchmark-", dir=options.dir) as folder:
             _measure(options, Path(folder).absolute(), results)
@@ -32,6 +34,8 @@ def main() -> int:
     except KeyboardInterrupt:
         return 130
     print(markdown(results))
+    if options.scale < 1 or options.seconds < 1:
+        print("So short a run shows that the loaders work, but not how fast they are.", file=sys.stderr)
     if options.json:
         options.json.write_text(json.dumps(dataclasses.asdict(results)))
     if options.chart and "warm" in results.values:
@@ -72,7 +76,29 @@ def _parse() -> argparse.Namespace:
     for name in ("scale", "runs", "seconds"):
         if not 0 < getattr(options, name) < math.inf:
             parser.error(f"--{name} is {getattr(options, name)}, but must be a number above 0")
+    _check_choices(parser, options)
+    for file in filter(None, (options.json, options.chart)):
+        if file.is_dir():
+            parser.error(f"{file} is a folder. Name a file")
+    if options.chart and options.chart.suffix.lower() not in (".png", ".svg"):
+        parser.error(f"--chart is {options.chart}, but must end in .png or .svg")
     for folder in (options.dir, *(file.parent for file in (options.json, options.chart) if file)):
         if folder is not None and not folder.is_dir():
             parser.error(f"{folder} is no folder. Make it, or choose another")
     return options
+
+
+def _check_choices(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    """Refuses what was asked for by name, if it would get no figure."""
+    workloads, jobs = set(options.workload or WORKLOADS), set(options.job or JOBS)
+    for job, workload in ((_TRAINING, "small"), ("bucket", BUCKET_WORKLOAD)):
+        if job in (options.job or ()) and workload not in workloads:
+            parser.error(f"--job {job} runs only on the {workload} workload. Add --workload {workload}")
+    if options.chart and "warm" not in jobs:
+        parser.error("--chart draws the warm rates. Add --job warm")
+    for entry in (LOADERS[name] for name in options.loader or ()):
+        if workloads.isdisjoint(entry.workloads) or jobs.isdisjoint(entry.jobs):
+            parser.error(
+                f"the loader {entry.name!r} runs only the jobs {', '.join(entry.jobs)}, on the workloads "
+                f"{', '.join(entry.workloads)}. Add one of each, or leave it out"
+            )

@@ -19,7 +19,7 @@ from benchmarks.source import Source
 from benchmarks.workloads import WORKLOADS
 
 JOBS = ("build", "cold", "warm", "resume", "bucket")
-_BUCKET_WORKLOAD = "large"
+BUCKET_WORKLOAD = "large"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Comparison:
             turns = [entry for entry in self._loaders if action in entry.jobs]
             if action != "bucket":
                 self._take_turns(action, turns)
-            elif self._name == _BUCKET_WORKLOAD and turns:
+            elif self._name == BUCKET_WORKLOAD and turns:
                 self._from_bucket(turns)
 
     def _warm_up(self, entry: Entry, raw_bytes: int, expected: str) -> None:

@@ -35,6 +35,23 @@ def test_a_tiny_run_measures_two_loaders_and_leaves_no_files(tmp_path):
     assert not list(scratch.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--chart=chart.txt"], "must end in .png or .svg"),
+        (["--json=docs"], "docs is a folder"),
+        (["--job=training", "--workload=table"], "Add --workload small"),
+        (["--job=build", "--chart=chart.png"], "Add --job warm"),
+        (["--workload=jpeg", "--loader=datalayer, NumPy"], "on the workloads small, large, table"),
+        (["--job=bucket", "--loader=datalayer"], "runs only the jobs build, cold, warm, resume"),
+    ],
+)
+def test_options_that_would_give_nothing_are_refused_before_any_measuring(options, message):
+    command = [sys.executable, "-m", "benchmarks", *options]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2 and message in done.stderr
+
+
 @pytest.mark.parametrize("name", ["large", "jpeg", "tokens", "table"])
 def test_the_check_ignores_order_but_sees_lost_repeated_and_mispaired_records(tmp_path, name):
     workload = WORKLOADS[name].scaled(1e-9)
