@@ -207,8 +207,8 @@ class Storage:
     def _gone(self, key: DatasetKey, pin: Pin) -> DatasetNotFoundError:
         return DatasetNotFoundError(
             f"This experiment uses revision {pin.revision} of {key}, which is no longer in "
-            f"{self._catalog.store.locate('')}. Other records cannot take its place: restore or rebuild "
-            "that revision, or start a new experiment."
+            f"{self._catalog.store.locate('')}. Other records cannot take its place: restore that "
+            "revision, rebuild it with `harness prepare`, or start a new experiment."
         )
 
 

@@ -57,8 +57,9 @@ def check_revisions(saved: Mapping[str, Sequence[str]], opened: Mapping[str, Seq
             log.warning("%s Metrics from before and after may not be comparable.", found)
         else:
             raise UsageError(
-                f"{found} Give the dataset the name, version and arguments that it had (and the number of "
-                "slots, if its factory reads the batch size), or start a new run with another --output."
+                f"{found} Give the dataset the name, version and arguments that it had, a mix or a split its "
+                "weights, shares and seed (and the run its number of slots, if the factory reads the batch "
+                "size). Or start a new run with another --output."
             )
 
 

@@ -202,8 +202,8 @@ class TrialLoop:
         is_first = self._history.validation is None
         if self._reporting and is_first and goal.metric and goal.metric not in validation.metrics:
             log.warning(
-                "searcher.metric is %s, but validation reports only %s. Unless it names one of these, no "
-                "checkpoint or trial counts as the best.",
+                "searcher.metric is %s, but validation reports only %s. No checkpoint or trial will count "
+                "as the best. A resume cannot change the metric, so correct it now and start a new run.",
                 goal.metric,
                 ", ".join(validation.metrics),
             )

@@ -107,7 +107,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             )
         self._progress = None
         if "worker" not in state:
-            self.stream._resume_at(whole_number("position", state["position"], 0))
+            self.stream._resume_at(whole_number("position", state.get("position"), 0))
             return
         span, worker = Span(**state["span"]), get_worker_info()
         ours = (worker and worker.id, self.stream.rank, self.stream.world_size)

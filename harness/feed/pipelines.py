@@ -138,7 +138,8 @@ def start_odometer(env: EnvContext, unit: str, epoch_length: int | None, a_step:
 def _tell_of_going_back(epoch: int) -> None:
     log.warning(
         "the training data has another order or other batches than when the checkpoint was made, so it goes "
-        "on from the start of epoch %d, and some records are trained again.",
+        "on from the start of epoch %d. Some records are trained again, and count towards "
+        "searcher.max_length: raise that if the last epoch must be whole.",
         epoch + 1,
     )
 
