@@ -143,10 +143,7 @@ class Storage:
             newest = self._find(key, None)
             if pins.add(call_id, 0, Pin(inputs=newest.inputs, revision=newest.revision)):
                 return newest
-        found = self._catalog.find(key, functools.partial(_with_revision, seen[0].revision))
-        if found is None:
-            raise self._gone(key, seen[0])
-        return found
+        return self._find_pinned(key, seen[0], functools.partial(_with_revision, seen[0].revision))
 
     def _find(self, key: DatasetKey, revision: str | None) -> Manifest:
         found = self._catalog.find(key, functools.partial(_with_revision, revision or ""))
@@ -198,14 +195,17 @@ class Storage:
             same = [found for found in newest_first if found.revision == pin.revision]
             return call.choose(same) or next(iter(same), None)
 
-        found = self._catalog.find(call.key, choose)
-        if found is None:
-            raise self._gone(call.key, pin)
+        found = self._find_pinned(call.key, pin, choose)
         say_reused(found, call)
         return found
 
-    def _gone(self, key: DatasetKey, pin: Pin) -> DatasetNotFoundError:
-        return DatasetNotFoundError(
+    def _find_pinned(
+        self, key: DatasetKey, pin: Pin, choose: Callable[[list[Manifest]], Manifest | None]
+    ) -> Manifest:
+        found = self._catalog.find(key, choose)
+        if found is not None:
+            return found
+        raise DatasetNotFoundError(
             f"This experiment uses revision {pin.revision} of {key}, which is no longer in "
             f"{self._catalog.store.locate('')}. Other records cannot take its place: restore that "
             "revision, rebuild it with `harness prepare`, or start a new experiment."
