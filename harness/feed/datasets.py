@@ -1,6 +1,5 @@
 """The tf.data datasets that a rank trains and validates on, whatever the trial returned."""
 
-import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -115,15 +114,14 @@ def make_feeds(
         log.warning("%s", warning)
 
     orders = [stream.order.identity for stream in for_training.streams]
-    if env.data_position is not None:
-        env = dataclasses.replace(env, data_position=in_orders(env.data_position, orders))
+    stored = None if env.data_position is None else in_orders(env.data_position, orders)
     source: _Source
     if is_sequence(training):
-        source = SequenceTraining(training, env, shuffle, workers)
+        source = SequenceTraining(training, env, stored, shuffle, workers)
     elif for_training.is_exact:
-        source = ExactPipeline(training, for_training, env)
+        source = ExactPipeline(training, for_training, env, stored)
     else:
-        source = ReplayedPipeline(training, for_training, env, collective or Alone())
+        source = ReplayedPipeline(training, for_training, env, stored, collective or Alone())
     if is_sequence(validation):
         validation = sequence_validation(validation, env, workers)
     return TrainingFeed(source, orders), ValidationFeed(validation, for_validation)

@@ -11,7 +11,7 @@ from harness.collective import Collective
 from harness.env import EnvContext
 from harness.feed import position
 from harness.feed.analysis import Reading
-from harness.feed.position import EpochLog, Odometer, Place
+from harness.feed.position import EpochLog, Odometer, Place, Position
 from harness.feed.tracing import as_written, call_python, read_one_ahead
 
 log = logging.getLogger("harness")
@@ -23,10 +23,10 @@ EMPTY_EPOCHS_ALLOWED = 100
 class ExactPipeline:
     """One endless pass, which begins at a position in records."""
 
-    def __init__(self, pipeline: Any, reading: Reading, env: EnvContext) -> None:
+    def __init__(self, pipeline: Any, reading: Reading, env: EnvContext, stored: Position | None) -> None:
         self._pipeline, self._reading = pipeline, reading
         self.epoch_records = reading.epoch_records
-        self._records = start_odometer(env, "records", self.epoch_records, env.global_batch_size)
+        self._records = start_odometer(env, stored, "records", self.epoch_records, env.global_batch_size)
 
     def batches(self, batches_done: int) -> Any:
         pipeline, (stream,) = self._pipeline, self._reading.streams
@@ -45,16 +45,21 @@ class ExactPipeline:
 class ReplayedPipeline:
     """A pass for each epoch. To go on within an epoch, it reads and drops the batches that were trained."""
 
-    def __init__(self, pipeline: Any, reading: Reading, env: EnvContext, collective: Collective) -> None:
+    def __init__(
+        self,
+        pipeline: Any,
+        reading: Reading,
+        env: EnvContext,
+        stored: Position | None,
+        collective: Collective,
+    ) -> None:
         self._pipeline, self._reading = pipeline, reading
         self.epoch_records = reading.epoch_records
         self._env, self._collective = env, collective
         self._passes_opened = 0
         self._log = EpochLog(0, Place())
-        if env.data_position is not None:
-            place, is_exact = position.resume_place(
-                env.data_position, env.rank, env.size, env.per_slot_batch_size
-            )
+        if stored is not None:
+            place, is_exact = position.resume_place(stored, env.rank, env.size, env.per_slot_batch_size)
             if not is_exact:
                 _tell_of_going_back(place.epoch)
             elif place.batch:
@@ -125,13 +130,15 @@ class ReplayedPipeline:
         return epochs.flat_map(as_written(one_epoch))
 
 
-def start_odometer(env: EnvContext, unit: str, epoch_length: int | None, a_step: int) -> Odometer:
+def start_odometer(
+    env: EnvContext, stored: Position | None, unit: str, epoch_length: int | None, a_step: int
+) -> Odometer:
     """Counts on from the checkpoint, whose steps may have been of another size."""
-    if env.data_position is None:
+    if stored is None:
         return Odometer(0, 0, a_step)
-    count, is_exact = position.resume_count(env.data_position, unit, epoch_length)
+    count, is_exact = position.resume_count(stored, unit, epoch_length)
     if not is_exact:
-        _tell_of_going_back(env.data_position["epoch"])
+        _tell_of_going_back(stored["epoch"])
     return Odometer(env.initial_batch, count, a_step)
 
 

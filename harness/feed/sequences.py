@@ -14,7 +14,7 @@ from harness.errors import HarnessError
 from harness.feed.arrays import as_keras_casts, as_nesting
 from harness.feed.generators import GlobalGenerators
 from harness.feed.pipelines import start_odometer
-from harness.feed.position import counted_position
+from harness.feed.position import Position, counted_position
 
 _BATCHES_SAMPLED = 5
 _GENERATORS = GlobalGenerators()
@@ -124,12 +124,14 @@ class Batches:
 class SequenceTraining:
     """The epochs' batches form one endless row, of which each step takes the next one for each rank."""
 
-    def __init__(self, sequence: Any, env: EnvContext, shuffle: bool, workers: int | None) -> None:
+    def __init__(
+        self, sequence: Any, env: EnvContext, stored: Position | None, shuffle: bool, workers: int | None
+    ) -> None:
         self._batches = Batches(sequence, "training", env.trial_seed, workers)
         self._slot = env.slot
         length = self._batches.length
         self._order = UniformShuffle(length, env.trial_seed) if shuffle and length else None
-        self._count = start_odometer(env, "sequence_batches", length, env.size)
+        self._count = start_odometer(env, stored, "sequence_batches", length, env.size)
         self.epoch_records = length and length * env.per_slot_batch_size
 
     def batches(self, batches_done: int) -> Any:

@@ -40,6 +40,11 @@ def test_an_exact_pipeline_goes_on_at_the_next_record_whatever_the_global_batch_
     assert trained == order(config)[:70]
 
 
+def test_a_resume_warns_of_a_rounded_batch_once_a_rank(config, warnings_logged):
+    Ranks(config, 2, exact).resumed(4)
+    assert sum("does not divide" in text for text in warnings_logged()) == 4
+
+
 def test_a_far_position_costs_nothing(config):
     position = {"records": 10**12 + 3, "epoch": 10**11, "epoch_length": 10}
     ranks = Ranks(config, 1, exact, done=10**9, position=position)
