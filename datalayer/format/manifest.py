@@ -93,6 +93,11 @@ class Manifest(pydantic.BaseModel, frozen=True):
     def size_bytes(self) -> int:
         return sum(shard.size_bytes for shard in self.shards)
 
+    @property
+    def split_keys(self) -> list[str]:
+        """For each part, the digest that seeds its splits. Other parts make no difference to it."""
+        return [part.digest for part in self.parts or ()]
+
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> "Manifest":
         for field, shape in zip(self.record.fields, self.common_shapes, strict=True):
