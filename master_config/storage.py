@@ -19,7 +19,7 @@ class _Storage(Place):
     on_change: Annotated[
         Literal["warn", "error", "rebuild"],
         BeforeValidator(lambda value: read_choice(value, ("warn", "error", "rebuild"))),
-    ] = "warn"
+    ] = "rebuild"
 
     @property
     def local_cache_path(self) -> Path | None:
