@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 HOROVOD := $(VENV)/.horovod
-# PyTorch, JAX and Grain are large, and only the tests need them.
+# PyTorch, JAX and the libraries on top of them are large, and only the tests need them.
 FRAMEWORKS ?= $(VENV)/.frameworks
 CONSTRAINTS ?= constraints/current.txt
 EXTRAS ?= tensorflow,s3,gcs,spark,examples,test,test-frames,dev
@@ -101,7 +101,8 @@ $(INSTALLED): pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.frameworks: $(INSTALLED)
-	$(BIN)/python -m pip install --disable-pip-version-check $(PINS) grain jax torch torchdata
+	$(BIN)/python -m pip install --disable-pip-version-check $(PINS) \
+		accelerate grain jax lightning torch torchdata transformers
 	@touch $@
 
 $(HOROVOD): $(INSTALLED)
