@@ -13,6 +13,7 @@ from datalayer.catalog import Catalog
 from datalayer.errors import UsageError
 from datalayer.shelf import InPlaceShelf
 from datalayer.storage import PathLike, Storage
+from datalayer.stores.credentials import Connection
 from datalayer.stores.locations import open_store
 from datalayer.stores.shared_fs import SharedFsStore
 
@@ -35,8 +36,8 @@ def open_storage(
     """
     if location is None:
         location = platformdirs.user_data_path("datalayer") / "storage"
-    connection = {"endpoint_url": endpoint_url, "access_key": access_key, "secret_key": secret_key}
-    store = open_store(location, **connection)
+    store = open_store(location, endpoint_url=endpoint_url, access_key=access_key, secret_key=secret_key)
+    connection = Connection(endpoint_url, access_key, secret_key)
     cache = open_cache(cache_dir, None if cache_limit is None else size_in_bytes("cache_limit", cache_limit))
     if isinstance(store, SharedFsStore) and cache_dir is None:
         return Storage(Catalog(store), InPlaceShelf(store), connection)

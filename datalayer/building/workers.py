@@ -17,9 +17,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import cloudpickle
-
 from datalayer.report import logger, warn
+from datalayer.stores.credentials import dumps_for_worker
 
 _GRACE_S = 3.0
 _PROGRAM = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import {0}; {0}.serve()"
@@ -72,7 +71,7 @@ def serve() -> None:
 
 def _message(work: Any) -> bytes | None:
     try:
-        return pickle.dumps(sys.path) + bytes(cloudpickle.dumps(work))
+        return pickle.dumps(sys.path) + dumps_for_worker(work)
     except Exception as error:
         warn(
             f"The factory cannot be sent to workers ({error}), so this process builds the parts alone. "

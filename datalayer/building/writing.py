@@ -19,8 +19,10 @@ from datalayer.format.manifest import Shard
 from datalayer.format.shard_writer import encode_shard, group_into_shards
 from datalayer.format.spec import Schema
 from datalayer.keys import DatasetKey
-from datalayer.report import Status
+from datalayer.report import Status, logger
 from datalayer.shelf import Shelf
+from datalayer.stores.base import Store
+from datalayer.stores.bucket import BucketStore
 
 # So that one copies while the other waits for the disk or the network.
 _WRITERS = 2
@@ -62,6 +64,17 @@ class ContentDigest:
 _SCHEMA = pydantic.TypeAdapter(Schema)
 
 
+def _executors_can_write(store: Store) -> bool:
+    """Spark sends a task in clear, so the keys that a store was given cannot go with it."""
+    if not isinstance(store, BucketStore) or store.credentials is None:
+        return True
+    logger.info(
+        "The rows go through the Spark driver, which alone has the storage's keys. To let the executors "
+        "write, leave out access_key and secret_key, and give all machines credentials of their own."
+    )
+    return False
+
+
 class Writer:
     """Writes the shards of one build. `contents` gains an entry for each source that has been read."""
 
@@ -80,7 +93,7 @@ class Writer:
 
     def write(self, records: Any) -> list[Shard]:
         """Store what a factory returned."""
-        if is_spark_frame(records):
+        if is_spark_frame(records) and _executors_can_write(self.shelf.store):
             from datalayer.adapters.spark import write_frame
 
             self._source = None

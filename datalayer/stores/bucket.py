@@ -16,6 +16,7 @@ from datalayer.errors import StorageError, UnreachableError
 from datalayer.stores import faults
 from datalayer.stores.addresses import Address
 from datalayer.stores.base import Entry
+from datalayer.stores.credentials import Credentials
 from datalayer.stores.faults import Cause, Fault, Result
 from datalayer.stores.local_files import fill_in_place, opened_for_upload
 
@@ -30,6 +31,11 @@ _ADVICE = {
     Cause.NO_BUCKET: "Check its name and the endpoint, or create it.",
     Cause.UNTRUSTED: "Check that the endpoint speaks https, and that this machine trusts its certificate.",
 }
+_KEY_CAUSES = (Cause.NO_CREDENTIALS, Cause.WRONG_CREDENTIALS, Cause.DENIED)
+_UNPICKLED = (
+    "This is an unpickled copy, and a pickle holds no keys. Call open_storage with the same endpoint_url, "
+    "access_key and secret_key in this process, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+)
 
 Client = TypeVar("Client")
 
@@ -54,6 +60,8 @@ class BucketStore(abc.ABC, Generic[Client]):
     """A subclass makes single attempts, and lets its SDK's errors out for `_diagnose` to read."""
 
     advice: ClassVar[dict[Cause, str]]
+    credentials: Credentials | None = None
+    """The keys that it was given. Without any, the SDK looks in its usual places."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
@@ -191,13 +199,15 @@ class BucketStore(abc.ABC, Generic[Client]):
         if not isinstance(result, Fault) or result.cause in expected:
             return result
         cause = result.cause
-        if cause in (Cause.NO_CREDENTIALS, Cause.WRONG_CREDENTIALS):
+        lacks_keys = cause in _KEY_CAUSES and self.credentials is not None and self.credentials.pair is None
+        if lacks_keys or cause in (Cause.NO_CREDENTIALS, Cause.WRONG_CREDENTIALS):
             self._process().client = None  # A client keeps what it found, and the user may now log in.
         advice = {**_ADVICE, **self.advice}.get(cause, "Check the bucket's settings and the endpoint.")
         passing = cause is Cause.PASSING
         how_long = f" for {faults.RETRY_FOR_S:g} s" if passing else ""
         raise (UnreachableError if passing else StorageError)(
-            f"Cannot {action} {self._where(key)}: {cause.value}{how_long} ({result.detail}). {advice}"
+            f"Cannot {action} {self._where(key)}: {cause.value}{how_long} ({result.detail}). "
+            f"{_UNPICKLED if lacks_keys else advice}"
         )
 
     def _where(self, key: str) -> str:

@@ -11,6 +11,7 @@ from datalayer.stores import faults
 from datalayer.stores.addresses import Address
 from datalayer.stores.base import Entry
 from datalayer.stores.bucket import BucketStore, Page
+from datalayer.stores.credentials import Credentials
 from datalayer.stores.faults import Cause, Fault
 
 try:
@@ -86,7 +87,10 @@ class S3Store(BucketStore[Any]):
         for role, key in (("access_key", access_key), ("secret_key", secret_key)):
             if key is not None and not (isinstance(key, str) and key and key.isprintable()):
                 raise UsageError(f"{role} must be one line of text that is not empty. Check how it was read.")
-        self._access_key, self._secret_key = access_key, secret_key
+        self.credentials = Credentials.of(endpoint_url, access_key, secret_key)
+
+    def _keys(self) -> tuple[str | None, str | None]:
+        return (self.credentials and self.credentials.pair) or (None, None)
 
     def _connect(self, attempts: int = 1) -> Any:
         config = Config(
@@ -100,8 +104,9 @@ class S3Store(BucketStore[Any]):
         if self.address.endpoint_url:
             # Many other servers do not know the checksum trailers that boto3 sends by default.
             config = config.merge(Config(request_checksum_calculation="when_required"))
+        access_key, secret_key = self._keys()
         # A session of our own: the default one is not thread-safe.
-        session = boto3.Session(aws_access_key_id=self._access_key, aws_secret_access_key=self._secret_key)
+        session = boto3.Session(aws_access_key_id=access_key, aws_secret_access_key=secret_key)
         return session.client("s3", endpoint_url=self.address.endpoint_url, config=config)
 
     def _get(self, client: Any, name: str) -> Generator[bytes, None, None]:
@@ -165,5 +170,5 @@ class S3Store(BucketStore[Any]):
         return Fault(cause, self._masked(f"{detail}: {message}" if cause is Cause.OTHER else detail))
 
     def _masked(self, text: str) -> str:
-        secrets = (self._access_key, self._secret_key, *map(os.environ.get, _SECRET_VARIABLES))
+        secrets = (*self._keys(), *map(os.environ.get, _SECRET_VARIABLES))
         return faults.without_secrets(text, secrets)

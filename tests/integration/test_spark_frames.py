@@ -12,6 +12,7 @@ import datalayer
 from datalayer import Field
 from datalayer.building.sources import open_source
 from datalayer.errors import RecordError
+from tests.support.servers import ACCESS_KEY, SECRET_KEY
 
 
 @pytest.fixture(scope="module")
@@ -78,10 +79,21 @@ def test_a_retried_task_leaves_no_duplicate_and_no_stray_shard(spark, tmp_path):
     assert sorted(name.rpartition(".")[2] for name in names) == ["json", *["mdb"] * 4]
 
 
-def test_executors_write_to_a_bucket(spark, s3_bucket):
-    storage = datalayer.open_storage(s3_bucket.url, **s3_bucket.options)
+@pytest.mark.parametrize(("keys_given", "shards"), [(False, 2), (True, 1)])
+def test_executors_write_to_a_bucket_unless_only_the_driver_has_its_keys(
+    spark, s3_bucket, monkeypatch, keys_given, shards
+):
+    options = s3_bucket.options
+    if not keys_given:
+        for name, value in {"AWS_ACCESS_KEY_ID": ACCESS_KEY, "AWS_SECRET_ACCESS_KEY": SECRET_KEY}.items():
+            monkeypatch.setenv(name, value)
+            monkeypatch.setitem(spark.sparkContext.environment, name, value)
+        options = {"endpoint_url": options["endpoint_url"]}
+    storage = datalayer.open_storage(s3_bucket.url, **options)
     ref = storage.submit(spark.range(0, 10, numPartitions=2), "ids", 1)
     assert [record["id"] for record in ref.stream()] == list(range(10))
+    # An executor writes a shard for each partition.
+    assert sum(entry.key.endswith(".mdb") for entry in s3_bucket.direct.entries("")) == shards
 
 
 @pytest.mark.parametrize(
