@@ -14,3 +14,7 @@ class HarnessError(Exception):
 
 class UsageError(HarnessError):
     """The command line or the experiment asks for something impossible: exit status 2."""
+
+
+class ExperimentError(UsageError):
+    """A mistake that every trial would meet, so that a search ends with the first."""

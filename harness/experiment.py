@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
+from harness.checkpoints.experiment_best import ExperimentBest
 from harness.entrypoint import check_entrypoint
-from harness.errors import HarnessError
+from harness.errors import ExperimentError, HarnessError
 from harness.job import Job, OnProgress, TrialResult
+from harness.keras_backend import require_tensorflow_backend
 from harness.launch.failures import RankError
 from harness.launch.local import LocalLauncher
 from harness.output import claim_output, finished_result, note_finished, note_unfinished
@@ -46,26 +48,30 @@ def run_experiment(
     preemption: Preemption | None = None,
     on_progress: OnProgress = lambda progress: None,
 ) -> Iterator[TrialOutcome]:
-    """Yields each trial's outcome, even if it finished before a resume. Only preemption ends it early.
+    """Yields each trial's outcome, even if it finished before a resume.
 
+    Only preemption ends it early, or a mistake that all trials would meet.
     What can be checked without TensorFlow is checked before any trial starts.
     """
     model_dir = model_dir.resolve()
     check_entrypoint(config, model_dir)
+    require_tensorflow_backend()
     launcher = launcher or LocalLauncher(config.resources.slots_per_trial)
     preemption = preemption or Preemption()
-    trials = plan_trials(config)
+    trials, best = plan_trials(config), ExperimentBest(config)
     with claim_output(output_dir, config, trials, resume) as output:
         for trial in trials:
             job = Job(config, trial, model_dir, output.folder, resume=resume, run_id=output.run_id)
             if result := finished_result(job):
                 log.info("Trial %d has finished already", trial.trial_id)
-                yield TrialOutcome(job, "finished", result)
+                yield TrialOutcome(job, "finished", best.add(job, result))
                 continue
             note_unfinished(job)
             outcome = _run_trial(job, launcher, preemption, on_progress)
+            if outcome.status == "finished" and outcome.result:
+                outcome = replace(outcome, result=best.add(job, outcome.result))
             yield outcome
-            if outcome.status == "preempted":
+            if outcome.status == "preempted" or isinstance(outcome.error, ExperimentError):
                 return
 
 
@@ -94,6 +100,7 @@ def prepare_experiment(config: ExperimentConfig, model_dir: Path, launcher: Laun
     """Builds the datasets of every trial and brings them into the local cache, in one process a trial."""
     model_dir = model_dir.resolve()
     check_entrypoint(config, model_dir)
+    require_tensorflow_backend()
     launcher = launcher or LocalLauncher(slots=1)
     with tempfile.TemporaryDirectory(prefix="harness-prepare-") as scratch:
         for trial in plan_trials(config):

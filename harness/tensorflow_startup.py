@@ -10,11 +10,13 @@ from contextlib import contextmanager
 
 from datalayer.errors import explain_missing
 from harness.errors import HarnessError
+from harness.keras_backend import require_tensorflow_backend
 
 
 def require_tensorflow(purpose: str, requirement: str = "tensorflow", extra: str = "tensorflow") -> None:
     if importlib.util.find_spec("tensorflow") is None:
         raise HarnessError(explain_missing(purpose, requirement, extra))
+    require_tensorflow_backend()
 
 
 def load_tensorflow() -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from datalayer.disk import explained, flush, replace_content
-from datalayer.errors import StorageError
 from harness.checkpoints.broadcast import broadcast_folder
 from harness.checkpoints.code import imported_sources
 from harness.checkpoints.manifest import (
@@ -19,13 +18,12 @@ from harness.checkpoints.manifest import (
     METRICS,
     REVISIONS,
     STATE,
-    DamagedCheckpointError,
     Manifest,
     file_digest,
     files_in,
 )
 from harness.checkpoints.retention import Retention
-from harness.checkpoints.store import CheckpointStore, open_run_store
+from harness.checkpoints.store import CheckpointStore
 from harness.collective import Collective
 from harness.folder_lock import locked
 from harness.heartbeat import heartbeat
@@ -54,9 +52,7 @@ class Keeper:
 
     @cached_property
     def _store(self) -> CheckpointStore:
-        job = self._job
-        store = open_run_store(job.config, job.output_dir, job.run_id)
-        return CheckpointStore(store, f"{job.trial_dir.name}/checkpoints")
+        return CheckpointStore.of(self._job)
 
     def resume(self) -> Manifest | None:
         """Takes the trial back to its newest whole checkpoint, whose state is then in `restored_state`."""
@@ -139,22 +135,11 @@ class Keeper:
         """On the chief, removes what need not stay, and returns where the newest and the best one are."""
         if not self._is_chief:
             return None, None
-        numbers, stored = self._store.numbers(), []
-        for number in numbers:
-            with suppress(DamagedCheckpointError):
-                if manifest := self._store.manifest(number):
-                    stored.append(manifest.history)
+        stored = self._store.histories()
         kept = self.retention.kept(stored, trial_is_over)
-        try:
-            for number in set(numbers) - kept:
-                self._store.remove(number)
-        except StorageError as error:
-            log.warning("An old checkpoint stays, since it could not be removed. %s", error)
-        best = self.retention.goal.ranked(each.fresh_validation for each in stored if each.batches in kept)
-        return (
-            self._store.locate(max(kept)) if kept else None,
-            self._store.locate(best[0].batches) if best else None,
-        )
+        self._store.keep_only(kept)
+        left = [each for each in stored if each.batches in kept]
+        return self._store.locate_newest_and_best(left, self.retention.goal)
 
     @contextmanager
     def _fresh(self, name: str) -> Iterator[Path | None]:

@@ -3,13 +3,18 @@
 import logging
 import re
 import shutil
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from datalayer.disk import explained
+from datalayer.errors import StorageError
 from datalayer.stores.base import Store
 from datalayer.stores.locations import open_store
-from harness.checkpoints.manifest import MANIFEST, DamagedCheckpointError, Manifest, file_digest
+from harness.checkpoints.manifest import MANIFEST, DamagedCheckpointError, Manifest, file_digest, files_in
 from harness.errors import HarnessError
+from harness.history import Goal, History
+from harness.job import Job
 from master_config import ExperimentConfig
 
 log = logging.getLogger("harness")
@@ -32,8 +37,20 @@ class CheckpointStore:
         self._store = store
         self._folder = folder
 
+    @classmethod
+    def of(cls, job: Job) -> "CheckpointStore":
+        store = open_run_store(job.config, job.output_dir, job.run_id)
+        return cls(store, f"{job.trial_dir.name}/checkpoints")
+
     def locate(self, batches: int) -> str:
         return self._store.locate(self._key(batches))
+
+    def locate_newest_and_best(self, stored: Sequence[History], goal: Goal) -> tuple[str | None, str | None]:
+        best = goal.ranked(each.fresh_validation for each in stored)
+        return (
+            self.locate(max(each.batches for each in stored)) if stored else None,
+            self.locate(best[0].batches) if best else None,
+        )
 
     def numbers(self) -> list[int]:
         """The batch counts, newest first, of all that were begun."""
@@ -44,10 +61,23 @@ class CheckpointStore:
         """None for a checkpoint that was never finished."""
         return read_manifest(self._store, f"{self._key(batches)}/")
 
+    def histories(self) -> list[History]:
+        """Those of the checkpoints that were finished, and whose manifests can be read."""
+        found = []
+        for batches in self.numbers():
+            with suppress(DamagedCheckpointError):
+                if manifest := self.manifest(batches):
+                    found.append(manifest.history)
+        return found
+
     def put(self, folder: Path, manifest: Manifest) -> None:
+        self.remove(manifest.history.batches)
+        self.extend(folder, manifest)
+
+    def extend(self, folder: Path, manifest: Manifest) -> None:
+        """Adds the files in `folder`. Until `manifest` is written, the checkpoint stays what it was."""
         batches = manifest.history.batches
-        self.remove(batches)
-        for name in manifest.files:
+        for name in files_in(folder):
             self._store.upload(f"{self._key(batches)}/{name}", folder / name)
         self._store.write(f"{self._key(batches)}/{MANIFEST}", manifest.to_bytes())
 
@@ -56,6 +86,14 @@ class CheckpointStore:
         self._store.delete(f"{self._key(batches)}/{MANIFEST}")
         for entry in self._store.entries(self._key(batches)):
             self._store.delete(entry.key)
+
+    def keep_only(self, kept: set[int]) -> None:
+        unwanted = set(self.numbers()) - kept
+        try:
+            for batches in unwanted:
+                self.remove(batches)
+        except StorageError as error:
+            log.warning("An old checkpoint stays, since it could not be removed. %s", error)
 
     def fetch_newest(self, folder: Path) -> Manifest | None:
         """Copies the newest whole checkpoint to `folder`. None if no checkpoint was ever finished.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from datalayer import DataLayerError
 from datalayer.errors import StorageError
-from harness.errors import HarnessError, UsageError
+from harness.errors import ExperimentError, HarnessError, UsageError
 from harness.launch.messages import Failure
 from master_config import ConfigError
 
@@ -22,6 +22,8 @@ class RankError(HarnessError):
 
 def describe_error(rank: int, error: BaseException) -> Failure:
     """Our own errors are a message. Any other keeps its traceback."""
+    if isinstance(error, ExperimentError):
+        return Failure(rank, str(error), is_usage=True, would_recur=True, ends_search=True)
     if isinstance(error, HarnessError | DataLayerError | ConfigError):
         is_usage = isinstance(error, UsageError | ConfigError)
         return Failure(rank, str(error), is_usage=is_usage, would_recur=not isinstance(error, StorageError))
@@ -51,7 +53,8 @@ def as_error(failure: Failure, slots: int, secrets: Sequence[str] = ()) -> Harne
     for secret in secrets:
         text = text.replace(secret, "********")
     if failure.is_usage:
-        return UsageError(f"on {failure.host}: {text}" if failure.host else text)
+        kind = ExperimentError if failure.ends_search else UsageError
+        return kind(f"on {failure.host}: {text}" if failure.host else text)
     who = "the trial" if slots == 1 else f"rank {failure.rank} of {slots}"
     who += f" on {failure.host}" if failure.host else ""
     separator = "\n" if "\n" in text else " "

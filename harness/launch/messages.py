@@ -63,6 +63,7 @@ class Failure:
     is_usage: bool = False
     would_recur: bool = False
     host: str = ""
+    ends_search: bool = False
 
     def on_host(self, host: str) -> "Failure":
         return replace(self, host=host)
