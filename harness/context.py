@@ -1,6 +1,7 @@
 """What every trial can ask of the harness, whatever its framework."""
 
 import logging
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -67,6 +68,7 @@ class TrialContext(ABC):
             context = TFKerasTrialContext.from_config({"hyperparameters": {"global_batch_size": 32}})
         """
         experiment = parse_experiment(config)
+        os.environ.update(experiment.environment_variables())
         slot, collective = join_horovodrun()
         if (asked := experiment.resources.slots_per_trial) not in (1, slot.size):
             log.warning(
@@ -96,7 +98,7 @@ class TrialContext(ABC):
         return self.env.config.data_values()
 
     def get_experiment_config(self) -> dict[str, Any]:
-        """The whole experiment, as a copy with the storage's secrets masked."""
+        """The whole experiment, as a copy with its secrets masked."""
         return self.env.config.to_dict()
 
     def get_trial_seed(self) -> int:

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from harness.history import Validation
 from harness.metrics import Metrics
 from master_config import ExperimentConfig
+from master_config.masking import Secrets
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,12 @@ class TrialSpec:
 
     trial_id: int
     seed: int
-    hparams: Mapping[str, Any]
+    hparams: Mapping[str, Any] = field(repr=False)
 
-    def to_dict(self) -> dict[str, Any]:
-        """As JSON would give it back."""
-        return {"trial_id": self.trial_id, "seed": self.seed, "hparams": as_json(self.hparams)}
+    def to_dict(self, secrets: Secrets) -> dict[str, Any]:
+        """As it is saved: masked, and as JSON would give it back."""
+        hparams = as_json(secrets.masked(self.hparams))
+        return {"trial_id": self.trial_id, "seed": self.seed, "hparams": hparams}
 
 
 def as_json(value: Any) -> Any:
@@ -77,9 +79,8 @@ class Job:
         return self.output_dir / "revisions"
 
     @property
-    def secrets(self) -> list[str]:
-        connections = (self.config.data_layer.connection(), self.config.checkpoint_storage.connection())
-        return [each[key] for each in connections for key in ("secret_key", "access_key") if each.get(key)]
+    def secrets(self) -> Secrets:
+        return self.config.secrets()
 
 
 @dataclass(frozen=True)

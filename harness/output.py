@@ -18,7 +18,9 @@ from harness.checkpoints.store import open_run_store
 from harness.errors import UsageError
 from harness.folder_lock import locked
 from harness.job import Job, TrialResult, TrialSpec, as_json
+from harness.saved_settings import in_terms_of
 from master_config import ExperimentConfig
+from master_config.masking import Secrets
 
 log = logging.getLogger("harness")
 
@@ -43,7 +45,8 @@ def claim_output(
     """Refuses a folder that is in use, one that would be overwritten, and a resume that would be wrong."""
     if resume and chosen is None:
         raise UsageError("--resume needs the folder of the run to go on with. Give it as --output.")
-    words = re.findall(r"\w+", config.name or config.description or "")
+    secrets = config.secrets()
+    words = re.findall(r"\w+", secrets.masked(config.name or config.description or ""))
     stem = f"{'-'.join(words)[:40] or 'experiment'}-{time.strftime('%Y%m%d-%H%M%S')}"
     with ExitStack() as stack:
         try:
@@ -59,10 +62,10 @@ def claim_output(
             "run_id": f"{stem}-{uuid.uuid4().hex[:8]}",
             "checkpoints": config.checkpoint_storage.location,
             "config": as_json(config.to_dict()),
-            "trials": [trial.to_dict() for trial in trials],
+            "trials": [trial.to_dict(secrets) for trial in trials],
         }
         if earlier := _earlier_record(folder, resume):
-            check_resumable(earlier, record, folder)
+            check_resumable(in_terms_of(record, _masked(earlier, secrets)), record, folder)
             _check_storage(earlier, config, folder)
             record["run_id"] = earlier["run_id"]
         output = Output(folder, str(record["run_id"]))
@@ -136,6 +139,12 @@ def _earlier_record(folder: Path, resume: bool) -> dict[str, Any] | None:
             f"{folder / _RECORD} should say which experiment this folder holds, but is missing or damaged. "
             "Restore it (a checkpoint_storage has a copy), or choose another --output."
         ) from None
+
+
+def _masked(record: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
+    """A refusal quotes the hyperparameters that have changed, and a record may hold them in clear."""
+    hyperparameters = secrets.masked(record["config"]["hyperparameters"])
+    return record | {"config": record["config"] | {"hyperparameters": hyperparameters}}
 
 
 def _check_storage(earlier: dict[str, Any], config: ExperimentConfig, folder: Path) -> None:

@@ -31,7 +31,8 @@ def describe_trial(outcome: TrialOutcome) -> list[str]:
 
 def describe_search(outcomes: Sequence[TrialOutcome], goal: Goal) -> list[str]:
     """A row for each trial, with its best validation and the hyperparameters in which trials differ."""
-    values = [_flatten(outcome.job.trial.hparams) for outcome in outcomes]
+    secrets = outcomes[0].job.secrets
+    values = [_flatten(secrets.masked(outcome.job.trial.hparams)) for outcome in outcomes]
     names = dict.fromkeys(name for found in values for name in found)
     varied = [name for name in names if len({found.get(name) for found in values}) > 1]
     bests = [outcome.result.best_validation if outcome.result else None for outcome in outcomes]

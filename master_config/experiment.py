@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -19,11 +20,15 @@ from pydantic import (
 )
 
 from master_config.checkpoints import CheckpointStorage, SharedFsCheckpoints
-from master_config.errors import describe
+from master_config.environment import Environment
+from master_config.errors import describe, dotted
 from master_config.fields import Count, Flag, Natural, Text, read_choice, read_text
 from master_config.hyperparameters import read_hyperparameters, smallest_batch_size
 from master_config.ignored import IGNORED_SECTIONS, IGNORED_WITHIN
 from master_config.length import DEFAULT_BATCHES_PER_STEP, Period
+from master_config.masking import Secrets, masks_in
+from master_config.pickling import SectionWithSecrets
+from master_config.place import Place, WithKeys
 from master_config.ranges import draw_values
 from master_config.searcher import Searcher, check_grid, read_searcher
 from master_config.section import MISSING, Section, refusal
@@ -71,7 +76,7 @@ class Reproducibility(Section):
     experiment_seed: Natural = 0
 
 
-class ExperimentConfig(Section):
+class ExperimentConfig(SectionWithSecrets):
     """A validated experiment. Nothing in it can be changed, at any depth.
 
     >>> config = parse_experiment({"hyperparameters": {"global_batch_size": 64}})
@@ -101,6 +106,7 @@ class ExperimentConfig(Section):
     reproducibility: Reproducibility = Reproducibility()
     data: Annotated[Mapping[str, Any], PlainValidator(_read_data)] = FrozenDict()
     data_layer: DataLayer = SharedFsStorage()
+    environment: Environment | None = None
 
     _ignored_keys: tuple[str, ...] = PrivateAttr(default=())
 
@@ -151,9 +157,45 @@ class ExperimentConfig(Section):
         """The `data` section as a plain copy."""
         return dict(thaw(self.data))
 
+    def environment_variables(self) -> dict[str, str]:
+        """What the experiment adds to this process's environment."""
+        return self.environment.variables(os.environ) if self.environment else {}
+
+    def secrets(self) -> Secrets:
+        """Masks what is printed or saved of this experiment."""
+        connections = (self.data_layer.connection(), self.checkpoint_storage.connection())
+        keys = [each[key] for each in connections for key in ("access_key", "secret_key") if key in each]
+        return Secrets(self._free_settings(), keys)
+
+    @property
+    def masked_keys(self) -> list[str]:
+        places = {name: place.connection() for name, place in self if isinstance(place, Place)}
+        return [dotted(key) for key in masks_in(self._free_settings() | places)]
+
+    def without_secrets(self) -> ExperimentConfig:
+        places = {name: place for name, place in self if isinstance(place, WithKeys) and place.secret_key}
+        masked = self._masked()
+        if not places and not masked.masked_keys:
+            return self
+        return masked.model_copy(update={name: place.without_secrets() for name, place in places.items()})
+
+    def _free_settings(self) -> dict[str, Any]:
+        """Those in which any text may stand, and so a secret."""
+        free = {name: getattr(self, name) for name in ("name", "description", "hyperparameters", "data")}
+        return free | ({"environment": dict(self.environment)} if self.environment else {})
+
+    def _masked(self) -> ExperimentConfig:
+        masked = self.secrets().masked(self._free_settings())
+        if self.environment:
+            masked["environment"] = self.environment.model_copy(update=masked["environment"])
+        return self.model_copy(update=masked)
+
+    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
+        return list(self._masked())
+
     def to_dict(self) -> dict[str, Any]:
-        """All settings as a plain copy, with defaults filled in and the storage's secrets masked."""
-        return dict(_plain(self))
+        """All settings as a plain copy, with defaults filled in and secrets masked."""
+        return dict(_plain(self._masked()))
 
     def to_yaml(self) -> str:
         """`to_dict()` as an experiment file, in which `1.10` is still `1.10`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from master_config.environment import VARIABLES
 from master_config.searcher import searcher_name
 
 IGNORED_SECTIONS = (
@@ -104,10 +105,14 @@ def split_ignored(settings: Mapping[Any, Any]) -> tuple[dict[Any, Any], tuple[st
     """The settings without the ignored keys, and those keys' dotted names."""
     kept = {key: value for key, value in settings.items() if key not in IGNORED_SECTIONS}
     names = [key for key in settings if key in IGNORED_SECTIONS]
+    if isinstance(environment := settings.get("environment"), Mapping) and environment.get(VARIABLES):
+        kept["environment"] = {VARIABLES: environment[VARIABLES]}
+        names.remove("environment")
+        names += [f"environment.{key}" for key in environment if key != VARIABLES]
     for section, keys in IGNORED_WITHIN.items():
         if isinstance(given := kept.get(section), Mapping):
-            is_random = section == "searcher" and searcher_name(given) == "random"
-            keys = tuple(key for key in keys if not (is_random and key == "max_trials"))
+            if section == "searcher" and (searcher_name(given) == "random" or not given.get("name")):
+                keys = tuple(key for key in keys if key != "max_trials")
             kept[section] = {key: value for key, value in given.items() if key not in keys}
             names += [f"{section}.{key}" for key in given if key in keys]
     return kept, tuple(sorted(names))

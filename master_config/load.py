@@ -8,13 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 
+from master_config.ambiguous import ambiguous_values
 from master_config.checkpoints import DATA_LAYER_SPELLINGS
 from master_config.errors import ConfigError, Problem
 from master_config.experiment import ExperimentConfig
 from master_config.ignored import MASTER_SECTIONS, split_ignored
 from master_config.layers import Layer, merge
+from master_config.masking import MASK
+from master_config.place import WithKeys
 from master_config.section import Mistake, Reading, Section, mistakes_in
 from master_config.sources import file_layer, mapping_layer, override_layer
 from master_config.storage import DataLayer, SharedFsStorage
@@ -40,6 +43,14 @@ def load_experiment(
     2
     """
     return _runnable(_read(path, overrides, template, master_config), complete=True)
+
+
+def load_saved_experiment(path: File, overrides: Iterable[str] = ()) -> ExperimentConfig:
+    """Read a checkpoint's copy, whose values stay as its trial had them. A storage loses its masked keys."""
+    config = _experiment(_read(path, overrides, None, None), complete=True)
+    places = {name: place for name, place in config if isinstance(place, WithKeys)}
+    masked = (name for name, place in places.items() if place.secret_key == SecretStr(MASK))
+    return config.model_copy(update={name: places[name].without_secrets() for name in masked})
 
 
 def parse_experiment(settings: Mapping[str, Any]) -> ExperimentConfig:
@@ -71,9 +82,10 @@ def preview_experiment(
     """As `load_experiment`, but it also takes what only Determined could run."""
     layer = _read(path, overrides, template, master_config)
     unsupported = Unsupported(layer.settings)
-    config = _experiment(replace(layer, settings=unsupported.settings), complete=True)
+    problems = (*layer.problems, *_located(ambiguous_values(layer.settings), layer))
+    config = _experiment(replace(layer, settings=unsupported.settings, problems=problems), complete=True)
     return Preview(
-        write_yaml(unsupported.restore(config.to_dict())),
+        write_yaml(unsupported.restore(config.to_dict(), config.secrets())),
         list(dict.fromkeys(config.data_layer.mounts() + config.checkpoint_storage.mounts())),
         [key for key in config.ignored_keys if not unsupported.is_shown(key)],
         _located(unsupported.reasons, layer),
@@ -118,7 +130,7 @@ def _read(path: File, overrides: Iterable[str], template: File | None, master_co
 
 def _runnable(layer: Layer, *, complete: bool) -> ExperimentConfig:
     unsupported = Unsupported(layer.settings)
-    problems = (*layer.problems, *_located(unsupported.reasons, layer))
+    problems = (*layer.problems, *_located(unsupported.reasons + ambiguous_values(layer.settings), layer))
     return _experiment(replace(layer, settings=unsupported.settings, problems=problems), complete=complete)
 
 

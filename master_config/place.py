@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, SecretStr, ValidationInfo, model_validator
 
 from master_config.errors import describe
 from master_config.fields import Secret, read_choice, read_text
+from master_config.pickling import SectionWithSecrets
 from master_config.section import Section, refusal
 
 DEFAULT_TYPE = "shared_fs"
@@ -117,7 +118,7 @@ class Place(Section):
         }
 
 
-class WithKeys(Section):
+class WithKeys(SectionWithSecrets):
     access_key: Secret | None = None
     secret_key: Secret | None = None
 
@@ -126,3 +127,8 @@ class WithKeys(Section):
         if (self.access_key is None) != (self.secret_key is None):
             raise ValueError("found only one of access_key and secret_key. Give both, or neither.")
         return self
+
+    def without_secrets(self) -> WithKeys:
+        if self.secret_key is None:
+            return self
+        return self.model_copy(update={"access_key": None, "secret_key": None})

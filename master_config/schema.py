@@ -12,6 +12,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from master_config.checkpoints import DATA_LAYER_SPELLINGS
+from master_config.environment import VARIABLES
 from master_config.experiment import ExperimentConfig
 from master_config.fields import FLAGS, Count, Flag, Natural, Number, SizeBytes, Whole
 from master_config.hyperparameters import FORMS
@@ -51,6 +52,7 @@ _DESCRIPTIONS = {
     "max_restarts": "How often a trial starts again from its checkpoint after a rank fails.",
     "data": "The trial's own, from get_data_config().",
     "data_layer": "Where datasets are stored and cached.",
+    "environment": "Its environment_variables are set for the run. Its other keys have no effect here.",
 }
 
 
@@ -74,6 +76,7 @@ def experiment_schema() -> Schema:
         "min_validation_period": period,
         "min_checkpoint_period": period,
         "data": {"type": "object"},
+        "environment": {"properties": {VARIABLES: {"type": ["array", "object", "null"]}}},
         "data_layer": _place("data_layer"),
         "checkpoint_storage": _place("checkpoint_storage"),
     }
@@ -83,7 +86,7 @@ def experiment_schema() -> Schema:
         keys[name]["properties"] = dict.fromkeys(ignored, _NO_EFFECT) | keys[name]["properties"]
     for name, text in _DESCRIPTIONS.items():
         keys[name] = {"description": text, **keys[name]}
-    keys |= dict.fromkeys(IGNORED_SECTIONS, _NO_EFFECT)
+    keys |= {name: _NO_EFFECT for name in IGNORED_SECTIONS if name not in keys}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "Experiment file",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -27,6 +28,16 @@ OTHER_SEARCHERS = (
 )
 # Trials run one after another, so a search above this is a slip of the finger and would never end.
 MOST_TRIALS = 10_000
+_WORD = re.compile(r"mAP|m?IoU|[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
+_MORE_IS_BETTER = re.compile(
+    r"[a-z]*(?:accuracy|precision|recall|auc|iou|bleu|score|correlation|similarity)\d*|(?:acc|top|map|ap|ndcg|"
+    r"hits?|rouge|f)\d+|acc|m?ap|auroc|aupr|auprc|roc|fbeta|fmeasure|r2|dice|jaccard|rouge[a-z]*|meteor|chrf|"
+    r"cider|ndcg|mrr|hits?|psnr|snr|ssim|mcc|kappa|pearsonr?|spearmanr?|corr|sensitivity|specificity|"
+    r"likelihood|elbo|rewards?|returns?|success|wins?|match|em|throughput"
+)
+_LESS_IS_BETTER = re.compile(
+    r"[a-z]*(?:loss|error|entropy)\d*|err\d*|cost|neg|negative|minus|distance|gap|drop|brier|fid|mse|rmse|mae"
+)
 
 
 class Searcher(Section):
@@ -60,6 +71,14 @@ class TypedSearcher(Section):
             mistakes.append(
                 (("metric",), "a search needs it to name the best trial. Add it, as in val_loss.")
             )
+        if "smaller_is_better" not in self.model_fields_set and _sounds_better_when_larger(self.metric or ""):
+            message = (
+                f"more {self.metric} sounds better, but by default the smallest is the best. "
+                "Add `smaller_is_better: false`, or `true` if you do want the smallest."
+            )
+            mistakes.append((("metric",), message))
+        if self.name == "single" and self.max_trials not in (None, 1):
+            mistakes.append((("max_trials",), "without a name, one trial would run. Add `name: random`."))
         if self.name == "random" and self.max_trials is None:
             mistakes.append((("max_trials",), MISSING))
         if (self.max_trials or 0) > MOST_TRIALS:
@@ -67,6 +86,12 @@ class TypedSearcher(Section):
         if mistakes:
             raise refusal(mistakes)
         return self
+
+
+def _sounds_better_when_larger(metric: str) -> bool:
+    """`val_accuracy` and `mAP50` do, and `dice_loss` does not."""
+    words = [word.lower() for word in _WORD.findall(metric)]
+    return any(map(_MORE_IS_BETTER.fullmatch, words)) and not any(map(_LESS_IS_BETTER.fullmatch, words))
 
 
 def searcher_name(section: Mapping[Any, Any]) -> str:
@@ -85,6 +110,8 @@ def read_searcher(given: object, info: ValidationInfo) -> dict[str, Any]:
             raise refusal([(("name",), f"{found} {advice}")])
         given = {**given, "name": name}
     typed = dict(TypedSearcher.model_validate(given))
+    if typed["name"] == "single":
+        typed["max_trials"] = None
     if steps := typed.pop("max_steps"):
         typed["max_length"] = steps_as_length(steps, info)
     return typed

@@ -11,6 +11,7 @@ from typing import Any
 
 from master_config.errors import KeyPath, describe
 from master_config.fields import as_word
+from master_config.masking import MASK, Secrets
 from master_config.searcher import OTHER_SEARCHERS, searcher_name
 from master_config.section import Mistake
 from master_config.values import thaw
@@ -22,7 +23,6 @@ OTHER_CHECKPOINT_TYPES = {
 WARM_START_KEYS = ("source_checkpoint_uuid", "source_trial_id")
 _NOT_A_CLASS = re.compile(r"[^\s:]+\s.+|[^\s:]+\.(py|sh)|\.?/\S+|\.?:[\w.]+", re.DOTALL)
 _ANY_LENGTH = {"batches": 1}
-_MASK = "*" * 10
 
 
 class Unsupported:
@@ -37,19 +37,20 @@ class Unsupported:
         self._entrypoint()
         self._checkpoints()
         self._slots()
+        self._mixed_precision()
 
     def is_shown(self, dotted_key: str) -> bool:
         """Whether `restore` brings this key back, although it has no effect."""
         return (dotted_key.partition(".")[0],) in self._typed
 
-    def restore(self, validated: dict[str, Any]) -> dict[str, Any]:
+    def restore(self, validated: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
         """Puts what was typed back in place of the stand-ins, secrets masked."""
         for key, value in self._typed.items():
             section: dict[Any, Any] = validated if len(key) == 1 else validated[str(key[0])]
             if value is None:
                 section.pop(key[-1], None)
             else:
-                section[key[-1]] = value
+                section[key[-1]] = secrets.masked(value)
         return validated
 
     def _section(self, name: str) -> dict[Any, Any]:
@@ -102,7 +103,7 @@ class Unsupported:
         for key in OTHER_CHECKPOINT_TYPES[name]:
             if (value := storage.pop(key, None)) is not None:
                 is_secret = key in ("connection_string", "credential") or re.search("[?@]", str(value))
-                self._typed["checkpoint_storage", key] = _MASK if is_secret else value
+                self._typed["checkpoint_storage", key] = MASK if is_secret else value
         found = f"found {name!r}, but checkpoints can go to one of: shared_fs, s3, gcs."
         self.reasons.append((("checkpoint_storage", "type"), f"{found} Choose one of them."))
 
@@ -111,3 +112,9 @@ class Unsupported:
         if str(resources.get("slots_per_trial")) == "0":
             self._typed[key], resources["slots_per_trial"] = 0, 1
             self.reasons.append((key, "found 0, expected 1 or more. A slot is a process, and needs no GPU."))
+
+    def _mixed_precision(self) -> None:
+        key = ("optimizations", "mixed_precision")
+        if (level := self._section("optimizations").get("mixed_precision")) and as_word(level) != "o0":
+            advice = "Remove it, and call keras.mixed_precision.set_global_policy in your trial."
+            self.reasons.append((key, f"found {describe(level)}, but it would not be used. {advice}"))

@@ -36,10 +36,14 @@ class SpelledInt(_Spelled, int):
 
 
 class NegativeWord(str):
-    """A bare `no` or `off`: text for `language: no`, and false in an `if` for `augment: no`."""
+    """A bare `no` or `off`. Only a stored checkpoint may give a trial one: text that is false in an `if`."""
 
     def __bool__(self) -> bool:
         return False
+
+
+class DigitsWithComma(str):
+    """A bare `0,01` or `10,000`, which may be meant as a number or as a list."""
 
 
 class FrozenDict(Mapping[Any, Any]):
@@ -73,6 +77,8 @@ def freeze(value: Any) -> Any:
     if isinstance(value, SpelledFloat) and "e" in value.text.lower():
         # `1e-3` is meant as a quantity, and some serialisers refuse a subclass of float.
         return float(value)
+    if isinstance(value, DigitsWithComma):
+        return str(value)
     return copy.deepcopy(value)
 
 

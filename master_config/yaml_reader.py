@@ -11,7 +11,7 @@ import yaml
 
 from master_config.errors import ConfigError, KeyPath, Origin, Problem
 from master_config.layers import USERS_SECTIONS, Layer
-from master_config.yaml_scalars import read_plain, typography_in
+from master_config.yaml_scalars import UNSEEN, read_plain, typography_in
 from master_config.yaml_syntax import QUOTE_IT, TAB, Parser, explain
 
 MAX_DEPTH = 50
@@ -19,7 +19,7 @@ MAX_VALUES = 200_000
 TOO_DEEP = f"settings are nested more than {MAX_DEPTH} deep. Flatten them."
 _NO_SPACE = "a colon and a space must follow the key, as in `key: value`. If it is text, quote it."
 _JOINED = re.compile(r"([A-Za-z_][\w.-]*)[:=](?!//)(\S.*)", re.DOTALL)
-_UNSEEN = " \xa0\u200b\u202f\ufeff"
+_ZERO_COMMA = re.compile(r"0,0\d")
 _TAG_PREFIX = "tag:yaml.org,2002:"
 _TAG_TYPES: dict[str, Any] = {"int": int, "float": int | float, "bool": bool, "null": type(None)}
 _TAGS = {None, "!", *(_TAG_PREFIX + name for name in ("str", "map", "seq", *_TAG_TYPES))}
@@ -97,7 +97,7 @@ class _Reader:
     def _scalar(self, event: Any, line: int, key: KeyPath) -> object:
         tag = (event.tag or "").removeprefix(_TAG_PREFIX)
         if not tag and not event.style:
-            text = event.value.strip(_UNSEEN)
+            text = event.value.strip(UNSEEN)
             # At the top is only prose, such as the name, and what our own checks would refuse.
             if len(key) > 1 and (message := typography_in(text)):
                 self._problems.append(self._problem(line, key, message))
@@ -123,6 +123,9 @@ class _Reader:
     def _sequence(self, line: int, key: KeyPath) -> _Node:
         node = _Node([], line)
         while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            if getattr(event, "value", "") == "0" and _ZERO_COMMA.match(self._text, event.start_mark.index):
+                message = "found a decimal comma, which makes two items of one number. Write it as in 0.01."
+                self._problems.append(self._problem(_line_of(event), key, message))
             item = self._node(event, (*key, len(node.value)))
             self._grow(node, item, key)
             node.lines[len(node.value)] = item

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 
-from master_config.values import NegativeWord, SpelledFloat, SpelledInt
+from master_config.values import DigitsWithComma, NegativeWord, SpelledFloat, SpelledInt
 
+UNSEEN = " \xa0\u200b\u202f\ufeff"
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INT = re.compile(rf"[-+]?(?:{_DIGITS}|0x[0-9a-fA-F]+|0o[0-7]+)")
 _FLOAT = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{{1,3}})?")
+_WITH_COMMA = re.compile(r"[-+]?[0-9][0-9.]*(?:, ?[-+]?[0-9][0-9.]*)+(?:[eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(?:inf|nan)", re.IGNORECASE)
 _CONSTANTS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _LONGEST_NUMBER = 100
@@ -25,6 +27,8 @@ def read_plain(text: str) -> object:
         return NegativeWord(text)
     if len(text) > _LONGEST_NUMBER:
         return text
+    if _WITH_COMMA.fullmatch(text):
+        return DigitsWithComma(text)
     if _INT.fullmatch(text):
         whole = SpelledInt(text)
         return int(whole) if repr(whole) == text else whole

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from master_config.values import NegativeWord, SpelledFloat, SpelledInt
-from master_config.yaml_scalars import read_plain
+from master_config.values import DigitsWithComma, NegativeWord, SpelledFloat, SpelledInt
+from master_config.yaml_scalars import UNSEEN, read_plain, typography_in
 
 _TAGS: dict[type, str] = {
     type(None): "tag:yaml.org,2002:null",
@@ -18,6 +18,7 @@ _TAGS: dict[type, str] = {
     SpelledInt: "tag:yaml.org,2002:int",
     SpelledFloat: "tag:yaml.org,2002:float",
     NegativeWord: "!negative",
+    DigitsWithComma: "!comma",
 }
 
 
@@ -33,7 +34,14 @@ def _as_typed(dumper: _Dumper, value: object) -> yaml.Node:
     return dumper.represent_scalar(_TAGS[type(value)], str(value))
 
 
-for _spelled in (NegativeWord, SpelledFloat, SpelledInt):
+def _as_text(dumper: _Dumper, text: str) -> yaml.Node:
+    """The reader refuses a word processor's marks in bare text, and strips unseen spaces from its ends."""
+    needs_quotes = typography_in(text) or text != text.strip(UNSEEN)
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, '"' if needs_quotes else None)
+
+
+_Dumper.add_representer(str, _as_text)
+for _spelled in (DigitsWithComma, NegativeWord, SpelledFloat, SpelledInt):
     _Dumper.add_representer(_spelled, _as_typed)
 
 

@@ -95,7 +95,7 @@ class Keeper:
             save(state)
             if state is not None:
                 files = self._complete(state.parent)
-                trial, model_dir = self._job.trial.to_dict(), str(self._job.model_dir)
+                trial, model_dir = self._job.trial.to_dict(self._job.secrets), str(self._job.model_dir)
                 self._store.put(state.parent, Manifest(history, position, revisions, trial, model_dir, files))
                 self.prune(trial_is_over=False)
             # The others wait here, and not inside a training step.

@@ -2,11 +2,12 @@
 
 import atexit
 import importlib
+import logging
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -28,14 +29,19 @@ from harness.entrypoint import load_trial_class
 from harness.env import EnvContext
 from harness.errors import HarnessError
 from harness.job import Slot, TrialSpec
+from harness.saved_settings import in_terms_of
 from harness.searcher import plan_trials
-from master_config import ExperimentConfig, load_experiment
+from master_config import ExperimentConfig
+from master_config.load import load_saved_experiment
+
+log = logging.getLogger("harness")
 
 
 def load_checkpoint(
     path: str | os.PathLike[str],
     *,
     model_dir: str | os.PathLike[str] | None = None,
+    overrides: Iterable[str] = (),
     endpoint_url: str | None = None,
     access_key: str | None = None,
     secret_key: str | None = None,
@@ -44,6 +50,7 @@ def load_checkpoint(
 
     `path` is the folder or the s3:// or gs:// URL of a checkpoint, or of a trial for its newest whole one.
     It runs the trial's code (the checkpoint's copy, or that in `model_dir`): load only what you trust.
+    `overrides`, such as `["data.api_token=..."]`, give the trial the secrets that a checkpoint leaves out.
 
     Example:
         model = harness.load_checkpoint("out/trial-1")
@@ -54,7 +61,7 @@ def load_checkpoint(
     # An Estimator reads its weights, and TensorFlow the model's source, long after this returns.
     atexit.register(_remove, folder, os.getpid())
     manifest = _fetch(store, folder)
-    config = _read_config(folder / EXPERIMENT)
+    config = _read_config(folder / EXPERIMENT, overrides)
     code = Path(model_dir).resolve() if model_dir else _code_folder(folder / CODE, Path(manifest.model_dir))
     history = manifest.history
     env = EnvContext(config, _trial(config, manifest), Slot(), history.batches, folder / REVISIONS)
@@ -87,19 +94,25 @@ def _fetch(store: Store, folder: Path) -> Manifest:
     )
 
 
-def _read_config(path: Path) -> ExperimentConfig:
-    config = load_experiment(path)
-    if "secret_key" not in config.data_layer.connection():
-        return config
-    # The stored keys are only masks. Without them, the SDK looks for the user's own.
-    keyless = config.data_layer.model_copy(update={"access_key": None, "secret_key": None})
-    return config.model_copy(update={"data_layer": keyless})
+def _read_config(path: Path, overrides: Iterable[str]) -> ExperimentConfig:
+    config = load_saved_experiment(path, overrides)
+    if masked := [key for key in config.masked_keys if key.startswith(("data.", "hyperparameters."))]:
+        log.warning(
+            "A checkpoint holds no secrets, so the trial gets masks for %s. If it needs them to make its "
+            'model, pass overrides=["%s=..."].',
+            ", ".join(masked),
+            masked[0],
+        )
+    return config
 
 
 def _trial(config: ExperimentConfig, manifest: Manifest) -> TrialSpec:
     # The planned one has what JSON loses, such as the spelling of 1.10 and keys that are numbers.
-    planned = (trial for trial in plan_trials(config) if trial.to_dict() == manifest.trial)
-    return next(planned, None) or TrialSpec(**manifest.trial)
+    secrets = config.secrets()
+    for trial in plan_trials(config):
+        if (planned := trial.to_dict(secrets)) == in_terms_of(planned, manifest.trial):
+            return trial
+    return TrialSpec(**manifest.trial)
 
 
 def _code_folder(copy: Path, original: Path) -> Path:

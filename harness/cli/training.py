@@ -1,7 +1,9 @@
 """`harness run` and `harness prepare`."""
 
 import argparse
+import importlib.util
 import logging
+import os
 import shlex
 import signal
 import sys
@@ -9,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from datalayer import DataLayerError
+from datalayer.errors import explain_missing
 from harness.cli.settings import load_config, note_ignored
 from harness.cli.signals import Stopped
 from harness.errors import HarnessError, UsageError
@@ -16,7 +19,6 @@ from harness.experiment import Launcher, prepare_experiment, run_experiment
 from harness.history import Goal
 from harness.launch.cluster import ClusterLauncher
 from harness.launch.hosts import fill, parse_hosts
-from harness.launch.spark import SparkLauncher
 from harness.progress_bar import ProgressBar
 from harness.stopping import Preemption
 from harness.summary import describe_search, describe_trial
@@ -37,10 +39,16 @@ def _load(options: argparse.Namespace) -> tuple[ExperimentConfig, Launcher | Non
     """With `--hosts`, an experiment that does not say how many slots it wants takes all of theirs."""
     config = load_config(options)
     note_ignored(config.ignored_keys)
+    if masked := config.masked_keys:
+        raise UsageError(
+            f"found masks in place of {', '.join(masked)}, as in a config that was printed or saved. "
+            f"Give the values, as in --set {masked[0]}=..."
+        )
+    os.environ.update(config.environment_variables())
     if getattr(options, "spark", False):
         if options.hosts is not None:
             raise UsageError("--spark and --hosts both say where the ranks run. Give one of them.")
-        return config, SparkLauncher(config.resources.slots_per_trial)
+        return config, _spark_launcher(config.resources.slots_per_trial)
     if options.hosts is None:
         return config, None
     hosts = parse_hosts(options.hosts)
@@ -53,6 +61,15 @@ def _load(options: argparse.Namespace) -> tuple[ExperimentConfig, Launcher | Non
             "resources.slots_per_trial is %d, so only so many of the %d slots are used.", slots, offered
         )
     return config, ClusterLauncher(fill(hosts, slots))
+
+
+def _spark_launcher(slots: int) -> Launcher:
+    for package in ("pyspark", "cryptography"):
+        if importlib.util.find_spec(package) is None:
+            raise UsageError(explain_missing("--spark", package, "spark"))
+    from harness.launch.spark import SparkLauncher
+
+    return SparkLauncher(slots)
 
 
 @_storage_errors_explained()

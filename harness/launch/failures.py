@@ -10,6 +10,7 @@ from datalayer.errors import StorageError
 from harness.errors import ExperimentError, HarnessError, UsageError
 from harness.launch.messages import Failure
 from master_config import ConfigError
+from master_config.masking import Secrets
 
 # tf.data wraps an error of the library's reader, with its traceback, in an error of its own.
 _READ_ERROR = re.compile(r"^datalayer\.errors\.\w+Error: (.+)$", re.MULTILINE)
@@ -48,10 +49,8 @@ def first_cause(failures: Sequence[Failure]) -> Failure:
     return next((failure for failure in failures if not failure.is_echo), failures[0])
 
 
-def as_error(failure: Failure, slots: int, secrets: Sequence[str] = ()) -> HarnessError:
-    text = failure.text
-    for secret in secrets:
-        text = text.replace(secret, "********")
+def as_error(failure: Failure, slots: int, secrets: Secrets) -> HarnessError:
+    text = secrets.masked_text(failure.text)
     if failure.is_usage:
         kind = ExperimentError if failure.ends_search else UsageError
         return kind(f"on {failure.host}: {text}" if failure.host else text)

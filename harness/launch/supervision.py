@@ -43,6 +43,7 @@ def _watch(
     results: dict[int, TrialResult] = {}
     failures: dict[int, Failure] = {}
     shown: set[str] = set()
+    secrets = job.secrets
     give_up_at = None
     is_training = has_preempted = False
     while len(results) < len(ranks):
@@ -63,7 +64,7 @@ def _watch(
                 elif isinstance(message, LogLine) and message.text not in shown:
                     # Most lines come from every rank alike.
                     shown.add(message.text)
-                    log.log(message.level, "%s", message.text)
+                    log.log(message.level, "%s", secrets.masked_text(message.text))
             if returncode is not None and rank.rank not in results:
                 failures.setdefault(rank.rank, describe_exit(rank.rank, returncode))
         if preemption.requested and not has_preempted:

@@ -124,7 +124,7 @@ def test_nothing_can_be_changed_through_a_config():
 
 
 def test_a_config_survives_pickling_and_dumping(load):
-    config = load(RANGES + "data: {version: 1.10, run: 007, augment: no}\nlabels: []")
+    config = load(RANGES + "data: {version: 1.10, run: 007, augment: false}\nlabels: []")
     copy = pickle.loads(pickle.dumps(config))
     assert copy == config
     assert (str(copy.data["version"]), str(copy.data["run"]), bool(copy.data["augment"])) == (
@@ -137,7 +137,7 @@ def test_a_config_survives_pickling_and_dumping(load):
 
 def test_dumped_yaml_reads_back_with_the_same_types_and_spellings(load):
     config = load(
-        RANGES + "data: {a: 1.10, b: '1.10', c: '1e-4', d: 1e-7, e: no, f: 'no', g: 089, h: , i: ''}"
+        RANGES + "data: {a: 1.10, b: '1.10', c: '1e-4', d: 1e-7, e: '0,1', f: 'no', g: 089, h: , i: ''}"
     )
     copy = load(config.to_yaml())
     assert copy == config

@@ -78,13 +78,12 @@ def test_a_version_is_a_number_that_keeps_its_spelling(load, typed, number):
 
 
 @pytest.mark.parametrize(("typed", "truth"), [("no", False), ("Off", False), ("yes", True), ("on", True)])
-def test_yes_and_no_serve_as_words_and_as_switches(load, typed, truth):
-    config = load(
-        f"name: {typed}\ndata: {{x: {typed}, on: 1}}\nsearcher: {{max_steps: 1, smaller_is_better: {typed}}}"
-    )
-    assert config.data_values() == {"x": typed, "on": 1}
+def test_yes_and_no_serve_as_names_as_keys_and_in_our_own_switches(load, typed, truth):
+    searcher = f"searcher: {{max_steps: 1, smaller_is_better: {typed}}}"
+    config = load(f"name: {typed}\ndata: {{{typed}: 1}}\n{searcher}")
+    assert config.data_values() == {typed: 1}
     assert config.name == typed
-    assert bool(config.data_values()["x"]) is config.searcher.smaller_is_better is truth
+    assert config.searcher.smaller_is_better is truth
 
 
 def test_own_keys_beat_merged_ones_and_earlier_anchors_beat_later_ones(load):

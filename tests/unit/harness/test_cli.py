@@ -12,7 +12,7 @@ name: a/b [red]
 entrypoint: model_def:Trial
 hyperparameters: {global_batch_size: 4, rate: 1e-3}
 searcher: {name: single, metric: val_loss, max_length: {batches: 2}}
-data: {version: 1.10, code: 007, language: no, label: '1e-4'}
+data: {version: 1.10, code: 007, language: 'no', label: '1e-4'}
 """
 BUCKET = "data_layer: {type: s3, bucket: b, access_key: the-access-key, secret_key: the-secret-key}\n"
 
@@ -64,7 +64,7 @@ def test_config_prints_the_merged_settings_without_secrets(harness, tmp_path):
     assert settings["name"] == "a/b [red]"
     assert "the-secret-key" not in result.stdout
     assert "the-access-key" not in result.stdout
-    assert "  version: 1.10\n  code: 007\n  language: no\n  label: '1e-4'\n" in result.stdout
+    assert "  version: 1.10\n  code: 007\n  language: 'no'\n  label: '1e-4'\n" in result.stdout
 
 
 def test_each_run_gets_a_new_folder_and_a_used_one_is_refused(harness, tmp_path):

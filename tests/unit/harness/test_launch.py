@@ -8,6 +8,7 @@ from harness.heartbeat import heartbeat
 from harness.launch.devices import device_variables, visible_gpus
 from harness.launch.failures import as_error, describe_error, describe_exit, first_cause
 from harness.launch.local import rank_environment
+from master_config.masking import Secrets
 
 
 @pytest.mark.parametrize(
@@ -53,8 +54,9 @@ def test_our_errors_lose_their_traceback_but_the_users_keep_theirs():
 
 
 def test_a_secret_in_a_traceback_is_masked():
-    error = as_error(describe_error(0, ValueError("bad key hunter2hunter2")), 1, ["hunter2hunter2"])
-    assert str(error) == "the trial failed: ValueError: bad key ********"
+    secrets = Secrets({}, ["hunter2hunter2"])
+    error = as_error(describe_error(0, ValueError("bad key hunter2hunter2")), 1, secrets)
+    assert str(error) == "the trial failed: ValueError: bad key **********"
 
 
 def test_long_work_says_what_it_is(monkeypatch):

@@ -12,11 +12,12 @@ from harness.history import Goal, Validation
 from harness.job import Job, Progress, TrialResult, TrialSpec
 from harness.launch.hosts import Host, fill, parse_hosts
 from harness.summary import describe_search, describe_trial
+from master_config import parse_experiment
 
 
 def outcome(number, rate, score):
     trial = TrialSpec(number, 0, {"global_batch_size": 4, "optimizer": {"rate": rate}})
-    job = Job(None, trial, Path("code"), Path("my out"))
+    job = Job(parse_experiment({"hyperparameters": trial.hparams}), trial, Path("code"), Path("my out"))
     if score is None:
         return TrialOutcome(job, "failed", error=HarnessError("no"))
     best = Validation(10, {"score": score})
@@ -34,6 +35,12 @@ def test_the_search_table_names_the_best_trial(smaller_is_better, best):
         ["3", "finished", "0.7", "10", "0.3"],
     ]
     assert rows[0].endswith("optimizer.rate") and f"trial {best}," in verdict and f"best-{best}" in verdict
+
+
+def test_the_search_table_shows_no_secret():
+    outcomes = [outcome(n, f"postgresql://me:dummy-password@host{n}/rates", 0.5) for n in (1, 2)]
+    text = "\n".join(describe_search(outcomes, Goal("score")))
+    assert "@host2/rates" in text and "dummy" not in text
 
 
 def test_a_search_of_failures_has_no_best():
