@@ -22,12 +22,8 @@ from harness.launch.rendezvous import rendezvous, require_horovod
 from harness.launch.supervision import supervise
 from harness.stopping import Preemption
 
-_SSH_OPTIONS = (
-    "BatchMode=yes",
-    "StrictHostKeyChecking=accept-new",
-    "ConnectTimeout=20",
-    "ServerAliveInterval=10",
-)
+# None says which host keys to trust: a host gets the secrets, so the user's own settings decide that.
+_SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=10")
 # These describe a machine or a login, so each host keeps its own.
 _OWN_NAMES = ("DISPLAY", "HOME", "HOSTNAME", "LOGNAME", "OLDPWD", "PWD", "SHELL", "TMPDIR", "USER")
 _OWN_PREFIXES = ("SSH_", "XDG_")
@@ -114,5 +110,6 @@ class _HostedRank(RankProcess):
         return Failure(
             self.rank,
             f"nothing could be started on {self._host} (exit status {returncode}). Check that `ssh "
-            f"{self._host}` works without a password, and that {sys.executable} there has this project.",
+            f"{self._host}` works without a password or a question about its host key, and that "
+            f"{sys.executable} there has this project.",
         )

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import yaml
@@ -73,3 +74,20 @@ def test_a_host_that_cannot_play_its_part_is_named(hosts, tmp_path):
     dead = hosts.harness(*run, "10.77.0.3", "--output", hosts.private / "b", status=1)
     assert "nothing could be started on 10.77.0.3" in dead.stderr
     assert "Traceback" not in unseen.stderr + dead.stderr
+
+
+@pytest.mark.parametrize(
+    ("setting", "effective"), [("", "ask"), ("yes", "true"), ("accept-new", "accept-new")]
+)
+def test_the_users_ssh_settings_decide_which_host_keys_to_trust(hosts, tmp_path, require, setting, effective):
+    require(shutil.which("ssh"), "install an OpenSSH client")
+    (tmp_path / "ssh_config").write_text(setting and f"StrictHostKeyChecking {setting}\n")
+    # With -G, the real ssh prints the settings that it would use, and connects to nothing.
+    (tmp_path / "bin" / "ssh").write_text(
+        f'#!/bin/sh\n{shutil.which("ssh")} -F {tmp_path}/ssh_config -G "$@" > {hosts.ssh_log}\nexit 255\n'
+    )
+    refused = hosts.harness("prepare", *write_experiment(tmp_path), "--hosts", SECOND, status=1)
+    used = dict(line.split(" ", 1) for line in hosts.ssh_log.read_text().splitlines())
+    # In batch mode, `ask` refuses an unknown key.
+    assert (used["stricthostkeychecking"], used["batchmode"]) == (effective, "yes")
+    assert "a question about its host key" in refused.stderr
