@@ -1,9 +1,14 @@
-"""A TCP connection whose two ends have proved that they hold one key. Only then may it carry pickles."""
+"""A TCP connection whose two ends have proved that they hold one key, and have agreed on another.
+
+The first key travels with Spark's task, perhaps in clear. The second, for the session, never travels.
+"""
 
 import hmac
 import secrets
 import socket
 import time
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 _BYTES = 32
 _PROOF_TIMEOUT_S = 10.0
@@ -15,21 +20,20 @@ def new_key() -> bytes:
     return secrets.token_bytes(_BYTES)
 
 
-def admit(connection: socket.socket, key: bytes) -> None:
-    """The listening end. Raises OSError unless the other end has the key."""
-    _prove(connection, key, b"listener", b"caller")
+def admit(connection: socket.socket, key: bytes) -> bytes:
+    """The listening end, which returns the session's key. Raises OSError unless the other end has `key`."""
+    return _prove(connection, key, b"listener", b"caller")
 
 
-def call(address: tuple[str, int], key: bytes) -> socket.socket:
-    """The calling end. Raises OSError unless the other end has the key."""
+def call(address: tuple[str, int], key: bytes) -> tuple[socket.socket, bytes]:
+    """The calling end, and the session's key. Raises OSError unless the other end has `key`."""
     connection = socket.create_connection(address, _PROOF_TIMEOUT_S)
     try:
         # The listener takes its callers one at a time.
-        _prove(connection, key, b"caller", b"listener", timeout_s=12 * _PROOF_TIMEOUT_S)
+        return connection, _prove(connection, key, b"caller", b"listener", timeout_s=12 * _PROOF_TIMEOUT_S)
     except OSError:
         connection.close()
         raise
-    return connection
 
 
 def read_exactly(connection: socket.socket, size: int, deadline: float) -> bytes:
@@ -45,9 +49,10 @@ def read_exactly(connection: socket.socket, size: int, deadline: float) -> bytes
 
 def _prove(
     connection: socket.socket, key: bytes, role: bytes, other_role: bytes, timeout_s: float = _PROOF_TIMEOUT_S
-) -> None:
+) -> bytes:
     """The roles keep one end's proof from serving as the other's."""
-    deadline, ours = time.monotonic() + timeout_s, secrets.token_bytes(_BYTES)
+    private = X25519PrivateKey.generate()
+    deadline, ours = time.monotonic() + timeout_s, private.public_key().public_bytes_raw()
     connection.sendall(ours)
     theirs = read_exactly(connection, _BYTES, deadline)
     connection.sendall(hmac.digest(key, role + theirs + ours, "sha256"))
@@ -59,3 +64,4 @@ def _prove(
     for name, value in _KEEPALIVE.items():
         if hasattr(socket, name):
             connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return hmac.digest(key, private.exchange(X25519PublicKey.from_public_bytes(theirs)), "sha256")

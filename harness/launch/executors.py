@@ -1,5 +1,6 @@
 """A rank on a Spark executor: the task that starts its relay, and the launcher's end of the connection."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -7,11 +8,12 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
 
 from harness.launch import admission
+from harness.launch.encryption import EncryptedConnection
 from harness.launch.messages import GREETING, Failure, Finished
 from harness.launch.processes import RankProcess
 from harness.stopping import Preemption
@@ -20,6 +22,7 @@ _RELAY_START_S = 120.0
 _WAIT_FOR_SIGNAL_S = 1.0
 _WAIT_FOR_CHECKPOINT_S = 600.0
 _POLL_S = 0.1
+_LONGEST_GPU_NAME = 256
 
 
 def run_task(address: tuple[str, int], key: bytes, _: Any) -> list[int]:
@@ -27,13 +30,21 @@ def run_task(address: tuple[str, int], key: bytes, _: Any) -> list[int]:
     from pyspark import TaskContext
 
     gpu = TaskContext.get().resources().get("gpu")
-    with admission.call(address, key) as connection:
+    connection, session_key = admission.call(address, key)
+    key_pipe, writing = os.pipe()
+    with open(writing, "wb") as pipe:
+        pipe.write(session_key)
+    with connection, open(key_pipe, "rb"):
         with Connection(connection.dup().detach()) as channel:
-            channel.send(gpu.addresses[0] if gpu else None)
-        command = [sys.executable, "-m", "harness.launch.relay"]
+            channel.send_bytes(gpu.addresses[0].encode() if gpu else b"")
+        command = [sys.executable, "-m", "harness.launch.relay", str(key_pipe)]
         # In its own session, it outlasts an executor that is shut down, and the rank can save its work.
         relay = subprocess.Popen(
-            command, stdin=connection.fileno(), stdout=connection.fileno(), start_new_session=True
+            command,
+            stdin=connection.fileno(),
+            stdout=connection.fileno(),
+            pass_fds=[key_pipe],
+            start_new_session=True,
         )
     return [relay.wait()]
 
@@ -45,17 +56,18 @@ class Executor:
     host: str
     gpu: str | None
     connection: socket.socket
+    session_key: bytes = field(repr=False)
 
     @classmethod
-    def greet(cls, connection: socket.socket, host: str) -> "Executor":
+    def greet(cls, connection: socket.socket, host: str, session_key: bytes) -> "Executor":
         """For a connection that has been admitted."""
         with Connection(connection.dup().detach()) as channel:
             if not channel.poll(_RELAY_START_S):
                 raise TimeoutError("the task fell silent")
-            gpu = channel.recv()
+            gpu = channel.recv_bytes(_LONGEST_GPU_NAME).decode(errors="replace") or None
         if admission.read_exactly(connection, len(GREETING), time.monotonic() + _RELAY_START_S) != GREETING:
             raise ConnectionError("its Python printed something as it started")
-        return cls(host, gpu, connection)
+        return cls(host, gpu, connection, session_key)
 
 
 def by_host(executors: Sequence[Executor], own_address: str) -> dict[str, list[Executor]]:
@@ -72,7 +84,8 @@ class ExecutorRank(RankProcess):
     def __init__(self, rank: int, executor: Executor, stage: Future[Any], preemption: Preemption) -> None:
         self.rank, self._executor, self._stage, self._preemption = rank, executor, stage, preemption
         self._stage_failed_at: float | None = None
-        self.channel = Connection(executor.connection.dup().detach())
+        descriptor = executor.connection.dup().detach()
+        self.channel = EncryptedConnection(descriptor, executor.session_key, is_launcher=True)
         self._has_ended = False
 
     @property

@@ -1,10 +1,12 @@
 """Starts one rank on its host, and passes messages between it and the launcher.
 
 The launcher is at the other end of standard input and output. When that closes, the rank is ended.
+Where ssh does not encrypt the messages, the argument is a pipe that holds the key for them.
 """
 
 import os
 import signal
+import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 
@@ -20,8 +22,8 @@ from harness.output import is_output_of
 _POLL_S = 0.1
 
 
-def main() -> None:
-    inbox, outbox = Connection(os.dup(0), writable=False), Connection(os.dup(1), readable=False)
+def main(arguments: list[str]) -> None:
+    inbox, outbox = _channels(*map(int, arguments))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # What the trial prints must not get among the messages.
     with suppress(EOFError, OSError, KeyboardInterrupt):
@@ -39,6 +41,16 @@ def main() -> None:
             end_all([rank])
 
 
+def _channels(key_pipe: int | None = None) -> tuple[Connection, Connection]:
+    if key_pipe is None:
+        return Connection(os.dup(0), writable=False), Connection(os.dup(1), readable=False)
+    from harness.launch.encryption import EncryptedConnection
+
+    with open(key_pipe, "rb") as pipe:
+        channel = EncryptedConnection(os.dup(0), pipe.read(), is_launcher=False)
+    return channel, channel
+
+
 def _start(placement: Placement) -> RankProcess:
     job, slot = placement.job, placement.slot
     if not job.model_dir.is_dir():
@@ -49,7 +61,8 @@ def _start(placement: Placement) -> RankProcess:
             "of the hosts, or choose an --output on a shared file system."
         )
     os.chdir(placement.working_dir if os.path.isdir(placement.working_dir) else job.model_dir)
-    environ, horovod = {**os.environ, **placement.environ}, dict(placement.horovod)
+    environ = {**os.environ, **job.config.environment_variables(), **placement.environ}
+    horovod = dict(placement.horovod)
     if horovod:
         address = hosts.own_address_towards(horovod["HOROVOD_GLOO_RENDEZVOUS_ADDR"])
         for name in ("HOROVOD_GLOO_IFACE", "NCCL_SOCKET_IFNAME"):
@@ -83,4 +96,4 @@ def _relay(rank: RankProcess, inbox: Connection, outbox: Connection) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

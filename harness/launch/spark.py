@@ -1,10 +1,10 @@
 """Runs a trial's ranks on Spark's executors, as one barrier stage: Spark starts all of them or none.
 
-Each task calls the driver back and hands that connection to a relay. From there on all is as over ssh.
+Each task calls the driver back and hands that connection to a relay. From there on all is as over ssh,
+and as private: every message is encrypted.
 """
 
 import functools
-import importlib.util
 import logging
 import os
 import signal
@@ -18,7 +18,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from datalayer.errors import explain_missing
 from harness.errors import HarnessError, UsageError
 from harness.heartbeat import heartbeat
 from harness.job import Job, OnProgress, Slot, TrialResult
@@ -43,8 +42,6 @@ class SparkLauncher:
     """Spark's own configuration names the cluster. Executors need this project and the trial's code."""
 
     def __init__(self, slots: int) -> None:
-        if importlib.util.find_spec("pyspark") is None:
-            raise UsageError(explain_missing("--spark", "pyspark", "spark"))
         require_horovod(slots)
         # Spark's default is whichever python3 is on the PATH.
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
@@ -103,13 +100,13 @@ class SparkLauncher:
             except TimeoutError:
                 continue
             try:
-                admission.admit(connection, key)
+                session_key = admission.admit(connection, key)
             except OSError as error:
                 connection.close()
                 log.warning("Refused a connection from %s: %s", host, error)
                 continue
             try:
-                executors.append(Executor.greet(stack.enter_context(connection), host))
+                executors.append(Executor.greet(stack.enter_context(connection), host, session_key))
             except (OSError, EOFError) as error:
                 raise RankError(f"no rank could start on {host}: {error}. See the executor's log.") from None
         return executors

@@ -10,13 +10,18 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.util import find_spec
+from multiprocessing import Pipe
 from pathlib import Path
 
 import psutil
 import pytest
 
 from harness.launch import admission
-from tests.support.harness_runs import Run, is_running, wait_until
+from harness.launch.encryption import EncryptedConnection
+from harness.launch.messages import GREETING
+from tests.support import servers
+from tests.support.harness_runs import TRIALS, Run, is_running, wait_until
+from tests.support.hosts import FIRST, two_hosts
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "spark"
 SPARK = "--master local[2] --conf spark.ui.enabled=false --driver-java-options -XX:TieredStopAtLevel=1"
@@ -66,11 +71,76 @@ def test_only_two_ends_with_one_key_get_a_connection(same_key):
         )
         with listener.accept()[0] as connection:
             if same_key:
-                admission.admit(connection, key)
-                with calling.result() as caller:
+                session_key = admission.admit(connection, key)
+                caller, callers_key = calling.result()
+                assert session_key == callers_key != key
+                with caller:
                     caller.sendall(b"x")
                     assert connection.recv(1) == b"x"
             else:
                 with pytest.raises(ConnectionRefusedError):
                     admission.admit(connection, key)
                 assert isinstance(calling.exception(), ConnectionRefusedError)
+
+
+def test_a_message_that_was_changed_repeated_or_sent_back_is_not_read():
+    key = admission.new_key()
+
+    def received(messages, is_launcher):
+        ours, theirs = Pipe()
+        with ours, theirs, EncryptedConnection(os.dup(theirs.fileno()), key, is_launcher) as channel:
+            for message in messages:
+                ours.send_bytes(message)
+            return [channel.recv() for _ in messages]
+
+    ours, theirs = Pipe()
+    with ours, theirs, EncryptedConnection(os.dup(ours.fileno()), key, is_launcher=True) as launcher:
+        launcher.send("the job")
+        sent = theirs.recv_bytes()
+    assert received([sent], is_launcher=False) == ["the job"]
+    for messages, is_launcher in [([sent[::-1]], False), ([sent, sent], False), ([sent], True)]:
+        with pytest.raises(ConnectionError, match="changed on its way"):
+            received(messages, is_launcher)
+
+
+RECORD_TRAFFIC = """
+import socket, sys
+tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
+tap.setsockopt(socket.SOL_SOCKET, 33, 64 << 20)  # SO_RCVBUFFORCE, so that no packet is dropped.
+with open(sys.argv[1], "wb", 0) as file:
+    print(flush=True)
+    while True:
+        file.write(tap.recv(1 << 17))
+"""
+
+
+def test_a_rank_gets_the_secrets_and_the_network_never_sees_them(tmp_path, spark_variables):
+    """All of it runs in a network namespace of the test's own, whose every packet is recorded."""
+    for name in ("notes", "s3"):
+        (tmp_path / name).mkdir()
+    with two_hosts(tmp_path) as hosts, servers.s3_server(tmp_path / "s3", FIRST, hosts.on_first()) as server:
+        bucket = {"type": "s3", "bucket": servers.BUCKET, "endpoint_url": f"http://{FIRST}:{server.port}"}
+        experiment = {
+            "entrypoint": "with_secrets:Trial",
+            "hyperparameters": {"global_batch_size": 4},
+            "searcher": {"max_length": {"batches": 2}},
+            "data": {"notes": str(tmp_path / "notes"), "api_token": "dummy-token"},
+            "data_layer": bucket | {"access_key": servers.ACCESS_KEY, "secret_key": servers.SECRET_KEY},
+            "environment": {"environment_variables": ["DB_PASSWORD=dummy-password"]},
+        }
+        (tmp_path / "experiment.yaml").write_text(json.dumps(experiment))
+        hosts.environ |= spark_variables
+        record = hosts.on_first(sys.executable, "-c", RECORD_TRAFFIC, tmp_path / "traffic")
+        with subprocess.Popen(record, stdout=subprocess.PIPE) as recorder:
+            try:
+                assert recorder.stdout.readline()
+                hosts.harness(
+                    "run", tmp_path / "experiment.yaml", TRIALS, "--spark", "--output", tmp_path / "o"
+                )
+            finally:
+                recorder.kill()
+    assert json.loads((tmp_path / "notes" / "trained").read_text()) == ["dummy-token", "dummy-password"]
+    traffic = (tmp_path / "traffic").read_bytes()
+    assert GREETING in traffic and b"GET /" in traffic
+    for secret in (servers.SECRET_KEY, "dummy-token", "dummy-password"):
+        assert secret.encode() not in traffic
