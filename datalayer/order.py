@@ -99,6 +99,11 @@ class UniformShuffle:
         return f"uniform({self.length}, seed {self.seed}, reshuffle {self.reshuffle:d})"
 
 
+def is_uniform(order: Order) -> bool:
+    """Whether any record may come next, so that a reader needs all the shards at hand."""
+    return isinstance(order, UniformShuffle) or getattr(order, "is_uniform", False)
+
+
 def permute(length: int, seed: str, epochs: Indices, offsets: Indices) -> Indices:
     """Look `offsets` up in the permutations of range(length) that `seed` and the ascending `epochs` pick."""
     result = np.empty_like(offsets)

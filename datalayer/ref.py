@@ -10,7 +10,7 @@ import numpy as np
 from datalayer.errors import RecordIndexError, UsageError
 from datalayer.format.layout import Layout
 from datalayer.format.spec import Schema
-from datalayer.order import Indices, Order, Span
+from datalayer.order import Indices, Order, Span, UniformShuffle
 from datalayer.reading.selection import Selection, Shapes
 from datalayer.reading.taken import TakenSelection, schema_of_sample, schema_of_spec, static_shapes
 from datalayer.windowed import WindowedOrder, WindowedShuffle
@@ -104,14 +104,17 @@ class DataRef(ABC):
 
         return subset(self, which)
 
-    def split(self, shares: Sequence[float], seed: int = 0) -> list["DataRef"]:
-        """Disjoint random parts, by fractions or counts. The length, the shares and the seed fix them.
+    def split(
+        self, shares: Sequence[float], seed: int = 0, *, key: str | int | Sequence[str | int] | None = None
+    ) -> list["DataRef"]:
+        """Disjoint random sides, by fractions or counts. With fractions, growth moves no record.
 
         train, held_out = ref.split([0.9, 0.1], seed=1)
+        train, held_out = ref.split([0.9, 0.1], seed=1, key="user")  # All of a user's records share a side.
         """
-        from datalayer.views.subsets import split
+        from datalayer.views.splits import split
 
-        return split(self, shares, seed)
+        return split(self, shares, seed, key)
 
     def select(self, fields: str | int | Sequence[str | int]) -> "DataRef":
         """The same records with only these keys, in this order. A key on its own gives the bare value.
@@ -148,11 +151,24 @@ class DataRef(ABC):
         return self._records_a_read
 
     @property
+    def _reads_at_once(self) -> int:
+        """How many times larger than usual a read should be, because it is spread over many datasets."""
+        return 1
+
+    @property
+    def _index_limit(self) -> int:
+        """The indices that its orders give, and that `_select` takes, are below this."""
+        return len(self)
+
+    @property
     def _layout(self) -> Layout:
         raise UsageError(
             f"A windowed shuffle needs the shards of a stored dataset, but a {type(self).__name__} has none. "
             "Use shuffle=True, or store it with submit()."
         )
+
+    def _shuffled_order(self, seed: int, reshuffle: bool) -> Order:
+        return UniformShuffle(len(self), seed, reshuffle)
 
     def _windowed_order(self, shuffle: WindowedShuffle, seed: int, reshuffle: bool) -> Order:
         return WindowedOrder(shuffle, self._layout, seed, reshuffle)

@@ -12,7 +12,7 @@ from datalayer.arguments import whole_number
 from datalayer.cuts import Cuts
 from datalayer.errors import MissingDependencyError, UsageError
 from datalayer.format.spec import Field, Node, Schema
-from datalayer.order import MAX_POSITION, Indices, Order, Span, StoredOrder, UniformShuffle
+from datalayer.order import MAX_POSITION, Indices, Order, Span, StoredOrder
 from datalayer.passes import Passes, PassPlan, SharedPasses
 from datalayer.ranks import rank_and_size
 from datalayer.reading.fields import JoinedFields
@@ -71,7 +71,7 @@ class Stream:
         if isinstance(shuffle, WindowedShuffle):
             self.order = ref._windowed_order(shuffle, self.seed, not skip_shuffle_at_epoch_end)
         elif shuffle:
-            self.order = UniformShuffle(self._length, self.seed, reshuffle=not skip_shuffle_at_epoch_end)
+            self.order = ref._shuffled_order(self.seed, not skip_shuffle_at_epoch_end)
         ref._check_order(self.order, self.world_size)
         self._passes: Passes | SharedPasses = Passes()
 
@@ -155,7 +155,7 @@ class Stream:
     @property
     def _records_at_once(self) -> int:
         """How many are worth turning into Python objects in one go."""
-        return min(self.ref._records_a_read, _RECORDS_AT_ONCE)
+        return min(self.ref._records_a_read, _RECORDS_AT_ONCE * self.ref._reads_at_once)
 
     def _select_at(self, span: Span, steps: Indices) -> Selection:
         """The records that this rank reads after so many others. `steps` ascend."""

@@ -6,7 +6,6 @@ records together, and goes on to the next shard of each. So the window is always
 dataset, however that is sorted.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -20,6 +19,7 @@ from datalayer.order import Indices, Span, permute
 
 _LEAST_SHARDS_A_LANE = 4
 _MOST_DEFAULT_LANES = 64
+_PLANS_KEPT = 3
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,7 @@ class WindowedOrder:
         self._counts = np.zeros(len(layout.sizes), np.int64)
         np.add.at(self._counts, layout.shards, layout.counts)
         self._starts = np.cumsum(self._counts) - self._counts
+        self._plans: dict[int, _Epoch] = {}
 
     @property
     def identity(self) -> str:
@@ -101,7 +102,7 @@ class WindowedOrder:
         """The shards of the windows that a rank is in after `first` records, and of the next in its lanes."""
         positions = span.positions(first, self.lanes // math.gcd(span.world_size, self.lanes))
         epoch = int(positions[0]) // self._length
-        plan = _plan(self, epoch * self._reshuffle)
+        plan = self._plan(epoch * self._reshuffle)
         offsets = positions[positions // self._length == epoch] % self._length
         now = self._windows(plan, offsets)[0]
         ends = plan.window_starts[now] + plan.window_lengths[now]
@@ -123,7 +124,7 @@ class WindowedOrder:
         return windows, places - plan.window_starts[windows]
 
     def _in_epoch(self, epoch: int, offsets: Indices) -> Indices:
-        plan = _plan(self, epoch)
+        plan = self._plan(epoch)
         windows, line = self._windows(plan, offsets)
         for window in np.unique(windows).tolist():
             places = np.flatnonzero(windows == window)
@@ -151,6 +152,14 @@ class WindowedOrder:
         return np.lexsort((stratum, turn, lane))
 
     def _plan(self, epoch: int) -> _Epoch:
+        # Each order keeps its own, since a mix may have a thousand orders. Threads replace the dict whole.
+        plan = self._plans.get(epoch)
+        if plan is None:
+            plan = self._new_plan(epoch)
+            self._plans = dict([*self._plans.items(), (epoch, plan)][-_PLANS_KEPT:])
+        return plan
+
+    def _new_plan(self, epoch: int) -> _Epoch:
         shards = self._shard_order(epoch)
         shard_starts = np.cumsum(self._counts[shards]) - self._counts[shards]
         lane_lengths = (self._length - np.arange(self.lanes) + self.lanes - 1) // self.lanes
@@ -167,6 +176,3 @@ class WindowedOrder:
         window_lengths = np.concatenate(lengths)
         window_starts = np.cumsum(window_lengths) - window_lengths
         return _Epoch(shards, shard_starts, lane_starts, np.concatenate(lows), window_lengths, window_starts)
-
-
-_plan = functools.lru_cache(maxsize=8)(WindowedOrder._plan)

@@ -18,6 +18,8 @@ class CopiedSelection(Selection):
             for field, shape in enumerate(common_shapes)
             if shape is not None
         }
+        # The arrays hold the groups end to end, so that each is copied straight in.
+        self._rows, self._filled = np.empty(count, np.int64), 0
         self._encoded = {
             field: ([b""] * count, [b""] * count)
             for field, shape in enumerate(common_shapes)
@@ -26,16 +28,18 @@ class CopiedSelection(Selection):
 
     def copy_from(self, group: Selection, places: Indices) -> None:
         """Take all the records of `group`, and put them at these places."""
-        rows = slice(0, group.count)
+        rows, low, high = slice(0, group.count), self._filled, self._filled + group.count
+        self._rows[places], self._filled = np.arange(low, high), high
         for field, array in self._stacked.items():
-            array[places] = group.stacked(field, rows)
+            if array.size:
+                group.fill(field, rows, array[low:high])
         for field, targets in self._encoded.items():
             for target, strings in zip(targets, group.encoded(field, rows), strict=True):
                 for place, string in zip(places.tolist(), strings, strict=True):
                     target[place] = bytes(string)
 
     def fill(self, field: int, rows: slice, out: Array) -> None:
-        out[...] = self._stacked[field][rows]
+        self._stacked[field].take(self._rows[rows], axis=0, out=out, mode="clip")
 
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
         data, layouts = self._encoded[field]

@@ -2,14 +2,13 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from datalayer.errors import RecordError, UsageError
 from datalayer.format.form import Form
 from datalayer.format.layout import Layout
-from datalayer.order import Indices, Order, Span, UniformShuffle
-from datalayer.reading.copied import CopiedSelection
+from datalayer.order import Indices, Order, Span, is_uniform
 from datalayer.reading.lookahead import shards_around
 from datalayer.reading.selection import Selection, Shapes
 from datalayer.ref import DataRef, checked_indices
@@ -18,8 +17,19 @@ from datalayer.stored_ref import StoredRef
 from datalayer.views.footprint import Footprint, Place, Run, by_dataset, runs_of_stored, size_of
 
 
+class FractionSplit(NamedTuple):
+    """A user's call of `split`, and the number of one of its results."""
+
+    source: DataRef
+    fractions: tuple[float, ...]
+    seed: int
+    side: int
+
+
 class View(DataRef):
     """`recipe` is all that decides which records of its sources a view has."""
+
+    _split: FractionSplit | None = None
 
     def __init__(self, sources: Sequence[DataRef], length: int, form: Form, *recipe: str) -> None:
         self._sources, self._length, self._form = sources, length, form
@@ -71,6 +81,10 @@ class View(DataRef):
         return min(source._records_a_read for source in self._sources)
 
     @property
+    def _reads_at_once(self) -> int:
+        return self._sources[0]._reads_at_once
+
+    @property
     def _layout(self) -> Layout:
         if self._footprint is None:
             raise UsageError(
@@ -86,11 +100,11 @@ class View(DataRef):
     def _check_order(self, order: Order, world_size: int) -> None:
         needed_bytes = self._bytes_needed(order, world_size)
         for ref in by_dataset(self._places()):
-            ref._require_room(needed_bytes, f"this {self._kind}", isinstance(order, UniformShuffle))
+            ref._require_room(needed_bytes, f"this {self._kind}", is_uniform(order))
 
     def _expect(self, order: Order, span: Span, first: int, count: int) -> None:
         goes_on = first + count < span.count
-        if isinstance(order, UniformShuffle):
+        if is_uniform(order):
             if self._expected == (span, goes_on):
                 return
             self._expected, now, following = (span, goes_on), self._places(), list[Place]()
@@ -106,7 +120,7 @@ class View(DataRef):
 
     def _bytes_needed(self, order: Order, world_size: int) -> int:
         """The size of the shards that a rank must have at hand. In stored order, any one of them will do."""
-        if isinstance(order, UniformShuffle):
+        if is_uniform(order):
             return size_of(self._places())
         return int(order.bytes_needed(world_size)) if hasattr(order, "bytes_needed") else 0
 
@@ -117,21 +131,17 @@ class View(DataRef):
         now, following = shards_around(order, self._footprint.layout, span, first)
         return self._footprint.at(now), self._footprint.at(following)
 
-    def _gathered(self, count: int, shares: Iterable[tuple[DataRef, Indices, Indices]]) -> Selection:
-        """From each source the records at some indices, put at some ascending places among `count`.
-
-        They are copied a source at a time, so that none waits for room in the cache that another holds.
-        """
-        copied = CopiedSelection(self._schema, self._common_shapes, count)
-        for source, places, indices in shares:
-            if len(places) == count and form_of(source) == self._form:
-                return source._select(indices)
-            copied.copy_from(source._select(indices), places)
-        return copied
-
 
 def form_of(ref: DataRef) -> Form:
     return Form(ref._schema, tuple(ref._common_shapes))
+
+
+def views_in(ref: DataRef) -> Iterator[View]:
+    """A view, and all those that it is made of."""
+    if isinstance(ref, View):
+        yield ref
+        for source in ref._sources:
+            yield from views_in(source)
 
 
 def runs_of(ref: DataRef) -> list[Run] | None:

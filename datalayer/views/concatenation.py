@@ -1,14 +1,13 @@
 """Datasets end to end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-import numpy as np
-
-from datalayer.order import Indices
-from datalayer.reading.selection import Selection
+from datalayer.order import Indices, Order
 from datalayer.ref import DataRef
-from datalayer.views.base import View, checked_refs, runs_of
+from datalayer.views.arithmetic import pieces_at, starts_of
+from datalayer.views.base import checked_refs, runs_of
 from datalayer.views.footprint import Run
+from datalayer.views.joined import Joined
 
 
 def concat(refs: Sequence[DataRef]) -> DataRef:
@@ -19,20 +18,20 @@ def concat(refs: Sequence[DataRef]) -> DataRef:
     return Concatenation(refs)
 
 
-class Concatenation(View):
+class Concatenation(Joined):
     def __init__(self, refs: Sequence[DataRef]) -> None:
         sources, form = checked_refs("concat", refs)
-        self._starts = np.cumsum([0, *map(len, sources)])
-        super().__init__(sources, int(self._starts[-1]), form, "concatenation")
+        super().__init__(sources, list(map(len, sources)), form, "concatenation")
+        self._starts = starts_of(self._counts)
 
-    def _select(self, indices: Indices) -> Selection:
-        return self._gathered(len(indices), self._shares(indices))
+    def _locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        return pieces_at(self._starts, indices)
 
-    def _shares(self, indices: Indices) -> Iterator[tuple[DataRef, Indices, Indices]]:
-        numbers = np.searchsorted(self._starts, indices, side="right") - 1
-        for number in np.flatnonzero(np.bincount(numbers)).tolist():
-            places = np.flatnonzero(numbers == number)
-            yield self._sources[number], places, indices[places] - self._starts[number]
+    def _shuffled_order(self, seed: int, reshuffle: bool) -> Order:
+        draws = self._uniform_draws(seed)
+        if any(each.order for each in draws):  # A mix among them keeps its own rules.
+            return self._mixed_order(draws, seed, reshuffle)
+        return super()._shuffled_order(seed, reshuffle)
 
     def _runs(self) -> list[Run] | None:
         each = [runs_of(source) for source in self._sources if len(source)]

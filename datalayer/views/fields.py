@@ -19,7 +19,7 @@ class Selected(View):
     """Has the records of its source, in their order, so it leaves all questions of order to that."""
 
     def __init__(self, source: DataRef, fields: Any) -> None:
-        self._source, schema = source, source._schema
+        self._source, self._fields, schema = source, fields, source._schema
         tree, self._numbers = _pruned(schema.tree, fields)
         form = Form(
             Schema(tree, tuple(schema.fields[number] for number in self._numbers)),
@@ -33,6 +33,13 @@ class Selected(View):
 
     def _runs(self) -> list[Run] | None:
         return runs_of(self._source)
+
+    @property
+    def _index_limit(self) -> int:
+        return self._source._index_limit
+
+    def _shuffled_order(self, seed: int, reshuffle: bool) -> Order:
+        return self._source._shuffled_order(seed, reshuffle)
 
     def _windowed_order(self, shuffle: WindowedShuffle, seed: int, reshuffle: bool) -> Order:
         return self._source._windowed_order(shuffle, seed, reshuffle)

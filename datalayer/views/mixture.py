@@ -1,9 +1,8 @@
 """Datasets interleaved in given proportions."""
 
-import dataclasses
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -11,13 +10,15 @@ import numpy as np
 from datalayer.arguments import format_size
 from datalayer.errors import UsageError
 from datalayer.order import MAX_POSITION, Indices, Order, Span
-from datalayer.reading.selection import Selection
 from datalayer.ref import DataRef
-from datalayer.views.base import View, checked_refs
-from datalayer.views.footprint import Place
-from datalayer.views.partition import Partition
-from datalayer.views.subsets import Part, Subset, positive_numbers
-from datalayer.windowed import WindowedShuffle
+from datalayer.views.base import checked_refs, places_of
+from datalayer.views.fields import Selected
+from datalayer.views.footprint import Place, size_of
+from datalayer.views.joined import Joined
+from datalayer.views.mix_order import Draws, MixOrder
+from datalayer.views.partition import BlockCuts, Partition
+from datalayer.views.subsets import Subset, positive_numbers
+from datalayer.windowed import WindowedOrder, WindowedShuffle
 
 _LONGEST = MAX_POSITION // 2**12
 
@@ -25,93 +26,105 @@ _LONGEST = MAX_POSITION // 2**12
 def mix(refs: Sequence[DataRef], weights: Sequence[float] | None = None) -> DataRef:
     """The records of several datasets, in proportion to `weights`, or in equal numbers. Nothing is copied.
 
-    An epoch has every record at least once, so datasets that are small for their weight repeat in it.
+    An epoch has every record at least once, so datasets that are small for their weight repeat in it. A
+    shuffled stream uses each dataset up before any of its records comes again.
 
         both = datalayer.mix([web, books], weights=[3, 1])  # Three of four records are from `web`.
     """
     return Mixture(refs, weights)
 
 
-@dataclass(frozen=True)
-class _Strand:
-    """All the records of `ref`, so many times over."""
-
-    ref: Subset
-    laps: int
-
-    @property
-    def records(self) -> int:
-        return len(self.ref) * self.laps
-
-
-class Mixture(View):
+class Mixture(Joined):
     def __init__(self, refs: Sequence[DataRef], weights: Sequence[float] | None) -> None:
         sources, form = checked_refs("mix", refs)
         counts = _counts(list(map(len, sources)), [1] * len(sources) if weights is None else weights)
-        self._strands = [strand for pair in zip(sources, counts, strict=True) for strand in _strands(*pair)]
-        self._partition = Partition(tuple(strand.records for strand in self._strands), "mix")
-        super().__init__(sources, sum(counts), form, "mix", repr(counts))
+        super().__init__(sources, counts, form, "mix", repr(counts))
+        self._repeats = len(self) > sum(map(len, self._used))
 
-    def _select(self, indices: Indices) -> Selection:
-        refs, found = [strand.ref for strand in self._strands], self._partition.locate(indices)
-        return self._gathered(
-            len(indices), ((refs[n], where, draws % len(refs[n])) for n, where, draws in found)
-        )
+    def _locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        return self._stored_order.locate(indices)
+
+    @functools.cached_property
+    def _stored_order(self) -> "_StoredMix":
+        return _StoredMix(list(map(len, self._used)), self._counts)
+
+    @functools.cached_property
+    def _source_places(self) -> list[list[Place]]:
+        return list(map(places_of, self._used))
+
+    @functools.cached_property
+    def _as_views(self) -> list[Subset]:
+        return [Subset(source, range(len(source))) for source in self._used]
 
     def _places(self) -> list[Place]:
-        return [place for strand in self._strands for place in strand.ref._places()]
+        return [place for places in self._source_places for place in places]
+
+    def _shuffled_order(self, seed: int, reshuffle: bool) -> Order:
+        return self._mixed_order(self._uniform_draws(seed), seed, reshuffle)
 
     def _windowed_order(self, shuffle: WindowedShuffle, seed: int, reshuffle: bool) -> Order:
-        # Any rank may draw from any strand, so lanes would save no downloads.
-        share = WindowedShuffle(max(1, int(shuffle.window) // len(self._strands)), lanes=1)
+        # Any rank may draw from any source, so lanes would save no downloads.
+        share = WindowedShuffle(max(1, int(shuffle.window) // len(self._used)), lanes=1)
         try:
-            orders = [
-                strand.ref._windowed_order(share, seed * len(self._strands) + number, reshuffle)
-                for number, strand in enumerate(self._strands)
-            ]
+            draws = [self._windowed_draws(number, share, seed) for number in range(len(self._used))]
         except UsageError as error:
             raise UsageError(
                 f"This mix divides its window of {format_size(int(shuffle.window))} into "
-                f"{len(self._strands)} equal ones. {error}"
+                f"{len(self._used)} equal ones. {error}"
             ) from None
-        return _WindowedMix(
-            self._partition, tuple(len(strand.ref) for strand in self._strands), tuple(orders)
-        )
+        return self._mixed_order(draws, seed, reshuffle)
+
+    def _windowed_draws(self, number: int, share: WindowedShuffle, seed: int) -> Draws:
+        source, size_bytes = self._used[number], size_of(self._source_places[number])
+        order = source._windowed_order(share, self._seed_of(number, seed), True)
+        # One that fits its window is shuffled whole, which is done for all such sources in one go.
+        fits = isinstance(order, WindowedOrder) and size_bytes <= int(share.window)
+        needed_bytes = min(size_bytes, int(share.window))
+        return Draws(self._counts[number], len(source), None if fits else order, needed_bytes)
 
     def _places_around(self, order: Order, span: Span, first: int) -> tuple[list[Place], list[Place]]:
+        if not isinstance(order, MixOrder):
+            return [], []
+        return self._places_at(order, int(span.positions(first, 1)[0]), is_inner=False)
+
+    def _places_at(self, order: MixOrder, position: int, is_inner: bool) -> tuple[list[Place], list[Place]]:
         now, following = list[Place](), list[Place]()
-        if isinstance(order, _WindowedMix):
-            position = int(span.positions(first, 1)[0])
-            for strand, own in zip(self._strands, order.orders, strict=True):
-                about = Span(position * strand.records // len(self), None)
-                found = strand.ref._places_around(own, about, 0)
-                now, following = now + found[0], following + found[1]
+        for number, (source, draws) in enumerate(zip(self._used, order.draws, strict=True)):
+            if draws.order is None:
+                now += self._source_places[number]
+                continue
+            while isinstance(source, Selected):
+                source = source._source
+            about = order.about(number, position, is_inner)
+            if isinstance(source, Mixture) and isinstance(draws.order, MixOrder):
+                found = source._places_at(draws.order, about, is_inner=True)
+            else:
+                found = self._as_views[number]._places_around(draws.order, Span(about, None), 0)
+            now += found[0]
+            following += found[1]
         return now, following
 
 
-@dataclass(frozen=True)
-class _WindowedMix:
-    """Keeps each position's strand, and shuffles each lap of a strand in a window of its own."""
+class _StoredMix:
+    """A mix without a shuffle. A source has a strand of its whole laps, and one of a sample for the rest."""
 
-    partition: Partition
-    lengths: tuple[int, ...]
-    orders: tuple[Order, ...] = dataclasses.field(compare=False)
+    def __init__(self, lengths: Sequence[int], counts: Sequence[int]) -> None:
+        strands, samples = [], list[tuple[tuple[int, ...], str]]()
+        for source, (length, count) in enumerate(zip(lengths, counts, strict=True)):
+            rest = count % length
+            strands.append((source, length, count - rest, -1))
+            if rest:
+                strands.append((source, rest, rest, len(samples)))
+                samples.append(((rest, length - rest), "rest of a mix"))
+        self._sources, self._lengths, sizes, self._cuts = np.array(strands).T
+        self._partition, self._samples = Partition(tuple(sizes.tolist()), "mix"), BlockCuts(samples)
 
-    def indices(self, positions: Indices) -> Indices:
-        epochs, offsets = np.divmod(positions, sum(self.partition.sizes))
-        result = np.empty_like(positions)
-        for number, where, draws in self.partition.locate(offsets):
-            in_lap = self.orders[number].indices(epochs[where] * self.partition.sizes[number] + draws)
-            result[where] = self.partition.members(number, draws - draws % self.lengths[number] + in_lap)
-        return result
-
-    @property
-    def identity(self) -> str:
-        pairs = zip(self.partition.sizes, self.orders, strict=True)
-        return f"mix({', '.join(f'{count} of {order.identity}' for count, order in pairs)})"
-
-    def bytes_needed(self, world_size: int) -> int:
-        return sum(order.bytes_needed(1) for order in self.orders if hasattr(order, "bytes_needed"))
+    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        strands, draws = self._partition.find(indices)
+        within, cuts = draws % self._lengths[strands], self._cuts[strands]
+        if len(sampled := np.flatnonzero(cuts >= 0)):
+            within[sampled] = self._samples.members(cuts[sampled], True, within[sampled])
+        return self._sources[strands], within
 
 
 def _counts(lengths: Sequence[int], weights: Sequence[float]) -> list[int]:
@@ -130,12 +143,3 @@ def _counts(lengths: Sequence[int], weights: Sequence[float]) -> list[int]:
             f"weights of {listed} make an epoch of {sum(counts):,} records. Use less extreme ones."
         )
     return counts
-
-
-def _strands(ref: DataRef, count: int) -> list[_Strand]:
-    """Whole laps of a dataset, and an even sample of it for what is left over."""
-    if not count:
-        return []
-    laps, rest = divmod(count, len(ref))
-    sample = Part(Partition((rest, len(ref) - rest), "rest of a mix"), 0)
-    return [_Strand(Subset(ref, range(len(ref))), laps), *[_Strand(Subset(ref, sample), 1)] * bool(rest)]

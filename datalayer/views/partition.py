@@ -1,8 +1,9 @@
 """Deals range(length) out to parts of given sizes, at random, with no list of the members.
 
-Like `order`, the arithmetic is frozen: a change would move records between a user's training and held-out
-data. Every block of 64 neighbours is divided in the proportion of the whole, so a part's members can be
-found by arithmetic, and in ascending order, which keeps their reads local.
+It gives the members of a split by counts, and the stored order of a mix. Like `order`, the arithmetic is
+frozen: a change would move records between a user's training and held-out data. Every block of 64 neighbours
+is divided in the proportion of the whole, so a part's members can be found by arithmetic, and in ascending
+order, which keeps their reads local.
 """
 
 import functools
@@ -10,12 +11,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import xxhash
 
 from datalayer.order import Indices, hashed
+from datalayer.views.arithmetic import Flags, HalvingTree, Words, grouped, key_of, scaled
 
 _BLOCK = 64
 _PATTERNS = 64
+_LOW_BITS = np.array([2**count - 1 for count in range(_BLOCK + 1)], np.uint64)
+_BITS_OF_BYTE = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+_SET_BITS_OF_BYTE = np.argsort(1 - _BITS_OF_BYTE, axis=1, kind="stable")
+_EACH_BYTE = np.uint64(0x0101010101010101)
 
 
 @dataclass(frozen=True)
@@ -25,109 +30,108 @@ class Partition:
 
     def members(self, part: int, places: Indices) -> Indices:
         """The numbers at these places among those of a part."""
-        if len(self.sizes) == 1:
-            return places
-        cut, first, second = self._halves
-        if part < len(first.sizes):
-            return cut.members(True, first.members(part, places))
-        return cut.members(False, second.members(part - len(first.sizes), places))
+        for node, is_first in reversed(self._tree.path(part)):
+            places = self._cuts.members(np.array([node]), is_first, places)
+        return places
+
+    def find(self, numbers: Indices) -> tuple[Indices, Indices]:
+        """The part of each number, and its place in it."""
+        return self._tree.descend(numbers, lambda _, nodes, places: self._cuts.locate(nodes, places))
 
     def locate(self, numbers: Indices) -> Iterator[tuple[int, Indices, Indices]]:
         """For each part that has some of the numbers: itself, where they are in `numbers`, and in it."""
-        if len(self.sizes) == 1 or not len(numbers):
-            yield from [(0, np.arange(len(numbers)), numbers)] if len(numbers) else ()
-            return
-        cut, first, second = self._halves
-        is_first, places = cut.locate(numbers)
-        for half, chosen, before in ((first, is_first, 0), (second, ~is_first, len(first.sizes))):
-            where = np.flatnonzero(chosen)
-            for part, inner, found in half.locate(places[where]):
-                yield before + part, where[inner], found
+        parts, places = self.find(numbers)
+        return ((part, where, places[where]) for part, where in grouped(parts))
 
     @functools.cached_property
-    def _halves(self) -> tuple["_Cut", "Partition", "Partition"]:
-        first, second = self.sizes[: len(self.sizes) // 2], self.sizes[len(self.sizes) // 2 :]
-        cut = _Cut(
-            sum(self.sizes), sum(first), xxhash.xxh3_64_intdigest(f"{self.sizes}/{self.seed}".encode())
-        )
-        return cut, Partition(first, f"{self.seed}/first"), Partition(second, f"{self.seed}/second")
+    def _tree(self) -> HalvingTree:
+        return HalvingTree(self.sizes)
+
+    @functools.cached_property
+    def _cuts(self) -> "BlockCuts":
+        return BlockCuts([(sizes, self.seed + way) for sizes, way in self._tree.nodes])
 
 
-def apportion(total: int, shares: Sequence[float]) -> tuple[int, ...]:
-    """Whole numbers that add up to `total`. Those that rounding down cost most get what is left."""
-    exact = [total * (share / sum(shares)) for share in shares]
-    sizes = [int(size) for size in exact]
-    by_loss = sorted(range(len(sizes)), key=lambda number: round(sizes[number] - exact[number], 6))
-    for turn in range(total - sum(sizes)):
-        sizes[by_loss[turn % len(sizes)]] += 1
-    return tuple(sizes)
+class BlockCuts:
+    """Each cut divides a range in two, and gives every number the same chance of being on the first side.
 
-
-@dataclass(frozen=True)
-class _Cut:
-    """Divides range(length) in two. The first side has `count` members, and each number the same chance."""
-
-    length: int
-    count: int
-    key: int
-
-    def members(self, is_first: bool, places: Indices) -> Indices:
-        count, phase = self._side(is_first)
-        blocks = _scaled(places + 1, self.length, -phase - 1, count) // _BLOCK
-        within = places - self._before(is_first, blocks * _BLOCK)
-        result = blocks * _BLOCK
-        for where, quota, rows, table, _ in self._patterns_of(blocks):
-            result[where] += table[rows, within[where] + (0 if is_first else quota)]
-        return result
-
-    def locate(self, numbers: Indices) -> tuple[np.ndarray[tuple[int], np.dtype[np.bool_]], Indices]:
-        """Whether each number is on the first side, and its place on its side."""
-        blocks, within = np.divmod(numbers, _BLOCK)
-        places = self._before(True, blocks * _BLOCK)
-        is_first = np.empty(len(numbers), bool)
-        for where, quota, rows, _, inverse in self._patterns_of(blocks):
-            column, before = inverse[rows, within[where]].astype(np.int64), places[where]
-            is_first[where] = column < quota
-            on_second = blocks[where] * _BLOCK - before + column - quota
-            places[where] = np.where(column < quota, before + column, on_second)
-        return is_first, places
-
-    def _side(self, is_first: bool) -> tuple[int, int]:
-        phase = self.key % self.length
-        return (self.count, phase) if is_first else (self.length - self.count, self.length - 1 - phase)
-
-    def _before(self, is_first: bool, starts: Indices) -> Indices:
-        """How many members a side has in the blocks before these starts."""
-        return _scaled(starts, *self._side(is_first), self.length)
-
-    def _patterns_of(self, blocks: Indices) -> Iterator[tuple[Indices, int, Indices, Indices, Indices]]:
-        """For each kind of block: where it is among `blocks`, its quota, their rows, and the two tables."""
-        starts = blocks * _BLOCK
-        sizes = np.minimum(self.length - starts, _BLOCK)
-        kinds = sizes * (_BLOCK + 1) + self._before(True, starts + sizes) - self._before(True, starts)
-        for kind in np.flatnonzero(np.bincount(kinds)).tolist():
-            size, quota = divmod(kind, _BLOCK + 1)
-            where, tables = np.flatnonzero(kinds == kind), _tables(self.key, size, quota)
-            rows = hashed(np.array([self.key], np.uint64), blocks[where]) % np.uint64(len(tables[0]))
-            yield where, quota, rows.astype(np.int64), *tables
-
-
-@functools.lru_cache(maxsize=128)
-def _tables(key: int, size: int, quota: int) -> tuple[Indices, Indices]:
-    """Ways to divide a block: a row is the first side's offsets and then the second's. And their inverses.
-
-    Each pattern stands in all its rotations, so no offset is favoured, whatever period the data has.
+    A cut is given as the sizes of parts, whose first half make the first side, and a seed. `cuts` in the
+    methods below is the number of a cut for each element, or one for all.
     """
-    luck = hashed(np.array([key ^ 1], np.uint64), np.arange(_PATTERNS * size)).reshape(_PATTERNS, size)
-    is_second = np.argsort(luck, axis=1) >= quota
-    rotated = np.concatenate([np.roll(is_second, shift, axis=1) for shift in range(size)])
-    table = np.argsort(rotated, axis=1, kind="stable")
-    return table.astype(np.int8), np.argsort(table, axis=1).astype(np.int8)
+
+    def __init__(self, cuts: Sequence[tuple[tuple[int, ...], str]]) -> None:
+        self._lengths = np.array([sum(sizes) for sizes, _ in cuts], np.int64)
+        self._counts = np.array([sum(sizes[: len(sizes) // 2]) for sizes, _ in cuts], np.int64)
+        self._keys = np.array([key_of(f"{sizes}/{seed}")[0] for sizes, seed in cuts], np.uint64)
+        self._phases = (self._keys % self._lengths.view(np.uint64)).view(np.int64)
+        self._least_quotas = scaled(self._counts, _BLOCK, 0, self._lengths)
+        self._patterns = np.array([self._patterns_of(cut) for cut in range(len(cuts))], np.uint64)
+
+    def members(self, cuts: Indices, is_first: bool, places: Indices) -> Indices:
+        """The numbers at these places on one side."""
+        lengths, counts, phases = self._lengths[cuts], self._counts[cuts], self._phases[cuts]
+        if not is_first:
+            counts, phases = lengths - counts, lengths - 1 - phases
+        starts = scaled(places + 1, lengths, -phases - 1, counts) // _BLOCK * _BLOCK
+        before, masks = self._blocks(cuts, starts)
+        if is_first:
+            return starts + _set_bit(masks, places - before)
+        return starts + _set_bit(~masks, places - (starts - before))
+
+    def locate(self, cuts: Indices, numbers: Indices) -> tuple[Flags, Indices]:
+        """Whether each number is on the first side, and its place on its side."""
+        within = numbers & (_BLOCK - 1)
+        before, masks = self._blocks(cuts, numbers - within)
+        is_first = (masks >> within.view(np.uint64) & np.uint64(1)).astype(bool)
+        before += (_running_bit_counts(masks & _LOW_BITS[within]) >> np.uint64(56)).view(np.int64)
+        return is_first, np.where(is_first, before, numbers - before)
+
+    def _blocks(self, cuts: Indices, starts: Indices) -> tuple[Indices, Words]:
+        """For the blocks at `starts`: the first side's members before each, and a bit for each in it."""
+        lengths, counts, phases = self._lengths[cuts], self._counts[cuts], self._phases[cuts]
+        sizes = np.minimum(lengths - starts, _BLOCK)
+        before, after = (scaled(edges, counts, phases, lengths) for edges in (starts, starts + sizes))
+        kinds = np.where(sizes < _BLOCK, 2, after - before - self._least_quotas[cuts])
+        widths = sizes.view(np.uint64)
+        rows = hashed(self._keys[cuts], starts // _BLOCK) % (widths * np.uint64(_PATTERNS))
+        # Each pattern is used in all its rotations, so no offset is favoured, whatever period the data has.
+        shifts, patterns = rows >> np.uint64(6), (rows & np.uint64(_PATTERNS - 1)).view(np.int64)
+        masks = self._patterns.take((3 * cuts + kinds) * _PATTERNS + patterns)
+        return before, (masks << shifts | masks >> (widths - shifts) % widths) & _LOW_BITS[sizes]
+
+    def _patterns_of(self, cut: int) -> list[Words]:
+        """Ways to divide a whole block with either of its two quotas, and the short last block."""
+        length, count, least = (int(each[cut]) for each in (self._lengths, self._counts, self._least_quotas))
+        short = length % _BLOCK
+        short_quota = count - ((length - short) * count + int(self._phases[cut])) // length
+        whole, last = (self._shuffles(cut, size) for size in (_BLOCK, short))
+        return [_as_bits(whole < least), _as_bits(whole <= least), _as_bits(last < short_quota)]
+
+    def _shuffles(self, cut: int, size: int) -> Indices:
+        luck = hashed(self._keys[cut : cut + 1] ^ np.uint64(1), np.arange(_PATTERNS * size))
+        return np.argsort(luck.reshape(_PATTERNS, size), axis=1)
 
 
-def _scaled(numbers: Indices, factor: int, shift: int, divisor: int) -> Indices:
-    """(numbers * factor + shift) // divisor, in Python's integers where 64 bits might not do."""
-    if (int(numbers.max(initial=0)) + 1) * factor + abs(shift) < 2**63:
-        return (numbers * factor + shift) // divisor
-    exact: Indices = ((numbers.astype(object) * factor + shift) // divisor).astype(np.int64)
-    return exact
+def _as_bits(rows: Flags) -> Words:
+    words: Words = rows.astype(np.uint64) @ (_LOW_BITS[: rows.shape[1]] + np.uint64(1))
+    return words
+
+
+def _running_bit_counts(words: Words) -> Words:
+    """Byte i of the result counts the set bits of bytes 0 to i. NumPy 1 has no `bitwise_count`."""
+    pairs, nibbles, halves = (_EACH_BYTE * np.uint64(mask) for mask in (0x55, 0x33, 0x0F))
+    words = words - (words >> np.uint64(1) & pairs)
+    words = (words & nibbles) + (words >> np.uint64(2) & nibbles)
+    counts: Words = (words + (words >> np.uint64(4)) & halves) * _EACH_BYTE
+    return counts
+
+
+def _set_bit(words: Words, ranks: Indices) -> Indices:
+    """The place of the set bit that has so many others below it."""
+    counts, byte = _running_bit_counts(words), np.uint64(255)
+    # A byte's top bit survives the subtraction where its count is at most the rank.
+    passed = ((ranks + 128).view(np.uint64) * _EACH_BYTE - counts) >> np.uint64(7) & _EACH_BYTE
+    shifts = (passed * _EACH_BYTE >> np.uint64(56)) * np.uint64(8)
+    ranks = ranks - (counts << np.uint64(8) >> shifts & byte).view(np.int64)
+    within: Indices = _SET_BITS_OF_BYTE.take((words >> shifts & byte).view(np.int64) * 8 + ranks)
+    return shifts.view(np.int64) + within

@@ -1,35 +1,27 @@
-"""Some of a dataset's records: `subset` and `split`."""
+"""Some of a dataset's records: `subset`, and the sides of a split."""
 
 import math
 import numbers
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xxhash
 
-from datalayer.arguments import whole_number
 from datalayer.errors import UsageError
 from datalayer.order import Indices
 from datalayer.reading.selection import Selection
 from datalayer.ref import DataRef, checked_indices
 from datalayer.views.base import View, form_of, places_of, runs_of
 from datalayer.views.footprint import Place, Run
-from datalayer.views.partition import Partition, apportion
-
-
-@dataclass(frozen=True)
-class Part:
-    partition: Partition
-    number: int
+from datalayer.views.members import Part, Share
 
 
 class Subset(View):
-    def __init__(self, source: DataRef, members: range | Indices | Part) -> None:
+    def __init__(self, source: DataRef, members: range | Indices | Part | Share) -> None:
         self._source, self._members = source, members
-        if isinstance(members, Part):
-            length, recipe = members.partition.sizes[members.number], ("split", repr(members))
+        if isinstance(members, Part | Share):
+            length, recipe = len(members), members.recipe
             self._ascends = True
         elif isinstance(members, range):
             length, recipe = len(members), ("subset", repr(members))
@@ -40,8 +32,6 @@ class Subset(View):
         super().__init__([source], length, form_of(source), *recipe)
 
     def _in_source(self, indices: Indices) -> Indices:
-        if isinstance(self._members, Part):
-            return self._members.partition.members(self._members.number, indices)
         if isinstance(self._members, range):
             return self._members.start + indices * self._members.step
         return self._members[indices]
@@ -62,7 +52,7 @@ class Subset(View):
         return [Run(run.place, count) for run, count in zip(runs, counts, strict=True) if count]
 
     def _places(self) -> list[Place]:
-        if self._ascends or isinstance(self._members, Part):
+        if self._ascends or isinstance(self._members, Part | Share):
             return super()._places()
         members = self._members[::-1] if isinstance(self._members, range) else np.unique(self._members)
         return places_of(Subset(self._source, members))
@@ -93,11 +83,6 @@ def subset(ref: DataRef, which: Any) -> DataRef:
     return Subset(ref, checked_indices(which, len(ref)))
 
 
-def split(ref: DataRef, shares: Any, seed: int) -> list[DataRef]:
-    partition = Partition(_sizes(len(ref), shares), f"split/{whole_number('seed', seed)}")
-    return [Subset(ref, Part(partition, number)) for number in range(len(partition.sizes))]
-
-
 def positive_numbers(name: str, values: Any, example: str, zero_allowed: bool = False) -> list[Any]:
     listed = list(values) if isinstance(values, Iterable) and not isinstance(values, dict) else []
     real = all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in listed)
@@ -106,20 +91,3 @@ def positive_numbers(name: str, values: Any, example: str, zero_allowed: bool = 
     ):
         raise UsageError(f"{name} is {values!r}, but must be a list of positive numbers, such as {example}.")
     return listed
-
-
-def _sizes(length: int, shares: Any) -> tuple[int, ...]:
-    listed = positive_numbers("split()'s argument", shares, "[0.9, 0.1]")
-    if all(isinstance(share, numbers.Integral) for share in listed) and sum(listed) == length:
-        return tuple(map(int, listed))
-    if not math.isclose(sum(listed), 1, abs_tol=1e-6):
-        raise UsageError(
-            f"split() got {listed}, which add up to {sum(listed):g}. Give fractions that add up to 1, or "
-            f"whole numbers that add up to the {length:,} records."
-        )
-    sizes = apportion(length, list(map(float, listed)))
-    if not all(sizes):
-        raise UsageError(
-            f"{listed} of {length:,} records leaves a part empty. Give that part a larger share."
-        )
-    return sizes

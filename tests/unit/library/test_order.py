@@ -49,7 +49,7 @@ def test_the_names_that_checkpoints_store_for_orders_never_change(storage):
         "stored(100)",
         "uniform(100, seed 3, reshuffle 0)",
         "windowed(100, seed 0, reshuffle 1, 2 lanes of 5 shards, layout 4bcff6b41d2a49ef)",
-        "mix(100 of windowed(100, seed 0, reshuffle 1, 1 lanes of 10 shards, layout 4bcff6b41d2a49ef))",
+        "shuffled mix(100, seed 0, reshuffle 1, sources 0768f4e5267fa934)",
     ]
 
 

@@ -1,0 +1,50 @@
+"""What checkpoints need to know of splits by fractions, whose members differ from the first release's."""
+
+from collections.abc import Sequence
+
+from datalayer.ref import DataRef
+from datalayer.stable_values import digest
+from datalayer.views.base import FractionSplit, views_in
+from datalayer.views.sides import weights_of
+
+
+def checkpoint_revision(ref: DataRef) -> str | None:
+    """What a checkpoint notes of its data. Of data without a revision, that is how it was split."""
+    if ref.revision is None and (splits := _splits_in(ref)):
+        return digest(
+            *(f"side {split.side} of {weights_of(split.fractions)}, seed {split.seed}" for split in splits)
+        )
+    return ref.revision
+
+
+def how_to_keep_earlier_members(ref: DataRef) -> str:
+    """Sentences for the refusal of a checkpoint, if `ref` is made of a split by fractions."""
+    # A split by counts still has the first release's arithmetic. The counts of a split of a split depend on
+    # those of the first, so the next refusal gives them.
+    calls = dict.fromkeys(
+        f"split({_earlier_counts(len(split.source), split.fractions)}, seed={split.seed}) in place of "
+        f"split({list(split.fractions)}, seed={split.seed})"
+        for split in _splits_in(ref)
+        if not _splits_in(split.source)
+    )
+    if not calls:
+        return ""
+    return (
+        " If the checkpoint is from a release whose splits were drawn afresh as data grew, fractions now "
+        "pick other records. To keep the old members and go on, give counts, for training and validation "
+        f"alike: {'; '.join(calls)}."
+    )
+
+
+def _splits_in(ref: DataRef) -> list[FractionSplit]:
+    return [view._split for view in views_in(ref) if view._split]
+
+
+def _earlier_counts(total: int, shares: Sequence[float]) -> list[int]:
+    """Whole numbers that add up to `total`. Those that rounding down cost most get what is left."""
+    exact = [total * (share / sum(shares)) for share in shares]
+    sizes = [int(size) for size in exact]
+    by_loss = sorted(range(len(sizes)), key=lambda number: round(sizes[number] - exact[number], 6))
+    for turn in range(total - sum(sizes)):
+        sizes[by_loss[turn % len(sizes)]] += 1
+    return sizes
