@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from master_config.errors import ConfigError, Problem
 from master_config.experiment import ExperimentConfig
 from master_config.ignored import MASTER_SECTIONS, split_ignored
 from master_config.layers import Layer, merge
-from master_config.masking import MASK
+from master_config.masking import MASK, Secrets
 from master_config.place import WithKeys
 from master_config.section import Mistake, Reading, Section, mistakes_in
 from master_config.sources import file_layer, mapping_layer, override_layer
@@ -26,6 +27,7 @@ from master_config.yaml_writer import write_yaml
 
 File = str | os.PathLike[str]
 _Model = TypeVar("_Model", bound=Section)
+_QUOTED = re.compile(r"""(?<=found )(?:'.*'|".*")""")
 
 
 def load_experiment(
@@ -157,4 +159,12 @@ def _validate(model: type[_Model], layer: Layer, *, complete: bool) -> _Model:
 
 
 def _located(mistakes: Sequence[Mistake], layer: Layer) -> list[Problem]:
-    return [Problem(layer.origin_of(key), key, message) for key, message in mistakes]
+    if not mistakes:
+        return []
+    secrets = Secrets(layer.settings)
+    return [
+        Problem(
+            layer.origin_of(key), key, _QUOTED.sub(lambda quoted: secrets.masked_text(quoted[0]), message)
+        )
+        for key, message in mistakes
+    ]

@@ -140,6 +140,18 @@ def test_a_traceback_keeps_its_code():
     assert experiment().secrets().masked_text(line) == line
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"hyperparameters: {{global_batch_size: 8, api_key: {{type: categorical, vals: {SECRET}}}}}",
+        f"data_layer: {{type: s3, bucket: b, access_key: a, secret_key: &k {SECRET}, endpoint_url: *k}}",
+        f"data: {{api_token: &k {SECRET}}}\nmax_restarts: *k",
+    ],
+)
+def test_a_mistake_does_not_quote_a_secret(refusal, text):
+    assert f"found '{MASK}', expected" in refusal(text)
+
+
 def test_a_preview_masks_an_alias_an_override_and_a_command(tmp_path):
     (tmp_path / "a.yaml").write_text(
         "entrypoint: python train.py --password=dummy-one\n"
