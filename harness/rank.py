@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from datalayer.pins import PinStore
-from harness.changes import check_revisions
+from harness.changes import check_revisions, revisions_of
 from harness.checkpoints.keeper import keeping
 from harness.collective import Alone, Collective
 from harness.context import TrialContext
@@ -40,7 +40,8 @@ def run_rank(
             collective = _join(slot)
             keeper = stack.enter_context(keeping(job, collective, is_chief))
             resumed = keeper.resume()
-            history, position = (resumed.history, resumed.data_position) if resumed else (History(), None)
+            history = resumed.history if resumed else History()
+            position = resumed.data_position | {"revisions": resumed.revisions} if resumed else None
             env = EnvContext(
                 job.config, job.trial, slot, history.batches, job.revisions_dir, position, pin_store
             )
@@ -51,7 +52,7 @@ def run_rank(
             controller = trial_class.make_controller(trial_class(context), context)
             schedule = _plan(env, controller, history)
             if resumed:
-                check_revisions(resumed.revisions, _revisions(context))
+                check_revisions(resumed.revisions, context.data_layer.opened)
                 controller.restore(keeper.restored_state)
         # Where a callback may ask to stop, the batch at which that happens must not depend on timing.
         every_batch = any(collective.gather(controller.may_stop))
@@ -81,11 +82,7 @@ def _plan(env: EnvContext, controller: Controller, history: History) -> Schedule
 
 
 def _revisions(context: TrialContext) -> dict[str, list[str]]:
-    found: dict[str, set[str]] = {}
-    for stream in context.data_layer.opened:
-        if stream.ref.revision is not None:
-            found.setdefault(stream.split, set()).add(stream.ref.revision)
-    return {split: sorted(revisions) for split, revisions in found.items()}
+    return revisions_of(context.data_layer.opened)
 
 
 def _join(slot: Slot) -> Collective:

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from datalayer.adapters.tensorflow.private import Stage, describe
+from harness.changes import refuse_other_data
 from harness.collective import Alone, Collective
 from harness.env import EnvContext
 from harness.errors import HarnessError
@@ -113,6 +114,8 @@ def make_feeds(
     for warning in for_training.warnings + for_validation.warnings:
         log.warning("%s", warning)
 
+    if env.data_position is not None and "revisions" in env.data_position:
+        refuse_other_data(env.data_position["revisions"], opened)  # Before a feed tells of going back.
     orders = [stream.order.identity for stream in for_training.streams]
     stored = None if env.data_position is None else in_orders(env.data_position, orders)
     source: _Source

@@ -1,7 +1,8 @@
 """Where training stands in its data, as arithmetic on the number of batches trained.
 
 A stored position always has "epoch", whose start any pipeline on any number of slots can go back to.
-Its other keys say more, and each kind of feed uses them only if they still mean the same.
+Its other keys say more, and each kind of feed uses them only if they still mean the same. On a
+resume it also has the checkpoint's "revisions", those of the data that it is a position in.
 """
 
 from collections.abc import Mapping, Sequence

@@ -59,7 +59,8 @@ def test_each_epoch_has_the_mixs_proportions_before_and_after_a_resume(run):
 
 
 @pytest.mark.parametrize("change", [{"weights": (2, 1)}, {"shares": (0.5, 0.5)}, {"source": "twos"}])
-def test_a_resume_with_other_weights_shares_or_sources_is_refused(run, change):
+def test_a_resume_with_other_weights_shares_or_sources_is_refused(run, change, caplog):
     run(trial_on(), 1)
     with pytest.raises(HarnessError, match="but the trial now opens"):
         run(trial_on(**change), 2)
+    assert "start of epoch" not in caplog.text

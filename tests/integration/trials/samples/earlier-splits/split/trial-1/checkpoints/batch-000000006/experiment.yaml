@@ -1,0 +1,31 @@
+entrypoint: sample_views:Trial
+resources:
+  slots_per_trial: 1
+hyperparameters:
+  global_batch_size: 4
+  data: split
+batches_per_step: 100
+searcher:
+  name: single
+  smaller_is_better: true
+  max_length:
+    batches: 6
+perform_initial_validation: false
+checkpoint_policy: best
+checkpoint_storage:
+  type: shared_fs
+  save_trial_latest: 2
+  save_trial_best: 1
+  save_experiment_best: 0
+max_restarts: 0
+optimizations:
+  aggregation_frequency: 1
+  average_aggregated_gradients: true
+  gradient_compression: false
+reproducibility:
+  experiment_seed: 0
+data: {}
+data_layer:
+  type: shared_fs
+  on_change: warn
+  host_storage_path: /samples/storage
