@@ -1,152 +1,200 @@
 """One call of a dataset factory, and which stored revision may answer it."""
 
 import functools
-import inspect
 import json
-import logging
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from datalayer.building.writing import WriteOptions
-from datalayer.drift.fingerprint import Present
-from datalayer.errors import DriftError, UsageError
+from datalayer.drift import fingerprint
+from datalayer.drift.fingerprint import Present, Subject, describe_change
+from datalayer.drift.version1_match import Version1
+from datalayer.drift.walk import FACTORY, Findings
+from datalayer.errors import DriftError
+from datalayer.factory import FactoryOptions
 from datalayer.format.manifest import Fingerprint, Inputs, Manifest
+from datalayer.hashing import digest
 from datalayer.keys import DatasetKey
 from datalayer.parts import Parts
-from datalayer.pins import Pin
-from datalayer.report import say, warn
+from datalayer.report import warn
 from datalayer.settings import Settings
-from datalayer.stable_values import digest, left_out, token
+from datalayer.watching.look import Change, Verdict
+from datalayer.watching.sources import SHARED
+from datalayer.watching.watch import Watch
 
-PART = object()
+RECORDS = "the records"
+"""The item of a fingerprint that no call has. It marks a build that nobody can repeat without a run."""
+
+_MOST_LISTED = 5
 
 
-@dataclass(frozen=True)
+@dataclass
 class Call:
-    key: DatasetKey
+    options: FactoryOptions
     run: Callable[..., Any]
     """Takes a part, if there are parts."""
-    arguments: dict[str, str]
     settings: Settings
-    options: WriteOptions
     present: Present
-    on_change: str = "warn"
+    watch: Watch
     parts: Parts | None = None
-    workers: int = 1
+    subject: Subject | None = None
+    """None for `submit`, and in a worker."""
+    version1: Version1 | None = None
+    _known: set[Any] = field(default_factory=set)
+
+    def __getstate__(self) -> dict[str, Any]:
+        present = replace(self.present, texts=[], findings=Findings())
+        return vars(self) | {"present": present, "subject": None, "version1": None}
+
+    @property
+    def key(self) -> DatasetKey:
+        return self.options.key
 
     @functools.cached_property
     def id(self) -> str:
         """The same for calls that can differ only in their settings and parts."""
-        return digest(self.key.folder, json.dumps(self.arguments, sort_keys=True))
+        return id_of(self.key, self.present.arguments)
 
     @functools.cached_property
     def parts_digest(self) -> str | None:
         return self.parts.digest if self.parts else None
 
-    def shares_parts_with(self, inputs: Inputs) -> bool:
+    @property
+    def must_run(self) -> bool:
+        """Whether only its records can tell if a stored revision serves."""
+        return bool(self.present.unstable) and self.options.on_change == "rebuild"
+
+    def has_inputs(self, inputs: Inputs, version: int = 2) -> bool:
         """Whether running the factory now would be given what it was given then, but for the parts."""
-        return inputs.arguments == self.arguments and all(
+        if version == 1:
+            return self.version1 is not None and self.version1.has_inputs(inputs)
+        return inputs.arguments == self.present.arguments and all(
             self.settings.token(name) == value for name, value in inputs.settings.items()
         )
 
     def choose(self, newest_first: Iterable[Manifest]) -> Manifest | None:
-        """The revision that answers this call. One whose fingerprint matches beats a newer one."""
+        """The revision that answers this call."""
+        fitting = [found for found in self.with_inputs(newest_first) if self._has_parts(found)]
+        if self.must_run:
+            return None
+        unverified = None
+        for found in sorted(fitting, key=lambda found: (-found.fingerprint_version, not found.fingerprint)):
+            if (
+                not self.code_changes(found.fingerprint)
+                and not (verdict := self.verdict(found.fingerprint)).changes
+            ):
+                if not verdict.absent:
+                    return found if unverified is None or found.fingerprint_version > 1 else unverified
+                unverified = unverified or found
+        if unverified or self.options.on_change == "rebuild":
+            return unverified
+        # A change in a part's own files builds that part under any policy.
+        usable = (
+            each
+            for each in fitting
+            if self.verdict(each.fingerprint).changes == self.verdict(each.fingerprint).shared_changes
+        )
+        return next(usable, None)
+
+    def with_inputs(self, newest_first: Iterable[Manifest]) -> list[Manifest]:
         fitting = [
-            found
-            for found in newest_first
-            if self.shares_parts_with(found.inputs) and found.inputs.parts == self.parts_digest
+            found for found in newest_first if self.has_inputs(found.inputs, found.fingerprint_version)
         ]
-        best = min(
-            fitting, key=lambda found: (self._has_drifted(found), found.fingerprint is None), default=None
-        )
-        return None if best and self.on_change == "rebuild" and self._has_drifted(best) else best
+        if not self._known.issuperset(found.created for found in fitting):
+            self._known.update(found.created for found in fitting)
+            self.watch.look_afresh()
+        return fitting
 
-    def is_pinned_by(self, pin: Pin) -> bool:
-        """Files and code that change during an experiment make no new call. Other captured values may."""
-        if pin.listing and self.parts:
-            same_parts = pin.listing.has_become(self.parts.listing)
-        else:
-            same_parts = pin.inputs.parts == self.parts_digest
-        other_values = self.on_change != "warn" and self.present.changes(pin.fingerprint, only_values=True)
-        return self.shares_parts_with(pin.inputs) and same_parts and not other_values
+    def code_changes(self, stored: Fingerprint | None) -> list[Change]:
+        """How the code and the values differ. For version 1, its files too."""
+        if stored is None or stored.version == 1:
+            labels = self.version1.changes(stored) if self.version1 else [FACTORY]
+            return [Change(SHARED, self.present.name_of(label)) for label in labels]
+        return [
+            Change(SHARED, *self.present.describe(stored, label)) for label in self.present.changes(stored)
+        ]
 
-    def pin(self, manifest: Manifest) -> Pin:
-        values = {
-            label: tokens
-            for label, tokens in self.present.fingerprint.items.items()
-            if label.startswith("value ")
-        }
-        listing = self.parts.listing if self.parts else None
-        return Pin(
-            inputs=manifest.inputs,
-            revision=manifest.revision,
-            listing=listing,
-            fingerprint=Fingerprint(items=values),
-        )
+    def verdict(self, stored: Fingerprint | None) -> Verdict:
+        return self.watch.verdict(stored.sources) if stored and stored.version > 1 else Verdict()
+
+    def drift(self, stored: Fingerprint | None) -> list[Change]:
+        """The changes that concern every record."""
+        return self.code_changes(stored) + self.verdict(stored).shared_changes
+
+    def differences(self, found: Manifest) -> list[Change]:
+        """Why a revision does not answer this call."""
+        if self.must_run:
+            return [Change(SHARED, f"value {label}", "cannot be compared") for label in self.present.unstable]
+        if self.has_inputs(found.inputs, found.fingerprint_version):
+            return self.code_changes(found.fingerprint) + self.verdict(found.fingerprint).changes
+        now = self.inputs(found.inputs.settings)
+        return [
+            Change(
+                SHARED,
+                f"{kind} {name if kind == 'argument' else json.loads(name)[-1]}",
+                describe_change(old.get(name, "#"), new.get(name, "#")),
+            )
+            for kind, old, new in (
+                ("argument", found.inputs.arguments, now.arguments),
+                ("setting", found.inputs.settings, now.settings),
+            )
+            for name in old | new
+            if old.get(name) != new.get(name) and found.fingerprint_version > 1
+        ]
 
     def inputs(self, settings_read: Iterable[str]) -> Inputs:
         settings = {name: self.settings.token(name) for name in sorted(settings_read)}
-        return Inputs(arguments=self.arguments, settings=settings, parts=self.parts_digest)
+        return Inputs(arguments=self.present.arguments, settings=settings, parts=self.parts_digest)
+
+    def forget_memos(self) -> None:
+        """A function with a `functools.cache` would give what it read from a file before an edit."""
+        for function in self.present.findings.memoized:
+            function.cache_clear()
+
+    def fingerprint_after_run(self, revision: str) -> Fingerprint:
+        found = self.present.fingerprint
+        if self.subject is not None and not self.present.unstable:
+            found, changed = fingerprint.with_effects(self.present, fingerprint.take(self.subject))
+            for label in changed:
+                warn(
+                    f"The factory of {self.key} reads and changes {label}. It counts as it was before the "
+                    "run, and a call that is answered from the cache leaves it as it is."
+                )
+        return (
+            found.model_copy(update={"items": found.items | {RECORDS: [revision]}})
+            if self.must_run
+            else found
+        )
 
     def report_drift(self, stored: Fingerprint | None, is_pinned: bool = False) -> None:
-        labels = self.present.changes(stored)
-        if stored is None or not labels:
+        changes = self.drift(stored)
+        if not changes:
             return
-        what = f"Since {self.key} was built, {self.present.describe(stored, labels)}."
-        remedy = 'To build it anew, give it a new version or set on_change="rebuild".'
-        if is_pinned and self.on_change != "warn":
+        what = f"Since {self.key} was built, {listed(changes)}."
+        remedy = 'To build it anew, set on_change="rebuild".'
+        if is_pinned:
             warn(f"{what} This experiment stays on the records that it began with.")
-        elif self.on_change == "error":
+        elif self.options.on_change == "error":
             raise DriftError(f'{what} {remedy} To use the cached records, set on_change="warn".')
         else:
             warn(f"{what} The cached records are used all the same. {remedy}")
 
-    def _has_drifted(self, manifest: Manifest) -> bool:
-        return bool(self.present.changes(manifest.fingerprint))
+    def _has_parts(self, found: Manifest) -> bool:
+        if self.parts and not self.parts.values and found.parts and found.fingerprint_version > 1:
+            # The glob that lists them finds nothing on a machine without the raw data.
+            verdict = self.verdict(found.fingerprint)
+            return len(verdict.absent) >= len({part.id for part in found.parts})
+        if found.fingerprint_version == 1 and self.version1:
+            return found.inputs.parts == self.version1.parts_digest
+        return found.inputs.parts == self.parts_digest
 
 
-def check_ignored(factory: Callable[..., Any], ignore: Collection[str]) -> None:
-    parameters = inspect.signature(factory).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return
-    for name in ignore:
-        if name not in parameters:
-            raise UsageError(
-                f"ignore= names {name!r}, but must name one of the factory's arguments: {list(parameters)}."
-            )
+def id_of(key: DatasetKey, arguments: dict[str, str]) -> str:
+    return digest(key.folder, json.dumps(arguments, sort_keys=True))
 
 
-def named_arguments(
-    factory: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], ignore: Collection[str]
-) -> dict[str, Any]:
-    """By name, so that it makes no difference how they were passed. A `PART` among them is left out."""
-    named: dict[str, Any] = {}
-    while isinstance(factory, functools.partial):
-        args, kwargs, factory = (*factory.args, *args), {**factory.keywords, **kwargs}, factory.func
-    signature = inspect.signature(factory)
-    try:
-        bound = signature.bind(*args, **kwargs)
-    except TypeError as error:
-        hint = " With parts=, its first argument is the part." if any(arg is PART for arg in args) else ""
-        raise UsageError(f"The factory cannot take these arguments: {error}.{hint}") from None
-    bound.apply_defaults()
-    for name, value in bound.arguments.items():
-        named |= value if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
-    return {name: named[name] for name in sorted(named) if name not in ignore and named[name] is not PART}
-
-
-def argument_tokens(named: Mapping[str, Any]) -> dict[str, str]:
-    """The arguments that select a revision."""
-    tokens = {name: token(value) for name, value in named.items()}
-    for name in tokens.keys() - {"self", "cls", "context"}:
-        for value in left_out(named[name])[:1]:
-            # Data, or a way to make it, is very likely to matter. A client or a logger is not.
-            matters = isinstance(value, Iterable) or callable(value) or callable(named[name])
-            say(
-                f"The factory's argument {name!r} holds a {type(value).__name__}, which has no stable "
-                "value, so a call with another one gets the same cached dataset. If it affects the records, "
-                f"pass plain values that describe it, or use another name. If not, pass ignore={name!r}.",
-                logging.WARNING if matters else logging.INFO,
-            )
-    return {name: text for name, text in tokens.items() if text is not None}
+def listed(changes: list[Change]) -> str:
+    """In one line, whatever a file's name holds."""
+    texts = list(dict.fromkeys(map(str, changes)))
+    more = [f"and {len(texts) - _MOST_LISTED:,} more"] * (len(texts) > _MOST_LISTED)
+    return "; ".join([*(text if text.isprintable() else repr(text) for text in texts[:_MOST_LISTED]), *more])

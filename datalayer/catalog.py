@@ -32,7 +32,9 @@ class Revisions:
 
     @property
     def newest_first(self) -> list[Manifest]:
-        return list(reversed(self.numbered.values()))
+        """A revision that has become the newest again has two manifests, and counts once."""
+        found = {(each.revision, each.created): each for each in reversed(self.numbered.values())}
+        return list(found.values())
 
     @property
     def next_number(self) -> int:
@@ -44,6 +46,7 @@ class Catalog:
         self.store = store
         self._copies = copies
         self._parsed: dict[str, tuple[str, Manifest]] = {}
+        self._last_seen: dict[DatasetKey, list[Manifest]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Store, ManifestCopies | None]]:
         return Catalog, (self.store, self._copies)
@@ -70,6 +73,20 @@ class Catalog:
                 "The storage may have a newer one, and a shard that is not cached cannot be read."
             )
             return found
+
+    def last_seen(self, key: DatasetKey) -> list[Manifest]:
+        """The revisions, newest first, without a request if they have been listed before."""
+        if key not in self._last_seen:
+            self.find(key, lambda newest_first: next(iter(newest_first), None))
+        return self._last_seen[key]
+
+    def read_unchanging(self, location: str) -> bytes:
+        """An object that is named by its digest. Empty if it is absent."""
+        entry = Entry(location, 0, "")
+        data = (self._copies.read(entry) if self._copies else None) or b""
+        if not data and (data := self.store.read(location) or b"") and self._copies:
+            self._copies.write(entry, data)
+        return data
 
     def datasets(self, name: str | None = None, version: str | None = None) -> list[DatasetKey]:
         """The datasets that exist, or those of them with this name and version."""
@@ -116,7 +133,9 @@ class Catalog:
             number = key.manifest_number(entry.key)
             if number is not None and (manifest := self._manifest(key, entry)):
                 numbered[number] = manifest
-        return Revisions(dict(sorted(numbered.items())))
+        revisions = Revisions(dict(sorted(numbered.items())))
+        self._last_seen[key] = revisions.newest_first
+        return revisions
 
     def _parse(self, entry: Entry) -> Manifest | None:
         location = self.store.locate(entry.key)

@@ -53,6 +53,9 @@ class DatasetKey:
     def build_folder(self, build: str) -> str:
         return f"{self.builds_folder}/{build}"
 
+    def source_table(self, digest: str) -> str:
+        return f"{self.folder}/sources/{digest}.zst"
+
     def outcome(self, build: str) -> str:
         return f"{self.build_folder(build)}/outcome.json"
 

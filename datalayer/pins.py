@@ -35,8 +35,10 @@ class Pins:
     The first pin that fits a call is the one that counts, so nobody waits for anybody.
     """
 
-    def __init__(self, store: PinStore) -> None:
-        self._store = store
+    def __init__(self, store: PinStore, is_resuming: bool = False) -> None:
+        self._store, self.is_resuming = store, is_resuming
+        self.claims: dict[tuple[str, str], str] = {}
+        """For each pin that this process has used, the values of the call that used it."""
 
     def read(self, call_id: str) -> list[Pin]:
         """The pins for one call, oldest first."""

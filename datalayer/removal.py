@@ -15,6 +15,7 @@ from datalayer.stores.base import Entry, Store
 _OURS = re.compile(
     r"(manifests|builds/[0-9a-f]{16}|(leases|receipts)/[0-9a-f]{32})/"
     r"(\d{6,}\.json|[0-9a-f]{32}\.mdb|outcome\.json|\.[0-9a-f]{32}\.tmp)"
+    r"|sources/([0-9a-f]{32}\.zst|\.[0-9a-f]{32}\.tmp)"
     r"|builds/[0-9a-f]{16}/spark-[0-9a-f]{32}/(open|notes/[0-9a-f]{32}-[0-9a-f]{32})"
 )
 _THREADS = 8
@@ -45,11 +46,15 @@ def remove(catalog: Catalog, key: DatasetKey) -> None:
 
 
 def old_files(catalog: Catalog, key: DatasetKey, keep: int) -> list[Entry]:
-    """The manifests of all but the newest `keep` revisions, and the shards that only those use."""
-    numbered = list(catalog.revisions(key).numbered.items())
-    old, kept = numbered[:-keep], numbered[-keep:]
-    locations = {key.manifest(number) for number, _ in old}
-    locations |= _needed(key, (found for _, found in old)) - _needed(key, (found for _, found in kept))
+    """All manifests but the newest `keep` for each set of arguments and settings, and what only those use."""
+    revisions = catalog.revisions(key)
+    by_inputs: dict[str, list[Manifest]] = {}
+    for found in revisions.newest_first:
+        by_inputs.setdefault(found.inputs.model_copy(update={"parts": None}).digest, []).append(found)
+    kept = [found for newest_first in by_inputs.values() for found in newest_first[:keep]]
+    numbers = {(found.revision, found.created): number for number, found in revisions.numbered.items()}
+    old = revisions.numbered.keys() - {numbers[found.revision, found.created] for found in kept}
+    locations = set(map(key.manifest, old)) | _needed(key, revisions.newest_first) - _needed(key, kept)
     return [entry for entry in stored_files(catalog.store, key) if entry.key in locations]
 
 
@@ -62,9 +67,16 @@ def remove_old(catalog: Catalog, key: DatasetKey, files: Iterable[Entry]) -> Non
     _delete(catalog, key, locations - set(manifests) - _needed(key, catalog.revisions(key).newest_first))
 
 
-def _needed(key: DatasetKey, manifests: Iterable[Manifest]) -> set[str]:
+def _needed(key: DatasetKey, manifests: list[Manifest]) -> set[str]:
     shards = {shard for manifest in manifests for shard in manifest.shards}
-    return set(map(key.shard, shards)) | {key.outcome(shard.build) for shard in shards}
+    tables = (
+        table for manifest in manifests if manifest.fingerprint for table in manifest.fingerprint.sources
+    )
+    return {
+        *map(key.shard, shards),
+        *(key.outcome(shard.build) for shard in shards),
+        *(key.source_table(table.digest) for table in tables),
+    }
 
 
 def _delete(catalog: Catalog, key: DatasetKey, doomed: set[str]) -> None:

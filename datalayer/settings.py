@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from datalayer.stable_values import token
@@ -41,6 +41,12 @@ def is_view(value: Any) -> bool:
     return isinstance(value, _View)
 
 
+def view_identity(view: Any) -> list[Any]:
+    """Which settings a view shows, and what its owner has put in it. That is no read of them."""
+    members = dict(dict.items(view))
+    return [view._path, {key: item for key, item in members.items() if not view._is_as_given(key, item)}]
+
+
 class Settings:
     """Nested plain values. A setting's name is its path as a JSON list: `["optimizer", "rate"]`."""
 
@@ -55,7 +61,7 @@ class Settings:
         """One top-level value. Raises KeyError if there is none."""
         return _View({name: self._values[name]} if name in self._values else {}, ())[name]
 
-    def token(self, name: str) -> str:
+    def token(self, name: str, token: Callable[[Any], str | None] = token) -> str:
         """What stands for a setting's value in a manifest."""
         value: Any = self._values
         for key in json.loads(name):
@@ -73,7 +79,10 @@ class _View(dict[Any, Any]):
             (key, _View(value, (*path, key)) if isinstance(value, Mapping) else copy.deepcopy(value))
             for key, value in values.items()
         )
-        self._path = path
+        self._path, self._given = path, values
+
+    def _is_as_given(self, key: Any, item: Any) -> bool:
+        return key in self._given and not isinstance(item, _View) and token(item) == token(self._given[key])
 
     def _note(self, *key: Any) -> None:
         if _recordings:
@@ -95,10 +104,13 @@ class _View(dict[Any, Any]):
         return super().get(key, default)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _View, (dict(super().items()), self._path)
+        return _View, ({}, self._path), {"_given": self._given}, None, iter(super().items())
 
     def __deepcopy__(self, memo: Any) -> "_View":
-        return _View(dict(super().items()), self._path)
+        copied = _View({}, self._path)
+        dict.update(copied, copy.deepcopy(dict(super().items())))
+        copied._given = self._given
+        return copied
 
     def copy(self) -> "_View":
         return self.__deepcopy__(None)

@@ -1,161 +1,251 @@
-"""Tokens for Python values: equal values give equal tokens, in any process and on any machine."""
+"""Tokens for Python values: equal values give equal tokens, in any process and on any machine.
 
-import argparse
-import collections
-import dataclasses
-import datetime
-import decimal
+An object counts by its state, as pickling would give it. Pickle's own bytes will not do: they depend on
+which strings are shared, on the order of sets, and on memos that fill with use.
+"""
+
 import enum
-import fractions
 import functools
-import hashlib
 import inspect
+import itertools
+import marshal
 import os
 import re
 import types
-import uuid
-from collections.abc import ItemsView, Iterable, KeysView, Mapping, ValuesView
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pydantic
 import xxhash
 
-from datalayer.ref import DataRef
-from datalayer.stream import Stream
+from datalayer.drift import object_state, syntax
+from datalayer.drift.lookup import wrapped
+from datalayer.drift.own_code import is_own
+from datalayer.hashing import digest as digest
 
-_BY_TEXT = (
-    complex,
-    range,
-    datetime.date,
-    datetime.time,
-    datetime.timedelta,
-    decimal.Decimal,
-    fractions.Fraction,
-    uuid.UUID,
-    np.dtype,
+_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+# The last version of marshal that writes a value the same way whether or not it is shared or interned.
+_MARSHAL_VERSION = 2
+_SHORT_ROW = 64
+_LARGE_MAPPING_BYTES = 2**26
+_OUTPUT_KEY = re.compile(
+    r"(?i)(^|[_.-])(out|output|log|logs|logging|ckpt|checkpoints?|save|cache|runs?)([_.-]|dir|$)"
 )
-_MAX_DEPTH = 40
 
 
-def left_out(value: Any) -> list[Any]:
-    """The value if it has no token, or else what it holds that has none."""
-    found: list[Any] = []
-    return found if _token(value, (), found) else [value]
+def token(value: Any) -> str:
+    """A short text that stands for a value. Only numbers stay readable, since any text may be a secret."""
+    return Hasher().hash(value).token
 
 
-def token(value: Any) -> str | None:
-    """A short text that stands for `value`, or None if it has no stable value (a client, an open file).
-
-    Tokens are stored in manifests, so only numbers stay readable: any text may be a secret.
-    """
-    return _token(value, (), [])
+def names_an_output(key: Any) -> bool:
+    """Whether a setting of this name, such as `output_dir`, says where a program writes."""
+    return isinstance(key, str) and _OUTPUT_KEY.search(key) is not None
 
 
-def digest(*parts: str) -> str:
-    """A short digest of some texts."""
-    hasher = hashlib.sha256()
-    for part in parts:
-        hasher.update(f"{len(part)}:{part}".encode(errors="surrogatepass"))
-    return hasher.hexdigest()[:32]
+@dataclass
+class Hashed:
+    """A value's token, and what was met on the way."""
+
+    token: str = ""
+    left_out: list[Any] = field(default_factory=list)
+    """Clients, loggers, locks and the like."""
+    unstable: list[Any] = field(default_factory=list)
+    """What holds data or behaviour but has no stable value: an iterator, an open file."""
+    code: list[Any] = field(default_factory=list)
+    """The user's functions and classes."""
+    texts: list[Collection[Any]] = field(default_factory=list)
+    """Collections whose strings may be paths."""
+    has_absolute_path: bool = False
+    has_random_state: bool = False
+    has_stand_in: bool = False
 
 
-def _token(value: Any, ancestors: tuple[int, ...], unstable: list[Any]) -> str | None:
-    if isinstance(value, np.generic) and value.dtype.kind in "biufSU":
-        value = value.item()
-    if value is None or isinstance(value, bool):
-        return repr(value)
-    if isinstance(value, int | float) and not isinstance(value, enum.Enum):
-        # A subclass may keep the way it was typed, and a factory may use that: "1.10" is not "1.1".
-        plain = repr(int(value) if isinstance(value, int) else float(value))
-        return plain if str(value) == plain else f"{plain} ({value!s})"
-    if id(value) in ancestors or len(ancestors) > _MAX_DEPTH:
-        return None
-    parts = _parts(value, (*ancestors, id(value)), unstable)
-    if parts is None:
-        unstable.append(value)
-        return None
-    return "#" + digest(*parts)
+@dataclass(frozen=True)
+class Hasher:
+    rewrite_path: Callable[[str], str] = str
+    stand_in: Callable[[Any], Any] = lambda value: value
+    """What to hash in an object's place."""
+    memos_of: Callable[[type], Collection[str]] = lambda cls: ()
+    """The attributes that do not count in an instance of one of the user's classes."""
+    with_closures: bool = True
+
+    def hash(self, value: Any) -> Hashed:
+        """Takes time linear in the value's size, however it is nested, shared or tangled."""
+        if isinstance(value, np.int64 | np.float64 | np.bool_):
+            value = value.item()
+        if value is None or type(value) in (bool, int, float):
+            return Hashed(repr(value))
+        return _Traversal(self).run(value)
 
 
-def _parts(value: Any, ancestors: tuple[int, ...], unstable: list[Any]) -> list[str] | None:
-    def each(items: Iterable[Any]) -> list[str]:
-        return [_token(item, ancestors, unstable) or "?" for item in items]
+class _Traversal:
+    def __init__(self, options: Hasher) -> None:
+        self._options, self._found = options, Hashed()
 
-    name = type(value).__name__
-    if isinstance(value, enum.Enum):
-        return ["enum", name, *each([value.name, value.value])]
-    if isinstance(value, str | os.PathLike):
-        return ["text", os.fsdecode(value)]
-    if isinstance(value, bytes | bytearray):
-        return ["bytes", hashlib.sha256(value).hexdigest()]
-    if isinstance(value, _BY_TEXT):
-        return [name, str(value)]
-    if isinstance(value, list | tuple | collections.deque | KeysView | ValuesView | ItemsView):
-        return ["sequence", *each(value)]
-    if isinstance(value, set | frozenset):
-        return ["set", *sorted(each(value))]
-    if isinstance(value, collections.OrderedDict):
-        return ["ordered", *each(value.items())]
-    if isinstance(value, Mapping):
-        return ["mapping", *sorted(digest(*each(item)) for item in value.items())]
-    if isinstance(value, slice):
-        return ["slice", *each([value.start, value.stop, value.step])]
-    if isinstance(value, re.Pattern):
-        return ["pattern", *each([value.pattern, value.flags])]
-    if isinstance(value, DataRef):
-        if value.revision is None:  # Two parts of such a dataset must still be told apart.
-            return ["view", *each(value._made_of)] if value._made_of else None
-        return ["dataset", value.revision]
-    if isinstance(value, functools.partial):
-        return ["partial", *each([value.func, value.args, value.keywords])]
-    if isinstance(value, Stream):
-        name = "stream with positions" if value.with_position else "stream"
-        parts = [value.ref, value.order.identity, value._first_span()]
-        return [name, *each(parts)] if value.ref.revision else None
-    if isinstance(value, types.CodeType):
-        return ["code", *each([value.co_code, value.co_names, value.co_consts])]
-    if isinstance(value, np.vectorize):
-        return ["vectorize", *each([value.pyfunc])]
-    if isinstance(value, type | np.ufunc) or inspect.isroutine(value):
-        return ["callable", *each(_function_values(value))]
-    if isinstance(value, np.ma.MaskedArray):
-        return ["masked", *each([value.data, value.mask])]
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-        return [name, *each([fields])]
-    if isinstance(value, types.SimpleNamespace | argparse.Namespace | pydantic.BaseModel):
-        return [name, *each([vars(value)])]
-    if type(value).__module__.startswith("tensorflow.") and name in ("DType", "TensorShape", "TensorSpec"):
-        return [name, repr(value)]
-    if hasattr(type(value), "__array__"):
-        try:
-            array = np.asarray(value)
-        except (TypeError, ValueError, NotImplementedError, RuntimeError):  # A symbolic tensor, say.
-            return None
-        labels = each(getattr(value, "columns", ()))
-        if array.dtype.hasobject:
-            content = each(array.flat)
+    def run(self, root: Any) -> Hashed:
+        # Each entry keeps its object, so that no other can take its id. An open one holds its depth.
+        known: dict[int, tuple[Any, bytes]] = {}
+        stack: list[tuple[Any, Iterator[Any], list[bytes]]] = [(None, iter([root]), [])]
+        while True:
+            value, children, digests = stack[-1]
+            for child in children:
+                if type(child) in _SCALARS:
+                    digests.append(self._scalars([child]))
+                elif id(child) in known:
+                    digests.append(known[id(child)][1])
+                else:
+                    known[id(child)] = (child, b"ancestor %d" % len(stack))
+                    head, inner = self._split(child)
+                    stack.append((child, iter(inner), [head]))
+                    break
+            else:
+                stack.pop()
+                if not stack:
+                    self._found.token = "#" + digests[0].hex()
+                    return self._found
+                if type(value) in (set, frozenset):
+                    digests[1:] = sorted(digests[1:])
+                whole = digests[0] if len(digests) == 1 else _hash(marshal.dumps(digests, _MARSHAL_VERSION))
+                known[id(value)] = (value, whole)
+                stack[-1][2].append(whole)
+
+    def _scalars(self, items: Collection[Any], may_be_paths: bool = True) -> bytes:
+        if str in set(map(type, items)):
+            if may_be_paths:
+                self._found.texts.append(items)
+            items = [self._path(item) if type(item) is str and item[:1] == "/" else item for item in items]
+        return _hash(marshal.dumps(list(items), _MARSHAL_VERSION))
+
+    def _path(self, text: str) -> str:
+        if text.count("/") < 2:
+            return text
+        self._found.has_absolute_path = True
+        return self._options.rewrite_path(text)
+
+    def _split(self, value: Any) -> tuple[bytes, Iterable[Any]]:
+        """A digest of what is particular to a value itself, and the values that it holds."""
+        kind = type(value)
+        if kind in (list, tuple):
+            return self._sequence(kind.__name__, value)
+        if kind is dict:
+            return self._dict(value)
+        if kind in (set, frozenset):
+            if set(map(type, value)) <= {str}:
+                return self._sequence("set", sorted(value))
+            return _hash(b"set"), value
+        if (other := self._options.stand_in(value)) is not value:
+            self._found.has_stand_in = True
+            return _hash(b"stand-in"), [other]
+        if isinstance(value, os.PathLike):
+            return self._scalars([os.fsdecode(value)]), ()
+        if isinstance(value, np.int64 | np.float64 | np.bool_ | np.str_):
+            return self._scalars([value.item()]), ()
+        if kind in (np.ndarray, np.memmap) or isinstance(value, np.generic):
+            return self._array(value)
+        if kind in (bytearray, memoryview):
+            return self._scalars([bytes(value)]), ()
+        if isinstance(value, type | types.ModuleType | np.ufunc) or inspect.isroutine(value):
+            return self._code(value)
+        if wrapped(value) is not None and not is_own(kind):
+            return _hash(kind.__name__.encode()), [wrapped(value)]
+        return self._object(value)
+
+    def _sequence(self, name: str, items: Collection[Any]) -> tuple[bytes, Iterable[Any]]:
+        kinds = set(map(type, items))
+        if kinds <= _SCALARS:
+            return _hash(name.encode() + self._scalars(items)), ()
+        if len(kinds) == 1 and kinds <= {list, tuple, dict} and len(items) > _SHORT_ROW:
+            # A table of short rows, in one go.
+            lengths = list(map(len, items))
+            if max(lengths) <= _SHORT_ROW:
+                keys = list(itertools.chain.from_iterable(items))
+                cells = list(itertools.chain.from_iterable(map(dict.values, items))) if dict in kinds else []
+                if {*map(type, keys), *map(type, cells)} <= _SCALARS:
+                    return _hash(f"{name} of {kinds.pop().__name__}".encode()), [lengths, keys, cells]
+        return _hash(name.encode()), items
+
+    def _dict(self, value: dict[Any, Any]) -> tuple[bytes, Iterable[Any]]:
+        keys, items = list(value), list(value.values())
+        if len(keys) > _SHORT_ROW or not set(map(type, keys)) <= _SCALARS:
+            return _hash(b"dict"), [keys, items]
+        head = [self._scalars(keys, may_be_paths=False)]
+        for place, key in enumerate(keys):
+            if names_an_output(key) and isinstance(items[place], str | os.PathLike):
+                head.append(self._scalars([os.fsdecode(items[place])], may_be_paths=False))
+                items[place] = None
+        return _hash(b"".join(head)), [items]
+
+    def _array(self, value: Any) -> tuple[bytes, Iterable[Any]]:
+        array = np.asarray(value)
+        head = f"{type(value) is array.dtype.type} {array.dtype} {array.shape}".encode()
+        if array.dtype.names:  # The padding between its fields is arbitrary.
+            return _hash(head), [array[name] for name in array.dtype.names]
+        if array.dtype.hasobject or array.dtype.kind == "T":
+            return _hash(head), [array.reshape(-1).tolist()]
+        if array.nbytes > _LARGE_MAPPING_BYTES and (place := object_state.place_in_file(array)):
+            return _hash(head), place
+        if array.dtype.kind == "U":
+            self._found.texts.append(array.reshape(-1))
+        hasher = xxhash.xxh3_128(head)
+        for chunk in np.nditer(
+            array, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=2**16
+        ):
+            hasher.update(np.ascontiguousarray(chunk).view(np.uint8).data)
+        return hasher.digest(), ()
+
+    def _code(self, value: Any) -> tuple[bytes, Iterable[Any]]:
+        """Only what tells one function from another. The fingerprint follows the user's code itself."""
+        if inspect.ismethod(value):
+            return _hash(b"method"), [value.__func__, value.__self__]
+        name = getattr(value, "__qualname__", None) or getattr(value, "__name__", "")
+        owner = getattr(value, "__self__", None)
+        inner = [None if inspect.ismodule(owner) else owner, wrapped(value)]
+        if not is_own(value):
+            # A library may move a class between its modules, and a script's name depends on how it is run.
+            name = f"{str(getattr(value, '__module__', '')).partition('.')[0]} {name}"
         else:
-            content = [xxhash.xxh3_128_hexdigest(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)]
-        return ["array", str(array.dtype), str(array.shape), *labels, *content]
-    return None
+            self._found.code.append(value)
+        if isinstance(value, types.FunctionType):
+            if is_own(value):
+                node = syntax.find_definition(value) if value.__name__ == "<lambda>" else None
+                name += syntax.syntax_token(node) if node else ""
+                name += syntax.bytecode_token(value.__code__) if not node and "<lambda>" in name else ""
+            if self._options.with_closures or not is_own(value):
+                inner += [value.__defaults__, value.__kwdefaults__, *_captured(value)]
+        return _hash(name.encode(errors="surrogatepass")), inner
+
+    def _object(self, value: Any) -> tuple[bytes, Iterable[Any]]:
+        kind, found = type(value), self._found
+        head = _hash(kind.__name__.encode())
+        if isinstance(value, enum.Enum):
+            return head, [value.name, value.value]
+        if isinstance(value, int | float):
+            # A subclass may keep the way it was typed, and a factory may use that: "1.10" is not "1.1".
+            return self._scalars([value.real, str(value)], may_be_paths=False), ()
+        if isinstance(value, functools.partial):
+            return head, [value.func, value.args, value.keywords]
+        if object_state.is_client(value):
+            found.left_out.append(value)
+            return _hash(b"left out"), ()
+        found.has_random_state |= object_state.is_random_generator(value)
+        try:
+            state = object_state.of(value, self._options.memos_of(kind) if is_own(kind) else None)
+        except Exception:  # Users' objects raise whatever they like when they are pickled.
+            matters = isinstance(value, Iterable | Mapping) or callable(value) or hasattr(kind, "__getitem__")
+            (found.unstable if matters else found.left_out).append(value)
+            return _hash(b"left out"), ()
+        return head, [kind, *state] if is_own(kind) else state
 
 
-def _function_values(function: Any) -> list[Any]:
-    """What tells functions apart: the name, the text of a lambda, and the values that one is bound to."""
-    if not isinstance(function, types.FunctionType | types.MethodType | type):
-        function = inspect.unwrap(function)
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
-    values = [getattr(function, "__module__", None), name]
-    if not inspect.ismodule(owner := getattr(function, "__self__", None)):
-        values.append(owner)
-    if not isinstance(function, types.FunctionType):
-        return values
-    values += [function.__defaults__, function.__kwdefaults__]
+def _captured(function: types.FunctionType) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         try:
-            values.append(cell.cell_contents)
+            yield cell.cell_contents
         except ValueError:  # Not assigned yet.
-            values.append(None)
-    return [*values, function.__code__ if function.__name__ == "<lambda>" else None]
+            yield None
+
+
+def _hash(data: bytes) -> bytes:
+    return xxhash.xxh3_128_digest(data)

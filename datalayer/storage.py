@@ -5,31 +5,44 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from datalayer import settings
-from datalayer.arguments import size_in_bytes, whole_number
-from datalayer.building.builder import Builder, say_reused
-from datalayer.building.part_builder import PartBuilder
-from datalayer.building.writing import WriteOptions
-from datalayer.call import PART, Call, argument_tokens, check_ignored, named_arguments
+from datalayer.answering import answer, find_pinned, note_opened
+from datalayer.arguments import whole_number
+from datalayer.call import Call
 from datalayer.catalog import Catalog
 from datalayer.drift import fingerprint
-from datalayer.drift.files import OpenBucket
+from datalayer.drift.anchors import Anchors
+from datalayer.drift.fingerprint import Present, Subject
+from datalayer.drift.version1_match import Version1
 from datalayer.errors import DatasetNotFoundError, UsageError
+from datalayer.factory import (
+    ON_CHANGE,
+    PART,
+    FactoryOptions,
+    check_ignored,
+    checked_paths,
+    named_arguments,
+    parameters_of,
+    write_options,
+)
 from datalayer.format.manifest import Manifest
-from datalayer.format.shard_writer import DEFAULT_SHARD_BYTES, MAX_SHARD_BYTES
+from datalayer.format.shard_writer import DEFAULT_SHARD_BYTES
+from datalayer.hashing import digest
 from datalayer.keys import DatasetKey
-from datalayer.parts import checked_parts, identify
+from datalayer.parts import Parts, checked_parts, identify
 from datalayer.pins import Pin, Pins
 from datalayer.ref import DataRef
 from datalayer.scope import Scope
 from datalayer.shelf import Shelf
-from datalayer.stable_values import digest
 from datalayer.stored_ref import StoredRef
-from datalayer.stores.base import Entry
+from datalayer.stores.base import Store
 from datalayer.stores.locations import open_store
+from datalayer.watching.names import Names
+from datalayer.watching.part_files import PartFiles
+from datalayer.watching.places import Places
+from datalayer.watching.plan import Plan
+from datalayer.watching.watch import Watch
 
 PathLike = str | os.PathLike[str]
-_ON_CHANGE = ("warn", "error", "rebuild")
 _SHORTEST_REVISION = 8
 
 
@@ -56,6 +69,7 @@ class Storage:
         *,
         split: str = "train",
         sources: PathLike | Iterable[PathLike] = (),
+        unwatched: PathLike | Iterable[PathLike] = (),
         parts: Iterable[Any] | None = None,
         workers: int = 1,
         ignore: str | Collection[str] = (),
@@ -63,10 +77,10 @@ class Storage:
         compression: str | None = None,
         shard_size: int | str = DEFAULT_SHARD_BYTES,
     ) -> Callable[[Callable[..., Any]], Callable[..., DataRef]]:
-        """Decorate a factory, so that it runs only if nobody has built its dataset yet.
+        """Decorate a factory, so that it runs only if no stored revision has what it would return now.
 
-        Its arguments, less those in `ignore`, select the revision. So do its `parts`, for each of which
-        it is called once. A change in its code or its `sources` is reported as `on_change` says.
+        Its arguments, code and values count, and so do the files, environment variables and datasets that
+        it reads. With `parts`, it is called once for each, and only for those that have changed.
 
             @storage.cacheable("squares", "v1")
             def make_squares(count):
@@ -74,14 +88,20 @@ class Storage:
 
             ref = make_squares(1000)
         """
-        key, options = DatasetKey.of(name, version, split), _write_options(compression, shard_size)
-        ignored = (ignore,) if isinstance(ignore, str) else tuple(ignore or ())
-        patterns = _checked_sources(sources)
-        values = None if parts is None else checked_parts(parts)
-        workers = whole_number("workers", workers, 1, 1024)
-        policy = self._scope.on_change if on_change is None else on_change
-        if policy not in _ON_CHANGE:
-            raise UsageError(f"on_change is {policy!r}, but must be one of {', '.join(_ON_CHANGE)}.")
+        options = FactoryOptions(
+            key=DatasetKey.of(name, version, split),
+            write=write_options(compression, shard_size),
+            on_change=self._scope.on_change if on_change is None else on_change,
+            sources=checked_paths("sources", sources),
+            unwatched=checked_paths("unwatched", unwatched),
+            ignored=(ignore,) if isinstance(ignore, str | os.PathLike) else tuple(ignore or ()),
+            parts=None if parts is None else checked_parts(parts),
+            workers=whole_number("workers", workers, 1, 1024),
+        )
+        if options.on_change not in ON_CHANGE:
+            raise UsageError(
+                f"on_change is {options.on_change!r}, but must be one of {', '.join(ON_CHANGE)}."
+            )
 
         def decorate(factory: Callable[..., Any]) -> Callable[..., DataRef]:
             if not callable(factory):
@@ -89,35 +109,32 @@ class Storage:
                     f"The decorator was given a {type(factory).__name__}, but needs a function that makes "
                     "the dataset: only then can it skip that work."
                 )
-            check_ignored(factory, ignored)
+            check_ignored(factory, options.ignored)
 
             @functools.wraps(factory)
             def cached(*args: Any, **kwargs: Any) -> DataRef:
-                scope, buckets = self._scope, self._bucket_lister()
-                named = named_arguments(factory, args if values is None else (PART, *args), kwargs, ignored)
-                found = None if values is None else identify(values, buckets)
-                present = fingerprint.of_code(factory, named, scope.getters)
-                present = fingerprint.with_sources(present, patterns, found.files if found else (), buckets)
-                run = functools.partial(_run, factory, args, kwargs)
-                tokens = argument_tokens(named)
-                return self._answer(
-                    Call(key, run, tokens, scope.settings, options, present, policy, found, workers)
-                )
+                return self._answer(self._call(factory, args, kwargs, options))
 
+            vars(cached)["_factory_options"] = options
             return cached
 
         return decorate
 
     def submit(self, records: Iterable[Any], name: str, version: str | int, **options: Any) -> DataRef:
-        """Store records, with the options of `cacheable`. If the dataset exists, they are not read.
+        """Store records. If a stored revision has the same, that is returned and no copy is kept.
 
         ref = storage.submit(zip(images, labels), "mnist", "v1")
         """
         known = ["split", "sources", "on_change", "compression", "shard_size"]
         for option in options.keys() - set(known):
             raise UsageError(f"submit() has no option {option!r}. Its options are {', '.join(known)}.")
+        key = DatasetKey.of(name, version, options.get("split", "train"))
+        write = write_options(options.get("compression"), options.get("shard_size", DEFAULT_SHARD_BYTES))
         source = records.stream() if isinstance(records, DataRef) else records
-        return self.cacheable(name, version, **options)(lambda: source)()
+        present = Present(Anchors.of(None), "submit", unstable=["the records"])
+        submitted = FactoryOptions(key, write, "rebuild", [], [], (), None, 1)
+        watch = self._watch(present, submitted, None)
+        return self._answer(Call(submitted, lambda: source, self._scope.settings, present, watch))
 
     def fetch(
         self, name: str, version: str | int, *, split: str = "train", revision: str | None = None
@@ -132,9 +149,11 @@ class Storage:
                 f"revision is {revision!r}, but must be a ref.revision, or at least its first "
                 f"{_SHORTEST_REVISION} characters."
             )
-        if revision is None and self._scope.pins:
-            return StoredRef(self._pinned_newest(key, self._scope.pins), self._shelf)
-        return StoredRef(self._find(key, revision), self._shelf)
+        if revision is not None:
+            return StoredRef(self._find(key, revision), self._shelf)
+        found = self._pinned_newest(key, self._scope.pins) if self._scope.pins else self._find(key, None)
+        note_opened(found, self._catalog)
+        return StoredRef(found, self._shelf)
 
     def _pinned_newest(self, key: DatasetKey, pins: Pins) -> Manifest:
         """The revision that was the newest when the first of the group asked."""
@@ -143,7 +162,7 @@ class Storage:
             newest = self._find(key, None)
             if pins.add(call_id, 0, Pin(inputs=newest.inputs, revision=newest.revision)):
                 return newest
-        return self._find_pinned(key, seen[0], functools.partial(_with_revision, seen[0].revision))
+        return find_pinned(self._catalog, key, seen[0], functools.partial(_with_revision, seen[0].revision))
 
     def _find(self, key: DatasetKey, revision: str | None) -> Manifest:
         found = self._catalog.find(key, functools.partial(_with_revision, revision or ""))
@@ -157,59 +176,72 @@ class Storage:
             f"first: {', '.join(manifest.revision for manifest in manifests)}."
         )
 
-    def _bucket_lister(self) -> OpenBucket:
-        """Lists each folder once. A bucket of the storage's kind is reached as the storage's own is."""
+    def _call(
+        self,
+        factory: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        options: FactoryOptions,
+    ) -> Call:
+        scope, has_parts = self._scope, options.parts is not None
+        named = named_arguments(factory, (PART, *args) if has_parts else args, kwargs, options.ignored)
+        # An argument's name leaves out that argument, and no other value that happens to share it.
+        ignored = set(options.ignored) - {*parameters_of(factory), *kwargs}
+        others: list[Storage] = []
+        subject = Subject(factory, named, ignored, scope.getters, functools.partial(self._stand_in, others))
+        present = fingerprint.take(subject)
+        check_ignored(factory, ignored, present.findings.words)
+        parts = None if options.parts is None else identify(options.parts, present.anchors)
+        watch = self._watch(present, options, parts, others)
+        run = functools.partial(_run, factory, args, kwargs)
+        version1 = Version1(present, named, scope.settings, parts, watch.plan)
+        return Call(options, run, scope.settings, present, watch, parts, subject, version1)
 
-        @functools.cache
-        def open_bucket(url: str) -> Callable[[str], list[Entry]]:
-            same_kind = self._catalog.store.locate("").startswith(url[: url.index("/")])
-            return functools.cache(open_store(url, **self._connection if same_kind else {}).entries)
+    def _stand_in(self, others: list["Storage"], value: Any) -> Any:
+        """A storage counts by where it is. The call's own may move."""
+        if not isinstance(value, Storage):
+            return value
+        others.append(value)
+        return {"cache": None if value._location == self._location else value._location}
 
-        return open_bucket
+    def _watch(
+        self,
+        present: Present,
+        options: FactoryOptions,
+        parts: Parts | None,
+        others: Collection["Storage"] = (),
+    ) -> Watch:
+        found = present.findings
+        places = Places(present.anchors, options.unwatched + found.unwatched, self._scope.outputs)
+        catalogs = {other._location: other._catalog for other in others} | {"": self._catalog}
+        plan = Plan(
+            places=places,
+            names=Names(found.path_names, present.texts),
+            declared=options.sources,
+            parts=PartFiles(dict(zip(parts.ids, parts.values, strict=True)), places) if parts else None,
+            words=found.words,
+            code_files=found.files,
+            has_optional_files=found.has_optional_files,
+            ignored=present.ignored,
+            own_location=self._location,
+            open_bucket=functools.partial(_open_beside, self._location, self._connection),
+            catalogs=catalogs,
+        )
+        return Watch(plan, self._catalog, options.key)
+
+    @property
+    def _location(self) -> str:
+        return self._catalog.store.locate("")
 
     def _answer(self, call: Call) -> DataRef:
-        pins = self._scope.pins
-        found: Manifest | DataRef | None = None
-        while True:
-            seen = pins.read(call.id) if pins else []
-            pin = next(filter(call.is_pinned_by, seen), None)
-            if pin is not None:
-                if not isinstance(found, Manifest) or found.revision != pin.revision:
-                    found = self._pinned(call, pin)
-                    call.report_drift(found.fingerprint, is_pinned=True)
-                break
-            if found is None:
-                found = (PartBuilder if call.parts else Builder)(self._catalog, self._shelf, call).answer()
-                if isinstance(found, Manifest):
-                    call.report_drift(found.fingerprint)
-            if isinstance(found, DataRef):
-                return found
-            if pins is None or pins.add(call.id, len(seen), call.pin(found)):
-                break
-        # A factory that calls this one depends on the same settings, even if this one did not run.
-        settings.note_read(found.inputs.settings)
-        return StoredRef(found, self._shelf)
+        found = answer(call, self._catalog, self._shelf, self._scope.pins)
+        return found if isinstance(found, DataRef) else StoredRef(found, self._shelf)
 
-    def _pinned(self, call: Call, pin: Pin) -> Manifest:
-        def choose(newest_first: list[Manifest]) -> Manifest | None:
-            same = [found for found in newest_first if found.revision == pin.revision]
-            return call.choose(same) or next(iter(same), None)
 
-        found = self._find_pinned(call.key, pin, choose)
-        say_reused(found, call)
-        return found
-
-    def _find_pinned(
-        self, key: DatasetKey, pin: Pin, choose: Callable[[list[Manifest]], Manifest | None]
-    ) -> Manifest:
-        found = self._catalog.find(key, choose)
-        if found is not None:
-            return found
-        raise DatasetNotFoundError(
-            f"This experiment uses revision {pin.revision} of {key}, which is no longer in "
-            f"{self._catalog.store.locate('')}. Other records cannot take its place: restore that "
-            "revision, rebuild it with `harness prepare`, or start a new experiment."
-        )
+def _open_beside(own_location: str, connection: Mapping[str, Any], location: str) -> Store:
+    """A bucket of the storage's kind is reached as the storage's own is."""
+    is_same_kind = "://" in location and own_location.startswith(location[: location.index("/")])
+    return open_store(location, **connection if is_same_kind else {})
 
 
 def _run(factory: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], *part: Any) -> Any:
@@ -218,22 +250,3 @@ def _run(factory: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str
 
 def _with_revision(prefix: str, newest_first: list[Manifest]) -> Manifest | None:
     return next((found for found in newest_first if found.revision.startswith(prefix)), None)
-
-
-def _checked_sources(sources: Any) -> list[str]:
-    listed = (
-        [sources]
-        if isinstance(sources, str | os.PathLike) or not isinstance(sources, Iterable)
-        else list(sources)
-    )
-    for source in listed if sources is not None else ():
-        if not isinstance(source, str | os.PathLike) or not os.fspath(source):
-            raise UsageError(f"sources holds {source!r}, but must be a list of paths, globs or bucket URLs.")
-    return [os.fspath(source) for source in listed if source is not None]
-
-
-def _write_options(compression: str | None, shard_size: int | str) -> WriteOptions:
-    if compression not in (None, "zstd"):
-        raise UsageError(f'compression is {compression!r}, but must be "zstd" or None.')
-    shard_bytes = whole_number("shard_size", size_in_bytes("shard_size", shard_size), 1, MAX_SHARD_BYTES)
-    return WriteOptions(shard_bytes, compress=compression is not None)

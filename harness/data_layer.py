@@ -68,14 +68,15 @@ class DataLayerContext:
         """
         env = self._env
         storage = datalayer.open_storage(env.config.data_layer.location, **env.config.data_layer.options())
-        return storage.within(
-            Scope(
-                env.settings,
-                env.pins,
-                env.config.data_layer.on_change,
-                {"get_data_config": env.config.data_values()},
-            )
-        )
+        getters = {
+            "get_data_config": env.config.data_values(),
+            "get_experiment_config": env.config.to_dict(),
+            "get_trial_id": env.trial.trial_id,
+        }
+        outputs = [env.revisions_dir.parent] if env.revisions_dir else []
+        outputs += [output.parent for output in outputs if output.parent.name == "runs"]
+        on_change = env.config.data_layer.on_change
+        return storage.within(Scope(env.settings, env.pins, on_change, getters, list(map(str, outputs))))
 
     def _decorator(
         self,
@@ -110,7 +111,7 @@ class DataLayerContext:
                     shuffle=shuffle,
                     skip_shuffle_at_epoch_end=keep_first_order,
                     with_position=with_position,
-                    seed=self._env.trial_seed,
+                    seed=self._env.trial.seed,
                     slot=self._env.slot,
                 )
                 self.opened.append(stream)

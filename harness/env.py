@@ -56,7 +56,7 @@ class EnvContext:
         """The values that select a dataset's revision if its factory reads them."""
         per_slot = int(self.trial.hparams[_BATCH_SIZE]) // self.slot.size
         sizes = {"per_slot_batch_size": per_slot, "global_batch_size": per_slot * self.slot.size}
-        return Settings({"hyperparameters": self.trial.hparams, **sizes})
+        return Settings({"hyperparameters": self.trial.hparams, **sizes, "trial_seed": self.trial.seed})
 
     @property
     def events_dir(self) -> Path | None:
@@ -68,9 +68,8 @@ class EnvContext:
     @property
     def pins(self) -> Pins | None:
         """The dataset revisions that all the experiment's ranks and trials read."""
-        if self.pin_store is not None:
-            return Pins(self.pin_store)
-        return None if self.revisions_dir is None else Pins(SharedFsStore(self.revisions_dir))
+        store = self.pin_store or (SharedFsStore(self.revisions_dir) if self.revisions_dir else None)
+        return Pins(store, is_resuming=self.initial_batch > 0) if store else None
 
     @cached_property
     def seeds(self) -> Seeds:
@@ -104,42 +103,45 @@ class EnvContext:
     @property
     def per_slot_batch_size(self) -> int:
         """The records in one step of one rank."""
-        _warn_if_building("the per-slot batch size")
+        if building():
+            _advise_against_batching()
         return int(self.settings.read("per_slot_batch_size"))
 
     @property
     def rank(self) -> int:
         """From 0, the chief, to `size - 1`."""
-        _warn_if_building("the rank")
+        _refuse_in_factory("the rank")
         return self.slot.rank
 
     @property
     def local_rank(self) -> int:
         """The rank among those on this machine."""
-        _warn_if_building("the local rank")
+        _refuse_in_factory("the local rank")
         return self.slot.local_rank
 
     @property
     def size(self) -> int:
         """The number of ranks."""
-        _warn_if_building("the number of ranks")
+        _refuse_in_factory("the number of ranks")
         return self.slot.size
 
     @property
     def trial_seed(self) -> int:
         """The seed of the first weights and of the shuffle. All ranks have the same."""
-        return self.trial.seed
+        return int(self.settings.read("trial_seed"))
 
 
-def _warn_if_building(what: str) -> None:
+def _refuse_in_factory(what: str) -> None:
     if building():
-        _warn_once(what)
+        raise HarnessError(
+            f"a dataset's factory read {what}, but one rank builds the dataset for all of them. "
+            "Return every record from the factory: the harness shares them out."
+        )
 
 
 @cache
-def _warn_once(what: str) -> None:
+def _advise_against_batching() -> None:
     log.warning(
-        "a dataset's factory read %s, but one rank builds the dataset for all of them. "
-        "Return every record from the factory, and batch them after the decorator.",
-        what,
+        "a dataset's factory read the per-slot batch size, so each number of slots builds a dataset of its "
+        "own. Return single records from the factory, and batch them after the decorator."
     )

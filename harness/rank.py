@@ -51,6 +51,7 @@ def run_rank(
             env.seeds.same_on_all_ranks()
             controller = trial_class.make_controller(trial_class(context), context)
             schedule = _plan(env, controller, history)
+            _check_same_data(collective.gather(_revisions(context)))
             if resumed:
                 check_revisions(resumed.revisions, context.data_layer.opened)
                 controller.restore(keeper.restored_state)
@@ -83,6 +84,17 @@ def _plan(env: EnvContext, controller: Controller, history: History) -> Schedule
 
 def _revisions(context: TrialContext) -> dict[str, list[str]]:
     return revisions_of(context.data_layer.opened)
+
+
+def _check_same_data(by_rank: list[dict[str, list[str]]]) -> None:
+    for rank, opened in enumerate(by_rank):
+        for split in opened.keys() & by_rank[0].keys():
+            if opened[split] != by_rank[0][split]:
+                raise UsageError(
+                    f"rank {rank} opened other {split} data than rank 0, so their shares would not add up. "
+                    "Give a cached factory the same arguments and values on all ranks, and let it return "
+                    "every record: the harness shares them out."
+                )
 
 
 def _join(slot: Slot) -> Collective:

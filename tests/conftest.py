@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import requirements
 
-pytest_plugins = ["tests.support.buckets", "tests.support.contexts"]
+pytest_plugins = ["tests.support.buckets", "tests.support.contexts", "tests.support.projects"]
 has_estimator = importlib.util.find_spec("tensorflow_estimator") is not None
 collect_ignore = ["integration/test_frameworks.py", "unit/library/test_show.py"] * has_estimator
 

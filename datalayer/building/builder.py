@@ -9,7 +9,8 @@ from typing import Any
 
 from datalayer import settings
 from datalayer.arguments import format_size
-from datalayer.building import outcome
+from datalayer.building import explaining, outcome
+from datalayer.building.explaining import reused
 from datalayer.building.lease import Lease
 from datalayer.building.writing import Writer
 from datalayer.call import Call
@@ -17,10 +18,12 @@ from datalayer.catalog import Catalog
 from datalayer.errors import RecordError, StorageError, UsageError
 from datalayer.format.form import Form
 from datalayer.format.manifest import Manifest
+from datalayer.hashing import digest
 from datalayer.ref import DataRef
 from datalayer.report import Progress, say
 from datalayer.shelf import Shelf
-from datalayer.stable_values import digest
+from datalayer.watching.recorder import recording
+from datalayer.watching.sources import Sources, merged
 
 _in_this_thread = threading.local()
 
@@ -35,6 +38,7 @@ class Builder:
         self._began = time.monotonic()
         self._store, self._key = catalog.store, call.key
         self._found: Manifest | None = None
+        self.has_built = False
 
     def answer(self) -> Manifest | DataRef:
         with self._not_within_itself():
@@ -43,9 +47,9 @@ class Builder:
             while self._found is None:
                 self._prepare()
                 build = outcome.new_build_id()
-                lease = Lease(
-                    self._store, self._key, digest(self._call.id, self._call.parts_digest or ""), build
-                )
+                # Nobody need wait for a build that cannot answer their call.
+                work = build if self._call.must_run else self._call.parts_digest or ""
+                lease = Lease(self._store, self._key, digest(self._call.id, work), build)
                 if lease.acquire(needless=self._look):
                     with lease:
                         # The last holder may have published between our look and its release.
@@ -76,7 +80,7 @@ class Builder:
             )
         self._rounds += 1
         self._sweep()
-        writer = Writer(self._shelf, self._key, build, self._call.options)
+        writer = Writer(self._shelf, self._key, build, self._call.options.write)
         lease.status = writer.status
         try:
             with Progress(f"Building {self._key.name}", writer.status):
@@ -92,22 +96,34 @@ class Builder:
             raise
         if result is None or isinstance(result, DataRef):
             return result
+        earlier = self._catalog.last_seen(self._key)
+        twin = next((each for each in earlier if each.revision == result.revision), None)
+        advice = explaining.same_records(self._call, twin) if twin else None
         manifest = outcome.publish(self._catalog, self._call, build, result)
         self._retire()
         if manifest is None:
             return None
         self._sweep()
-        say(
-            f"Cached {self._key}: {manifest.records:,} records, {format_size(manifest.size_bytes)}, "
-            f"in {time.monotonic() - self._began:.1f} s."
-        )
+        self.has_built = True
+        if twin and manifest.shards == twin.shards:
+            say(advice or reused(manifest, self._call))
+        else:
+            say(
+                f"Cached {self._key}: {manifest.records:,} records, {format_size(manifest.size_bytes)}, "
+                f"in {time.monotonic() - self._began:.1f} s."
+            )
         return manifest
 
     def _run_factory(self, writer: Writer) -> Manifest | DataRef | None:
         call, key = self._call, self._key
-        # A generator reads its settings only while it is drained.
-        with settings.recording() as settings_read:
-            say(f"Building {key} in {self._store.locate('')}.")
+        say(explaining.why_building(call, self._catalog.last_seen(key), self._store.locate("")))
+        survey = call.watch.survey if call.subject else None
+        call.forget_memos()
+        # A generator reads its settings and files only while it is drained.
+        with (
+            settings.recording() as settings_read,
+            recording() if survey else contextlib.nullcontext() as seen,
+        ):
             records = call.run()
             if isinstance(records, DataRef):
                 return records
@@ -120,19 +136,33 @@ class Builder:
         (content,) = writer.contents
         assert content.form
         return self._manifest(
-            features=("zstd",) if call.options.compress else (),
+            features=("zstd",) if call.options.write.compress else (),
             revision=content.digest,
             inputs=call.inputs(settings_read),
-            fingerprint=call.present.fingerprint,
+            sources=merged(survey.sources(seen)) if survey and seen else Sources(),
             form=content.form,
             plain_bytes=content.plain_bytes,
             shards=tuple(shards),
         )
 
-    def _manifest(self, form: Form, plain_bytes: int, **rest: Any) -> Manifest:
+    def _manifest(
+        self, revision: str, sources: Sources, form: Form, plain_bytes: int, **rest: Any
+    ) -> Manifest:
+        call = self._call
+        for twin in self._catalog.last_seen(self._key) if sources.unsettled else ():
+            # A file that changes in two builds with the same records is the factory's own work.
+            if (
+                twin.revision == revision
+                and twin.fingerprint
+                and (old := call.watch.load(twin.fingerprint.sources))
+            ):
+                sources.unsettled = sorted(set(sources.unsettled) - set(old.unsettled))
+        fingerprint = call.fingerprint_after_run(revision)
         return Manifest(
             **vars(self._key),
+            revision=revision,
             created=datetime.datetime.now(datetime.timezone.utc),
+            fingerprint=fingerprint.model_copy(update={"sources": call.watch.save(sources)}),
             record=form.schema,
             common_shapes=form.common_shapes,
             plain_bytes=max(plain_bytes, 1),
@@ -160,4 +190,4 @@ class Builder:
 
 
 def say_reused(manifest: Manifest, call: Call) -> None:
-    say(f"Reusing cached {call.key}: {manifest.records:,} records, revision {manifest.revision[:12]}.")
+    say(reused(manifest, call))

@@ -22,7 +22,7 @@ class Outcome(pydantic.BaseModel, frozen=True):
     verdict: Literal["keep", "abort"]
     inputs: Inputs | None = None
     fingerprint: Fingerprint | None = None
-    """Set if its builder would adopt only a revision with this one."""
+    """Set if its builder is sure to adopt only a revision with this one."""
     token: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex)
 
 
@@ -82,25 +82,52 @@ def sweep(catalog: Catalog, key: DatasetKey) -> None:
 
 
 def publish(catalog: Catalog, call: Call, build: str, manifest: Manifest) -> Manifest | None:
-    """Publish a finished build, or adopt a rival's that answers the call. None if the build was aborted."""
+    """Publish a finished build, or adopt a rival's that answers the call. None if the build was aborted.
+
+    If a stored revision has the same records, the new manifest names its shards, and the build is deleted.
+    """
     store, key = catalog.store, call.key
-    needed = manifest.fingerprint if call.on_change == "rebuild" else None
+    needed = manifest.fingerprint if call.options.on_change == "rebuild" else None
     proposal = Outcome(verdict="keep", inputs=manifest.inputs, fingerprint=needed)
     kept = decide(store, key, build, proposal).verdict == "keep"
     while True:
         revisions = catalog.revisions(key)
-        rival = call.choose(revisions.newest_first)
-        if rival is not None and rival.shards == manifest.shards:
-            return rival
-        if rival is not None or not kept or not _is_whole(store, key, manifest):
+        stored = revisions.newest_first
+        equal = [
+            each
+            for each in stored
+            if (each.inputs, each.fingerprint) == (manifest.inputs, manifest.fingerprint)
+        ]
+        rival = call.choose(stored) or next(iter(equal), None)
+        if rival is not None and not (call.must_run and rival is not stored[0]):
+            return _settled(store, key, build, rival)
+        twins = (
+            each for each in stored if each.revision == manifest.revision and _is_whole(store, key, each)
+        )
+        twin = next(twins, None)
+        if twin is None and not (kept and _is_whole(store, key, manifest)):
             discard(store, key, build)
-            return rival
+            return None
+        new = manifest if twin is None else _with_shards_of(twin, manifest)
+        new = twin if twin and twin in equal else new
         location = key.manifest(revisions.next_number)
-        if store.create(location, manifest.to_bytes()):
+        if store.create(location, new.to_bytes()):
             # Somebody may have removed the whole dataset, outcome and all, at this very moment.
-            if _is_whole(store, key, manifest):
-                return manifest
+            if _is_whole(store, key, new):
+                return _settled(store, key, build, new)
             store.delete(location)
+
+
+def _settled(store: Store, key: DatasetKey, build: str, published: Manifest) -> Manifest:
+    if all(shard.build != build for shard in published.shards):
+        discard(store, key, build)
+    return published
+
+
+def _with_shards_of(twin: Manifest, manifest: Manifest) -> Manifest:
+    layout = ("features", "record", "common_shapes", "shards", "segments")
+    fields = {name: getattr(twin if name in layout else manifest, name) for name in Manifest.model_fields}
+    return Manifest(**fields)
 
 
 def _is_whole(store: Store, key: DatasetKey, manifest: Manifest) -> bool:

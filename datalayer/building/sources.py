@@ -61,9 +61,11 @@ def open_source(records: Any) -> Source:
     if plain_array and records.dtype.kind in "biufc" and len(records):
         return _array_source(records)
     encoder = Encoder(records._schema if isinstance(records, DataRef | Stream) else None)
-    return Source(
-        encoder, encoder.encode_records(records), len(records) if isinstance(records, Sized) else None
-    )
+    length = len(records) if isinstance(records, Sized) else None
+    if length is not None and not isinstance(records, Iterable):
+        # Python would call `__getitem__` until it fails, and that may be far beyond `__len__`.
+        records = map(records.__getitem__, range(length))
+    return Source(encoder, encoder.encode_records(records), length)
 
 
 def _check_iterable(records: Any) -> None:

@@ -16,8 +16,9 @@ from datalayer.errors import RecordError, StorageError
 from datalayer.format.chunks import Chunk
 from datalayer.format.form import Form
 from datalayer.format.manifest import Part
+from datalayer.hashing import digest
 from datalayer.shelf import Shelf
-from datalayer.stable_values import digest
+from datalayer.watching.recorder import recording
 
 # A unit costs some requests, so thousands of parts are claimed and stored a few at a time.
 _MOST_UNITS = 256
@@ -36,7 +37,9 @@ def cut_into_units(call: Call, missing: Sequence[int]) -> list[Unit]:
     assert call.parts
     size = max(1, -(-len(missing) // _MOST_UNITS))
     runs = [tuple(missing[low : low + size]) for low in range(0, len(missing), size)]
-    return [Unit(digest(call.id, *(call.parts.ids[place] for place in run)), run) for run in runs]
+    # Where values cannot be compared, no other call's parts will do.
+    call_id = outcome.new_build_id() if call.must_run else call.id
+    return [Unit(digest(call_id, *(call.parts.ids[place] for place in run)), run) for run in runs]
 
 
 def merged_form(form: Form | None, other: Form | None, call: Call, place: int) -> Form | None:
@@ -60,6 +63,7 @@ class UnitWork:
         self._receipts = Receipts(catalog.store, call.key)
         self.finished: dict[str, tuple[str, Receipt]] = {}
         """By unit: where its receipt is, and the receipt."""
+        self._own_builds: set[str] = set()
 
     def run(self, wait: bool) -> None:
         """Build the units that nobody else is at. With `wait`, see the others done too."""
@@ -85,18 +89,23 @@ class UnitWork:
 
     def _next_number(self, unit: Unit) -> int | None:
         """The number for a new receipt, or None if one serves already."""
-        call = self._call
         receipts, number = self._receipts.read(unit.id)
         for location, receipt in receipts.items():
-            drifted = call.on_change != "warn" and call.present.changes(receipt.fingerprint)
-            if call.shares_parts_with(receipt.inputs) and not drifted:
+            if receipt.build in self._own_builds or self._serves(receipt):
                 self.finished[unit.id] = (location, receipt)
                 return None
         return number
 
+    def _serves(self, receipt: Receipt) -> bool:
+        call, stored = self._call, receipt.fingerprint
+        if stored.version == 1 or not call.has_inputs(receipt.inputs) or call.code_changes(stored):
+            return False
+        return call.watch.still_holds(stored.sources)
+
     def _build(self, unit: Unit, build: str, lease: Lease) -> None:
         call, store = self._call, self._catalog.store
-        writer = Writer(self._shelf, call.key, build, call.options)
+        writer = Writer(self._shelf, call.key, build, call.options.write)
+        self._own_builds.add(build)
         lease.status = writer.status
         try:
             receipt = self._write(unit, writer)
@@ -125,12 +134,15 @@ class UnitWork:
 
         def chunks() -> Iterator[Chunk]:
             for place in unit.places:
+                seen.part = parts.ids[place]
                 records = call.run(parts.values[place])
                 with _naming_the_part(call, place):
                     yield from writer.chunks_of(records)
 
-        with settings.recording() as settings_read:
+        survey = call.watch.survey
+        with settings.recording() as settings_read, recording() as seen:
             if len(unit.places) == 1:
+                seen.part = parts.ids[unit.places[0]]
                 records = call.run(parts.values[unit.places[0]])
                 with _naming_the_part(call, unit.places[0]):
                     shards = writer.write(records)
@@ -140,15 +152,17 @@ class UnitWork:
         for place, content in zip(unit.places, writer.contents, strict=True):
             form = merged_form(form, content.form, call, place)
         plain_bytes = sum(content.plain_bytes for content in writer.contents)
+        named, read = survey.sources(seen, [parts.ids[place] for place in unit.places])
+        sources = call.watch.save(named) + call.watch.save(read, inline=True)
         return Receipt(
             build=writer.build,
             inputs=call.inputs(settings_read),
-            fingerprint=call.present.fingerprint,
+            fingerprint=call.present.fingerprint.model_copy(update={"sources": sources}),
             parts=tuple(map(_part, (parts.ids[place] for place in unit.places), writer.contents)),
             form=form,
             shards=tuple(shards),
-            compressed=call.options.compress,
-            is_small=plain_bytes < call.options.shard_bytes * _SMALL_SHARE_OF_A_SHARD,
+            compressed=call.options.write.compress,
+            is_small=plain_bytes < call.options.write.shard_bytes * _SMALL_SHARE_OF_A_SHARD,
         )
 
 

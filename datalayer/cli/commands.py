@@ -18,6 +18,7 @@ from datalayer.keys import DatasetKey, key_part
 from datalayer.opening import open_cache, open_storage
 from datalayer.reading.integrity import forget_old_checks
 from datalayer.storage import Storage
+from datalayer.watching.contents import forget_old_digests
 from master_config import load_data_layer
 
 PRINTED_RECORDS, DRAWN_RECORDS, MOST_RECORDS = 5, 25, 1024
@@ -112,7 +113,7 @@ def rm(options: Namespace) -> Report:
         files = {
             key: removal.old_files(catalog, key, keep) for key in _chosen(catalog, options, catalog.datasets)
         }
-        what = f"all but the newest {keep} of the revisions"
+        what = f"all but the newest {keep} for each set of arguments among the revisions"
     else:
 
         def with_files(name: str | None, version: str | None) -> list[DatasetKey]:
@@ -148,6 +149,7 @@ def gc(options: Namespace) -> Report:
     collection = cache.collect(options.dry_run)
     if not options.dry_run:
         forget_old_checks()
+        forget_old_digests()
     return Report(
         {
             "cache_dir": str(cache.root),

@@ -1,5 +1,6 @@
 """Tells the user's own code from installed packages."""
 
+import functools
 import importlib
 import importlib.util
 import os
@@ -21,10 +22,13 @@ def is_own(thing: Any) -> bool:
     if name == "builtins":
         return False
     if isinstance(thing, types.FunctionType):
-        return _is_own_file(thing.__code__.co_filename)
+        return is_own_file(thing.__code__.co_filename)
+    if isinstance(thing, type) and name not in sys.modules:  # Its file was run, and not imported.
+        functions = [member for member in vars(thing).values() if isinstance(member, types.FunctionType)]
+        return any(map(is_own, functions))
     names = vars(thing if isinstance(thing, types.ModuleType) else sys.modules.get(str(name), types))
     place = names.get("__file__") or next(iter(names.get("__path__") or ()), None)
-    return name == "__main__" or (isinstance(place, str) and _is_own_file(place))
+    return name == "__main__" or (isinstance(place, str) and is_own_file(place))
 
 
 def import_if_own(module: str, name: str | None, package: str | None) -> Any:
@@ -37,7 +41,7 @@ def import_if_own(module: str, name: str | None, package: str | None) -> Any:
         top = full.partition(".")[0]
         spec = importlib.util.find_spec(top)
         place = spec and (spec.origin or next(iter(spec.submodule_search_locations or ()), None))
-        if top in OUR_PACKAGES or not place or not os.path.exists(place) or not _is_own_file(place):
+        if top in OUR_PACKAGES or not place or not os.path.exists(place) or not is_own_file(place):
             return None
         found = importlib.import_module(full)
         if not name:
@@ -47,7 +51,8 @@ def import_if_own(module: str, name: str | None, package: str | None) -> Any:
         return None
 
 
-def _is_own_file(name: str) -> bool:
+@functools.cache
+def is_own_file(name: str) -> bool:
     path = Path(name)
     if name.startswith("<frozen") or not INSTALL_FOLDERS.isdisjoint(path.parts):
         return False

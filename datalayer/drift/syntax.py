@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from datalayer.stable_values import digest
+from datalayer.hashing import digest
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -19,10 +19,7 @@ _NO_MEANING = {"ctx", "kind", "type_comment", "annotation", "returns", "type_par
 def find_definition(function: types.FunctionType) -> Definition | None:
     """None if there is no source, or if the file was edited after Python had loaded it."""
     code = function.__code__
-    linecache.checkcache(code.co_filename)
-    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    if not source and code.co_filename == "<string>" and "-c" in sys.orig_argv[:-1]:
-        source = sys.orig_argv[sys.orig_argv.index("-c") + 1]
+    source = _source(function)
     # pytest rewrites the asserts of the modules that it loads, so their code never equals their source's.
     rewritten = "@py_builtins" in function.__globals__
     found = _definitions(source).get((code.co_name, code.co_firstlineno), [])
@@ -30,6 +27,25 @@ def find_definition(function: types.FunctionType) -> Definition | None:
         if bytecode_token(compiled) == bytecode_token(code):
             return node
     return found[0][0] if len(found) == 1 and rewritten else None
+
+
+def module_of(function: types.FunctionType) -> ast.Module:
+    """The file of a function whose definition was found."""
+    return _parsed(_source(function))
+
+
+def _source(function: types.FunctionType) -> str:
+    name = function.__code__.co_filename
+    linecache.checkcache(name)
+    source = "".join(linecache.getlines(name, function.__globals__))
+    if not source and name == "<string>" and "-c" in sys.orig_argv[:-1]:
+        return sys.orig_argv[sys.orig_argv.index("-c") + 1]
+    return source
+
+
+@functools.lru_cache(maxsize=64)
+def _parsed(source: str) -> ast.Module:
+    return ast.parse(source)
 
 
 def bytecode_token(code: types.CodeType) -> str:
@@ -74,7 +90,7 @@ def _definitions(source: str) -> dict[tuple[str, int], list[tuple[Definition, ty
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(source)
+            tree = _parsed(source)
             module = compile(tree, "<source>", "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return {}

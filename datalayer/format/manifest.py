@@ -12,7 +12,7 @@ from datalayer.format.spec import Schema
 from datalayer.order import MAX_POSITION, ORDER_VERSION
 
 FORMAT_VERSION = 1
-FINGERPRINT_VERSION = 1
+FINGERPRINT_VERSION = 2
 KNOWN_FEATURES = frozenset({"zstd", "segments"})
 
 Digest = Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{32}$")]
@@ -45,14 +45,22 @@ class Part(NamedTuple):
     plain_bytes: pydantic.NonNegativeInt
 
 
+class SourceTable(NamedTuple):
+    """What a build read, as JSON. A large table has no text here, and is stored under its digest."""
+
+    digest: Digest
+    text: str | None
+
+
 class Fingerprint(pydantic.BaseModel, frozen=True):
-    """Tokens for a factory's code, values and files. An item is unchanged if any one of its tokens is."""
+    """Tokens for a factory's code and values. An item is unchanged if any one of its tokens is."""
 
     version: int = FINGERPRINT_VERSION
     items: dict[
         str, Annotated[list[Annotated[str, pydantic.Field(min_length=1)]], pydantic.Field(min_length=1)]
     ] = {}
     left_out: list[str] = []
+    sources: tuple[SourceTable, ...] = ()
 
 
 class Inputs(pydantic.BaseModel, frozen=True):
@@ -61,6 +69,10 @@ class Inputs(pydantic.BaseModel, frozen=True):
     arguments: dict[str, str] = {}
     settings: dict[str, str] = {}
     parts: str | None = None
+
+    @property
+    def digest(self) -> str:
+        return _checksum(self.model_dump())
 
 
 class Manifest(pydantic.BaseModel, frozen=True):
@@ -83,6 +95,8 @@ class Manifest(pydantic.BaseModel, frozen=True):
     segments: Annotated[tuple[Segment, ...], pydantic.Field(min_length=1)] | None = None
     """Where the records are, unless they are just the shards end to end."""
     parts: tuple[Part, ...] | None = None
+    first_digests: dict[Digest, Digest] = {}
+    """By a part's id: the digest of its records when it was first stored, if they have changed since."""
     fingerprint: Fingerprint | None = None
 
     @functools.cached_property
@@ -94,9 +108,13 @@ class Manifest(pydantic.BaseModel, frozen=True):
         return sum(shard.size_bytes for shard in self.shards)
 
     @property
+    def fingerprint_version(self) -> int:
+        return self.fingerprint.version if self.fingerprint else 1
+
+    @property
     def split_keys(self) -> list[str]:
-        """For each part, the digest that seeds its splits. Other parts make no difference to it."""
-        return [part.digest for part in self.parts or ()]
+        """For each part, the digest that seeds its splits. It stays when any part changes."""
+        return [self.first_digests.get(part.id, part.digest) for part in self.parts or ()]
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> "Manifest":

@@ -24,3 +24,28 @@ def test_a_searchs_trials_share_one_dataset_and_go_on_after_a_failure(tmp_path):
     )
     assert good["batches"] == poor["batches"] == 20
     assert good["metrics"]["val_loss"] < 0.01 < 1 < poor["metrics"]["val_loss"]
+
+
+def test_each_value_that_a_trial_keeps_in_an_attribute_has_its_own_data(tmp_path):
+    settings = {
+        "hyperparameters": {
+            "global_batch_size": 4,
+            "optimizer": {"rate": {"type": "categorical", "vals": [0.5, 0.4]}},
+            "scale": {"type": "categorical", "vals": [5, 2]},
+        },
+        "searcher": {"name": "grid", "metric": "val_loss", "max_length": {"batches": 20}},
+    }
+    run = Run(tmp_path, "searched:ScaledTrial", 1, batch=4, length=None, **settings).finish()
+
+    assert run.noted("builds") == [5, 2]
+    for number, scale in enumerate([5, 2, 5, 2], 1):
+        last = json.loads((run.output / f"trial-{number}" / "metrics.jsonl").read_text().splitlines()[-1])
+        assert (last["metrics"]["val_loss"] < 0.01) == (scale == 2)
+
+
+def test_ranks_whose_factories_give_different_records_are_refused(tmp_path):
+    settings = {"hyperparameters": {"global_batch_size": 4, "optimizer": {"rate": 0.1}}}
+    run = Run(tmp_path, "searched:ShardingTrial", 2, batch=4, length={"batches": 2}, **settings).finish(
+        status=2
+    )
+    assert "rank 1 opened other train data than rank 0" in run.stderr

@@ -65,7 +65,9 @@ def records(mark):
 
 
 def build(storage, factory, variant=0):
-    return storage.cacheable("d", 1, shard_size=SHARD_SIZE)(lambda variant: factory())(variant)
+    """The builders stand for one factory, although their marks differ."""
+    cache = storage.cacheable("d", 1, shard_size=SHARD_SIZE, ignore="factory")
+    return cache(lambda variant: factory())(variant)
 
 
 def summary(ref):

@@ -32,3 +32,28 @@ class SearchedTrial(TFKerasTrial):
 
     def build_validation_data_loader(self):
         return X, 2 * X
+
+
+class ScaledTrial(SearchedTrial):
+    """Its data depends on a hyperparameter that it keeps in an attribute."""
+
+    def __init__(self, context):
+        super().__init__(context)
+        self.scale = context.get_hparam("scale")
+
+    def build_training_data_loader(self):
+        @self.context.experimental.cache_train_dataset("scaled", "v1")
+        def make_dataset():
+            note(self.context, "builds", self.scale)
+            return zip(X, self.scale * X, strict=True)
+
+        return make_dataset().batch(self.context.get_per_slot_batch_size())
+
+
+class ShardingTrial(SearchedTrial):
+    """Each rank would cache its own half, of which the harness would read half again."""
+
+    def build_training_data_loader(self):
+        mine = X[self.context.distributed.get_rank() :: 2]
+        cache = self.context.experimental.cache_train_dataset("halves", "v1")
+        return cache(lambda: zip(mine, mine, strict=True))().batch(2)

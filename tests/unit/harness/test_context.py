@@ -81,12 +81,34 @@ def test_a_factory_that_reads_the_batch_size_is_never_served_another(make_contex
     assert any("factory read the per-slot batch size" in warning for warning in warnings_logged())
 
 
-def test_a_factory_that_reads_the_rank_gets_a_warning(make_context, warnings_logged):
-    context = make_context()
-    context.distributed.get_rank()
-    assert warnings_logged() == []
-    context.experimental.cache_train_dataset("ranks", "v1")(lambda: [context.distributed.get_rank()])()
-    assert "factory read the rank" in warnings_logged()[0]
+@pytest.mark.parametrize("getter", ["get_rank", "get_local_rank", "get_size"])
+def test_a_factory_that_reads_its_place_among_the_ranks_is_refused(make_context, getter):
+    context = make_context(1, 2)
+    read = getattr(context.distributed, getter)
+    assert read() > 0 or getter == "get_local_rank"
+    with pytest.raises(HarnessError, match=r"factory read the .*rank.*Return every record"):
+        context.experimental.cache_train_dataset("ranks", "v1")(lambda: [read()])()
+
+
+def test_a_factory_that_reads_the_trial_s_id_has_data_for_each(make_context):
+    def load(trial_id):
+        first = make_context()
+        env = dataclasses.replace(first.env, trial=dataclasses.replace(first.env.trial, trial_id=trial_id))
+        context = TFKerasTrialContext(env, first.collective)
+        return values(
+            context.experimental.cache_train_dataset("folds", "v1")(lambda: [context.get_trial_id()])()
+        )
+
+    assert [load(1), load(2)] == [[1], [2]]
+
+
+def test_a_factory_that_reads_the_seed_has_data_for_each(config):
+    def load(seed):
+        context = TFKerasTrialContext.from_config(config | {"reproducibility": {"experiment_seed": seed}})
+        cache = context.experimental.cache_train_dataset("seeded", "v1")
+        return values(cache(lambda: [context.get_trial_seed()])())
+
+    assert [load(1), load(2)] == [[1], [2]]
 
 
 def test_one_name_serves_both_splits_and_arguments_reach_the_factory(make_context):
@@ -126,10 +148,10 @@ def test_what_a_factory_reads_from_its_trial_is_watched_as_the_config_says(confi
         return Resizing(TFKerasTrialContext.from_config(config | changed), image_size, learning_rate).load()
 
     assert load(28, 0.1) == load(28, 0.5) == [28, 3, 1] and "WARNING" not in caplog.text
-    assert load(32, 0.1, "ab") == [28, 3, 1]
+    assert load(32, 0.1, "ab", on_change="warn") == [28, 3, 1]
     (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert "self.image_size changed from 28 to 32" in warning and "get_data_config()['files']" in warning
-    assert load(32, 0.1, "ab", on_change="rebuild") == [32, 3, 2]
+    assert load(32, 0.1, "ab") == [32, 3, 2]
 
 
 def test_shuffle_window_makes_a_trial_s_shuffle_windowed(config):

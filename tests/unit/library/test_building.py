@@ -53,7 +53,7 @@ def test_a_long_build_logs_its_progress(storage, caplog, monkeypatch):
 
     with caplog.at_level(logging.INFO):
         storage.submit(records(), "d", 1)
-        storage.submit([], "d", 1)
+        storage.submit([0, 1, 2], "d", 1)
     assert "Building d: 3 records" in caplog.text and "Reusing cached" in caplog.text
 
 

@@ -3,7 +3,6 @@ import shutil
 import sys
 import textwrap
 
-import numpy as np
 import pytest
 
 import datalayer
@@ -39,7 +38,7 @@ class Trial:
     def load(self, storage):
         count = 2
 
-        @storage.cacheable("d", 1, sources=[DATA])
+        @storage.cacheable("d", 1, sources=[DATA], on_change="warn")
         def make():
             """Makes records."""
             import drift_lazy
@@ -156,13 +155,8 @@ def test_what_has_no_fingerprint_is_listed(project, storage):
     assert left_out == ["self.lock (of type lock)", "self.calls, which the factory changes"]
 
 
-def test_captured_data_counts_and_is_sampled_if_it_is_large():
-    def take(array, rows):
-        return fingerprint.of_code(lambda: zip(array, rows, strict=True), {}, {})
-
-    first = take(np.zeros(10**5), [0] * 10**5).fingerprint
-    assert first.left_out == ["part of rows"]
-    assert take(np.eye(1, 10**5, 77)[0], [0] * (10**5 + 1)).changes(first) == ["value array", "value rows"]
+def of_code(factory, **getters):
+    return fingerprint.take(fingerprint.Subject(factory, getters=getters))
 
 
 STYLES = {
@@ -180,6 +174,29 @@ STYLES = {
     "steps": "class S:\n def __init__(s, k): s.k = k\nT = [S({})]\ndef make(): return [t.k for t in T]",
     "twice": "A, B = dict(n=1), dict(n={})\ndef f(o): return o['n']\ndef make(): return f(A), f(B)",
     "enum": "class E(Enum):\n A = {}\ndef make(): return E.A.value",
+    "getattr": "class C: pass\nc = C()\nc.n = {}\ndef make(): return getattr(c, 'n')",
+    "getattr by a variable": "class C: pass\nc = C()\nc.n = {}\ndef make(k='n'): return getattr(c, k)",
+    "a default for getattr": "class C: pass\nc = C()\nif {} > 2: c.n = 1\nmake = lambda: getattr(c, 'n', 0)",
+    "__getattr__": "class C:\n def __getattr__(s, k): return s.__dict__['d'][k]\nc = C()\nc.d = dict(n={})\n"
+    "def make(): return c.n",
+    "a call's result": "class C: pass\nc = C()\nc.n = {}\ndef get(): return c\ndef make(): return get().n",
+    "kept by a constructor": "class C: pass\nc = C()\nc.n = {}\nclass H:\n def __init__(s, c): s.c = c\n"
+    " def g(s): return s.c.n\ndef make(): return H(c).g()",
+    "globals": "def f2(): return {}\ndef make(k=2): return globals()[f'f{{k}}']()",
+    "a library's base": "import textwrap\nclass W(textwrap.TextWrapper): pass\nw = W({})\n"
+    "def make(): return w.wrap('abcd')",
+    "a library's class": "import collections as c\nK = [0, 0, c.deque, c.Counter][{}]\nmake = lambda: K('a')",
+    "a pattern": "import re\nP = re.compile('a{{{}}}')\ndef make(): return P.findall('aaa')",
+    "a class's object": "import re\nclass C:\n P = re.compile('{}')\ndef make(): return C().P.pattern",
+    "three of a kind": "class S:\n def __init__(s, k): s.k = k\n def f(s, x): return x + s.k\n"
+    "A, B, C = S(2), S(3), S({})\ndef make(): return A.f(0), B.f(0), C.f(0)",
+    "read and added to": "V = dict(a={})\ndef make(): return V.setdefault('b', len(V)), V['a']",
+    "a table that is completed": "T = dict(a={})\ndef f(k):\n if k not in T: T[k] = len(k)\n return T[k]\n"
+    "def make(): return f('a')",
+    "changed and then used": "O = dict(n={})\ndef make():\n O.update(m=1)\n return dict(O)",
+    "appended and returned": "L, n = [], {}\ndef make():\n L.append(n)\n return L",
+    "printed to a file": "import io\nn = {}\ndef make():\n f = io.StringIO()\n print(n, file=f)\n return f",
+    "a default factory": "import collections\nD = collections.defaultdict(lambda: {})\nmake = lambda: D['a']",
 }
 UNREAD = {
     "get": "O = dict(n=1, rate={})\ndef make(): return O.get('n', 3)",
@@ -187,6 +204,16 @@ UNREAD = {
     "dataclass in a helper": "@dataclass\nclass C:\n r: int\n n = 1\nc = C({})\ndef f(c): return c.n\n"
     "def make(): return f(c=c)",
     "alias of a dict": "O = dict(n=1, rate={})\ndef make():\n c = O\n return c['n']",
+    "printed": "rank = {}\ndef make():\n print(f'rank {{rank}} builds')\n return 1",
+    "logged": "import logging\nrank = {}\ndef make():\n logging.info('%d', rank)\n return 1",
+    "a counter": "n = {}\ndef make():\n global n\n n += 1\n return 1",
+    "a counter in a dict": "N = dict(a={})\ndef make():\n N['a'] = N.get('a', 0) + 1\n return 1",
+    "a record of calls": "L, n = [], {}\ndef make():\n L.append(n)\n return 1",
+    "a memo": "M = {{}}\ndef f(k):\n if k not in M: M[k] = k * 2\n return M[k]\nf({})\nmake = lambda: f(9)",
+    "an object's memo": "class T:\n def __init__(s): s.cache, s.hits = dict(x=0), 0\n def __call__(s, k):\n"
+    "  s.hits += 1\n  if k not in s.cache: s.cache[k] = k\n  return s.cache[k]\n"
+    "t = T()\nlist(map(t, range({})))\nmake = lambda: map(t, [9])",
+    "set before it is read": "class C: pass\nc = C()\nc.n = {}\ndef make():\n c.n = 1\n return c.n",
 }
 
 
@@ -199,8 +226,9 @@ def test_a_value_counts_if_and_only_if_it_is_read_however_that_is_written(style,
     def take(name, number):
         (tmp_path / f"{name}.py").write_text(imports + (STYLES | UNREAD)[style].format(number) + "\n")
         importlib.invalidate_caches()
-        found = fingerprint.of_code(importlib.import_module(name).make, {}, {})
+        found = of_code(importlib.import_module(name).make)
         del sys.modules[name]
+        assert found.unstable == []
         return found
 
     first = take("styled", 2).fingerprint
@@ -240,7 +268,7 @@ def test_what_a_getter_of_the_host_returns_counts():
     def take(data):
         context = object()
         factory = lambda: context.get_data_config()["path"]  # noqa: E731
-        return fingerprint.of_code(factory, {}, {"get_data_config": data})
+        return of_code(factory, get_data_config=data)
 
     first = take({"path": "a", "other": 1}).fingerprint
     assert take({"path": "a", "other": 2}).changes(first) == []
@@ -249,12 +277,12 @@ def test_what_a_getter_of_the_host_returns_counts():
 
 def test_the_code_token_is_the_same_on_every_python(tmp_path):
     source = """
-        from datalayer.drift.fingerprint import of_code
+        from datalayer.drift.fingerprint import Subject, take
 
         def make(size=3):
             words = {"a", "b", "c"}
             return [f"{n!r:>{size}}x" for n in range(size) if n in words or (lambda m: m[1:2])(n)]
 
-        print(of_code(make, {}, {}).fingerprint.items["the factory's code"][0])
+        print(take(Subject(make)).fingerprint.items["the factory's code"][0])
     """
     assert output_of(start_python(textwrap.dedent(source))) == "3343173c0da74b1a280810eeda19894e"

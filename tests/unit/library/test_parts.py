@@ -105,19 +105,17 @@ def test_parts_that_do_not_fit_are_named(storage, root, parts, factory, message)
     assert not list(root.rglob("manifests"))
 
 
-def test_parts_of_other_code_are_reused_only_with_a_warning_that_lasts(storage, caplog):
+@pytest.mark.parametrize("on_change", [None, "warn"])
+def test_parts_of_old_and_new_code_are_never_mixed(storage, on_change):
     def build(parts, factor, on_change):
-        caplog.clear()
-        return read(
-            storage.cacheable("d", 1, parts=parts, on_change=on_change)(lambda part: [part * factor])()
-        )
+        make = storage.cacheable("d", 1, parts=parts, on_change=on_change)(lambda part: [part * factor])
+        return read(make())
 
-    assert build([1], 10, "warn") == [10]
+    assert build([1], 10, on_change) == [10]
     with pytest.raises(datalayer.DriftError):
         build([1, 2], 100, "error")
-    for factor in (100, 10):
-        assert build([1, 2], factor, "warn") == [10, 200] and "value factor changed" in caplog.text
-    assert build([1, 2], 100, "rebuild") == [100, 200]
+    assert build([1, 2], 100, on_change) == [100, 200]
+    assert build([1, 2, 3], 10, on_change) == [10, 20, 30]
 
 
 def test_a_search_stays_on_its_revision_when_files_come_and_go(storage, files, tmp_path):
@@ -147,7 +145,7 @@ SHARED_BUILD = """
 
     os.environ.update(LOG=log, TOGETHER=together)
 
-    @datalayer.open_storage(root).cacheable("d", 1, parts=range(8), workers=int(workers))
+    @datalayer.open_storage(root).cacheable("d", 1, parts=range(8), workers=int(workers), ignore="DIE_AT")
     def make(part):
         if os.environ.get("DIE_AT") == str(part):
             os.kill(os.getpid(), signal.SIGKILL)

@@ -56,11 +56,10 @@ def test_different_values_have_different_tokens():
     assert None not in tokens and len(set(tokens)) == len(values)
 
 
-def test_data_that_cannot_select_a_revision_gets_a_warning(storage, caplog):
+def test_data_that_cannot_select_a_revision_is_refused(storage):
     make = storage.cacheable("d", 1, ignore="log")(lambda rows, client, log: list(rows))
-    make(iter([1]), object(), iter([]))
-    (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
-    assert "argument 'rows' holds a list_iterator" in warning and "'client'" in caplog.text
+    with pytest.raises(datalayer.DataLayerError, match=r"'rows' holds a list_iterator.*ignore='rows'"):
+        make(iter([1]), object(), iter([]))
     ref = storage.submit(range(4), "e", 1)
     assert [read(make(ref.stream(rank=rank, world_size=2), 0, 0)) for rank in (0, 1)] == [[0, 2], [1, 3]]
 
