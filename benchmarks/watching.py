@@ -1,0 +1,132 @@
+"""`python -m benchmarks.watching`: what it costs to know that a cached dataset is still right."""
+
+import argparse
+import io
+import logging
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+import datalayer
+from benchmarks.errors import BenchmarkError
+from benchmarks.report import describe_machine
+from datalayer.report import table
+
+TABLE = [[row * 200 + column for column in range(200)] for row in range(2000)]
+OPTIONS = {"size": 8, "mode": "L"}
+
+
+def shrunk(path: Path) -> Any:
+    with Image.open(path) as image:
+        return np.asarray(image.convert(str(OPTIONS["mode"])).resize((int(str(OPTIONS["size"])),) * 2))
+
+
+def photos(folder: Path) -> Iterator[Any]:
+    return map(shrunk, sorted(folder.iterdir()))
+
+
+def contents(folder: Path) -> Iterator[bytes]:
+    return map(Path.read_bytes, sorted(folder.iterdir()))
+
+
+def table_rows(folder: Path) -> list[list[int]]:
+    return TABLE
+
+
+Factory = Callable[[Path], Any]
+
+
+def call(storage: Path, factory: Factory, folder: Path) -> None:
+    datalayer.open_storage(storage).cacheable(factory.__name__, folder.name)(factory)(folder)
+
+
+def submit(storage: Path, factory: Factory, folder: Path) -> None:
+    """The same build, but nothing is watched."""
+    datalayer.open_storage(storage).submit(factory(folder), factory.__name__, folder.name)
+
+
+def scan(folder: Path) -> None:
+    with os.scandir(folder) as entries:
+        if not all(entry.stat().st_size for entry in entries):
+            raise BenchmarkError(f"{folder} has an empty file.")
+
+
+def _timed(cache: str, work: Callable[..., None], *arguments: Any) -> float:
+    os.environ["XDG_CACHE_HOME"] = cache
+    logging.getLogger("datalayer").setLevel(logging.WARNING)
+    began = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - began
+
+
+def seconds(work: Callable[..., None], *arguments: Any) -> float:
+    """In a fresh process, which remembers no file's digest."""
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh,
+    ):
+        return fresh.submit(_timed, cache, work, *arguments).result()
+
+
+def filled(folder: Path, count: int, content: bytes) -> Path:
+    folder.mkdir()
+    for number in range(count):
+        (folder / f"{number:06d}.jpg").write_bytes(content)
+    return folder
+
+
+def _photo() -> bytes:
+    """500 by 375 pixels, and about as large as a photograph of that size."""
+    pixels = np.random.default_rng(0).integers(0, 256, (125, 167, 3), np.uint8)
+    Image.fromarray(pixels).resize((500, 375)).save(file := io.BytesIO(), "JPEG", quality=85)
+    return file.getvalue()
+
+
+def measure(root: Path, scale: float, runs: int) -> Iterator[list[str]]:
+    def row(title: str, ours: Callable[[], float], against: str = "", theirs: Any = None) -> list[str]:
+        pairs = [(ours(), theirs() if theirs else 0.0) for _ in range(runs)]
+        mine, other = (statistics.median(each) for each in zip(*pairs, strict=True))
+        compared = [against, f"{other * 1e3:,.0f}", f"{mine / other:.2f}"] if theirs else ["", "", ""]
+        return [title, f"{mine * 1e3:,.0f}", *compared]
+
+    def hit(factory: Factory, folder: Path) -> Callable[[], float]:
+        seconds(call, root / "storage", factory, folder)
+        return lambda: seconds(call, root / "storage", factory, folder)
+
+    def build(work: Callable[..., None], factory: Factory) -> float:
+        with tempfile.TemporaryDirectory(dir=root) as storage:
+            return seconds(work, Path(storage), factory, read)
+
+    few, large = filled(root / "few", 20, _photo()), filled(root / "large", round(100_000 * scale), b"1")
+    read = filled(root / "read", round(10_000 * scale), _photo())
+    yield row("hit: 20 photos, a helper and options", hit(photos, few))
+    yield row("hit: a global of 2,000 lists of 200 numbers", hit(table_rows, few))
+    title = f"hit: a folder of {round(100_000 * scale):,} files"
+    yield row(title, hit(contents, large), "scandir and stat", lambda: seconds(scan, large))
+    for what, factory in (("decodes", photos), ("only copies", contents)):
+        title = f"build that {what} {round(10_000 * scale):,} photos"
+        yield row(title, lambda: build(call, factory), "submit", lambda: build(submit, factory))  # noqa: B023
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the numbers of files")
+    parser.add_argument("--runs", type=int, default=5, help="timed runs of each case (default: 5)")
+    parser.add_argument("--dir", help="where the files are written, and then deleted")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=options.dir) as root:
+        rows = list(measure(Path(root), options.scale, options.runs))
+    print(describe_machine(), *table([["case", "ms", "against", "ms", "ratio"], *rows]), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
