@@ -1,9 +1,11 @@
 """Where a stream's passes begin and end, and what it remembers between them, alone or with its workers."""
 
 import contextlib
+import copy
 import dataclasses
 import fcntl
 import json
+import multiprocessing
 import os
 import tempfile
 import threading
@@ -16,6 +18,10 @@ from typing import Any
 from datalayer import forks
 from datalayer.errors import UsageError
 from datalayer.order import MAX_POSITION, Span
+from datalayer.ranks import loader_worker
+
+# A loop that takes each of its batches from a new iterator must move on too.
+_PEEKS_IN_A_ROW = 3
 
 
 @dataclass
@@ -27,6 +33,19 @@ class Passes:
     """Where the next pass alone begins, if that lies within it."""
     by_workers: list[Any] = dataclasses.field(default_factory=list)
     """The latest passes of DataLoader workers, oldest first. See `adapters.torch`."""
+    peeks: int = 0
+    """How many passes in a row have been begun without being counted."""
+
+    @property
+    def mark(self) -> list[int | None]:
+        """Names the next pass, for `confirm`."""
+        return [self.count, self.resume_at]
+
+    def confirm(self, mark: list[int | None]) -> None:
+        """The pass that began at `mark` is no mere peek. Count it, if that is still to do."""
+        self.peeks = 0
+        if mark == self.mark:
+            self.count, self.resume_at = self.count + 1, None
 
     @contextlib.contextmanager
     def changing(self) -> Iterator["Passes"]:
@@ -54,10 +73,25 @@ class PassPlan:
             return self._span_from(at, self.end_of(span))
         return span
 
-    def begin(self, passes: Passes) -> Span:
+    def whole(self, passes: Passes) -> Span:
+        """The next pass, with the part that a resume leaves out."""
+        return self.next(dataclasses.replace(passes, resume_at=None))
+
+    def begin(self, passes: Passes, may_be_a_peek: bool = False) -> Span:
+        """A pass that may be a peek remains the next one until `Passes.confirm`."""
         span = self.next(passes)
-        passes.count, passes.resume_at = passes.count + 1, None
+        if may_be_a_peek and passes.peeks < _PEEKS_IN_A_ROW:
+            passes.peeks += 1
+        else:
+            passes.count, passes.resume_at = passes.count + 1, None
         return span
+
+    def catch_up(self, passes: Passes, number: int) -> None:
+        """A framework is about to begin its epoch `number`. Go on to that pass, but never back."""
+        if self.epochs is not None and passes.fixed_start is None:
+            count = number - self.start // self.length // self.epochs
+            if count > passes.count:
+                passes.count, passes.resume_at = count, None
 
     def resume_at(self, passes: Passes, position: int) -> None:
         """Make the next pass the rest of the one that holds this position."""
@@ -65,6 +99,7 @@ class PassPlan:
             raise UsageError(f"Position {position:,} lies before this stream's start. Make it with start=0.")
         passes.count = (position // self.length - self.start // self.length) // (self.epochs or 1)
         passes.fixed_start, passes.resume_at, passes.by_workers = None, position, []
+        passes.peeks = 0
 
     def end_of(self, span: Span) -> int:
         """Where the pass after this one begins, which `even` may have cut this one short of."""
@@ -85,26 +120,30 @@ class PassPlan:
 
 
 class SharedPasses:
-    """Kept in a file without a name, which forked and spawned children share. Any other copy is its own."""
+    """Kept in a file without a name, so that a process and its DataLoader workers count together.
 
-    def __init__(self, passes: Passes | None, inherited: Any = None) -> None:
+    Any other child, such as a rank, inherits the file too, but has an entry of its own there.
+    """
+
+    def __init__(self, passes: Passes | None, inherited: Any = None, owner: str | None = None) -> None:
         if inherited is None:
             with tempfile.TemporaryFile() as file:
                 self._descriptor = os.dup(file.fileno())
         else:
             self._descriptor = inherited.detach()
+        self._owner = owner or _reading_process()
         weakref.finalize(self, os.close, self._descriptor).atexit = False
         self.after_fork()
         forks.watch(self)
         if passes is not None:
-            self._write(passes)
+            self._write({self._owner: vars(passes)})
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         if context.get_spawning_popen() is not None:
-            return SharedPasses, (None, reduction.DupFd(self._descriptor))
+            return SharedPasses, (None, reduction.DupFd(self._descriptor), self._owner)
         with self.changing() as passes:
             return SharedPasses, (passes,)
 
@@ -114,15 +153,21 @@ class SharedPasses:
         with self._lock:
             fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
             try:
-                passes = Passes(
-                    **json.loads(os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0))
-                )
+                text = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0)
+                entries, owner = json.loads(text), _reading_process()
+                passes = Passes(**(entries.get(owner) or copy.deepcopy(entries[self._owner])))
                 yield passes
-                self._write(passes)
+                self._write(entries | {owner: vars(passes)})
+                self._owner = owner
             finally:
                 fcntl.lockf(self._descriptor, fcntl.LOCK_UN)
 
-    def _write(self, passes: Passes) -> None:
+    def _write(self, entries: dict[str, Any]) -> None:
         # Padded and never truncated, so that a worker that is killed here leaves valid JSON.
-        text = json.dumps(dataclasses.asdict(passes)).ljust(os.fstat(self._descriptor).st_size)
+        text = json.dumps(entries).ljust(os.fstat(self._descriptor).st_size)
         os.pwrite(self._descriptor, text.encode(), 0)
+
+
+def _reading_process() -> str:
+    parent = multiprocessing.parent_process() if loader_worker() else None
+    return str(parent.pid if parent else os.getpid())

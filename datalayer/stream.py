@@ -3,18 +3,20 @@
 import copy
 import functools
 import importlib.util
+import os
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
 
 from datalayer.arguments import whole_number
+from datalayer.callers import calling_frame
 from datalayer.cuts import Cuts
 from datalayer.errors import MissingDependencyError, UsageError
 from datalayer.format.spec import Field, Node, Schema
 from datalayer.order import MAX_POSITION, Indices, Order, Span, StoredOrder
 from datalayer.passes import Passes, PassPlan, SharedPasses
-from datalayer.ranks import rank_and_size
+from datalayer.ranks import Ranks, loader_worker
 from datalayer.reading.fields import JoinedFields
 from datalayer.reading.selection import Selection, Shapes
 from datalayer.reading.taken import TakenSelection
@@ -39,8 +41,8 @@ class Stream:
         *,
         shuffle: bool | WindowedShuffle = False,
         seed: int = 0,
-        rank: int | Literal["auto"] = 0,
-        world_size: int | Literal["auto"] = 1,
+        rank: int | Literal["auto"] | None = None,
+        world_size: int | Literal["auto"] | None = None,
         start: int = 0,
         epochs: int | None = 1,
         even: bool = False,
@@ -57,12 +59,7 @@ class Stream:
             )
         self.shuffle = shuffle
         self.seed = whole_number("seed", seed)
-        if any(isinstance(value, str) and value == "auto" for value in (rank, world_size)):
-            if rank not in ("auto", 0) or world_size not in ("auto", 1):
-                raise UsageError('"auto" sets both rank and world_size. Give either that, or two numbers.')
-            rank, world_size = rank_and_size()
-        self.world_size = whole_number("world_size", world_size, 1, 2**31)
-        self.rank = whole_number("rank", rank, 0, self.world_size - 1)
+        self._ranks = Ranks(rank, world_size)
         self.start = whole_number("start", start, 0, MAX_POSITION // 2)
         self._most_epochs = max(1, MAX_POSITION // 4 // self._length)
         self.epochs = None if epochs is None else whole_number("epochs", epochs, 1, self._most_epochs)
@@ -72,8 +69,19 @@ class Stream:
             self.order = ref._windowed_order(shuffle, self.seed, not skip_shuffle_at_epoch_end)
         elif shuffle:
             self.order = ref._shuffled_order(self.seed, not skip_shuffle_at_epoch_end)
-        ref._check_order(self.order, self.world_size)
+        self._keeps_its_order = not shuffle or skip_shuffle_at_epoch_end
+        self._checked_size = self._ranks.size_for_now()
+        ref._check_order(self.order, self._checked_size)
         self._passes: Passes | SharedPasses = Passes()
+        self._made_in = os.getpid()
+
+    @property
+    def rank(self) -> int:
+        return self._ranks.get()[0]
+
+    @property
+    def world_size(self) -> int:
+        return self._ranks.get()[1]
 
     def __len__(self) -> int:
         """How many records the next pass gives."""
@@ -107,10 +115,22 @@ class Stream:
 
         return as_dataset(self)
 
-    def to_torch(self, batch_size: int | None = None, drop_remainder: bool = False) -> Any:
-        """A PyTorch `IterableDataset` of records, or with `batch_size` of whole batches, which is faster.
+    def to_torch_loader(self, batch_size: int, **options: Any) -> Any:
+        """A PyTorch `DataLoader` of tensors that can save and load its place. It takes DataLoader's options.
 
-        loader = DataLoader(stream.to_torch(batch_size=256), batch_size=None, num_workers=2)
+        loader = ref.stream(shuffle=True, rank="auto").to_torch_loader(64, num_workers=2)
+        torch.save({"model": model.state_dict(), "loader": loader.state_dict()}, path)
+        """
+        if importlib.util.find_spec("torch") is None:
+            raise MissingDependencyError("to_torch_loader()", "torch", "torch")
+        from datalayer.adapters.torch_loader import make_loader
+
+        return make_loader(self, whole_number("batch_size", batch_size, 1), options)
+
+    def to_torch(self, batch_size: int | None = None, drop_remainder: bool = False) -> Any:
+        """A PyTorch `IterableDataset` of records or whole batches, to wrap in a dataset of your own.
+
+        loader = DataLoader(Augmented(stream.to_torch(batch_size=256)), batch_size=None, num_workers=2)
         """
         if importlib.util.find_spec("torch") is None:
             raise MissingDependencyError("to_torch()", "torch", "torch")
@@ -149,6 +169,18 @@ class Stream:
         return Schema(Node("tuple", (0, 1), (_POSITION.tree, record.tree)), _POSITION.fields + record.fields)
 
     @property
+    def _reshuffles(self) -> bool:
+        """Whether the stream itself moves on to another order with each pass."""
+        return not self._keeps_its_order and self.epochs is not None
+
+    @property
+    def _passes_differ(self) -> bool:
+        """Whether the next two passes would give different records, side by side."""
+        with self._passes.changing() as passes:
+            is_fixed = passes.fixed_start is not None or self.epochs is None
+        return not is_fixed and (self._reshuffles or self.start % self._length > 0)
+
+    @property
     def _common_shapes(self) -> Shapes:
         return [()] * bool(self.with_position) + list(self.ref._common_shapes)
 
@@ -170,7 +202,23 @@ class Stream:
 
     @property
     def _plan(self) -> PassPlan:
-        return PassPlan(self._length, self.start, self.epochs, self.rank, self.world_size, self.even)
+        rank, size = self._ranks.get()
+        if size != self._checked_size:
+            self.ref._check_order(self.order, size)
+            self._checked_size = size
+        return PassPlan(self._length, self.start, self.epochs, rank, size, self.even)
+
+    @property
+    def _plan_of_all_ranks(self) -> PassPlan:
+        """Tells where passes begin, even before this process knows its rank."""
+        return PassPlan(self._length, self.start, self.epochs, 0, 1, False)
+
+    def _share_out(self, rank: int, world_size: int) -> None:
+        self._ranks = Ranks(rank, world_size)
+
+    def _next_position(self) -> int:
+        with self._passes.changing() as passes:
+            return self._plan_of_all_ranks.next(passes).start
 
     def _first_span(self) -> Span:
         with self._passes.changing() as passes:
@@ -178,7 +226,11 @@ class Stream:
 
     def _resume_at(self, position: int) -> None:
         with self._passes.changing() as passes:
-            self._plan.resume_at(passes, position)
+            self._plan_of_all_ranks.resume_at(passes, position)
+
+    def _catch_up(self, number: int) -> None:
+        with self._passes.changing() as passes:
+            self._plan_of_all_ranks.catch_up(passes, number)
 
     def _batches(self, batch_size: int, drop_remainder: bool) -> Iterator[Any]:
         for selection in self._selections(Cuts(batch_size, self.ref._records_at_hand, drop_remainder)):
@@ -189,6 +241,10 @@ class Stream:
                 yield batch
 
     def _selections(self, cuts: Cuts) -> Iterator[Selection]:
+        if loader_worker() or calling_frame("torch.utils.data._utils.fetch"):
+            from datalayer.adapters.torch_own_datasets import check_bare_stream
+
+            check_bare_stream(self)
         span = self.begin_pass()
         for number in range(cuts.count(span.count)):
             yield self.select(span, *cuts.at(span.count, number))

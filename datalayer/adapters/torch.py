@@ -5,7 +5,6 @@ pass, and the loader gives what it would give without workers.
 """
 
 import dataclasses
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +12,20 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
+from datalayer import stream_state
+from datalayer.adapters import torch_accelerate, torch_lightning
 from datalayer.arguments import whole_number
+from datalayer.callers import calling_frame
 from datalayer.errors import UsageError
 from datalayer.order import Span
+from datalayer.passes import Passes
 from datalayer.stream import Stream
 
 _PASSES_REMEMBERED = 8
+# Workers cannot see what was taken from them. A peek makes them read no more than this many batches each.
+_BATCHES_READ_AHEAD = 4
+# Telling the main process what has been read costs as much as reading many single records.
+_RECORDS_A_REPORT = 32
 
 
 @dataclass
@@ -30,6 +37,10 @@ class _Progress:
     ended: bool = False
     turn: int | None = None
     """The records that a worker gives before the next one does."""
+    mark: list[int | None] | None = None
+    """Set until the pass is known to be more than a peek."""
+    loader: list[int] | None = None
+    """In a worker, which pass of which DataLoader this is."""
 
 
 class TorchDataset(IterableDataset):  # type: ignore[misc]
@@ -41,23 +52,40 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._progress: _Progress | None = None
         self._loaded: _Progress | None = None
         self._passes_as_worker = 0
+        self._was_resumed = self._is_under_accelerate = False
 
     def __len__(self) -> int:
+        if (loop := torch_lightning.fit_loop()) is not None:
+            self._follow_lightning(loop)
         records, size = len(self.stream), self._batch_size or 1
+        if loop is not None:
+            with self.stream._passes.changing() as passes:  # Lightning keeps this length for every epoch.
+                records = self.stream._plan.whole(passes).count
         return records // size if self._drop_remainder else -(-records // size)
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
+        if torch_accelerate.check_wrapped_stream(self.stream):
+            self._is_under_accelerate = True
+        if not self._is_under_accelerate:
+            self.stream._ranks.refuse_default_in_a_group()
         self._progress = progress = self._loaded or _Progress()
         if worker is None:
             return self._read(progress, 0, 1)
         # At once, so that a worker takes part in the count even if it is never asked for a batch.
-        progress.span, self._loaded = progress.span or self._join(worker), None
+        if progress.span is None:
+            self._join(progress, worker)
+        self._loaded = None
         return self._read(progress, worker.id, worker.num_workers)
 
     def set_epoch(self, epoch: int) -> None:
         """As `Stream.set_epoch`. It reaches persistent workers too."""
-        self.stream.set_epoch(epoch)
+        if not torch_accelerate.check_wrapped_stream(self.stream):
+            self.stream.set_epoch(epoch)
+            return
+        # Accelerate calls this unasked, and counts from 0 even after a resume.
+        self._is_under_accelerate = True
+        self.stream._catch_up(epoch)
 
     def state_dict(self, records: int | None = None) -> dict[str, Any]:
         """Where to go on after this rank has trained on so many `records` of the latest pass.
@@ -69,7 +97,9 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 "records is 0, which may mean the latest pass or one that workers are about to begin. Take "
                 "the state after a batch, or between passes with all the records of the last one."
             )
-        state: dict[str, Any] = {"order": self._identity()}
+        if self._is_under_accelerate:
+            torch_accelerate.check_count_is_known(self.stream, records)
+        state: dict[str, Any] = {"order": stream_state.identity(self.stream)}
         progress, worker = self._progress or self._loaded or _Progress(), get_worker_info()
         if worker is not None and progress.span is not None:
             return state | {
@@ -85,30 +115,32 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 raise UsageError(
                     "A DataLoader's workers read ahead, so state_dict() cannot tell what was trained on. "
                     "Pass records=, the number that this rank has trained on in this pass, or use "
-                    "torchdata's StatefulDataLoader."
+                    "stream.to_torch_loader(), which counts for you."
                 )
-            progress = _Progress(Span(**latest["span"]))
+            progress = _Progress(Span(**latest["span"]), sum(latest["read"].values()))
         if progress.span is not None:
             span = progress.span
-            done = progress.records if records is None else whole_number("records", records, 1, span.count)
+            read = min(progress.records, span.count)
+            done = read if records is None else int(records)
+            if done > read:
+                raise UsageError(
+                    f"records is {done:,}, but only {read:,} have been read in this pass, which began at "
+                    f"position {span.start:,}. Count from the start of the pass, or from the resume if that "
+                    "came later. Or use stream.to_torch_loader(), which counts for you."
+                )
             position = span.start + done * span.world_size
             if span.stop is None or (position < span.stop and not (progress.ended and records is None)):
                 return state | {"position": position}
-            return state | {"position": self.stream._plan.end_of(span)}
-        return state | {"position": self.stream.next_span().start}
+            return state | {"position": self.stream._plan_of_all_ranks.end_of(span)}
+        return state | {"position": self.stream._next_position()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from there. The number of ranks and of workers may have changed."""
-        if not isinstance(state, Mapping) or state.get("order") != self._identity():
-            found = state.get("order") if isinstance(state, Mapping) else state
-            raise UsageError(
-                f"This state is for {found!r:.200}, but the stream has {self._identity()!r}. Open the same "
-                "revision, with the same shuffle and seed, and for a windowed shuffle the same shard_size."
-            )
-        self._progress = None
-        if "worker" not in state:
-            self.stream._resume_at(whole_number("position", state.get("position"), 0))
+        self._progress, self._was_resumed = None, True
+        if not (isinstance(state, Mapping) and "worker" in state):
+            self.stream._resume_at(stream_state.position_in(state, self.stream))
             return
+        stream_state.check_fits(state, self.stream)
         span, worker = Span(**state["span"]), get_worker_info()
         ours = (worker and worker.id, self.stream.rank, self.stream.world_size)
         if ours != (state["worker"], span.rank, span.world_size):
@@ -120,28 +152,57 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         if span.stop is not None:
             self.stream._resume_at(self.stream._plan.end_of(span))
 
-    def _identity(self) -> str:
-        return f"revision {self.stream.ref.revision}, {self.stream.order.identity}"
+    def _follow_lightning(self, loop: Any) -> None:
+        if not (self._was_resumed or self.stream.start or torch_lightning.restores_loaders(loop)):
+            torch_lightning.refuse_resume_in_mid_epoch(loop)
+            self.stream._catch_up(torch_lightning.next_epoch(loop))
 
-    def _join(self, worker: Any) -> Span:
-        """The pass that this worker's fellows have begun, or a new one if it is the first."""
+    def _begin(self, progress: _Progress, passes: Passes) -> Span:
+        progress.mark = passes.mark
+        # Workers can only guess at a peek, and the ranks' guesses might differ.
+        may_be_a_peek = passes.resume_at is not None or (not progress.loader and self.stream._ranks.has_peers)
+        progress.span = self.stream._plan.begin(passes, may_be_a_peek)
+        return progress.span
+
+    def _join(self, progress: _Progress, worker: Any) -> None:
+        """Take part in the pass that this worker's fellows have begun, or begin one if it is the first."""
         self._passes_as_worker += 1
-        loader = [worker.seed - worker.id, worker.num_workers, self._passes_as_worker]
+        progress.loader = loader = [worker.seed - worker.id, worker.num_workers, self._passes_as_worker]
         with self.stream._passes.changing() as passes:
             for begun in reversed(passes.by_workers):
                 if begun["loader"] == loader:
                     if worker.id in begun["workers"]:
                         break
                     begun["workers"].append(worker.id)
-                    return Span(**begun["span"])
-            span = self.stream._plan.begin(passes)
-            begun = {"loader": loader, "workers": [worker.id], "span": dataclasses.asdict(span)}
+                    progress.span, progress.mark = Span(**begun["span"]), begun["mark"]
+                    return
+            span = dataclasses.asdict(self._begin(progress, passes))
+            begun = {
+                "loader": loader,
+                "workers": [worker.id],
+                "span": span,
+                "mark": progress.mark,
+                "read": {},
+            }
             passes.by_workers = [*passes.by_workers[-_PASSES_REMEMBERED:], begun]
-            return span
+
+    def _report(self, progress: _Progress, worker: int, records: int) -> None:
+        """Tell the main process that a worker has given up to so many records."""
+        with self.stream._passes.changing() as passes:
+            for begun in reversed(passes.by_workers):
+                if begun["loader"] == progress.loader:
+                    begun["read"][str(worker)] = records
+                    break
+
+    def _confirm(self, progress: _Progress) -> None:
+        if progress.mark is not None:
+            with self.stream._passes.changing() as passes:
+                passes.confirm(progress.mark)
+            progress.mark = None
 
     def _read(self, progress: _Progress, worker: int, workers: int) -> Iterator[Any]:
         item = self._batch_size or 1
-        turn = item * (_loaders_batch_size() if workers > 1 else 1)
+        turn = item * _loaders_batch_size()
         if workers > 1 and progress.turn not in (None, turn):
             raise UsageError(
                 f"This state was saved with batches of {progress.turn} records, but they now have {turn}. To "
@@ -150,10 +211,16 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         progress.turn = turn
         if progress.span is None:
             with self.stream._passes.changing() as passes:
-                progress.span, passes.by_workers = self.stream._plan.begin(passes), []
+                progress.span, passes.by_workers = self._begin(progress, passes), []
         span, stream = progress.span, self.stream
         count = span.count - span.count % item * self._drop_remainder
         step = max(1, stream._records_at_once // item) * item
+        a_peek = turn * (1 + _BATCHES_READ_AHEAD * (progress.loader is not None))
+        last_turn = max(0, count - 1) // turn
+        own_last = (
+            count - (last_turn - last_turn // workers) * turn if worker == last_turn % workers else None
+        )
+        reported = 0
         while True:
             turns, within = np.divmod(np.arange(progress.records, progress.records + step), turn)
             places = (turns * workers + worker) * turn + within
@@ -169,16 +236,23 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 ]
             del selection
             for found in items:
+                if progress.loader is not None and progress.records >= reported:
+                    reported = progress.records + (turn if turn > 1 else _RECORDS_A_REPORT)
+                    self._report(progress, worker, reported)
                 progress.records += item
+                if progress.records > a_peek or (own_last is not None and progress.records >= own_last):
+                    self._confirm(progress)
                 yield found
         progress.ended = True
+        if not count:
+            self._confirm(progress)
 
 
 def _loaders_batch_size() -> int:
-    """How many items the DataLoader that is calling `_read` takes from a worker in one turn.
+    """How many items the DataLoader that is reading takes from a worker in one turn.
 
     PyTorch does not tell a dataset. If this finds nothing, every record still comes once, in other batches.
     """
-    caller = sys._getframe(1).f_back
-    indices = caller.f_locals.get("possibly_batched_index") if caller else None
+    fetch = calling_frame("torch.utils.data._utils.fetch", "fetch")
+    indices = fetch.f_locals.get("possibly_batched_index") if fetch else None
     return len(indices) if isinstance(indices, list) and indices else 1

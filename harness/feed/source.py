@@ -52,7 +52,8 @@ class TrialStream(Stream):
     def read_equal_shares(self) -> None:
         """From now on a pass is this rank's share of the next epoch, less what the ranks cannot divide."""
         self.ref._check_order(self.order, self._slot.size)
-        self.rank, self.world_size, self.even = self._slot.rank, self._slot.size, True
+        self._share_out(self._slot.rank, self._slot.size)
+        self.even = True
 
     @contextmanager
     def validating(self) -> Iterator[None]:
@@ -74,6 +75,11 @@ class TrialStream(Stream):
             self._training_epoch += self._epochs_a_pass
             return self._share_of(epoch)
         return super().begin_pass()
+
+    @property
+    def _reshuffles(self) -> bool:
+        # In a trial the harness sets each pass's epoch, and checks the pipeline itself.
+        return self.even and super()._reshuffles
 
     def _share_of(self, epoch: int) -> Span:
         # The positions that an endless pass gives this rank. So where the ranks do not divide the
