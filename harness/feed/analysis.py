@@ -76,6 +76,11 @@ def analyse_training(
         "get_per_slot_batch_size(), prefetch and options keep the batches the same."
     )
     repeats_itself = bool(hidden) or "repeat" in _ops(pipeline)
+    if repeats_itself and any(s.shuffle for stage in pipeline.walk() for s in stage.zipped_with_themselves()):
+        raise HarnessError(
+            "the training pipeline repeats a zip of two branches of one shuffled dataset, which would pair "
+            "unrelated records. Remove repeat(), since the harness repeats the pipeline, or use one map."
+        )
     return Reading(
         streams,
         (" Also, ".join((warning, *replay_cost)),),

@@ -8,8 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from datalayer.adapters.tensorflow.batch_wire import batch_wire_for
+from datalayer.adapters.tensorflow.branches import check_branches
 from datalayer.adapters.tensorflow.pipelines import Pipelines
 from datalayer.adapters.tensorflow.private import Padding, Stage, StreamBacked, paddings_of
+from datalayer.adapters.tensorflow.private.descendants import check_descendants
 from datalayer.adapters.tensorflow.private.functions import inline_if_small
 from datalayer.adapters.tensorflow.private.iterators import QuickIterator
 from datalayer.cuts import Cuts
@@ -32,6 +34,8 @@ class _Counted(StreamBacked):
         self._source = source
         self._is_dense = all(isinstance(spec, tf.TensorSpec) for spec in specs)
         super().__init__(inner, source.schema.tree.build(specs), source.stream, fused)
+        if source.stream.shuffle or source.stream.start:
+            check_descendants(self, check_branches)
 
     def __iter__(self) -> Any:
         # With nothing chained on there is nothing to tune, and the tuner's thread can hold up the end of a

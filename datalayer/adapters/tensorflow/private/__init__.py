@@ -6,8 +6,18 @@ from datalayer.adapters.tensorflow.private.datasets import (
     StreamBacked,
     describe,
     eager_mode,
+    op_of,
     paddings_of,
     to_flat_tensors,
 )
 
-__all__ = ["Padding", "Stage", "StreamBacked", "describe", "eager_mode", "paddings_of", "to_flat_tensors"]
+__all__ = [
+    "Padding",
+    "Stage",
+    "StreamBacked",
+    "describe",
+    "eager_mode",
+    "op_of",
+    "paddings_of",
+    "to_flat_tensors",
+]

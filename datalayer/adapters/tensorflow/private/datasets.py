@@ -1,5 +1,6 @@
 """Datasets that stand for a stream, and what a pipeline is made of."""
 
+import collections
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -66,16 +67,20 @@ class Stage:
         for stage in self.inputs:
             yield from stage.walk()
 
+    def zipped_with_themselves(self) -> list[Stream]:
+        """For a "zip", the streams that feed more than one of its inputs."""
+        branches = [{leaf.stream for leaf in branch.walk()} for branch in self.inputs if self.op == "zip"]
+        uses = collections.Counter(stream for streams in branches for stream in streams if stream)
+        return [stream for stream, count in uses.items() if count > 1]
+
 
 def describe(dataset: Any) -> Stage:
     """The operations that make up a dataset. Those inside a function, as in `flat_map`, do not show."""
     if isinstance(dataset, StreamBacked):
         return dataset.fused or Stage("stream", stream=dataset.stream)
-    kind = type(dataset).__name__
-    if kind == "DatasetV1Adapter":
+    if type(dataset).__name__ == "DatasetV1Adapter":
         return describe(dataset._dataset)
-    name = re.sub(r"(?<!^)(?=[A-Z])", "_", re.sub(r"^_|Dataset(V\d)?$", "", kind)).lower()
-    op = _METHODS.get(name, name)
+    op = op_of(dataset)
     batches = op in ("batch", "padded_batch")
     return Stage(
         op,
@@ -84,6 +89,13 @@ def describe(dataset: Any) -> Stage:
         drop_remainder=batches and bool(_static(dataset, "_drop_remainder")),
         count=_static(dataset, "_count") if op in ("repeat", "take", "skip") else None,
     )
+
+
+def op_of(dataset: Any) -> str:
+    """The name of the method that made a dataset."""
+    kind = re.sub(r"^_|Dataset(V\d)?$", "", type(dataset).__name__)
+    name = re.sub(r"(?<!^)(?=[A-Z])", "_", kind).lower()
+    return _METHODS.get(name, name)
 
 
 @dataclass(frozen=True)

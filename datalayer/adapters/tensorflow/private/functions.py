@@ -13,6 +13,8 @@ import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops, map_op, structured_function
 from tensorflow.python.ops import gen_dataset_ops
 
+from datalayer.adapters.tensorflow.private.descendants import unwatched_type
+
 _CAN_STAY_SERIAL = "force_synchronous" in inspect.signature(gen_dataset_ops.map_dataset).parameters
 # Arithmetic on this many numbers takes about as long as a call through the thread pool.
 _MOST_NUMBERS_INLINE = 2**15
@@ -79,7 +81,7 @@ class InlineMapDataset(_Applied):
 
 def inline_if_small(mapped: Any) -> Any:
     """The result of a `map`, or its faster equal if it is serial and only does a little arithmetic."""
-    if not _CAN_STAY_SERIAL or type(mapped) is not map_op._MapDataset:
+    if not _CAN_STAY_SERIAL or unwatched_type(mapped) is not map_op._MapDataset:
         return mapped
     operations = mapped._map_func.function.graph.get_operations()
     tensors = [tensor for op in operations if op.type != "Identity" for tensor in op.outputs]
