@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from harness.collective import Collective
 from harness.data_layer import DataLayerContext
 from harness.env import EnvContext
+from harness.errors import HarnessError
 from harness.script import ScriptDataLayer, join_horovodrun
 from harness.searcher import plan_trials
 from master_config import parse_experiment
@@ -136,16 +137,23 @@ class TrialContext(ABC):
     def wrap_dataset(self, dataset: Any, shard_dataset: bool = True) -> Any:
         """This rank's share of a `tf.data.Dataset` that does not come from a cache decorator.
 
-        The harness repeats it, so leave out `repeat()`. With `shard_dataset=False` you shard it yourself.
+        The harness repeats it, so leave out `repeat()`. `shard_dataset=False` says that you have sharded it.
 
         Example:
             dataset = context.wrap_dataset(tf.data.TFRecordDataset(files)).shuffle(10_000)
         """
-        from harness.feed.datasets import shard_for_rank
+        import tensorflow as tf
+
+        from harness.feed.datasets import own_share, shard_for_rank
 
         if not shard_dataset:
-            return dataset
+            return own_share(dataset, self.env.size)
         share = shard_for_rank(dataset, self.env.rank, self.env.size, self.env.seeds.tensorflow_differs)
+        if isinstance(self.data_layer, ScriptDataLayer) and not isinstance(share, tf.data.Dataset):
+            raise HarnessError(
+                f"wrap_dataset got a {type(dataset).__name__}, but in a script it can only share out a "
+                "tf.data.Dataset. Make one, for example with tf.data.Dataset.from_tensor_slices."
+            )
         self.has_sharded_a_dataset |= share is not dataset
         return share
 

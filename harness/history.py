@@ -1,10 +1,13 @@
 """What a trial has done so far, and which of its validations are the best."""
 
+import difflib
+import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.errors import ExperimentError
 from harness.metrics import Metrics
 from master_config import ExperimentConfig
 
@@ -66,6 +69,29 @@ class Goal:
     @classmethod
     def of(cls, config: ExperimentConfig) -> "Goal":
         return cls(config.searcher.metric, config.searcher.smaller_is_better) if config.searcher else cls()
+
+    def require_among(self, names: Collection[str]) -> None:
+        """Refuses a metric that validation does not report, since nothing could then be the best."""
+        if self.metric is None or self.metric in names:
+            return
+        close = difflib.get_close_matches(self.metric, names, n=1)
+        raise ExperimentError(
+            f"searcher.metric is {self.metric}, but validation reports only {', '.join(names)}."
+            + "".join(f" Did you mean {name}?" for name in close)
+            + " Correct it, and start a new run."
+        )
+
+    def divergence(self, training: Metrics, validation: Metrics) -> str | None:
+        """Names a loss that is not finite, or the goal's metric if that is NaN."""
+        losses = {
+            "the training loss": training.get("loss"),
+            "the validation loss": validation.get("val_loss", validation.get("loss")),
+        }
+        for name, value in losses.items():
+            if isinstance(value, float) and not math.isfinite(value):
+                return f"{name} is {json.dumps(value)}"
+        score = validation.get(self.metric or "")
+        return f"{self.metric} is NaN" if isinstance(score, float) and math.isnan(score) else None
 
     def ranked(self, validations: Iterable[Validation | None]) -> list[Validation]:
         """Best first, and the earlier of two equals. Those without a number for the metric are left out."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from harness.checkpoints.keeper import Keeper
+from harness.errors import HarnessError
 from harness.events import EventWriter
 from harness.heartbeat import heartbeat
 from harness.history import History, Validation
@@ -21,6 +22,15 @@ log = logging.getLogger("harness")
 _PROGRESS_EVERY_S = 0.25
 
 
+class Ending(Protocol):
+    """Weights that changed after the last validation: the best ones restored, or a moving average."""
+
+    def save(self, folder: Path) -> None:
+        """Writes what the last checkpoint needs to give them as its model. Called on the chief."""
+
+    def validate(self) -> Metrics: ...
+
+
 class Controller(Protocol):
     """A framework's side of a trial. All ranks make the same calls, and get the same metrics back."""
 
@@ -31,6 +41,10 @@ class Controller(Protocol):
     @property
     def watches_epochs(self) -> bool:
         """Whether training should pause for `end_epoch` at the end of every epoch."""
+
+    @property
+    def validates_epochs(self) -> bool:
+        """Whether what watches the epochs needs a validation at the end of each."""
 
     @property
     def verbose(self) -> bool:
@@ -73,7 +87,8 @@ class Controller(Protocol):
 
     def end_epoch(self, metrics: Metrics) -> None: ...
 
-    def end(self, metrics: Metrics) -> None: ...
+    def end(self, metrics: Metrics) -> Ending | None:
+        """Returns None unless ending the trial has changed its weights."""
 
 
 @dataclass(frozen=True)
@@ -111,8 +126,9 @@ class TrialLoop:
         self._batches = history.batches
         self._progress_due_at = 0.0
 
-    def run(self, validate_first: bool) -> TrialResult:
+    def run(self, validate_first: bool, after_begin: Callable[[], None]) -> TrialResult:
         self._controller.begin(self._schedule)
+        after_begin()
         if validate_first and not self._batches:
             self._validate()
         self._show_progress()
@@ -122,9 +138,22 @@ class TrialLoop:
             self._advance(boundary)
             if self._vote.preempted and not self._is_over:
                 return self._result(export=None)
-        # After the last checkpoint, which must hold the weights that were validated. `end` may change them.
-        self._controller.end(self._history.latest_metrics)
+        # After the last checkpoint: a longer run must go on from the weights as training left them.
+        ending = self._controller.end(self._history.latest_metrics)
+        if ending:
+            self._keeper.extend(self._batches, ending.save)
+        self._refuse_divergence(ending)
         return self._result(self._keeper.export(self._controller.export))
+
+    def _refuse_divergence(self, ending: Ending | None) -> None:
+        goal, validation = self._keeper.retention.goal, self._history.validation
+        fault = goal.divergence(self._history.training, validation.metrics if validation else {})
+        # Weights that were restored from before the divergence make a good model.
+        if fault and (ending is None or goal.divergence({}, ending.validate())):
+            raise HarnessError(
+                f"{fault} after batch {self._batches}, the trial's last, so it has no usable model. "
+                "Lower the learning rate, or look for NaN in the data. Its checkpoints are kept."
+            )
 
     @property
     def _is_over(self) -> bool:
@@ -141,7 +170,10 @@ class TrialLoop:
             self._validate()
         if arrived and boundary.ends_epoch:
             self._controller.end_epoch(self._history.latest_metrics)
-            self._history = replace(self._history, epoch_batches=0)
+            # The last epoch may be a part of one, which a longer run goes on with.
+            before, now = (self._schedule.epoch_after(self._batches - back)[0] for back in (1, 0))
+            if now > before:
+                self._history = replace(self._history, epoch_batches=0)
         if arrived:
             self._vote.hold()
         if self._vote.stopped:
@@ -199,18 +231,12 @@ class TrialLoop:
         with heartbeat(f"validating after batch {self._batches}"):
             validation = Validation(self._batches, self._controller.validate())
         goal = self._keeper.retention.goal
-        is_first = self._history.validation is None
-        if self._reporting and is_first and goal.metric and goal.metric not in validation.metrics:
-            log.warning(
-                "searcher.metric is %s, but validation reports only %s. No checkpoint or trial will count "
-                "as the best. A resume cannot change the metric, so correct it now and start a new run.",
-                goal.metric,
-                ", ".join(validation.metrics),
-            )
+        self._report("validation", validation.metrics)
+        if self._history.validation is None:
+            goal.require_among(validation.metrics)
         # The weights before the first batch are never saved, so they cannot be the best.
         ranked = goal.ranked([self._history.best, validation] if self._batches else [])
         self._history = replace(self._history, validation=validation, best=next(iter(ranked), None))
-        self._report("validation", validation.metrics)
 
     def _report(self, kind: Kind, metrics: Metrics) -> None:
         if self._reporting is None:

@@ -1,10 +1,12 @@
 """One rank's work, from loading TensorFlow to the trial's result. It does not depend on who started it."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from datalayer.pins import PinStore
 from harness.changes import check_revisions, revisions_of
+from harness.checkpoints.draws import restore_draws
 from harness.checkpoints.keeper import keeping
 from harness.collective import Alone, Collective
 from harness.context import TrialContext
@@ -12,6 +14,7 @@ from harness.entrypoint import load_trial_class
 from harness.env import EnvContext
 from harness.errors import UsageError
 from harness.events import EventWriter
+from harness.feed.going_back import records_trained_again
 from harness.heartbeat import heartbeat
 from harness.history import History
 from harness.job import Job, OnProgress, Slot, TrialResult
@@ -50,6 +53,7 @@ def run_rank(
             context = trial_class.context_class(env, collective)
             env.seeds.same_on_all_ranks()
             controller = trial_class.make_controller(trial_class(context), context)
+            history = _rewound(history, env, controller)
             schedule = _plan(env, controller, history)
             _check_same_data(collective.gather(_revisions(context)))
             if resumed:
@@ -63,14 +67,31 @@ def run_rank(
         events = EventWriter(job.events_dir, history.batches)
         reporting = Reporting(MetricsWriter(job.metrics_path), on_progress, events) if is_chief else None
         loop = TrialLoop(controller, schedule, vote, keeper, partial(_revisions, context), reporting, history)
-        return loop.run(job.config.perform_initial_validation)
+
+        def go_on_drawing() -> None:
+            if resumed:
+                restore_draws(keeper.restored_state, slot.rank, slot.size, env.seeds.python_differs)
+
+        return loop.run(job.config.perform_initial_validation, after_begin=go_on_drawing)
+
+
+def _rewound(history: History, env: EnvContext, controller: Controller) -> History:
+    """Where the data goes back to an epoch's start, so does the count, or the last epoch would be cut."""
+    epoch_records = env.config.records_per_epoch or controller.cached_training_records
+    if env.data_position is None or epoch_records is None or history.stopped:
+        return history
+    resumed = controller.feed.position(history.batches)
+    again = records_trained_again(env.data_position, resumed, history.records, epoch_records)
+    return replace(history, records=history.records - again, epoch_batches=0) if again else history
 
 
 def _plan(env: EnvContext, controller: Controller, history: History) -> Schedule:
     size = env.global_batch_size
     extra_records = history.records - history.batches * size
+    watches = controller.watches_epochs
+    validates = watches and controller.validates_epochs
     schedule = plan_schedule(
-        env.config, size, controller.cached_training_records, controller.watches_epochs, extra_records
+        env.config, size, controller.cached_training_records, watches, extra_records, validates
     )
     # A trial ends with a validation, which a checkpoint at its very end must therefore have had.
     shortest = history.batches + (history.fresh_validation is None)

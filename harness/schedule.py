@@ -27,6 +27,7 @@ class Schedule:
 
     If earlier batches had another size (the number of slots rounds it), they held `extra_records` more
     than as many would now. That moves every pause but those of the lengths named in `counts_batches`.
+    With `validates_epochs`, each epoch ends with a validation, whatever their period is.
     """
 
     global_batch_size: int
@@ -37,6 +38,7 @@ class Schedule:
     checkpoint_records: int | None = None
     extra_records: int = 0
     counts_batches: frozenset[str] = frozenset()
+    validates_epochs: bool = False
 
     @property
     def total_batches(self) -> int:
@@ -44,6 +46,11 @@ class Schedule:
 
     def records_after(self, batches: int) -> int:
         return batches * self.global_batch_size + self.extra_records
+
+    def epoch_after(self, batches: int) -> tuple[int, int]:
+        """How many whole epochs so many batches make, and the records left over."""
+        records = batches * self.global_batch_size + self._extra("epoch")
+        return divmod(records, self.epoch_records) if self.epoch_records else (0, records)
 
     def boundaries(self, after: int = 0) -> Iterator[Boundary]:
         """The pauses that follow batch number `after`. The last one validates, and is saved."""
@@ -53,7 +60,8 @@ class Schedule:
             checkpoint = self._next_multiple(self.checkpoint_records, "checkpoint", after)
             report = self._next_multiple(self.report_records, "report", after)
             after = min(report, validation, epoch_end, checkpoint)
-            yield Boundary(after, after == validation, after == epoch_end, after == checkpoint)
+            validates = after == validation or (self.validates_epochs and after == epoch_end)
+            yield Boundary(after, validates, after == epoch_end, after == checkpoint)
 
     def _next_multiple(self, period_records: int | None, name: str, after: int) -> int:
         if period_records is None:
@@ -74,6 +82,7 @@ def plan_schedule(
     cached_records: int | None,
     watches_epochs: bool,
     extra_records: int = 0,
+    validates_epochs: bool = False,
 ) -> Schedule:
     """`cached_records` is the length of the cached training set, where there is one."""
     epoch_records = config.records_per_epoch or cached_records
@@ -108,4 +117,5 @@ def plan_schedule(
         checkpoint_records=records_in(checkpoint, "min_checkpoint_period") if checkpoint else None,
         extra_records=extra_records,
         counts_batches=frozenset(name for name, length in lengths.items() if length and length.batches),
+        validates_epochs=validates_epochs,
     )

@@ -17,6 +17,11 @@ def rank_seed(seed: int, rank: int) -> int:
     return seed if rank == 0 else xxhash.xxh3_64_intdigest(f"{seed}/{rank}".encode()) % 2**31
 
 
+def resumed_seed(seed: int, batches_done: int) -> int:
+    """For generators whose state no checkpoint can hold. With `seed`, their first draws would come again."""
+    return xxhash.xxh3_64_intdigest(f"{seed}@{batches_done}".encode()) % 2**31 if batches_done else seed
+
+
 class Seeds:
     """Sets the global generators of Python, NumPy, TensorFlow and Keras."""
 
@@ -24,12 +29,13 @@ class Seeds:
         self._seed = trial_seed
         self._rank = rank
         self.tensorflow_differs = False
+        self.python_differs = False
 
     def same_on_all_ranks(self) -> None:
         import tensorflow as tf
 
         tf.keras.utils.set_random_seed(self._seed)
-        self.tensorflow_differs = False
+        self.tensorflow_differs = self.python_differs = False
 
     def own_tensorflow_seed(self) -> None:
         """Applies to the operations that are created from now on."""
@@ -39,6 +45,7 @@ class Seeds:
     def own_python_seed(self) -> None:
         random.seed(rank_seed(self._seed, self._rank))
         np.random.seed(rank_seed(self._seed, self._rank))
+        self.python_differs = True
 
     @contextmanager
     def opening_cached_dataset(self) -> Iterator[None]:

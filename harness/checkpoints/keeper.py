@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 from datalayer.disk import explained, flush, replace_content
 from harness.checkpoints.broadcast import broadcast_folder
 from harness.checkpoints.code import imported_sources
+from harness.checkpoints.draws import save_draws
 from harness.checkpoints.manifest import (
     CODE,
     EXPERIMENT,
@@ -93,6 +95,7 @@ class Keeper:
     ) -> None:
         with heartbeat(f"saving a checkpoint after batch {history.batches}"), self._fresh(STATE) as state:
             save(state)
+            save_draws(state, self._collective)
             if state is not None:
                 files = self._complete(state.parent)
                 trial, model_dir = self._job.trial.to_dict(self._job.secrets), str(self._job.model_dir)
@@ -100,6 +103,15 @@ class Keeper:
                 self.prune(trial_is_over=False)
             # The others wait here, and not inside a training step.
             self._collective.gather(None)
+
+    def extend(self, batches: int, save: Callable[[Path], None]) -> None:
+        """On the chief, adds what `save` writes to the state of the checkpoint after so many batches."""
+        with heartbeat("saving the final weights"), self._fresh(STATE) as state:
+            if state is None or (manifest := self._store.manifest(batches)) is None:
+                return
+            save(state)
+            added = {name: file_digest(state.parent / name) for name in files_in(state.parent)}
+            self._store.extend(state.parent, replace(manifest, files=manifest.files | added))
 
     def _complete(self, folder: Path) -> dict[str, str]:
         """Adds all that is not the controller's, and returns every file's digest."""

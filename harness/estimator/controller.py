@@ -17,6 +17,7 @@ from harness.estimator.parts import build_parts
 from harness.estimator.training import Training, checkpoint_in
 from harness.estimator.validation import Validator
 from harness.feed.datasets import make_feeds
+from harness.history import Goal
 from harness.metrics import Metrics
 from harness.schedule import Schedule
 
@@ -24,7 +25,7 @@ from harness.schedule import Schedule
 class EstimatorController:
     """Trains in one session. Validation, checkpoints and the export all start from a snapshot of it."""
 
-    watches_epochs = False
+    watches_epochs = validates_epochs = False
     verbose = True
 
     def __init__(self, trial: Any, context: EstimatorTrialContext) -> None:
@@ -48,6 +49,8 @@ class EstimatorController:
         self._validator = Validator(
             parts.estimator, parts.eval_spec, validation.graph, validation_feed, context
         )
+        if not env.initial_batch:
+            Goal.of(env.config).require_among(self._validator.metric_names)
         hooks = dict.fromkeys([*self._training.hooks, *parts.eval_spec.hooks])
         self._run_hooks = [hook for hook in hooks if isinstance(hook, RunHook)]
         if not context.has_sharded_a_dataset:

@@ -1,7 +1,6 @@
 """One rank's training graph, and the one session that runs it from the trial's start to its end."""
 
 import atexit
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,15 +8,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from harness.errors import HarnessError
 from harness.estimator.context import EstimatorTrialContext
 from harness.estimator.hooks import HookedSession
 from harness.estimator.inputs import Batches
 from harness.estimator.losses import share_of_global_loss
 from harness.estimator.private import warm_start
 from harness.estimator.replicas import Variables
-from harness.seeding import rank_seed
-
-log = logging.getLogger("harness")
+from harness.seeding import rank_seed, resumed_seed
 
 _PREFIX = "model.ckpt"
 _PENDING = "pending_gradients.npz"
@@ -41,7 +39,7 @@ class Training:
             for _ in range(-len(graph.get_operations()) % _OPERATIONS_FOR_INPUT):
                 tf.no_op()
             seed = env.trial_seed if config.tf_random_seed is None else config.tf_random_seed
-            tf.random.set_seed(rank_seed(seed, env.rank))
+            tf.random.set_seed(resumed_seed(rank_seed(seed, env.rank), env.initial_batch))
             with exchange.building():
                 features, labels = self._batches.features, self._batches.labels
                 self._spec = estimator.model_fn(features, labels, tf.estimator.ModeKeys.TRAIN, config)
@@ -110,7 +108,10 @@ class Training:
         if [each.shape for each in values] == [each.shape for each in self._pending.read(self.session.raw)]:
             self._pending.write(self.session.raw, values)
         else:
-            log.warning("The checkpoint's gradients that awaited an update are dropped: aggregation changed.")
+            raise HarnessError(
+                "the checkpoint holds gradients that await an update, but the model_fn now trains other "
+                "variables. Undo that change, or start a new run with another --output."
+            )
 
 
 def _summary_hooks(scaffold: Any, period_steps: int | None, events_dir: Path | None) -> list[Any]:

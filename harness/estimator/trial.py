@@ -33,7 +33,7 @@ class EstimatorTrial(Trial):
             def build_validation_spec(self):
                 cached = self.context.experimental.cache_validation_dataset("digits", "v1")
                 size = self.context.get_per_slot_batch_size()
-                return tf.estimator.EvalSpec(lambda: cached(load_validation)().batch(size), steps=None)
+                return tf.estimator.EvalSpec(lambda: cached(load_validation)().batch(size))
     """
 
     context_class = EstimatorTrialContext
@@ -48,7 +48,7 @@ class EstimatorTrial(Trial):
 
     @abstractmethod
     def build_validation_spec(self) -> Any:
-        """A `tf.estimator.EvalSpec`. Its `steps` count global batches; None validates on all records."""
+        """A `tf.estimator.EvalSpec`. It validates on all records, unless you set its `steps`."""
 
     def build_serving_input_receiver_fns(self) -> dict[str, ServingInputReceiverFn]:
         """The inputs of the exported models, by name. With none, the model takes the training features."""

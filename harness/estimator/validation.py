@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from harness.context import TrialContext
 from harness.errors import HarnessError
+from harness.estimator.eval_steps import chosen_steps
 from harness.estimator.hooks import HookedSession
 from harness.estimator.inputs import PipelineCopier
 from harness.estimator.losses import summed_part
@@ -75,6 +76,7 @@ class Validator:
     def __init__(self, estimator: Any, spec: Any, graph: Any, feed: Any, context: TrialContext) -> None:
         self._estimator = estimator
         self._spec = spec
+        self._steps = chosen_steps(spec)
         self._feed = feed
         self._context = context
         self._warned = False
@@ -83,6 +85,7 @@ class Validator:
         self._graph = graph
         # Built now, so that a mistake in the model_fn shows before training and not after it.
         self._first: _Evaluation | None = self._new_evaluation()
+        self.metric_names = ["loss", *sorted(self._first.values)]
 
     def run(self, checkpoint: str) -> Metrics:
         evaluation, self._first = self._first or self._new_evaluation(), None
@@ -119,14 +122,14 @@ class Validator:
     def _read_share(self, evaluation: _Evaluation, session: HookedSession) -> _Share:
         share = _Share(variable_names=evaluation.state_names)
         try:
-            while share.batches != self._spec.steps and not session.stop_requested:
+            while share.batches != self._steps and not session.stop_requested:
                 _, loss, summed, records = session.step(evaluation.fetches)
                 share.batches += 1
                 share.records += int(records)
                 share.summed_loss += float(summed)
                 share.mean_loss_times_records += (float(loss) - float(summed)) * int(records)
             session.raw.run(evaluation.fetches[-1])
-            share.left_records_out = share.batches == self._spec.steps
+            share.left_records_out = share.batches == self._steps
         except tf.errors.OutOfRangeError:
             pass
         return share
@@ -144,8 +147,8 @@ class Validator:
         if not self._warned and any(share.left_records_out for share in shares):
             self._warned = True
             log.warning(
-                f"EvalSpec's steps={self._spec.steps} (100 unless set) ends validation after {records:,} "
-                "records and leaves the others out. Pass steps=None to validate on all of them."
+                f"EvalSpec's steps={self._steps} ends validation after {records:,} "
+                "records and leaves the others out. Remove it to validate on all of them."
             )
 
 

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 _BATCHES = frozenset({"batch", "padded_batch"})
 _ONE_FOR_ONE = frozenset({"map", "prefetch", "with_options"})
 _HIDE_THEIR_INPUT = frozenset({"flat_map", "interleave"})
-_COUNT_PER_RANK = frozenset({"take", "skip"})
 _PASS_ON_ENDLESSNESS = (
     _BATCHES
     | _ONE_FOR_ONE
@@ -46,6 +45,7 @@ class Reading:
     is_exact: bool = False
     repeats_itself: bool = False
     shuffles_itself: bool = False
+    shards_a_generator: bool = False
     epoch_records: int | None = None
 
 
@@ -63,9 +63,9 @@ def analyse_training(
     streams = streams_in(pipeline) + hidden
     shuffles = "shuffle" in _ops(pipeline)
     replay_cost = (_REPLAYS_ALL,) if is_endless(pipeline) else ()
+    shards_a_generator = slots > 1 and any(s.op == "shard" and _has_generator(s) for s in pipeline.walk())
     if not streams:
-        warnings = _unsharded_warning(pipeline, "training", slots) + replay_cost
-        return Reading((), warnings, shuffles_itself=shuffles)
+        return Reading((), replay_cost, shuffles_itself=shuffles, shards_a_generator=shards_a_generator)
     cause = _cause_of_inexactness(pipeline, batch_size)
     epoch_records = len(streams[0].ref) if len(streams) == 1 and not hidden else None
     if cause is None:
@@ -86,25 +86,20 @@ def analyse_training(
         (" Also, ".join((warning, *replay_cost)),),
         repeats_itself=repeats_itself,
         shuffles_itself=shuffles,
+        shards_a_generator=shards_a_generator,
         epoch_records=epoch_records,
     )
 
 
-def analyse_validation(pipeline: Stage, slots: int, unseen: Sequence[TrialStream] = ()) -> Reading:
+def analyse_validation(pipeline: Stage, unseen: Sequence[TrialStream] = ()) -> Reading:
     """`unseen` are the trial's validation streams that are no visible input of either pipeline."""
     _refuse_misuse(pipeline, "validation")
     streams = streams_in(pipeline) + _hidden_streams(pipeline, unseen)
-    warnings = [] if streams else list(_unsharded_warning(pipeline, "validation", slots))
+    warnings = []
     if any(stage.drop_remainder for stage in pipeline.walk()):
         warnings.append(
             "the validation pipeline has drop_remainder=True, which leaves out each rank's last records. "
             "Remove it to validate on all of them."
-        )
-    counted = [s.op for s in pipeline.walk() if s.op in _COUNT_PER_RANK and streams_in(s)]
-    if counted and slots > 1:
-        warnings.append(
-            f"the validation pipeline's {counted[0]} counts on each of the {slots} ranks, so the records "
-            "it selects depend on the number of slots. Select them inside the factory instead."
         )
     return Reading(streams, tuple(warnings))
 
@@ -120,6 +115,11 @@ def refuse_shared_streams(training: Reading, validation: Reading, slots: int) ->
 
 def _ops(pipeline: Stage) -> set[str]:
     return {stage.op for stage in pipeline.walk()}
+
+
+def _has_generator(pipeline: Stage) -> bool:
+    # This is what from_generator is made of.
+    return any(stage.op == "flat_map" and "from_tensors" in _ops(stage) for stage in pipeline.walk())
 
 
 def is_endless(stage: Stage) -> bool:
@@ -165,12 +165,3 @@ def _cause_of_inexactness(pipeline: Stage, batch_size: int) -> str | None:
         elif stage.op not in _ONE_FOR_ONE:
             return stage.op
     return None if batches else "no batch"
-
-
-def _unsharded_warning(pipeline: Stage, role: str, slots: int) -> tuple[str, ...]:
-    if slots == 1 or "shard" in _ops(pipeline):
-        return ()
-    return (
-        f"the {role} pipeline is neither cached nor sharded, so all {slots} ranks may read the same records. "
-        "Use a cache decorator, or context.wrap_dataset.",
-    )

@@ -12,7 +12,7 @@ from harness.changes import refuse_other_data
 from harness.collective import Alone, Collective
 from harness.env import EnvContext
 from harness.errors import HarnessError
-from harness.feed import analysis
+from harness.feed import analysis, shares
 from harness.feed.analysis import Reading
 from harness.feed.arrays import batch_arrays
 from harness.feed.pipelines import EMPTY_EPOCHS_ALLOWED, ExactPipeline, ReplayedPipeline
@@ -69,6 +69,7 @@ class ValidationFeed:
 
     def __init__(self, pipeline: Any, reading: Reading) -> None:
         self._pipeline, self._streams = pipeline, reading.streams
+        self.batch_spec = pipeline.element_spec
 
     @contextmanager
     def one_pass(self) -> Iterator[Any]:
@@ -145,6 +146,13 @@ def shard_for_rank(dataset: Any, rank: int, slots: int, seeds_differ: bool) -> A
     return dataset.shard(slots, rank)
 
 
+def own_share(dataset: Any, slots: int) -> Any:
+    """A dataset of which the user says that it differs between the ranks."""
+    if slots == 1 or not isinstance(dataset, tf.data.Dataset) or analysis.streams_in(describe(dataset)):
+        return dataset
+    return shares.marked_as_share(dataset)
+
+
 def _analyse(
     training: Any, validation: Any, env: EnvContext, opened: Sequence[TrialStream]
 ) -> tuple[Reading, Reading]:
@@ -165,8 +173,15 @@ def _analyse(
         is_known_endless = tf.executing_eagerly() and validation.cardinality() == tf.data.INFINITE_CARDINALITY
         if is_known_endless or analysis.is_endless(validation_stages):
             raise HarnessError("the validation pipeline is endless, but must end. Remove its repeat().")
-        for_validation = analysis.analyse_validation(validation_stages, env.size, unseen("validation"))
+        for_validation = analysis.analyse_validation(validation_stages, unseen("validation"))
     analysis.refuse_shared_streams(for_training, for_validation, env.size)
+    for role, stages, reading in [
+        ("training", training_stages, for_training),
+        ("validation", validation_stages, for_validation),
+    ]:
+        if stages:
+            shares.refuse_unshared(stages, role, env.size, reading.streams != analysis.streams_in(stages))
+            shares.refuse_counts_per_rank(stages, role, env.size)
     return for_training, for_validation
 
 

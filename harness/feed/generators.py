@@ -1,5 +1,6 @@
-"""Lends out the global random generators of Python and NumPy, which several threads draw from."""
+"""The global random generators of Python and NumPy, which several threads draw from."""
 
+import json
 import random
 import threading
 from collections.abc import Iterator
@@ -7,6 +8,23 @@ from contextlib import contextmanager
 
 import numpy as np
 import xxhash
+
+
+def read_state() -> str:
+    """Where both generators stand, as JSON."""
+    return json.dumps([random.getstate(), np.random.get_state(legacy=False)], default=np.ndarray.tolist)
+
+
+def set_state(state: str) -> None:
+    (version, words, spare_gaussian), numpy_state = json.loads(state)
+    random.setstate((version, tuple(words), spare_gaussian))
+    np.random.set_state(numpy_state)
+
+
+def seed_from(key: str) -> None:
+    seed = xxhash.xxh32_intdigest(key.encode())
+    random.seed(seed)
+    np.random.seed(seed)
 
 
 class GlobalGenerators:
@@ -38,12 +56,12 @@ class GlobalGenerators:
         with self._entry:
             with self._changed:
                 self._changed.wait_for(lambda: not self._users)
-            python_state, numpy_state = random.getstate(), np.random.get_state()
-            seed = xxhash.xxh32_intdigest(key.encode())
-            random.seed(seed)
-            np.random.seed(seed)
+            before = read_state()
+            seed_from(key)
             try:
                 yield
             finally:
-                random.setstate(python_state)
-                np.random.set_state(numpy_state)
+                set_state(before)
+
+
+GENERATORS = GlobalGenerators()

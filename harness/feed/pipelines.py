@@ -12,6 +12,7 @@ from harness.env import EnvContext
 from harness.feed import position
 from harness.feed.analysis import Reading
 from harness.feed.position import EpochLog, Odometer, Place, Position
+from harness.feed.replayed_draws import ReplayedDraws
 from harness.feed.tracing import as_written, call_python, read_one_ahead
 
 log = logging.getLogger("harness")
@@ -58,27 +59,37 @@ class ReplayedPipeline:
         self._env, self._collective = env, collective
         self._passes_opened = 0
         self._log = EpochLog(0, Place())
+        self._shared_seed = env.trial_seed if reading.shards_a_generator else None
+        self._draws = ReplayedDraws(self._shared_seed, None)
         if stored is not None:
             place, is_exact = position.resume_place(stored, env.rank, env.size, env.per_slot_batch_size)
             if not is_exact:
                 _tell_of_going_back(place.epoch)
             elif place.batch:
                 log.info("Reading past the %d batches of this epoch that were trained before", place.batch)
+            if is_exact and "draws" in stored:
+                self._draws = ReplayedDraws(self._shared_seed, stored["draws"][env.rank])
             self._log = EpochLog(env.initial_batch, place)
 
     def batches(self, batches_done: int) -> Any:
         place = self._log.place(batches_done)
         self._log = epoch_log = EpochLog(batches_done, place)
+        self._draws = draws = ReplayedDraws(self._shared_seed, self._draws.at_start_of(place.epoch))
+
+        def note(number: int, epoch: int, index: int) -> None:
+            if index == 0:
+                epoch_log.note(number, epoch)
+            if number == batches_done:
+                draws.end_replay()
 
         def note_first(number: Any, labelled: Any) -> Any:
             epoch, (index, batch) = labelled
-            noted = tf.cond(
-                tf.equal(index, 0), lambda: call_python(epoch_log.note, number, epoch), lambda: number
-            )
+            is_first = tf.equal(index, 0) | tf.equal(number, batches_done)
+            noted = tf.cond(is_first, lambda: call_python(note, number, epoch, index), lambda: number)
             with tf.control_dependencies([noted]):
                 return batch
 
-        numbered = self._epochs(place.epoch, epoch_log).enumerate(batches_done - place.batch)
+        numbered = self._epochs(place.epoch, epoch_log, draws).enumerate(batches_done - place.batch)
         dataset = numbered.map(as_written(note_first)).skip(place.batch)
         if self._reading.shuffles_itself and place.epoch:
             dataset = self._unread_passes(place.epoch).concatenate(dataset)
@@ -87,10 +98,10 @@ class ReplayedPipeline:
 
     def position(self, batches_done: int) -> dict[str, Any]:
         own = self._log.place(batches_done)
-        places = [Place(*pair) for pair in self._collective.gather((own.epoch, own.batch))]
+        places, draws = zip(*self._collective.gather((own, self._draws.at_start_of(own.epoch))), strict=True)
         # The slowest rank's epoch, so that no record is left out on another number of slots.
         epoch = min(map(self._epoch_of_the_records, places))
-        return position.replayed_position(places, self._env.per_slot_batch_size, epoch)
+        return position.replayed_position(places, self._env.per_slot_batch_size, epoch) | {"draws": draws}
 
     def _epoch_of_the_records(self, place: Place) -> int:
         if self._reading.repeats_itself and self.epoch_records:
@@ -108,7 +119,7 @@ class ReplayedPipeline:
 
         return tf.data.Dataset.range(1).flat_map(as_written(missing)).flat_map(as_written(lambda _: unread))
 
-    def _epochs(self, first_epoch: int, epoch_log: EpochLog) -> Any:
+    def _epochs(self, first_epoch: int, epoch_log: EpochLog, draws: ReplayedDraws) -> Any:
         """Elements of (epoch, (index in the epoch, batch))."""
         pipeline, reading = self._pipeline, self._reading
         # With fewer records than ranks, a rank's turn comes only every few epochs.
@@ -116,6 +127,7 @@ class ReplayedPipeline:
 
         def begin(epoch: Any) -> Any:
             self._passes_opened = max(self._passes_opened, int(epoch) + 1)
+            draws.begin_epoch(int(epoch))
             for stream in reading.streams:
                 stream.read_epoch(int(epoch), advance=reading.repeats_itself)
             return np.bool_(epoch - epoch_log.last_fruitful_epoch <= empty_epochs_allowed)
@@ -145,8 +157,7 @@ def start_odometer(
 def _tell_of_going_back(epoch: int) -> None:
     log.warning(
         "the training data has another order or other batches than when the checkpoint was made, so it goes "
-        "on from the start of epoch %d. Some records are trained again, and count towards "
-        "searcher.max_length: raise that if the last epoch must be whole.",
+        "on from the start of epoch %d. Some records are trained again.",
         epoch + 1,
     )
 

@@ -12,12 +12,11 @@ from datalayer.order import MAX_POSITION, UniformShuffle
 from harness.env import EnvContext
 from harness.errors import HarnessError
 from harness.feed.arrays import as_keras_casts, as_nesting
-from harness.feed.generators import GlobalGenerators
+from harness.feed.generators import GENERATORS
 from harness.feed.pipelines import start_odometer
 from harness.feed.position import Position, counted_position
 
 _BATCHES_SAMPLED = 5
-_GENERATORS = GlobalGenerators()
 
 
 def is_sequence(data: Any) -> bool:
@@ -74,11 +73,11 @@ class Batches:
 
     def _tell(self, event: str) -> None:
         if hasattr(self._sequence, event):
-            with _GENERATORS.seeded(f"{self._seed}/{event}/{self.epoch}"):
+            with GENERATORS.seeded(f"{self._seed}/{event}/{self.epoch}"):
                 getattr(self._sequence, event)()
 
     def _batch(self, index: int) -> Any:
-        with _GENERATORS.as_they_are():
+        with GENERATORS.as_they_are():
             batch = self._sequence[index]
         batch = as_nesting(tuple(batch) if isinstance(batch, list) else batch)
         return tf.nest.map_structure(self._as_leaf, batch)

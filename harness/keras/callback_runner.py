@@ -9,6 +9,7 @@ import keras
 
 from harness.keras.callback_state import dump_state, keys_for, load_state
 from harness.keras.callbacks import Callback, EarlyStopping, ReduceLROnPlateau, TensorBoard
+from harness.keras.csv_rows import drop_rows_after, mark_rows
 from harness.metrics import Metrics
 from harness.schedule import Schedule
 
@@ -30,6 +31,8 @@ class CallbackRunner:
         self.watch_epochs = any(
             type(each) not in (EarlyStopping, ReduceLROnPlateau, TensorBoard) for each in callbacks
         )
+        self.need_validated_epochs = any(map(_reads_validation_at_epoch_end, callbacks))
+        self.restore_weights = any(getattr(each, "restore_best_weights", False) for each in callbacks)
         keyed = zip(keys_for(list(callbacks)), callbacks, strict=True)
         self._kept = {key: each for key, each in keyed if is_chief or not _is_for_the_chief(each)}
         kept = list(self._kept.values())
@@ -41,6 +44,9 @@ class CallbackRunner:
         self._active = bool(kept)
         self._epoch = 0
         self._batch_in_epoch = 0
+        self._epoch_records: int | None = None
+        # A resume may take up an epoch that callbacks have seen begin, or even end. Each happens once.
+        self._epochs_begun = self._epochs_ended = 0
         self._validation: Metrics = {}
         self._restored: dict[str, Any] | None = None
 
@@ -48,6 +54,8 @@ class CallbackRunner:
         state = {
             "validation": self._validation,
             "callbacks": {key: dump_state(each) for key, each in self._kept.items()},
+            "epochs": (self._epoch_records, self._epochs_begun, self._epochs_ended),
+            "rows": {key: mark_rows(each) for key, each in self._loggers().items()},
         }
         (folder / _STATE).write_bytes(pickle.dumps(state))
         for each in self._ours:
@@ -55,15 +63,21 @@ class CallbackRunner:
 
     def restore(self, folder: Path) -> None:
         """Takes effect in `begin_training`, because `on_train_begin` resets most callbacks."""
-        self._restored = pickle.loads((folder / _STATE).read_bytes())
-        for each in self._kept.values():
-            if isinstance(each, keras.callbacks.CSVLogger):
-                each.append = True
+        self._restored = state = pickle.loads((folder / _STATE).read_bytes())
+        for key, logger in self._loggers().items():
+            logger.append = True
+            if mark := state.get("rows", {}).get(key):
+                drop_rows_after(logger, mark)
+
+    def _loggers(self) -> dict[str, Any]:
+        return {key: each for key, each in self._kept.items() if isinstance(each, keras.callbacks.CSVLogger)}
 
     def begin_training(self, schedule: Schedule, batches_done: int) -> None:
         epoch_records = schedule.epoch_records or schedule.total_records
-        self._epoch, records_in_epoch = divmod(schedule.records_after(batches_done), epoch_records)
+        self._epoch, records_in_epoch = schedule.epoch_after(batches_done)
         self._batch_in_epoch = records_in_epoch // schedule.global_batch_size
+        self._epoch_records = schedule.epoch_records
+        self._epochs_begun, self._epochs_ended = self._epoch + bool(self._batch_in_epoch), self._epoch
         epochs = -(-schedule.total_records // epoch_records)
         steps = -(-epoch_records // schedule.global_batch_size)
         self._list.set_params({"verbose": 0, "epochs": epochs, "steps": steps})
@@ -74,9 +88,12 @@ class CallbackRunner:
 
     def _go_on_from(self, state: dict[str, Any]) -> None:
         self._validation = state["validation"]
+        # Epochs of another size have other numbers.
+        if "epochs" in state and state["epochs"][0] == self._epoch_records:
+            _, self._epochs_begun, self._epochs_ended = state["epochs"]
         for key, each in self._kept.items():
             has_own_state = key in state["callbacks"] and load_state(each, state["callbacks"][key])
-            if self._batch_in_epoch and not has_own_state:
+            if self._epoch < self._epochs_begun and not has_own_state:
                 # Its on_epoch_end may need what its on_epoch_begin sets up.
                 each.on_epoch_begin(self._epoch, {})
 
@@ -90,7 +107,8 @@ class CallbackRunner:
 
     def begin_batch(self) -> None:
         if self._active:
-            if self._batch_in_epoch == 0:
+            if self._epoch >= self._epochs_begun:
+                self._epochs_begun = self._epoch + 1
                 self._list.on_epoch_begin(self._epoch)
             self._list.on_train_batch_begin(self._batch_in_epoch)
 
@@ -100,7 +118,9 @@ class CallbackRunner:
             self._batch_in_epoch += 1
 
     def end_epoch(self, metrics: Metrics) -> None:
-        self._list.on_epoch_end(self._epoch, metrics | self._validation)
+        if self._epoch >= self._epochs_ended:
+            self._epochs_ended = self._epoch + 1
+            self._list.on_epoch_end(self._epoch, metrics | self._validation)
         self._epoch += 1
         self._batch_in_epoch = 0
 
@@ -124,6 +144,16 @@ class CallbackRunner:
         self._validation = {f"val_{name}": value for name, value in metrics.items()}
         for each in self._kept.values():
             each.on_test_end(dict(self._validation if isinstance(each, Callback) else metrics))
+
+
+def _reads_validation_at_epoch_end(callback: Any) -> bool:
+    """Given an old validation or none, such a callback would stop too early, or never."""
+    if isinstance(callback, EarlyStopping | ReduceLROnPlateau):
+        return False
+    monitors = str(getattr(callback, "monitor", "")).startswith("val_")
+    if isinstance(callback, keras.callbacks.ModelCheckpoint):
+        return (monitors and callback.save_best_only) or "{val_" in str(callback.filepath)
+    return monitors
 
 
 def _is_for_the_chief(callback: Any) -> bool:

@@ -13,6 +13,7 @@ _ATTRIBUTES: dict[type, tuple[str, ...]] = {
     keras.callbacks.EarlyStopping: ("wait", "stopped_epoch", "best", "best_weights", "best_epoch"),
     keras.callbacks.ReduceLROnPlateau: ("wait", "best", "cooldown_counter"),
     keras.callbacks.ModelCheckpoint: ("best", "epochs_since_last_save"),
+    keras.callbacks.CSVLogger: ("keys",),
     keras.callbacks.History: ("epoch", "history"),
     keras.callbacks.TensorBoard: ("_global_train_batch",),
     EarlyStopping: ("validations",),

@@ -9,9 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from harness.feed.datasets import TrainingFeed, make_feeds
+from harness.history import Goal
 from harness.keras.callback_runner import CallbackRunner
 from harness.keras.class_weight import with_class_weight
 from harness.keras.context import TFKerasTrialContext
+from harness.keras.ending import FinalWeights, has_nan, weights_digest
 from harness.keras.export import export_model
 from harness.keras.loading import checked_model, restore_adapted_layers, save_model
 from harness.keras.metric_state import MetricTally
@@ -23,6 +25,7 @@ from harness.keras.validation import Validator
 from harness.keras.versions import random_state_in_variables, random_states_of, set_batch_counter, weights_of
 from harness.metrics import Metrics
 from harness.schedule import Schedule
+from harness.seeding import rank_seed, resumed_seed
 
 log = logging.getLogger("harness")
 
@@ -67,6 +70,8 @@ class KerasController:
         dataset = self._training_batches()
         self._batch_spec = dataset.element_spec
         env.seeds.own_tensorflow_seed()
+        if env.initial_batch:
+            tf.random.set_seed(resumed_seed(rank_seed(env.trial_seed, env.rank), env.initial_batch))
         if not self._model.built and not self._model.run_eagerly:
             with random_state_in_variables():
                 trace_step(self._model, self._batch_spec)
@@ -112,6 +117,10 @@ class KerasController:
         return self._callbacks.watch_epochs
 
     @property
+    def validates_epochs(self) -> bool:
+        return self._callbacks.need_validated_epochs
+
+    @property
     def verbose(self) -> bool:
         return bool(self._context.fit_options.verbose)
 
@@ -146,7 +155,16 @@ class KerasController:
         set_batch_counter(self._model, self._batches_done)
         self._callbacks.restore(folder)
 
+    def _check_goal(self) -> None:
+        """By default the first validation comes at the trial's end, which is late to find a typing error."""
+        goal = Goal.of(self._context.env.config)
+        # Tracing takes time, and only a test_step of the user's own can lack a loss.
+        if goal.metric not in (None, "val_loss") and (names := self._validator.metric_names()):
+            goal.require_among(names)
+
     def begin(self, schedule: Schedule) -> None:
+        if not self._batches_done:
+            self._check_goal()
         self._callbacks.begin_training(schedule, self._batches_done)
         if self._restored is not None:
             # Again, because callbacks set first weights and learning rates when they begin.
@@ -185,7 +203,7 @@ class KerasController:
 
     def _bring_ranks_in_step(self) -> None:
         copy_from_chief(weights_of(self._model), self._collective)
-        reseed_random_layers(self._context.env.rank)
+        reseed_random_layers(self._context.env.rank, self._context.env.initial_batch)
         self._variables_in_step = self._count_variables()
 
     def _count_variables(self) -> int:
@@ -205,11 +223,16 @@ class KerasController:
     def end_epoch(self, metrics: Metrics) -> None:
         self._callbacks.end_epoch(metrics)
 
-    def end(self, metrics: Metrics) -> None:
+    def end(self, metrics: Metrics) -> FinalWeights | None:
+        saved = weights_digest(self._model)
         # Legacy optimizers keep no moving average of the weights.
         if hasattr(self._model.optimizer, "finalize_variable_values"):
             self._model.optimizer.finalize_variable_values(self._model.trainable_weights)
         self._callbacks.end_training(metrics)
+        # Keras 2 restores the best weights as it stops, which is before the last checkpoint.
+        changed = self._callbacks.restore_weights or weights_digest(self._model) != saved
+        chiefs_differ = self._collective.gather(changed and not has_nan(self._model))[0]
+        return FinalWeights(self._model, self._validator) if chiefs_differ else None
 
     def export(self, folder: Path | None) -> None:
         if folder is not None:

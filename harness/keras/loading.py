@@ -15,6 +15,7 @@ from harness.keras.replicas import trace_step
 from harness.keras.versions import is_compiled, layers_of, weights_of
 
 _WEIGHTS = "weights.npz"
+_FINAL_WEIGHTS = "final_weights.npz"
 _BATCH_SPEC = "batch_spec.pb"
 _ADAPTED = "adapted.json"
 
@@ -32,10 +33,15 @@ def save_model(model: Any, batch_spec: Any, folder: Path) -> None:
     encoded = nested_structure_coder.encode_structure(batch_spec)
     (folder / _BATCH_SPEC).write_bytes(encoded.SerializeToString())
     adapted = {
-        "vocabularies": [_vocabulary(layer) for layer in _lookups(model)],
+        "vocabularies": vocabularies_of(model),
         "normalized_shapes": [_input_shape(layer) for layer in _normalizations(model)],
     }
     (folder / _ADAPTED).write_text(json.dumps(adapted))
+
+
+def save_final_weights(model: Any, folder: Path) -> None:
+    """For `load_model`. A resume goes on from those that `save_model` wrote."""
+    write_arrays(folder / _FINAL_WEIGHTS, values_of(weights_of(model)))
 
 
 def read_weights(folder: Path) -> Arrays:
@@ -66,7 +72,8 @@ def restore_adapted_layers(model: Any, folder: Path) -> None:
 
 def load_model(trial: Any, context: Any, folder: Path) -> Any:
     """The trial's model with the weights in `folder`. It reads data only if `build_model` depends on that."""
-    weights = read_weights(folder)
+    final = folder / _FINAL_WEIGHTS
+    weights = read_arrays(final) if final.is_file() else read_weights(folder)
     try:
         model = trial.build_model()
     except AttributeError as error:
@@ -89,6 +96,10 @@ def _create_weights(model: Any, batch_spec: Any) -> None:
         return
     inputs, _, _ = keras.utils.unpack_x_y_sample_weight(batch_spec)
     model(tf.nest.map_structure(lambda spec: tf.zeros([n or 1 for n in spec.shape], spec.dtype), inputs))
+
+
+def vocabularies_of(model: Any) -> list[list[Any]]:
+    return [_vocabulary(layer) for layer in _lookups(model)]
 
 
 def _normalizations(model: Any) -> list[Any]:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from harness.collective import Collective
 from harness.keras.versions import SEED_INDEX, all_random_states
 from harness.replicas import require_same_model
-from harness.seeding import rank_seed
+from harness.seeding import rank_seed, resumed_seed
 
 
 def trace_step(model: Any, batch_spec: Any) -> None:
@@ -26,11 +26,14 @@ def copy_from_chief(weights: Sequence[Any], collective: Collective) -> None:
         weight.assign(collective.broadcast(np.asarray(weight.numpy())))
 
 
-def reseed_random_layers(rank: int) -> None:
-    """Gives dropout and augmentation layers, all built from one seed, their own sequence on this rank."""
-    if rank == 0:
+def reseed_random_layers(rank: int, batches_done: int = 0) -> None:
+    """Gives dropout and augmentation layers, all built from one seed, their own sequence on this rank.
+
+    After a resume it is a new one, since no checkpoint holds the layers that are outside the model.
+    """
+    if rank == batches_done == 0:
         return
     for variable in all_random_states():
         state = variable.numpy()
-        state[SEED_INDEX] = rank_seed(int(state[SEED_INDEX]), rank)
+        state[SEED_INDEX] = resumed_seed(rank_seed(int(state[SEED_INDEX]), rank), batches_done)
         variable.assign(state)

@@ -48,6 +48,17 @@ class Validator:
         callbacks.end_validation(metrics)
         return {f"val_{name}": value for name, value in metrics.items()}
 
+    def metric_names(self) -> list[str] | None:
+        """What `run` will report, if tracing a step can tell."""
+        if self._model.run_eagerly:
+            return None
+        try:
+            traced = tf.function(self._test_step).get_concrete_function(self._feed.batch_spec)
+        except Exception:
+            # The step may need the shapes of a real batch. Any other fault shows when it runs.
+            return None
+        return [f"val_{name}" for name in traced.structured_outputs[0]]
+
     def _test_step(self, batch: Any) -> tuple[Any, Any]:
         records = _count_records(batch)
         with _output_losses_weighted(self._model, records):

@@ -61,6 +61,18 @@ def all_lines(run):
     return list(map(json.loads, (run.output / "trial-1" / "metrics.jsonl").read_text().splitlines()))
 
 
+def assert_draws_go_on(run, unbroken, slots):
+    """The chief draws what one slot would have. No rank draws what it, or another, did for another batch."""
+    expected = unbroken.noted("drawn-0")
+    assert all(each == expected[each["batch"] - 1] for each in run.noted("drawn-0"))
+    drawn_for = {}
+    for rank in range(slots):
+        for each in run.noted(f"drawn-{rank}"):
+            for number in each["numbers"]:
+                assert drawn_for.setdefault(number, (rank, each["batch"])) == (rank, each["batch"])
+    assert {rank for rank, _ in drawn_for.values()} == set(range(slots))
+
+
 def assert_same_lines(found, expected):
     assert found == [line | {"metrics": pytest.approx(line["metrics"], rel=1e-4)} for line in expected]
 
@@ -92,6 +104,7 @@ def test_a_run_killed_twice_and_resumed_on_other_slot_counts_matches_an_unbroken
         assert global_batches(run, slots) == {step: expected[step] for step in range(first, last + 1)}
 
     assert run.noted("starts") == [0, 5, 10]
+    assert_draws_go_on(run, unbroken, 3)
     assert_same_lines(all_lines(run), all_lines(unbroken))
     assert [line["batches"] for line in run.lines("validation")] == [10, 20]
     assert (run.output / "trial-1" / "saved_model" / "saved_model.pb").exists()
@@ -115,6 +128,7 @@ def test_sigterm_a_dead_rank_and_one_ranks_wish_to_stop_lose_nothing(kind, unbro
     run = experiment.start(2, max_restarts=1).finish()
     assert run.noted("starts") == [0, 7, 10]
     assert "Restart 1 of 1" in run.stderr
+    assert_draws_go_on(run, unbroken, 2)
     assert global_batches(run, 2) == {step: expected[step] for step in range(8, 18)}
     *lines, training, validation = all_lines(run)
     assert_same_lines(lines, [line for line in all_lines(unbroken) if line["batches"] < 17])

@@ -69,7 +69,11 @@ class Counter:
         return len(losses), {"loss": sum(losses) / len(losses)}
 
     def validate(self):
-        return {"val_loss": float(self.context.get_data_config().get("losses", {}).get(self.weight, 9))}
+        own = json.loads(self.context.get_hparams().get("losses", "{}"))
+        losses = {int(batch): loss for batch, loss in own.items()} or self.context.get_data_config().get(
+            "losses", {}
+        )
+        return {"val_loss": float(losses.get(self.weight, 9))}
 
     def save(self, folder):
         (folder / "weight").write_text(json.dumps(self.weight))

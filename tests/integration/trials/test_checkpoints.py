@@ -1,6 +1,7 @@
 """Saving, pruning and resuming, through whole experiments in this process."""
 
 import json
+import random
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import harness
 from harness.errors import HarnessError, UsageError
 from harness.experiment import run_experiment
 from harness.folder_lock import locked
+from harness.history import Goal
+from harness.summary import describe_search
 from master_config import parse_experiment
 from tests.support.scripted import InProcess
 
@@ -71,12 +74,51 @@ def test_the_policy_and_the_limits_decide_which_checkpoints_stay(run, out, setti
     assert stored(out) == kept
 
 
-def test_a_mistyped_metric_is_named_at_the_first_validation_and_only_then(run, caplog):
-    searcher = {"metric": "val_los", "max_length": {"batches": 10}}
-    run({3: "preempt"}, searcher=searcher)
-    assert "searcher.metric is val_los, but validation reports only val_loss" in caplog.text
-    assert run(resume=True, searcher=searcher).status == "finished"
-    assert caplog.text.count("searcher.metric is") == 1
+def search(losses, **searcher):
+    """A trial for each dict of validation losses by batch."""
+    scripts = {"type": "categorical", "vals": [json.dumps(each) for each in losses]}
+    return {
+        "hyperparameters": {"global_batch_size": 4, "losses": scripts},
+        "searcher": {"name": "grid", "metric": "val_loss", "max_length": {"batches": 6}, **searcher},
+    }
+
+
+def test_a_mistyped_metric_ends_a_search_at_its_first_validation_and_again_on_a_resume(run, out):
+    for resume in (False, True):
+        outcome = run(resume=resume, **search([{2: 1}, {2: 2}, {2: 3}], metric="val_los"))
+        assert isinstance(outcome.error, UsageError) and run.starts == [(1, 0)]
+        assert "val_los, but validation reports only val_loss. Did you mean val_loss?" in str(outcome.error)
+        assert lines(out)[-1]["batches"] == 2
+
+
+@pytest.mark.parametrize("last", ["nan", "inf", "-inf"])
+def test_a_trial_that_ends_diverged_fails_and_is_never_the_best(run, out, last):
+    settings = search([{2: 0.1, 6: last}, {2: "nan", 4: 3, 6: 4}])
+    for resume in (False, True):
+        diverged, recovered = outcomes = run(resume=resume, max_restarts=2, **settings)
+        assert (diverged.status, diverged.restarts, recovered.status) == ("failed", 0, "finished")
+        assert "the validation loss is" in str(diverged.error)
+        assert "The best is trial 2" in describe_search(outcomes, Goal("val_loss"))[-2]
+    assert stored(out) == [2, 6] and not (out / "trial-1" / "saved_model").exists()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_experiments_best_are_counted_over_all_trials(run, out, seed):
+    generator = random.Random(seed)
+    scores = iter(generator.sample(range(100), 12))
+    losses = [{batch: next(scores) for batch in (2, 4, 6)} for _ in range(4)]
+    count, latest = 1 + seed % 3, seed % 2
+    storage = {"save_experiment_best": count, "save_trial_best": 0, "save_trial_latest": latest}
+    settings = {"checkpoint_policy": "all", "checkpoint_storage": storage, **search(losses)}
+    ranked = sorted((loss, n, batch) for n, each in enumerate(losses, 1) for batch, loss in each.items())
+    expected = {(n, batch) for _, n, batch in ranked[:count]} | {(n, 6) for n in range(1, 5) if latest}
+    for resume in (False, True):
+        run(resume=resume, **settings)
+        found = list(out.glob("trial-*/checkpoints/batch-*"))
+        assert {(int(path.parts[-3][6:]), int(path.name[6:])) for path in found} == expected
+        for path in out.glob("trial-*/result.json"):
+            result = json.loads(path.read_text())["result"]
+            assert {result["checkpoint"], result["best_checkpoint"]} <= {None, *map(str, found)}
 
 
 def test_a_result_says_where_everything_is_and_the_first_validation_is_not_repeated(run, out):
@@ -183,9 +225,9 @@ def test_a_search_goes_past_a_failed_trial_and_resumes_only_what_is_open(run):
 
 
 def test_a_finished_trial_can_be_lengthened_unless_it_stopped_itself(run, out, tmp_path):
-    run(length=6)
+    run(length=4)
     assert run(resume=True).result.batches == 10
-    assert run.starts == [(1, 6)]
+    assert run.starts == [(1, 4)]
     with pytest.raises(UsageError, match="only make it longer"):
         run(resume=True, length=8)
     (out / "trial-1" / "result.json").unlink()
@@ -195,7 +237,7 @@ def test_a_finished_trial_can_be_lengthened_unless_it_stopped_itself(run, out, t
         "folder": tmp_path / "bare",
         "checkpoint_storage": {"save_trial_latest": 0, "save_trial_best": 0},
     }
-    run(length=6, **keeps_none)
+    run(length=4, **keeps_none)
     with pytest.raises(UsageError, match="kept no checkpoint"):
         run(resume=True, **keeps_none)
 

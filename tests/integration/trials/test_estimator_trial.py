@@ -148,6 +148,37 @@ def test_a_step_limit_warns_once_if_it_leaves_records_out(
     assert len(warnings_logged()) == warned
 
 
+@pytest.mark.parametrize(("options", "records"), [({}, 700), ({"steps": 100}, 600)])
+def test_only_a_step_limit_that_the_user_set_cuts_a_validation_short(start, trials, config, options, records):
+    class Trial(trials.CustomTrial):
+        def build_validation_spec(self):
+            return tf.estimator.EvalSpec(super().build_validation_spec().input_fn, **options)
+
+    config["data"]["held_out"] = 700
+    controller, trial = start(Trial)
+    assert controller.validate()["last_id"] == records - 1
+    assert trial.build_validation_spec().steps == 100
+
+
+def test_a_mistyped_metric_is_refused_before_training(start, trials, config):
+    config["searcher"] = {"metric": "val_loss", "max_length": {"batches": 1}}
+    with pytest.raises(HarnessError, match=r"reports only loss, accuracy.*Did you mean loss\?"):
+        start(trials.CustomTrial)
+
+
+def test_the_random_operations_of_a_model_fn_do_not_start_again_after_a_resume(start, trials, tmp_path):
+    class Trial(trials.CustomTrial):
+        def model_fn(self, features, labels, mode):
+            hook = trials.Noting(self.context, "drawn", number=tf.random.uniform([2]))
+            return super().model_fn(features, labels, mode)._replace(training_hooks=[hook])
+
+    first, _ = start(Trial)
+    train(first, 3)
+    first.save(saved := folder(tmp_path / "saved"))
+    train(start(Trial, saved, initial_batch=3, data_position=first.feed.position(3))[0], 3)
+    assert len({tuple(each["number"]) for each in noted(tmp_path / "drawn-0")}) == 6
+
+
 def test_estimators_own_early_stopping_sees_the_validations_from_before_a_resume(start, trials, tmp_path):
     class Trial(trials.CustomTrial):
         def build_estimator(self):

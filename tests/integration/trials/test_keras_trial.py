@@ -85,16 +85,18 @@ def test_a_trial_with_class_weights_and_a_schedule_ends_where_fit_does(run, warn
     assert any("validation_steps=3 leaves validation records out" in each for each in warnings_logged())
 
 
-def test_early_stopping_ends_the_trial(run):
+@pytest.mark.both_envs
+@pytest.mark.parametrize("period", [0, {"epochs": 1}, {"batches": 8}])
+def test_keras_s_early_stopping_gets_a_validation_at_each_epoch_s_end(run, period):
     class Trial(Plain):
         def keras_callbacks(self):
             return [keras.callbacks.EarlyStopping(min_delta=10)]
 
-    assert run(Trial, min_validation_period={"epochs": 1}).batches == 6
+    assert run(Trial, min_validation_period=period).batches == 6
 
 
 @pytest.mark.both_envs
-def test_values_that_a_custom_step_returns_are_averaged_over_records(run, warnings_logged):
+def test_values_that_a_custom_step_returns_are_averaged_over_records(run):
     class Custom(keras.Sequential):
         def test_step(self, data):
             return {"loss": tf.reduce_mean(data[0][:, 0] ** 2), "label": tf.reduce_mean(data[1] / 1)}
@@ -103,9 +105,34 @@ def test_values_that_a_custom_step_returns_are_averaged_over_records(run, warnin
         def build_model(self):
             return make_model(Custom)
 
-    result = run(Trial, searcher={"metric": "val_error", "max_length": {"batches": 1}})
+    result = run(Trial, searcher={"metric": "val_label", "max_length": {"batches": 1}})
     assert result.metrics == pytest.approx({"val_loss": np.mean(X[:, 0] ** 2), "val_label": 1.0})
-    assert "searcher.metric is val_error" in warnings_logged()[-1]
+
+
+@pytest.mark.both_envs
+@pytest.mark.parametrize(("eager", "batches"), [(False, 0), (True, 3)])
+def test_a_mistyped_metric_is_refused_before_training_or_else_at_the_first_validation(run, eager, batches):
+    trained = []
+
+    class Trial(Plain):
+        def build_model(self):
+            return make_model(run_eagerly=eager)
+
+        def keras_callbacks(self):
+            return [
+                keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: trained.append(batch))
+            ]
+
+    searcher = {"metric": "val_acuracy", "smaller_is_better": False, "max_length": {"epochs": 3}}
+    with pytest.raises(UsageError, match=r"Did you mean val_accuracy\?"):
+        run(Trial, searcher=searcher, min_validation_period={"epochs": 1})
+    assert len(trained) == batches
+
+
+@pytest.mark.both_envs
+def test_looking_for_the_metric_changes_no_result(run):
+    searcher = {"metric": "val_accuracy", "smaller_is_better": False, "max_length": {"epochs": 3}}
+    assert run(Plain, searcher=searcher).metrics == run(Plain).metrics
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import signal
 import time
 from pathlib import Path
@@ -28,6 +29,8 @@ class Cues:
 
     def after_batch(self):
         self.batches += 1
+        draws = {"batch": self.batches, "numbers": [random.random(), np.random.normal()]}
+        note(self.context, f"drawn-{self.context.distributed.get_rank()}", draws)
         cue, ranks = self.cues.get(str(self.batches)), self.context.distributed
         done = self.notes / f"done-{self.batches}"
         if cue is None or ranks.get_rank() != ranks.get_size() - 1 or done.exists():

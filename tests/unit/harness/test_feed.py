@@ -149,10 +149,9 @@ def test_every_validation_reads_each_record_once(make_context, count):
 
 def test_validation_that_leaves_records_out_gets_a_warning(make_context, warnings_logged):
     context = make_context(0, 2)
-    feeds(context, validation=cached_validation(context).take(3).batch(3, drop_remainder=True))
-    dropping, taking = warnings_logged()
+    feeds(context, validation=cached_validation(context).batch(3, drop_remainder=True))
+    (dropping,) = warnings_logged()
     assert "drop_remainder" in dropping
-    assert "take counts on each of the 2 ranks" in taking
 
 
 def test_inputs_that_cannot_be_fed_are_refused(make_context):
@@ -186,7 +185,5 @@ def test_wrap_dataset_shares_out_a_plain_dataset_and_leaves_a_cached_one(make_co
     assert context.wrap_dataset(dataset) is dataset
     assert warnings_logged() == []
 
-    feeds(context, context.wrap_dataset(tf.data.Dataset.range(6), shard_dataset=False).batch(2))
-    assert "neither cached nor sharded" in warnings_logged()[0]
     with pytest.raises(HarnessError, match="shares would overlap"):
         context.wrap_dataset(tf.data.Dataset.range(6).shuffle(6))

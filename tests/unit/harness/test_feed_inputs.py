@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 from harness import HarnessError
+from harness.feed.going_back import records_trained_again
 from tests.support.feeds import Ranks, in_order
 
 ROWS = np.arange(11)
@@ -106,6 +107,7 @@ def test_a_sequence_whose_length_follows_the_slots_goes_back_to_its_epochs_start
     ranks = Ranks(config, 2, PerSlot, shuffle=False)
     assert labels(ranks.train(4))[-1] == [[100, 101, 102], [103, 104, 105]]
     assert labels(ranks.resumed(3).train(1)) == [[[100, 101], [102, 103], [104, 105]]]
+    assert records_trained_again(ranks.position(), ranks.resumed(3).position(), 24, 18) == 6
 
 
 def test_an_endless_py_dataset_trains_and_resumes_but_cannot_validate(config):

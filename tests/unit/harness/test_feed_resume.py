@@ -6,6 +6,7 @@ import tensorflow as tf
 
 import datalayer
 from harness import HarnessError
+from harness.feed.going_back import records_trained_again
 from tests.support.feeds import Ranks, cached, in_order
 
 
@@ -21,8 +22,17 @@ def shuffled_by_the_user(context):
     return context.wrap_dataset(tf.data.Dataset.range(9)).shuffle(9).batch(2)
 
 
+def shuffled_within_files(context):
+    files = context.wrap_dataset(tf.data.Dataset.range(4))
+    return files.interleave(lambda file: tf.data.Dataset.range(5 * file, 5 * file + 5).shuffle(5)).batch(2)
+
+
 def repeated_by_the_user(context):
     return cached(context).repeat().batch(3)
+
+
+def halves(context):
+    return cached(context, 24).batch(context.get_per_slot_batch_size()).take(4)
 
 
 def order(config, count=10):
@@ -52,7 +62,9 @@ def test_a_far_position_costs_nothing(config):
     assert in_order(ranks.train(1)) == list(ref.stream(shuffle=True, start=10**12 + 3))[:6]
 
 
-@pytest.mark.parametrize("pipeline", [filtered, shuffled_by_the_user, repeated_by_the_user])
+@pytest.mark.parametrize(
+    "pipeline", [filtered, shuffled_by_the_user, shuffled_within_files, repeated_by_the_user]
+)
 def test_another_pipeline_replays_each_ranks_epoch_up_to_the_batch(config, pipeline):
     unbroken = Ranks(config, 2, pipeline).train(14)
     ranks, trained = Ranks(config, 2, pipeline), []
@@ -181,3 +193,14 @@ def test_tensors_and_iterators_are_refused_with_what_to_return(config, made):
         pytest.raises(HarnessError, match=r"cannot be repeated.*Return the batched"),
     ):
         Ranks(config, 1, lambda _: made(tf.compat.v1.data.make_one_shot_iterator(tf.data.Dataset.range(3))))
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "steps", "slots", "again"),
+    [(exact, 3, 3, 0), (repeated_by_the_user, 3, 2, 0), (repeated_by_the_user, 3, 3, 8), (halves, 5, 3, 6)],
+)
+def test_the_records_that_a_resume_trains_again_are_counted(config, pipeline, steps, slots, again):
+    ranks = Ranks(config, 2, pipeline)
+    ranks.train(steps)
+    positions = ranks.position(), ranks.resumed(slots).position()
+    assert records_trained_again(*positions, steps * 6, ranks.feeds[0].cached_records) == again

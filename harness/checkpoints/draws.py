@@ -1,0 +1,33 @@
+"""Lets the draws from `random` and `np.random` go on after a resume, and not come again."""
+
+import json
+from pathlib import Path
+
+from datalayer.disk import explained
+from harness.collective import Collective
+from harness.feed.generators import GENERATORS, read_state, seed_from, set_state
+
+_FILE = "global_generators.json"
+
+
+def save_draws(folder: Path | None, collective: Collective) -> None:
+    """Every rank must call it. Only the chief has a folder."""
+    with GENERATORS.as_they_are():
+        own = read_state()
+    by_rank = collective.gather(own)
+    if folder is not None:
+        with explained("write a checkpoint to", folder):
+            (folder / _FILE).write_text(json.dumps(by_rank))
+
+
+def restore_draws(folder: Path, rank: int, slots: int, ranks_differ: bool) -> None:
+    """Each rank goes on with its own sequence. A new rank gets a new one, unless all share one."""
+    if not (folder / _FILE).exists():
+        return
+    by_rank = json.loads((folder / _FILE).read_text())
+    if len(by_rank) != slots and not ranks_differ:
+        set_state(by_rank[0])
+    elif rank < len(by_rank):
+        set_state(by_rank[rank])
+    else:
+        seed_from(f"{rank}/{by_rank[0]}")
