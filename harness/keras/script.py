@@ -11,6 +11,7 @@ from harness.env import EnvContext
 from harness.errors import HarnessError
 from harness.keras.optimizer import GradientAveraging, exchange_for, optimizers_of
 from harness.keras.replicas import copy_from_chief, reseed_random_layers
+from harness.keras.script_checks import require_own_records, require_same_vocabularies
 from harness.keras.versions import weights_of
 
 
@@ -36,6 +37,9 @@ class ScriptAveraging(GradientAveraging):
         self._copied.update((id(weight), weight) for weight in weights)
 
     def _fit(self, model: Any, fit: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+        given = dict(zip("xy", args, strict=False)) | options
+        require_own_records(given.get("x"), given.get("y"), self._exchange.ranks, self._collective)
+        require_same_vocabularies(model, self._collective)
         for optimizer in optimizers_of(model):
             self.wrap(optimizer)
         if model.jit_compile:
@@ -43,7 +47,7 @@ class ScriptAveraging(GradientAveraging):
             model.jit_compile = False
             model.make_train_function(force=True)
         in_step = _InStep(functools.partial(self._copy, model))
-        options["callbacks"] = [*(options.get("callbacks") or ()), in_step]
+        options["callbacks"] = [_SharedLogs(self._collective), *(options.get("callbacks") or ()), in_step]
         self._is_fitting = True
         try:
             return fit(*args, **options)
@@ -59,6 +63,19 @@ class ScriptAveraging(GradientAveraging):
                 "context.wrap_model first. For a training loop of your own, build the model before that."
             )
         super()._update(optimizer, gradients, variables, apply)
+
+
+class _SharedLogs(keras.callbacks.Callback):  # type: ignore[misc]
+    """Gives the callbacks after it the ranks' mean of an epoch's metrics, so that they decide alike."""
+
+    def __init__(self, collective: Collective) -> None:
+        super().__init__()
+        self._collective = collective
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        own = {name: value for name, value in logs.items() if isinstance(value, float)}
+        by_rank = self._collective.gather(own)
+        logs.update({name: sum(each[name] for each in by_rank) / len(by_rank) for name in own})
 
 
 class _InStep(keras.callbacks.Callback):  # type: ignore[misc]

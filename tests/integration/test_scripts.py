@@ -53,6 +53,24 @@ MORE_KERAS = """
     context.wrap_model(unwrapped)
     step()
     notes["own_loop"] = flat(unwrapped)
+
+    x = np.arange(16, dtype="float32").reshape(8, 2) / 16
+    plain = tf.data.Dataset.from_tensor_slices((x, x[:, :1])).batch(2)
+    notes["same_records"] = [
+        refusal(lambda: late.fit(x, y=x[:, :1], verbose=0)),
+        refusal(lambda: late.fit(plain, verbose=0)),
+        refusal(lambda: context.wrap_dataset((x, x))),
+    ]
+    seen = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: notes.update(loss=logs["loss"]))
+    notes["loss_over_all"] = float(np.mean((late(x).numpy() - x[:, :1]) ** 2))
+    late.fit(x[rank::2], x[rank::2, :1], verbose=0, callbacks=[seen])
+
+    lookup = keras.layers.IntegerLookup(output_mode="multi_hot", vocabulary=[1, 2 + rank])
+    words = context.wrap_model(keras.Sequential([lookup, keras.layers.Dense(1)]))
+    words.compile("sgd", "mse")
+    notes["vocabularies"] = refusal(lambda: words.fit(np.array([[rank]]), np.ones(1), verbose=0))
+    whole = context.experimental.storage.fetch("odd", "v1").stream().to_tf_dataset()
+    notes["whole"] = [int(record) for record in whole]
 """
 
 
@@ -94,6 +112,10 @@ def test_keras_ranks_share_the_records_and_keep_the_same_weights(tmp_path, requi
     for notes in (chief, other):
         assert (notes["batches"], notes["validation"]) == (3, [0, 1, 2])
         assert "on rank 1" in notes["other_records"] and "wrap_model" in notes["unwrapped"]
+        arrays, dataset, wrapped = notes["same_records"]
+        assert "same arrays" in arrays and "neither cached nor sharded" in dataset and "tuple" in wrapped
+        assert notes["loss"] == pytest.approx(notes["loss_over_all"], rel=1e-4)
+        assert "vocabularies differ" in notes["vocabularies"] and notes["whole"] == list(range(11))
 
 
 @pytest.mark.estimator_env
