@@ -8,7 +8,7 @@ from datalayer.arguments import whole_number
 from datalayer.errors import UsageError
 from datalayer.order import MAX_POSITION
 from datalayer.report import warn
-from datalayer.views.resuming import how_to_keep_earlier_members
+from datalayer.views.resuming import checkpoint_revision, how_to_keep_earlier_members
 
 if TYPE_CHECKING:
     from datalayer.stream import Stream
@@ -24,7 +24,7 @@ _PARTS = {
 
 def identity(stream: "Stream") -> str:
     """All that decides which record stands at a position."""
-    return f"revision {stream.ref.revision}, {stream.order.identity}"
+    return f"revision {checkpoint_revision(stream.ref)}, {stream.order.identity}"
 
 
 def state_at(stream: "Stream", position: int) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def check_fits(state: Any, stream: "Stream") -> None:
             "a position. The state of a StatefulDataLoader loads only into one of those."
         )
     if saved != (ours := identity(stream)):
-        is_same_data = saved.startswith(f"revision {stream.ref.revision},")
+        is_same_data = saved.startswith(f"revision {checkpoint_revision(stream.ref)},")
         raise UsageError(
             f"This state does not fit the stream: {_differences(saved, ours)}. Open the same revision, with "
             "the same shuffle and seed, and for a windowed shuffle the same shard_size."
@@ -66,7 +66,11 @@ def _is_of_an_earlier_mix(state: Any, stream: "Stream") -> bool:
     saved = state.get("order") if isinstance(state, Mapping) else None
     revision, _, order = str(saved).partition(", ")
     replaces = getattr(stream.order, "replaces", None)
-    return revision == f"revision {stream.ref.revision}" and replaces is not None and bool(replaces(order))
+    return (
+        revision == f"revision {checkpoint_revision(stream.ref)}"
+        and replaces is not None
+        and bool(replaces(order))
+    )
 
 
 def _differences(saved: str, ours: str) -> str:

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
+import datalayer
 import harness
 from harness.experiment import run_experiment
 from master_config import parse_experiment
+from tests.support.earlier_views import SHUFFLES, VIEWS, stream_of
 from tests.support.keras_runs import lines_in
 from tests.support.scripted import InProcess
 
@@ -83,3 +85,42 @@ def test_a_run_on_a_mix_goes_back_to_the_start_of_its_epoch(folder, caplog):
     (newest,) = sorted((folder / "mix" / "trial-1" / "checkpoints").iterdir())[-1:]
     checkpoint = json.loads((newest / "checkpoint.json").read_text())
     assert checkpoint["data_position"]["records"] == 16 + 4 * (checkpoint["history"]["batches"] - 6)
+
+
+def labels(dataset):
+    return [int(label[0]) for label in dataset]
+
+
+@pytest.fixture
+def storage(folder):
+    return datalayer.open_storage(folder / "storage")
+
+
+@pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.parametrize("view", [view for view in VIEWS if view != "fractions"])
+def test_a_pytorch_state_goes_on_unchanged_or_from_the_start_of_a_shuffled_mixs_epoch(storage, view, shuffle):
+    earlier, dataset = EARLIER[f"{view}, {shuffle}"], stream_of(storage, view, shuffle).to_torch()
+    dataset.load_state_dict(earlier["state"])
+    stream = stream_of(storage, view, shuffle)
+    epochs = labels(stream), labels(stream)
+    if view == "mix" and shuffle != "stored":
+        assert labels(dataset) == epochs[1]
+    else:
+        assert epochs[0] + epochs[1] == earlier["labels"] and labels(dataset) == epochs[1][3:]
+
+
+@pytest.mark.parametrize("data", ["fractions", "own"])
+def test_a_pytorch_state_on_a_split_goes_on_only_with_its_old_members(folder, storage, data):
+    sys.path.append(str(folder / "code"))
+    from sample_views import Own
+
+    def dataset(shares):
+        ref = Own() if data == "own" else storage.fetch("squares", "v1")
+        return ref.split(shares, seed=2)[0].select(1).stream(True, seed=3).to_torch()
+
+    earlier = EARLIER[f"{data}, uniform"]
+    with pytest.raises(datalayer.DataLayerError, match=r"split\(\[11, 7, 5\], seed=2\) in place of"):
+        dataset([0.5, 0.3, 0.2]).load_state_dict(earlier["state"])
+    resumed = dataset([11, 7, 5])
+    resumed.load_state_dict(earlier["state"])
+    assert labels(resumed) == earlier["labels"][11 + 3 :]
