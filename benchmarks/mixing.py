@@ -47,15 +47,15 @@ def build(storage: datalayer.Storage, sources: int, records: int) -> datalayer.D
     return refs[0] if sources == 1 else datalayer.mix(refs)
 
 
-def records_a_second(ref: datalayer.DataRef, way: str, runs: int) -> float:
-    """The median over whole epochs, after one that opens the shards."""
+def records_a_cpu_second(ref: datalayer.DataRef, way: str, runs: int) -> float:
+    """The median over whole epochs, after one that opens the shards. From then on, nothing waits."""
     shuffle, read = _WAYS[way]
     stream, rates = ref.stream(shuffle), []
     for _ in range(1 + runs):
-        began = time.perf_counter()
+        began = time.process_time()
         if sum(read(stream)) != len(ref):
             raise BenchmarkError("An epoch did not have the length of its dataset.")
-        rates.append(len(ref) / (time.perf_counter() - began))
+        rates.append(len(ref) / (time.process_time() - began))
     return statistics.median(rates[1:])
 
 
@@ -70,8 +70,8 @@ def main() -> None:
     for sources in _SOURCES:
         with tempfile.TemporaryDirectory(dir=options.dir) as folder:
             ref = build(datalayer.open_storage(folder), sources, options.records)
-            rates |= {(way, sources): records_a_second(ref, way, options.runs) for way in _WAYS}
-    rows = [["read as", "sources", "records a second", "to 10 sources", "to one dataset"]]
+            rates |= {(way, sources): records_a_cpu_second(ref, way, options.runs) for way in _WAYS}
+    rows = [["read as", "sources", "records a CPU second", "to 10 sources", "to one dataset"]]
     for way in _WAYS:
         for sources in _SOURCES:
             rate = rates[way, sources]

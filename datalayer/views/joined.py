@@ -14,7 +14,7 @@ from datalayer.views.base import View, form_of
 from datalayer.views.mix_order import Draws, MixOrder
 
 _SOURCES_A_READ = 64
-_MOST_READS_AT_ONCE = 8
+_MOST_READS_AT_ONCE = 16
 
 
 class Joined(View):
