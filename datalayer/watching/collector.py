@@ -165,7 +165,7 @@ class Collector:
         is_own_folder = self.is_own_work(folder)
         written = set(names) if is_own_folder else self._written_in.get(absolute, set())
         self._listings[folder, listing.owner, listing.pattern] = listing._replace(
-            names=sorted(name for name in names if name not in written), optional=sorted(written)
+            names=[name for name in names if name not in written], optional=sorted(written)
         )
         # What came during the build shows by its own time. What went shows only in the folder's.
         is_plain_tree = listing.pattern == "*" and spared is None and len(names) == len(entries)

@@ -42,7 +42,7 @@ class Look:
         self._plan, self._places, self._digests = plan, plan.places, digests
         self._buckets = Buckets(plan.open_bucket)
         self._seen: dict[str, list[tuple[list[str], list[int], list[int]]]] = {}
-        self._names: dict[str, set[str]] = {}
+        self._names: dict[str, list[str]] = {}
 
     def compare(self, sources: Sources) -> Verdict:
         verdict = Verdict(
@@ -121,12 +121,14 @@ class Look:
         listings = [each for each in listings if not self._places.is_unwatched(each.folder)]
         folders = list({each.folder for each in listings} - self._names.keys())
         self._names.update(zip(folders, in_parallel_if_slow(_names_in, folders), strict=True))
+        if all(self._names[each.folder] == each.names for each in listings):
+            return
         listed = {(each.folder, each.owner) for each in listings}
         came: list[tuple[tuple[str, str], Change]] = []
         gone: list[tuple[tuple[str, str], Change]] = []
         alive = set()
         for listing in listings:
-            folder, owner, now = listing.folder, listing.owner, self._names[listing.folder]
+            folder, owner, now = listing.folder, listing.owner, set(self._names[listing.folder])
             top = folder
             while (parent := places.split(top)[0]) != top and (parent, owner) in listed:
                 top = parent
@@ -135,8 +137,6 @@ class Look:
             kept = (name for name in listing.names if name in now and not places.is_clutter(name))
             if any((places.join(folder, name), owner) not in listed for name in kept):
                 alive.add(tree)
-            if len(now) == len(listing.names) and now.issuperset(listing.names):
-                continue
             for name in sorted(now.difference(listing.names, listing.optional)):
                 if self._is_new(listing, name):
                     came.append((tree, Change(owner, f"file {places.join(folder, name)}", "is new")))
@@ -192,11 +192,11 @@ class Look:
         return bool(found) and all(each.revision != upstream.revision for each in found)
 
 
-def _names_in(folders: Sequence[str]) -> list[set[str]]:
-    def names(folder: str) -> set[str]:
+def _names_in(folders: Sequence[str]) -> list[list[str]]:
+    def names(folder: str) -> list[str]:
         try:
-            return set(os.listdir(folder))
+            return os.listdir(folder)
         except OSError:
-            return set()
+            return []
 
     return list(map(names, folders))

@@ -82,7 +82,7 @@ class Places:
         return bool(left_out) and any(is_within(self.absolute(path), each) for each in left_out)
 
     def names_left_out(self, folder: str) -> set[str]:
-        folder = self.absolute(folder)
+        folder = self.absolute(folder) if self._unwatched or self._outputs else ""
         return {name for parent, name in map(split, self._unwatched | self._outputs) if parent == folder}
 
     def watches(self, folder: str) -> bool:
@@ -94,7 +94,7 @@ class Places:
 
     def watches_file(self, path: str) -> bool:
         folder, name = split(path)
-        if not self.watches(folder) or self.is_unwatched(path):
+        if not self.watches(folder) or name in self.names_left_out(folder):
             return False
         is_setting = name.startswith(".") and self.absolute(folder) == self.anchors.user
         return not is_setting and path not in self._rules

@@ -41,6 +41,7 @@ class Listing(NamedTuple):
     pattern: str
     """Only names that match count. As in a glob, `*` leaves out hidden ones; "" leaves out none."""
     names: list[str]
+    """In the folder's own order, which makes an unchanged one quick to compare."""
     optional: list[str]
     """These may come and go: the factory itself wrote them."""
     spares_parts: bool = False

@@ -1,6 +1,8 @@
 """Turns what a factory named and what it was seen to read into the sources of its build."""
 
 import contextlib
+import functools
+import itertools
 import os
 import re
 import sys
@@ -48,9 +50,12 @@ class Survey:
     def sources(self, seen: Recording, parts: Collection[str] = ()) -> tuple[Sources, Sources]:
         """What the factory names, which is the same for all parts, and what else this run read."""
         written = self._made | seen.written
-        if self._named is None:
-            self._named = self._of_names(seen, Collector(self._places, written, self._began_ns))
         collector, objects = Collector(self._places, written, self._began_ns), []
+        if self._named is None:
+            of_names = Collector(self._places, written, self._began_ns) if parts else collector
+            self._named = self._add_names(seen, of_names)
+            if parts:
+                self._named = merged([self._named, of_names.sources(self._digests)])
         for part in parts:
             assert self._plan.parts
             for path in [*self._plan.parts.paths_of(part), *self._shares.get(part, ())]:
@@ -100,17 +105,16 @@ class Survey:
             if name not in plan.ignored and (is_by_name or name.startswith(prefixes))
         }
 
-    def _of_names(self, seen: Recording, collector: Collector) -> Sources:
+    def _add_names(self, seen: Recording, collector: Collector) -> Sources:
+        """Gives the rest: the names that are no local files."""
         plan, spared = self._plan, self._plan.parts.all_paths if self._plan.parts else None
         for name in (name for name in plan.declared if not is_url(name)):
-            found = collector.add_matches(name, SHARED, spared) if is_pattern(name) else [name]
-            for path in found:
+            for path in collector.add_matches(name, SHARED, spared) if is_pattern(name) else [name]:
                 collector.add_path(path, SHARED, spared)
             if not plan.exists(name):
                 warn(f"sources= names {name}, but there is no such file. Check the path.")
-        opened = {self._places.absolute(path) for _, path in seen.reads} | set(
-            map(self._places.absolute, seen.written)
-        )
+        touched = itertools.chain((path for _, path in seen.reads), seen.written)
+        opened = functools.cache(lambda: set(map(self._places.absolute, touched)))
         for name in self._local_names():
             if not is_pattern(name):
                 if self._is_watchable(name) and not self._deal([name] * os.path.isdir(name)):
@@ -119,21 +123,21 @@ class Survey:
             trial = Collector(self._places, {}, self._began_ns)
             matches = list(filter(self._is_watchable, trial.add_matches(self._as_glob(name), SHARED)))
             # If Python opened one match, no native reader is behind the pattern.
-            is_seen = UNKNOWN_TEXT in name and not opened.isdisjoint(map(self._places.absolute, matches))
+            is_seen = UNKNOWN_TEXT in name and not opened().isdisjoint(map(self._places.absolute, matches))
             if matches and not self._deal(matches) and (plan.has_optional_files or not is_seen):
                 for path in filter(self._is_watchable, collector.add_matches(self._as_glob(name), SHARED)):
                     collector.add_path(path, SHARED)
         for path in self._imported_by_name():
             collector.add_file(path, SHARED)
-        found_sources = collector.sources(self._digests)
-        found_sources.objects = [*self._objects, *self._named_objects(seen)]
-        found_sources.declared = [plan.name_digest(name) for name in plan.declared if plan.exists(name)]
-        found_sources.absent = [
+        found = Sources()
+        found.objects = [*self._objects, *self._named_objects(seen)]
+        found.declared = [plan.name_digest(name) for name in plan.declared if plan.exists(name)]
+        found.absent = [
             plan.name_digest(name)
             for name in [*filter(self._may_appear, plan.names.usual), *plan.declared]
             if not plan.exists(name)
         ]
-        return found_sources
+        return found
 
     def _may_appear(self, name: str) -> bool:
         is_path = looks_like_a_path(name) and name[0] != UNKNOWN_TEXT and "**" not in name
