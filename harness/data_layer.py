@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 import datalayer
-from datalayer.scope import Scope
 from harness.env import EnvContext
 from harness.errors import HarnessError
 from harness.feed.source import TrialStream
+from harness.trial_scope import TrialScope
 
 Factory = Callable[..., Any]
 
@@ -76,7 +76,10 @@ class DataLayerContext:
         outputs = [env.revisions_dir.parent] if env.revisions_dir else []
         outputs += [output.parent for output in outputs if output.parent.name == "runs"]
         on_change = env.config.data_layer.on_change
-        return storage.within(Scope(env.settings, env.pins, on_change, getters, list(map(str, outputs))))
+        folders, secrets = list(map(str, outputs)), env.config.secrets()
+        return storage.within(
+            TrialScope(env.settings, env.pins, on_change, getters, folders, secrets=secrets)
+        )
 
     def _decorator(
         self,
