@@ -45,7 +45,7 @@ class Counter:
 
     def restore(self, folder):
         self.weight = json.loads((folder / "weight").read_text())
-        assert self.context.env.data_position == {"batches": self.weight}
+        assert self.context.env.data_position == {"batches": self.weight, "revisions": {}}
 
     def begin(self, schedule):
         assert self.context.get_initial_batch() == self.weight
