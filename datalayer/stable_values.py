@@ -35,7 +35,7 @@ _OUTPUT_KEY = re.compile(
 
 
 def token(value: Any) -> str:
-    """A short text that stands for a value. Only numbers stay readable, since any text may be a secret."""
+    """A short text that stands for a value. Text and long whole numbers are hashed: they may be secrets."""
     return Hasher().hash(value).token
 
 
@@ -75,7 +75,7 @@ class Hasher:
         """Takes time linear in the value's size, however it is nested, shared or tangled."""
         if isinstance(value, np.int64 | np.float64 | np.bool_):
             value = value.item()
-        if value is None or type(value) in (bool, int, float):
+        if value is None or type(value) in (bool, float) or (type(value) is int and abs(value) < 100_000):
             return Hashed(repr(value))
         return _Traversal(self).run(value)
 

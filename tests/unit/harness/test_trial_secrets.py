@@ -34,3 +34,19 @@ def test_the_workers_of_a_trials_factory_get_its_secrets(config, make_context, t
     first, second = make().stream()
     assert first[0] != second[0]
     assert first[1:] == second[1:] == ("dummy-token", "dummy-password")
+
+
+def test_a_factory_that_reads_secrets_stores_none(config, make_context, tmp_path, monkeypatch):
+    monkeypatch.setenv("API_KEY", "dummy-key")
+    config["hyperparameters"] |= {"password": 48151623, "api_key": "dummy-key"}
+    context, url, pin = make_context(), "https://me:dummy-password@example.com/a", 73737373
+
+    @context.experimental.storage.cacheable("lengths", 1, parts=[url])
+    def make(part, argument):
+        values = [url, pin, os.environ["API_KEY"], *map(context.get_hparam, ["password", "api_key"])]
+        return [len(str(value)) for value in values]
+
+    assert read(make(url).stream()) == [39, 8, 9, 8, 9]
+    stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*.json"))
+    assert b"lengths" in stored
+    assert [secret for secret in (b"dummy", b"48151623", b"73737373") if secret in stored] == []
