@@ -3,6 +3,7 @@
 import copy
 import functools
 import importlib.util
+import itertools
 import os
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -245,6 +246,15 @@ class Stream:
             from datalayer.adapters.torch_own_datasets import check_bare_stream
 
             check_bare_stream(self)
-        span = self.begin_pass()
-        for number in range(cuts.count(span.count)):
-            yield self.select(span, *cuts.at(span.count, number))
+        # The first read is one batch. A peek at it by one rank must not put that rank in another epoch.
+        with self._passes.changing() as passes:
+            mark, may_be_a_peek = passes.mark, passes.resume_at is not None or self._ranks.has_peers
+            begun = self._plan.begin(passes, True) if may_be_a_peek else None
+        span = begun or self.begin_pass()
+        count = cuts.count(span.count)
+        reads = (self.select(span, *cuts.at(span.count, number)) for number in range(count))
+        if begun:
+            yield from itertools.islice(reads, int(count > 1))
+            with self._passes.changing() as passes:
+                passes.confirm(mark)
+        yield from reads

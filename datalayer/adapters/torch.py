@@ -5,6 +5,7 @@ pass, and the loader gives what it would give without workers.
 """
 
 import dataclasses
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,17 +14,14 @@ import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
 from datalayer import stream_state
-from datalayer.adapters import torch_accelerate, torch_lightning
+from datalayer.adapters import torch_accelerate, torch_handouts, torch_lightning
 from datalayer.arguments import whole_number
-from datalayer.callers import calling_frame
 from datalayer.errors import UsageError
 from datalayer.order import Span
 from datalayer.passes import Passes
 from datalayer.stream import Stream
 
 _PASSES_REMEMBERED = 8
-# Workers cannot see what was taken from them. A peek makes them read no more than this many batches each.
-_BATCHES_READ_AHEAD = 4
 # Telling the main process what has been read costs as much as reading many single records.
 _RECORDS_A_REPORT = 32
 
@@ -52,7 +50,15 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._progress: _Progress | None = None
         self._loaded: _Progress | None = None
         self._passes_as_worker = 0
-        self._was_resumed = self._is_under_accelerate = False
+        self._was_resumed = self._is_under_accelerate = self._is_watched = False
+        torch_handouts.listen(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_is_watched": torch_handouts.watch_starting_loader()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        torch_handouts.listen(self)
 
     def __len__(self) -> int:
         if (loop := torch_lightning.fit_loop()) is not None:
@@ -159,8 +165,8 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def _begin(self, progress: _Progress, passes: Passes) -> Span:
         progress.mark = passes.mark
-        # Workers can only guess at a peek, and the ranks' guesses might differ.
-        may_be_a_peek = passes.resume_at is not None or (not progress.loader and self.stream._ranks.has_peers)
+        can_tell = progress.loader is None or self._is_watched or torch_handouts.is_forked_by_watched_loader
+        may_be_a_peek = can_tell and (passes.resume_at is not None or self.stream._ranks.has_peers)
         progress.span = self.stream._plan.begin(passes, may_be_a_peek)
         return progress.span
 
@@ -183,6 +189,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 "span": span,
                 "mark": progress.mark,
                 "read": {},
+                "pid": os.getpid(),
             }
             passes.by_workers = [*passes.by_workers[-_PASSES_REMEMBERED:], begun]
 
@@ -194,6 +201,11 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                     begun["read"][str(worker)] = records
                     break
 
+    def _is_past_a_peek(self, worker_pids: list[int]) -> None:
+        with self.stream._passes.changing() as passes:
+            if own := [begun for begun in passes.by_workers if begun["pid"] in worker_pids]:
+                passes.confirm(own[-1]["mark"])
+
     def _confirm(self, progress: _Progress) -> None:
         if progress.mark is not None:
             with self.stream._passes.changing() as passes:
@@ -202,7 +214,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def _read(self, progress: _Progress, worker: int, workers: int) -> Iterator[Any]:
         item = self._batch_size or 1
-        turn = item * _loaders_batch_size()
+        turn = item * torch_handouts.loaders_batch_size()
         if workers > 1 and progress.turn not in (None, turn):
             raise UsageError(
                 f"This state was saved with batches of {progress.turn} records, but they now have {turn}. To "
@@ -215,11 +227,6 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         span, stream = progress.span, self.stream
         count = span.count - span.count % item * self._drop_remainder
         step = max(1, stream._records_at_once // item) * item
-        a_peek = turn * (1 + _BATCHES_READ_AHEAD * (progress.loader is not None))
-        last_turn = max(0, count - 1) // turn
-        own_last = (
-            count - (last_turn - last_turn // workers) * turn if worker == last_turn % workers else None
-        )
         reported = 0
         while True:
             turns, within = np.divmod(np.arange(progress.records, progress.records + step), turn)
@@ -240,19 +247,9 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                     reported = progress.records + (turn if turn > 1 else _RECORDS_A_REPORT)
                     self._report(progress, worker, reported)
                 progress.records += item
-                if progress.records > a_peek or (own_last is not None and progress.records >= own_last):
+                if count <= turn or (progress.records > turn and progress.loader is None):
                     self._confirm(progress)
                 yield found
         progress.ended = True
         if not count:
             self._confirm(progress)
-
-
-def _loaders_batch_size() -> int:
-    """How many items the DataLoader that is reading takes from a worker in one turn.
-
-    PyTorch does not tell a dataset. If this finds nothing, every record still comes once, in other batches.
-    """
-    fetch = calling_frame("torch.utils.data._utils.fetch", "fetch")
-    indices = fetch.f_locals.get("possibly_batched_index") if fetch else None
-    return len(indices) if isinstance(indices, list) and indices else 1

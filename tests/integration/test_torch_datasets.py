@@ -92,13 +92,38 @@ def test_a_count_that_was_never_read_is_refused(ref, workers, whole_batches):
     assert loader.dataset.state_dict(records=2 * 8)["position"] == 103 + 7 * 8
 
 
-@pytest.mark.parametrize("options", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}])
-@pytest.mark.parametrize("whole_batches", [False, True])
-def test_a_peek_after_a_resume_skips_nothing(ref, options, whole_batches):
+@pytest.mark.parametrize(
+    ("whole_batches", "trained", "options"),
+    [
+        (False, 3, {}),
+        (True, 11, {}),
+        (False, 3, {"num_workers": 2, "prefetch_factor": 8}),
+        (True, 11, {"num_workers": 2}),
+        (False, 11, {"num_workers": 2, "persistent_workers": True}),
+        (True, 3, {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "spawn"}),
+    ],
+)
+def test_a_peek_after_a_resume_skips_nothing(ref, whole_batches, trained, options):
     loader, expected = loader_of(ref, whole_batches, **options), epochs(ref, 2)
+    loader.dataset.load_state_dict({"order": RELEASED_ORDER, "position": trained * 8})
+    assert next(iter(loader)).tolist() == expected[0][trained]
+    assert [lists(loader), lists(loader)] == [expected[0][trained:], expected[1]]
+
+
+def test_a_resumed_pass_that_is_left_early_counts_as_any_other(ref):
+    loader, expected = loader_of(ref, True, num_workers=2), epochs(ref, 2)
     loader.dataset.load_state_dict({"order": RELEASED_ORDER, "position": 3 * 8})
-    assert next(iter(loader)).tolist() == expected[0][3]
-    assert [lists(loader), lists(loader)] == [expected[0][3:], expected[1]]
+    assert [lists(itertools.islice(loader, 2)) for _ in range(2)] == [expected[0][3:5], expected[1][:2]]
+
+
+@pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
+def test_a_rank_s_workers_go_on_from_epoch_to_epoch(ref, monkeypatch, kind):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    loader = kind(ref.stream(shuffle=True, rank="auto").to_torch(), 8, num_workers=2)
+    stream = ref.stream(shuffle=True, rank=1, world_size=2)
+    next(iter(loader))
+    assert [lists(loader) for _ in range(2)] == [lists(stream.batches(8)) for _ in range(2)]
 
 
 def test_the_states_that_the_first_release_saved_resume(ref):

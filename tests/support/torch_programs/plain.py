@@ -35,6 +35,8 @@ def main(rank, folder, loader, dataset):
 
     context = "fork" if "RANK" in os.environ else "spawn"
     old = DataLoader(dataset, None, num_workers=1, multiprocessing_context=context, persistent_workers=True)
+    if rank == 0:
+        next(iter(old))
     found["dataset"] = lists(old) + lists(old)
     found["default_loader"] = refusal(lambda: list(ref.stream().to_torch_loader(BATCH)))
     found["default_dataset"] = refusal(lambda: list(DataLoader(ref.stream().to_torch())))

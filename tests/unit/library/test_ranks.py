@@ -74,6 +74,14 @@ def test_a_stream_may_be_made_but_not_read_while_a_process_group_is_to_come(monk
     assert read(stream) == [1, 3]
 
 
+def test_a_peek_by_one_rank_leaves_it_in_the_others_epoch(monkeypatch):
+    launch(monkeypatch, {"RANK": "0", "WORLD_SIZE": "2"})
+    stream, expected = Integers(12).stream(True, rank="auto"), read(Integers(12).stream(True, epochs=3))[::2]
+    next(iter(stream))
+    next(stream.batches(2))
+    assert read(stream) + next(stream.batches(6)).tolist() + read(stream) == expected
+
+
 @given(st.integers(0, 40), st.integers(0, 60), st.integers(1, 5), st.integers(1, 7), st.booleans())
 def test_steps_give_each_position_once_and_each_rank_as_many_batches(start, records, ranks, size, drop_last):
     def batches_from(position):
