@@ -5,6 +5,7 @@ import gzip
 import http.server
 import importlib.util
 import json
+import shutil
 import struct
 import subprocess
 import sys
@@ -51,6 +52,21 @@ def mirror(tmp_path):
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
         thread.join()
+
+
+def test_an_edit_of_the_digits_factory_rebuilds_and_says_why(tmp_path):
+    folder = shutil.copytree(EXAMPLES / "digits", tmp_path / "digits")
+
+    def lines_after_edit(old, new):
+        (folder / "model_def.py").write_text((folder / "model_def.py").read_text().replace(old, new))
+        command = [sys.executable, "-m", "harness", "prepare", folder / "const.yaml"]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        return [line for line in (done.stdout + done.stderr).splitlines() if "uilding dataset" in line]
+
+    assert len(lines_after_edit("", "")) == 2
+    assert lines_after_edit("Dense(10)", "Dense(100)") == []
+    train, validation = lines_after_edit("/ 16", "/ 160")
+    assert train.endswith("split 'train': function read_digits changed.") and "Rebuilding" in validation
 
 
 def test_digits_reaches_95_percent_and_a_second_run_reuses_the_cache(tmp_path):
