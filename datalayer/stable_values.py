@@ -226,6 +226,8 @@ class _Traversal:
             return self._scalars([value.real, str(value)], may_be_paths=False), ()
         if isinstance(value, functools.partial):
             return head, [value.func, value.args, value.keywords]
+        if (dataset := object_state.of_dataset(value)) is not None:
+            return _hash(b"dataset"), dataset
         if object_state.is_client(value):
             found.left_out.append(value)
             return _hash(b"left out"), ()

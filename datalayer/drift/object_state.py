@@ -59,15 +59,29 @@ def is_random_generator(value: Any) -> bool:
     return any(base.__name__ in ("Random", "RandomState", "Generator") for base in type(value).__mro__)
 
 
+def of_dataset(value: Any) -> list[Any] | None:
+    """What stands for a reference or a stream, whatever its class is called. None for other values."""
+    if isinstance(value, DataRef) and (value.revision is not None or value._made_of):
+        return [value.revision] if value.revision is not None else list(value._made_of)
+    if isinstance(value, Stream):
+        span = value._first_span()
+        return [
+            value.ref,
+            value.order.identity,
+            span.start,
+            span.stop,
+            span.rank,
+            span.world_size,
+            value.with_position,
+        ]
+    return None
+
+
 def of(value: Any, own_memos: Collection[str] | None) -> list[Any]:
     """The values that make up an object. Raises if it has no stable ones.
 
     `own_memos` is None for a library's object, whose memos are known by their names.
     """
-    if isinstance(value, DataRef) and (value.revision is not None or value._made_of):
-        return [value.revision] if value.revision is not None else list(value._made_of)
-    if isinstance(value, Stream):
-        return [value.ref, value.order.identity, repr(value._first_span()), value.with_position]
     if isinstance(value, io.BytesIO | io.StringIO):
         return [value.getvalue()]
     if isinstance(value, KeysView | ValuesView | ItemsView):
