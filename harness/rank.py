@@ -10,6 +10,7 @@ from harness.checkpoints.draws import restore_draws
 from harness.checkpoints.keeper import keeping
 from harness.collective import Alone, Collective
 from harness.context import TrialContext
+from harness.controller import Controller
 from harness.entrypoint import load_trial_class
 from harness.env import EnvContext
 from harness.errors import UsageError
@@ -18,7 +19,7 @@ from harness.feed.going_back import records_trained_again
 from harness.heartbeat import heartbeat
 from harness.history import History
 from harness.job import Job, OnProgress, Slot, TrialResult
-from harness.loop import Controller, Reporting, TrialLoop
+from harness.loop import Reporting, TrialLoop
 from harness.metrics import MetricsWriter
 from harness.preparing import prepare_datasets
 from harness.schedule import Schedule, plan_schedule

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from harness.context import TrialContext
-from harness.loop import Controller
+from harness.controller import Controller
 
 
 class Trial(ABC):

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from harness.controller import Controller
 from harness.estimator.context import EstimatorTrialContext
 from harness.estimator.controller import EstimatorController
 from harness.estimator.model_dir import fill_model_dir
 from harness.estimator.parts import build_estimator, build_parts
-from harness.loop import Controller
 from harness.trial import Trial
 
 ServingInputReceiverFn = Callable[..., Any]

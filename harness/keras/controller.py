@@ -231,8 +231,8 @@ class KerasController:
         self._callbacks.end_training(metrics)
         # Keras 2 restores the best weights as it stops, which is before the last checkpoint.
         changed = self._callbacks.restore_weights or weights_digest(self._model) != saved
-        chiefs_differ = self._collective.gather(changed and not has_nan(self._model))[0]
-        return FinalWeights(self._model, self._validator) if chiefs_differ else None
+        changed_on_chief = self._collective.gather(changed and not has_nan(self._model))[0]
+        return FinalWeights(self._model, self._validator) if changed_on_chief else None
 
     def export(self, folder: Path | None) -> None:
         if folder is not None:
