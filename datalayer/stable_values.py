@@ -12,7 +12,7 @@ import marshal
 import os
 import re
 import types
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -235,7 +235,7 @@ class _Traversal:
         try:
             state = object_state.of(value, self._options.memos_of(kind) if is_own(kind) else None)
         except Exception:  # Users' objects raise whatever they like when they are pickled.
-            matters = isinstance(value, Iterable | Mapping) or callable(value) or hasattr(kind, "__getitem__")
+            matters = kind.__module__ != "builtins" or isinstance(value, Iterable)
             (found.unstable if matters else found.left_out).append(value)
             return _hash(b"left out"), ()
         return head, [kind, *state] if is_own(kind) else state

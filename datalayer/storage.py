@@ -222,7 +222,7 @@ class Storage:
             words=found.words,
             code_files=found.files,
             has_optional_files=found.has_optional_files,
-            ignored=present.ignored,
+            ignored={*present.ignored, *(text for text, is_input in found.texts.items() if not is_input)},
             own_location=self._location,
             open_bucket=functools.partial(_open_beside, self._location, self._connection),
             catalogs=catalogs,

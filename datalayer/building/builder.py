@@ -139,7 +139,7 @@ class Builder:
             features=("zstd",) if call.options.write.compress else (),
             revision=content.digest,
             inputs=call.inputs(settings_read),
-            sources=merged(survey.sources(seen)) if survey and seen else Sources(),
+            sources=merged(survey.sources(seen, writer.sample)) if survey and seen else Sources(),
             form=content.form,
             plain_bytes=content.plain_bytes,
             shards=tuple(shards),

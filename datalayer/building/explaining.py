@@ -10,6 +10,8 @@ def reused(manifest: Manifest, call: Call) -> str:
     if absent := call.verdict(manifest.fingerprint).absent if call.subject else []:
         more = f" and {len(absent) - 1:,} more of its sources are" if len(absent) > 1 else " is"
         text += f" {absent[0]!r}{more} not on this machine."
+    if manifest.fingerprint_version == 1:
+        text += " An earlier release built it: give it a new version to have its files and objects watched."
     return text
 
 

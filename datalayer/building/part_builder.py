@@ -131,7 +131,7 @@ class PartBuilder(Builder):
             survey = watch.survey
             with recording() as nothing:
                 pass
-            several += survey.sources(nothing, unwatched)
+            several += survey.sources(nothing, b"", unwatched)
         for table, parts in owners.items():
             found = watch.load([table])
             several.append(found.owned_by(parts) if found is not None else Sources(unsettled=[("", SHARED)]))

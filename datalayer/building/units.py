@@ -152,7 +152,7 @@ class UnitWork:
         for place, content in zip(unit.places, writer.contents, strict=True):
             form = merged_form(form, content.form, call, place)
         plain_bytes = sum(content.plain_bytes for content in writer.contents)
-        named, read = survey.sources(seen, [parts.ids[place] for place in unit.places])
+        named, read = survey.sources(seen, writer.sample, [parts.ids[place] for place in unit.places])
         sources = call.watch.save(named) + call.watch.save(read, inline=True)
         return Receipt(
             build=writer.build,

@@ -26,6 +26,7 @@ from datalayer.stores.bucket import BucketStore
 
 # So that one copies while the other waits for the disk or the network.
 _WRITERS = 2
+_SAMPLE_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Writer:
     def __init__(self, shelf: Shelf, key: DatasetKey, build: str, options: WriteOptions) -> None:
         self.shelf, self.key, self.build, self.options = shelf, key, build, options
         self.contents: list[Content] = []
+        self.sample = b""
+        """The first bytes of each column."""
         self._source: Source | None = None
         self._plain_bytes = 0
 
@@ -110,6 +113,9 @@ class Writer:
         for chunk in source.chunks:
             self._plain_bytes += sum(len(column.data) for column in chunk.columns)
             digest.update(chunk)
+            self.sample = self.sample or b"".join(
+                bytes(column.data[:_SAMPLE_BYTES]) for column in chunk.columns
+            )
             yield chunk
         encoder = source.encoder
         form = Form(encoder.schema, encoder.common_shapes) if encoder.count else None

@@ -22,10 +22,10 @@ from datalayer.stream import Stream
 
 _CLIENT_PACKAGES = {
     *("logging", "threading", "_thread", "concurrent", "multiprocessing", "asyncio", "queue", "weakref"),
-    *("socket", "ssl", "sqlite3", "subprocess", "tqdm", "rich", "loguru", "structlog", "wandb", "_pytest"),
+    *("socket", "ssl", "subprocess", "tqdm", "rich", "loguru", "structlog", "wandb", "_pytest"),
     *("boto3", "botocore", "requests", "urllib3", "httpx", "sqlalchemy", "py4j"),
 }
-_CLIENT_NAME = re.compile(r"(Client|Session|Context|Connection|Logger|Pool|Writer|FileSystem)$")
+_CLIENT_NAME = re.compile(r"(Client|(?<!Inference)Session|SparkContext|Connection|Logger|Writer|FileSystem)$")
 _MEMO_NAME = re.compile(r"(^|_)(cache|caches|memo)$|^_cached?_")
 _NOT_STATE = {
     "_stop_words_id",  # A memory address, in scikit-learn's text vectorizers.
@@ -46,6 +46,8 @@ def is_client(value: Any) -> bool:
         return True
     if isinstance(value, io.IOBase):
         return not isinstance(value, io.BytesIO | io.StringIO) and (value.closed or not value.readable())
+    if (_package(kind), kind.__name__) in _SPECIAL:
+        return False
     library = [base for base in kind.__mro__ if not is_own(base)]
     if is_own(kind):
         members = getattr(value, "__dict__", {}).values()
@@ -212,6 +214,18 @@ def _torch_tensor(tensor: Any) -> list[Any]:
     return [str(tensor.dtype), tuple(tensor.shape), flat.view(sys.modules["torch"].uint8).numpy()]
 
 
+def _database(connection: Any) -> list[Any]:
+    files = [row[2] for row in connection.execute("PRAGMA database_list")]
+    return [files, [f"{file}-wal" for file in files]] if all(files) else [list(connection.iterdump())]
+
+
+def _archive(path: str | None, *more: Any) -> list[Any]:
+    """An open file that is read by name, and not in sequence. Its path is watched."""
+    if path is None:
+        raise TypeError("it has no path")
+    return [path, *more]
+
+
 def _unstable(value: Any) -> list[Any]:
     raise TypeError("it describes a computation, and not its result")
 
@@ -228,5 +242,9 @@ _SPECIAL: dict[tuple[str, str], Callable[[Any], list[Any]]] = {
     ("tensorflow", "StaticHashTable"): _lookup_table,
     ("tensorflow", "DatasetV2"): _unstable,
     ("pyspark", "DataFrame"): _unstable,
+    ("sqlite3", "Connection"): _database,
+    ("zipfile", "ZipFile"): lambda archive: _archive(archive.filename),
+    ("numpy", "NpzFile"): lambda archive: _archive(archive.zip.filename),
+    ("h5py", "HLObject"): lambda node: _archive(node.file.filename, node.name),
     ("torch", "Tensor"): _torch_tensor,
 }

@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from datalayer.drift.syntax import Definition
-from datalayer.drift.usage import is_report, single_assignments, walk_body
+from datalayer.drift.reports import is_report
+from datalayer.drift.syntax import Definition, single_assignments, walk_body
 
 UNKNOWN_TEXT = "\0"
 """Stands in a name for a piece that is known only when the code runs."""

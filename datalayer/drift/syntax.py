@@ -1,12 +1,14 @@
 """Finds a function's source, and makes tokens for its code."""
 
 import ast
+import collections
 import functools
 import linecache
 import sys
 import types
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from datalayer.hashing import digest
@@ -64,6 +66,16 @@ def syntax_token(node: Definition) -> str:
     return digest(repr(_shape([node.args, node.body])))
 
 
+def file_token(path: str) -> str:
+    """As `syntax_token`, for a whole module. Empty if it is absent, and "?" if it is no Python source."""
+    try:
+        return digest(repr(_shape(ast.parse(Path(path).read_bytes()).body)))
+    except OSError:
+        return ""
+    except (SyntaxError, ValueError):
+        return "?"
+
+
 def _shape(node: Any) -> Any:
     if isinstance(node, list):
         return [_shape(item) for item in node if not _is_filler(item)]
@@ -115,3 +127,24 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
         if isinstance(constant, types.CodeType):
             yield constant
             yield from _codes(constant)
+
+
+def single_assignments(node: Definition) -> dict[str, ast.expr]:
+    """The locals that are bound just once, by `name = value`."""
+    names = [part for part in walk_body(node) if isinstance(part, ast.Name)]
+    bindings = collections.Counter(name.id for name in names if not isinstance(name.ctx, ast.Load))
+    bindings.update(part.arg for part in ast.walk(node) if isinstance(part, ast.arg))
+    bindings.update(
+        name for part in walk_body(node) if isinstance(part, ast.Global | ast.Nonlocal) for name in part.names
+    )
+    return {
+        target.id: part.value
+        for part in walk_body(node)
+        if isinstance(part, ast.Assign) and len(part.targets) == 1
+        if isinstance(target := part.targets[0], ast.Name) and bindings[target.id] == 1
+    }
+
+
+def walk_body(node: Definition) -> Iterator[ast.AST]:
+    for statement in node.body if isinstance(node.body, list) else [node.body]:
+        yield from ast.walk(statement)

@@ -1,12 +1,13 @@
 """The outside names that a function's source uses, and what it does with them."""
 
 import ast
-import collections
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from datalayer.drift.syntax import Definition
+from datalayer.drift.reports import arguments_of, reported_in
+from datalayer.drift.syntax import Definition, single_assignments, walk_body
 
 _CHANGING_METHODS = {
     "append",
@@ -19,8 +20,7 @@ _CHANGING_METHODS = {
     "remove",
     "discard",
 }
-_LOGGING_METHODS = {"debug", "info", "warning", "warn", "error", "exception", "critical"}
-_HARMLESS_CALLS = {"len", "str", "repr", "vars", "format", "type", "round", "int", "float"}
+_QUERY_METHODS = {"query": "@", "eval": "@", "sql": r"(?i)(?:from|join)\s+"}
 
 
 @dataclass(frozen=True)
@@ -68,27 +68,35 @@ class Usage:
     imports: dict[str, tuple[str, str | None]] = field(default_factory=dict)
     """For each name that the body imports: the module, with its leading dots, and the name in it."""
     parents: dict[ast.AST, ast.AST] = field(default_factory=dict)
+    in_queries: set[str] = field(default_factory=set)
+    texts: dict[str, bool] = field(default_factory=dict)
+    """For each constant: whether it stands anywhere but in a report."""
 
 
 def usage(node: Definition) -> Usage:
     parents = {child: parent for parent in walk_body(node) for child in ast.iter_child_nodes(parent)}
     found = Usage(parents=parents)
     aliases = _aliases(node, parents)
-    reports = {inner for part in walk_body(node) if is_report(part) for inner in _reported(part)}
+    reports = reported_in(node)
     appended = {
         inner: Use(callee.name)
         for part in walk_body(node)
         if isinstance(part, ast.Expr) and isinstance(part.value, ast.Call)
         if (callee := use_of(part.value.func, parents)) and callee.steps == ("append",)
-        for inner in _reported(part)
+        for inner in arguments_of(part.value)
     }
 
     def expanded(use: Use) -> Use:
         root = aliases.get(use.name)
         return use if root is None else Use(root.name, root.steps + use.steps)
 
+    for use in _named_in_queries(node):
+        found.mentions.append(Mention(expanded(use), node, is_input=True))
+        found.in_queries.add(use.name)
     for part in walk_body(node):
-        if isinstance(part, ast.Name):
+        if isinstance(part, ast.Constant) and isinstance(part.value, str):
+            found.texts[part.value] = found.texts.get(part.value, False) or part not in reports
+        elif isinstance(part, ast.Name):
             use, top = _use_from(part, parents)
             above = parents.get(top)
             if not isinstance(part.ctx, ast.Load) or (
@@ -113,36 +121,16 @@ def usage(node: Definition) -> Usage:
     return found
 
 
-def is_report(node: ast.AST) -> bool:
-    """Whether this is a statement that prints or logs."""
-    if not (isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call)):
-        return False
-    if getattr(call.func, "id", "") == "print":
-        return all(each.arg != "file" or "std" in ast.unparse(each.value) for each in call.keywords)
-    return isinstance(call.func, ast.Attribute) and (
-        call.func.attr in _LOGGING_METHODS and "log" in ast.unparse(call.func.value).lower()
-    )
-
-
-def single_assignments(node: Definition) -> dict[str, ast.expr]:
-    """The locals that are bound just once, by `name = value`."""
-    names = [part for part in walk_body(node) if isinstance(part, ast.Name)]
-    bindings = collections.Counter(name.id for name in names if not isinstance(name.ctx, ast.Load))
-    bindings.update(part.arg for part in ast.walk(node) if isinstance(part, ast.arg))
-    bindings.update(
-        name for part in walk_body(node) if isinstance(part, ast.Global | ast.Nonlocal) for name in part.names
-    )
-    return {
-        target.id: part.value
-        for part in walk_body(node)
-        if isinstance(part, ast.Assign) and len(part.targets) == 1
-        if isinstance(target := part.targets[0], ast.Name) and bindings[target.id] == 1
-    }
-
-
-def walk_body(node: Definition) -> Iterator[ast.AST]:
-    for statement in node.body if isinstance(node.body, list) else [node.body]:
-        yield from ast.walk(statement)
+def _named_in_queries(node: Definition) -> Iterator[Use]:
+    """pandas and DuckDB look the names in a query up among the caller's variables."""
+    for call in (part for part in walk_body(node) if isinstance(part, ast.Call) and part.args):
+        if (prefix := _QUERY_METHODS.get(getattr(call.func, "attr", ""))) is not None:
+            texts = (getattr(part, "value", None) for part in ast.walk(call.args[0]))
+            query = " ".join(text for text in texts if isinstance(text, str))
+            for name, *steps in (
+                found.split(".") for found in re.findall(prefix + r"([A-Za-z_][\w.]*)", query)
+            ):
+                yield Use(name, tuple(steps))
 
 
 def use_of(node: ast.AST, parents: dict[ast.AST, ast.AST], with_calls: bool = False) -> Use | None:
@@ -154,15 +142,6 @@ def use_of(node: ast.AST, parents: dict[ast.AST, ast.AST], with_calls: bool = Fa
         return None
     use, top = _use_from(root, parents, stop=node)
     return use if top is node else None
-
-
-def _reported(node: ast.AST, is_top: bool = True) -> Iterator[ast.AST]:
-    """What a report only shows. A call within it may do more."""
-    for child in ast.iter_child_nodes(node):
-        is_harmless = not isinstance(child, ast.Call) or getattr(child.func, "id", "") in _HARMLESS_CALLS
-        if (is_top or is_harmless) and not isinstance(child, ast.NamedExpr):
-            yield child
-            yield from _reported(child, is_top=False)
 
 
 def _is_only_written(use: Use, top: ast.AST, function: Definition, parents: dict[ast.AST, ast.AST]) -> bool:

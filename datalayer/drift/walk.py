@@ -13,7 +13,7 @@ from datalayer.drift import lookup, memos, syntax
 from datalayer.drift.lookup import UNKNOWN
 from datalayer.drift.own_code import import_if_own, is_own
 from datalayer.drift.path_names import has_optional_files, path_names, write_mode
-from datalayer.drift.usage import Mention, Usage, Use, usage, use_of, walk_body
+from datalayer.drift.usage import Mention, Usage, Use, usage, use_of
 from datalayer.settings import is_view
 
 FACTORY = "the factory's code"
@@ -38,6 +38,8 @@ class Findings:
     path_names: list[str] = field(default_factory=list)
     words: set[str] = field(default_factory=set)
     """Every name and text in the code."""
+    texts: dict[str, bool] = field(default_factory=dict)
+    """For each constant: whether it stands anywhere but in a report."""
     attributes_read: set[str] = field(default_factory=set)
     files: set[str] = field(default_factory=set)
     unwatched: list[str] = field(default_factory=list)
@@ -125,6 +127,8 @@ class Walk:
         used = usage(node) if node else lookup.usage_without_source(code, names)
         for name, (module, member) in used.imports.items():
             names[name] = import_if_own(module, member, function.__globals__.get("__package__")) or UNKNOWN
+        for name in used.in_queries - {*code.co_varnames, *code.co_freevars, *code.co_cellvars}:
+            names[name] = function.__globals__.get(name, UNKNOWN)
         self._note_source(function, node, used, names)
         own_memos = memos.memos_in(used, function) if node else []
         followed = [mention for mention in used.mentions if self._follow_into_callee(mention, names)]
@@ -156,6 +160,8 @@ class Walk:
         found.files.add(code.co_filename)
         constants = list(lookup.texts_in(code))
         found.words.update(constants, lookup.all_names(code), code.co_freevars)
+        for text, is_input in used.texts.items() if node else dict.fromkeys(constants, True).items():
+            found.texts[text] = is_input or found.texts.get(text, False)
         if node is None:
             found.path_names += constants
             found.attributes_read |= lookup.all_names(code)
@@ -171,7 +177,7 @@ class Walk:
 
         found.path_names += path_names(node, value_of)
         found.has_optional_files |= has_optional_files(node)
-        attributes = (part for part in walk_body(node) if isinstance(part, ast.Attribute))
+        attributes = (part for part in syntax.walk_body(node) if isinstance(part, ast.Attribute))
         found.attributes_read.update(part.attr for part in attributes if isinstance(part.ctx, ast.Load))
 
     def _resolve(
@@ -207,7 +213,7 @@ class Walk:
             return False
         layers = lookup.layers(self._resolve(mention.passed_to[0], names)[1])
         node = syntax.find_definition(layers[0]) if len(layers) == 1 else None
-        parts = list(walk_body(node)) if node else []
+        parts = list(syntax.walk_body(node)) if node else []
         return "a" in map(write_mode, parts) and not any(
             isinstance(part, ast.Return | ast.Yield) for part in parts
         )

@@ -89,19 +89,23 @@ class Collector:
                 elif is_own:
                     if stamp_when_read is None and self._written.get(places.join(absolute, name)):
                         continue  # A log.
-                elif stamp_when_read not in (stamp, None) or (
-                    stamp_when_read is None and self._is_newer(places.join(folder, name))
+                elif stamp_when_read != stamp and self._has_changed(
+                    places.join(folder, name), stamp_when_read
                 ):
                     found.unsettled.append((places.join(folder, name), owner))
                 rows.append((name, owner, size, stamp, digest))
             found.files += [Files.of_rows(folder, rows)] if rows else []
         return found
 
-    def _is_newer(self, path: str) -> bool:
+    def _has_changed(self, path: str, stamp_when_read: int | None = None) -> bool:
+        """Whether it changed during the build. A stamp is given only if it is not the present one."""
         try:
-            return self._began_ns < os.stat(path).st_ctime_ns
+            found = os.stat(path)
         except OSError:
             return True
+        if path.endswith("-wal"):  # SQLite's readers create its log, and set that file's owner.
+            return found.st_size > 0 and self._began_ns < found.st_mtime_ns
+        return stamp_when_read is not None or self._began_ns < found.st_ctime_ns
 
     def _add_tree(self, top: str, owner: str, spared: Collection[str] | None) -> None:
         folders = [top]
@@ -169,6 +173,6 @@ class Collector:
         )
         # What came during the build shows by its own time. What went shows only in the folder's.
         is_plain_tree = listing.pattern == "*" and spared is None and len(names) == len(entries)
-        if is_of_now and is_plain_tree and not written and not is_own_folder and self._is_newer(folder):
+        if is_of_now and is_plain_tree and not written and not is_own_folder and self._has_changed(folder):
             self._unsettled.append((folder, listing.owner))
         return names

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from datalayer.drift.syntax import file_token
 from datalayer.errors import DataLayerError, StorageError
 from datalayer.keys import DatasetKey
 from datalayer.watching import places
@@ -104,7 +105,8 @@ class Look:
         for (name, owner, size, stamp, digest), size_now, stamp_now in zip(
             files.rows(), sizes, stamps, strict=True
         ):
-            if (size, stamp) == (size_now, stamp_now):
+            # SQLite makes an empty log whenever somebody reads.
+            if (size, stamp) == (size_now, stamp_now) or (name.endswith("-wal") and max(size, size_now) <= 0):
                 continue
             if size == size_now:
                 touched.append((name, owner, digest))
@@ -161,6 +163,11 @@ class Look:
 
     def _name_changes(self, sources: Sources) -> Iterator[Change]:
         plan, absent = self._plan, set(sources.absent)
+        for path, token in sources.modules:
+            if file_token(path) not in (token, ""):
+                yield Change(SHARED, f"module {path}")
+        for folder in set(sources.checkouts) - {plan.places.anchors.checkout}:
+            yield Change(SHARED, f"the checkout {folder}, whose paths are in the records,", "has moved")
         for name in plan.names.usual if absent else ():
             if plan.name_digest(name) in absent and not plan.places.is_unwatched(name) and plan.exists(name):
                 yield Change(SHARED, "file " + name.replace("\0", "*"), "is new")

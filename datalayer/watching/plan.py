@@ -31,6 +31,7 @@ class Plan:
     code_files: Collection[str]
     has_optional_files: bool
     ignored: Collection[str]
+    """The variables that do not count: those in `ignore=`, and those that the code only reports."""
     own_location: str
     open_bucket: Callable[[str], Store]
     catalogs: Mapping[str, Catalog]

@@ -8,7 +8,8 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType
+from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from datalayer.drift.own_code import is_own_file
@@ -32,6 +33,16 @@ _OUR_IO = tuple(
     )
 )
 _NO_DATA = ("linecache", "tokenize", "logging", "mimetypes", "zipimport", "pkgutil")
+_GO_BETWEENS = {
+    "os",
+    "posixpath",
+    "genericpath",
+    "collections.abc",
+    "pathlib",
+    "pathlib._local",
+    "pathlib._abc",
+}
+_NO_PROBES = ("expanduser", "makedirs", "mkdir", "resolve", "_select_from")
 _GLOB_FUNCTIONS = ("_select_from", "_iterate_directories")
 
 _recordings: list["Recording"] = []
@@ -49,7 +60,7 @@ class Recording:
         self.listed: dict[tuple[str, str], list[str]] = {}
         self.patterns: dict[tuple[str, str], None] = {}
         self.named: dict[tuple[str, str], None] = {}
-        """What was handed to a command or a database."""
+        """What was handed to a command."""
         self.written: dict[str, bool] = {}
         """Whether it was only appended to."""
         self.variables: dict[str, bool] = {}
@@ -98,15 +109,13 @@ def recording() -> Iterator[Recording]:
             sys.addaudithook(_on_event)
             _has_hook = True
         _recordings.append(found)
-        if type(os.environ) is os._Environ:
-            os.environ.__class__ = _RecordedEnviron
+        _set_wrappers(True)
     try:
         yield found
     finally:
         with _hook_lock:
             _recordings.remove(found)
-            if not _recordings and type(os.environ) is _RecordedEnviron:
-                os.environ.__class__ = os._Environ  # type: ignore[assignment]
+            _set_wrappers(bool(_recordings))
         found.close()
 
 
@@ -120,15 +129,11 @@ def active() -> list[Recording]:
 
 class _RecordedEnviron(os._Environ):  # type: ignore[type-arg]
     def __getitem__(self, name: str) -> Any:
-        frame: FrameType | None = sys._getframe(1)
-        is_by_name = name not in getattr(_looped, "names", ())
-        while frame and _is_environ_plumbing(frame.f_code):
-            frame = frame.f_back
-        if frame and _kind(frame.f_code.co_filename) == "own" and isinstance(name, str):
+        looped = getattr(_looped, "names", set())
+        if isinstance(name, str) and _is_called_by_the_user():
             for each in active():
-                each.note("variables", name, is_by_name)
-        if not is_by_name:
-            _looped.names.discard(name)
+                each.note("variables", name, name not in looped)
+        looped.discard(name)
         return super().__getitem__(name)
 
     def __iter__(self) -> Iterator[str]:
@@ -137,12 +142,43 @@ class _RecordedEnviron(os._Environ):  # type: ignore[type-arg]
         return iter(names)
 
 
+def _recording_stat(stat: Callable[..., os.stat_result]) -> Callable[..., os.stat_result]:
+    """`exists`, `is_file` and `getsize` all end in `stat`, for which Python has no audit event."""
+
+    @functools.wraps(stat)
+    def recorded(path: Any, *arguments: Any, **options: Any) -> os.stat_result:
+        if _recordings and options.get("dir_fd") is None and _is_called_by_the_user():
+            _tell(_on_open, (path, "r", os.O_RDONLY))
+        return stat(path, *arguments, **options)
+
+    return recorded
+
+
 _looped = threading.local()
+# Python 3.10's pathlib keeps its own reference to `os.stat`.
+_STATS: list[tuple[Any, Any, Any]] = [
+    (owner, owner.stat, _recording_stat(owner.stat)) for owner in (os, Path)
+]  # type: ignore[attr-defined]
 
 
-def _is_environ_plumbing(code: CodeType) -> bool:
-    name = code.co_filename.removesuffix(">").removesuffix(".py")
-    return name.endswith(("/os", " os", "_collections_abc")) or code.co_name == "expandvars"
+def _set_wrappers(on: bool) -> None:
+    if type(os.environ) is (os._Environ if on else _RecordedEnviron):
+        os.environ.__class__ = _RecordedEnviron if on else os._Environ
+    for owner, plain, recorded in _STATS:
+        if owner.stat is (plain if on else recorded):
+            owner.stat = recorded if on else plain
+    for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):  # shutil asks these.
+        able.add(_STATS[0][2])
+
+
+def _is_called_by_the_user() -> bool:
+    """Whether the user's own code called our caller, directly or through `os`, `os.path` or `pathlib`."""
+    frame: FrameType | None = sys._getframe(2)
+    while (
+        frame and frame.f_globals.get("__name__") in _GO_BETWEENS and frame.f_code.co_name not in _NO_PROBES
+    ):
+        frame = frame.f_back
+    return frame is not None and _kind(frame.f_code.co_filename) == "own"
 
 
 @functools.cache
@@ -176,11 +212,15 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if not _recordings or (handler := _HANDLERS.get(event)) is None:
         return
     if _is_for_the_factory(sys._getframe().f_back, handler is _on_listing):
-        for each in active():
-            try:  # noqa: SIM105
-                handler(each, *arguments)
-            except (TypeError, ValueError, OSError):  # A descriptor, or what the call is about to refuse.
-                pass
+        _tell(handler, arguments)
+
+
+def _tell(handler: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+    for each in active():
+        try:  # noqa: SIM105
+            handler(each, *arguments)
+        except (TypeError, ValueError, OSError):  # A descriptor, or what the call is about to refuse.
+            pass
 
 
 def _on_open(found: Recording, path: Any, mode: str | None, flags: int) -> None:
@@ -221,6 +261,12 @@ def _on_command(found: Recording, command: Any) -> None:
             found.note("named", (found.part, found.spelled(piece.strip("'\""))), None)
 
 
+def _on_database(found: Recording, path: Any) -> None:
+    if os.path.isfile(name := os.fsdecode(path).removeprefix("file:").partition("?")[0]):
+        for file in (name, f"{name}-wal"):
+            _on_open(found, file, "r", os.O_RDONLY)
+
+
 _HANDLERS: dict[str, Callable[..., None]] = {
     "open": _on_open,
     "os.listdir": _on_listing,
@@ -231,7 +277,7 @@ _HANDLERS: dict[str, Callable[..., None]] = {
     "os.mkdir": lambda found, path, *_: None if os.path.lexists(path) else _on_made(found, path),
     "os.remove": lambda found, path, _: _on_made(found, path),
     **dict.fromkeys(("os.rename", "os.link", "os.symlink"), lambda found, _, to, *__: _on_made(found, to)),
-    "sqlite3.connect": lambda found, path: _on_command(found, ["", path, f"{os.fsdecode(path)}-wal"]),
+    "sqlite3.connect": _on_database,
     "subprocess.Popen": lambda found, _, command, *__: _on_command(found, command),
     "os.system": _on_command,
 }

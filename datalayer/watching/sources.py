@@ -13,6 +13,8 @@ from datalayer.watching import places
 SHARED = ""
 """In place of a part's id, for what every record may depend on."""
 
+_PLAIN_LISTS = ("objects", "datasets", "modules", "checkouts", "absent", "declared", "unsettled", "written")
+
 
 class Files(NamedTuple):
     """Some files of one folder, by columns. One that was looked for in vain has the size `ABSENT`."""
@@ -75,6 +77,10 @@ class Sources:
     """A URL, its owner and its stamp."""
     variables: dict[str, list[str]] = field(default_factory=dict)
     datasets: list[Upstream] = field(default_factory=list)
+    modules: list[tuple[str, str]] = field(default_factory=list)
+    """The path of a module that was imported by name, and a token for its code."""
+    checkouts: list[str] = field(default_factory=list)
+    """The checkout's folder, if the records hold paths in it. A moved checkout is then a change."""
     absent: list[str] = field(default_factory=list)
     """Digests of the names that looked like paths but led nowhere. Such a text may be a secret."""
     declared: list[str] = field(default_factory=list)
@@ -101,6 +107,7 @@ class Sources:
         found.datasets = [Upstream(locate(anchors, place), *rest) for place, *rest in found.datasets]
         found.objects = [(url, owner, stamp) for url, owner, stamp in found.objects]
         found.unsettled = [(locate(anchors, path), owner) for path, owner in found.unsettled]
+        found.modules = [(locate(anchors, path), token) for path, token in found.modules]
         found.written = [locate(anchors, path) for path in found.written]
         return found
 
@@ -149,7 +156,7 @@ def merged(several: Iterable[Sources]) -> Sources:
         for name, tokens in each.variables.items():
             known = whole.variables.setdefault(name, tokens)
             whole.variables[name] = [token for token in known if token in tokens] or ["several"]
-        for name in ("objects", "datasets", "absent", "declared", "unsettled", "written"):
+        for name in _PLAIN_LISTS:
             getattr(whole, name).extend(getattr(each, name))
     for folder, parts in folders.items():
         rows: dict[tuple[str, str], tuple[str, str, int, int, str]] = {}
@@ -159,6 +166,6 @@ def merged(several: Iterable[Sources]) -> Sources:
                 rows[row[:2]] = row
         whole.files.append(Files.of_rows(folder, rows.values()) if rows else parts[0])
     whole.listings = list(listings.values())
-    for name in ("objects", "datasets", "absent", "declared", "unsettled", "written"):
+    for name in _PLAIN_LISTS:
         setattr(whole, name, sorted(set(getattr(whole, name))))
     return whole

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from datalayer.drift.own_code import is_own
 from datalayer.drift.path_names import UNKNOWN_TEXT
+from datalayer.drift.syntax import file_token
 from datalayer.errors import DataLayerError
 from datalayer.report import warn
 from datalayer.watching import places
@@ -47,8 +48,11 @@ class Survey:
         self._began_ns = time.time_ns()
         time.sleep(_TICK_S)
 
-    def sources(self, seen: Recording, parts: Collection[str] = ()) -> tuple[Sources, Sources]:
-        """What the factory names, which is the same for all parts, and what else this run read."""
+    def sources(self, seen: Recording, sample: bytes, parts: Collection[str] = ()) -> tuple[Sources, Sources]:
+        """What the factory names, which is the same for all parts, and what else this run read.
+
+        `sample` is some of the records.
+        """
         written = self._made | seen.written
         collector, objects = Collector(self._places, written, self._began_ns), []
         if self._named is None:
@@ -70,6 +74,8 @@ class Survey:
             files = found.files + self._named.files
             paths = (places.join(each.folder, name) for each in files for name in each.names)
             found.written = sorted(set(filter(collector.is_own_work, paths)))
+        checkout = self._places.anchors.checkout
+        found.checkouts = [checkout] if checkout != "/" and os.fsencode(f"{checkout}/") in sample else []
         own = self._plan.own_location
         found.datasets = [
             each._replace(location="") if each.location == own else each for each in seen.datasets
@@ -99,10 +105,15 @@ class Survey:
         """The factory may set one itself, so its value at either end matches."""
         plan = self._plan
         prefixes = tuple(word for word in plan.words if len(word) > 1 and word.isupper())
+        names = [
+            name for name, is_by_name in seen.variables.items() if is_by_name or name.startswith(prefixes)
+        ]
+        if not all(seen.variables.values()):  # It has a copy of them all, and may ask that for any.
+            names += [word for word in plan.words if word.isupper() and word.isidentifier()]
         return {
             name: sorted({plan.variable_token(each.get(name)) for each in (seen.environ, os.environ)})
-            for name, is_by_name in seen.variables.items()
-            if name not in plan.ignored and (is_by_name or name.startswith(prefixes))
+            for name in names
+            if name not in plan.ignored
         }
 
     def _add_names(self, seen: Recording, collector: Collector) -> Sources:
@@ -127,9 +138,7 @@ class Survey:
             if matches and not self._deal(matches) and (plan.has_optional_files or not is_seen):
                 for path in filter(self._is_watchable, collector.add_matches(self._as_glob(name), SHARED)):
                     collector.add_path(path, SHARED)
-        for path in self._imported_by_name():
-            collector.add_file(path, SHARED)
-        found = Sources()
+        found = Sources(modules=sorted((path, file_token(path)) for path in self._imported_by_name()))
         found.objects = [*self._objects, *self._named_objects(seen)]
         found.declared = [plan.name_digest(name) for name in plan.declared if plan.exists(name)]
         found.absent = [
@@ -187,7 +196,7 @@ class Survey:
         return shares is not None
 
     def _imported_by_name(self) -> Iterable[str]:
-        """The user's modules that `import_module` may have reached. Their files stand for their code."""
+        """The user's modules that `import_module` may have reached. Each counts whole."""
         if _IMPORTERS.isdisjoint(self._plan.words):
             return []
         spelled = {word.rpartition(".")[2] for word in [*self._plan.words, *self._plan.names.usual]}

@@ -196,6 +196,8 @@ STYLES = {
     "changed and then used": "O = dict(n={})\ndef make():\n O.update(m=1)\n return dict(O)",
     "appended and returned": "L, n = [], {}\ndef make():\n L.append(n)\n return L",
     "printed to a file": "import io\nn = {}\ndef make():\n f = io.StringIO()\n print(n, file=f)\n return f",
+    "in a query": "MIN = {}\ndef make(frame=None): return frame.query('a > @MIN')",
+    "a condition": "n = {}\ndef make():\n m = n\n if m: print(m)\n return m",
     "a default factory": "import collections\nD = collections.defaultdict(lambda: {})\nmake = lambda: D['a']",
 }
 UNREAD = {

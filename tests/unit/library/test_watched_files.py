@@ -1,11 +1,14 @@
 """Files, folders and variables that a factory reads count without being named."""
 
+import contextlib
 import os
 import shutil
+import sqlite3
 import subprocess
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import datalayer
@@ -105,6 +108,67 @@ def test_an_optional_file_counts_when_it_comes_and_when_it_goes(project, test):
     assert project.is_rebuilt()
     project.write("extra.txt", "other")
     assert project.is_rebuilt()
+
+
+@pytest.mark.parametrize(
+    "test", ["os.path.exists(p)", "Path(p).is_file()", "Path(p).exists() and os.path.getsize(p)"]
+)
+def test_a_file_that_the_data_names_counts_even_if_it_is_only_tested_for(project, test):
+    project.write("index.txt", "data/a.txt data/b.txt data/c.txt")
+    project.define(f"def make(): return [p for p in open('index.txt').read().split() if {test}]")
+    stat = os.stat
+    assert project.is_rebuilt()
+    project.write("data/c.txt", "three")
+    assert project.is_rebuilt()
+    os.remove("data/a.txt")
+    assert project.is_rebuilt() and os.stat is stat
+
+
+def test_records_that_hold_paths_in_the_checkout_follow_it(project):
+    project.define(HERE + "def make(): return sorted(map(str, (HERE / 'data').iterdir()))")
+    assert project.is_rebuilt()
+    project.move("elsewhere")
+    assert project.is_rebuilt()
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "def make(): return [n for n, in sqlite3.connect('a.db').execute('select n from t')]",
+        "DB = sqlite3.connect('a.db')\ndef make(): return [n for n, in DB.execute('select n from t')]",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_sqlite_file_counts_with_its_log(checkout, opening):
+    checkout.define(f"import sqlite3\n{opening}")
+    with contextlib.closing(sqlite3.connect("a.db", isolation_level=None)) as writer:
+        writer.executescript("pragma journal_mode=wal; create table t(n); insert into t values (1)")
+    assert checkout.is_rebuilt()
+    with contextlib.closing(sqlite3.connect("a.db", isolation_level=None)) as writer:
+        writer.execute("insert into t values (2)")
+        assert checkout.is_rebuilt()
+
+
+def test_an_open_archive_counts_by_its_file(checkout):
+    checkout.define("import numpy\nDATA = numpy.load('a.npz')\ndef make(): return DATA['n']")
+    for number in (1, 2):
+        np.savez("a.npz", n=[number])
+        assert checkout.is_rebuilt()
+
+
+def test_a_second_rank_builds_nothing_if_its_rank_is_only_shown(checkout, monkeypatch):
+    checkout.define("""
+        from tqdm import tqdm
+
+        def make():
+            rank = int(os.environ.get("APP_RANK", 0))
+            if rank == 0:
+                print("Building")
+            return tqdm(range(3), disable=os.getenv("APP_RANK") != "7")
+    """)
+    for rank in "01":
+        monkeypatch.setenv("APP_RANK", rank)
+        assert checkout.is_rebuilt() == (rank == "0")
 
 
 def test_a_link_that_is_turned_to_another_folder_is_a_change(project):
@@ -229,6 +293,7 @@ def test_a_long_list_of_files_is_stored_beside_the_manifest(project):
         "os.environ['APP_LANGUAGE']",
         "os.getenv('APP_' + 'language'.upper())",
         "os.environ.get('APP_LANGUAGE', '')",
+        "dict(os.environ)['APP_LANGUAGE']",
         "os.path.expandvars('$APP_LANGUAGE')",
         "str([v for k, v in os.environ.items() if k.startswith('APP_')])",
     ],
@@ -267,6 +332,8 @@ def test_a_module_that_is_imported_by_name_counts(checkout):
     checkout.write("project_plugin.py", "N = 1")
     checkout.define("import importlib\ndef make(n='project_plugin'): return [importlib.import_module(n).N]")
     assert checkout.is_rebuilt()
+    checkout.write("project_plugin.py", "N = 1  # A comment.")
+    assert not checkout.is_rebuilt()
     checkout.write("project_plugin.py", "N = 2")
     assert checkout.is_rebuilt()
 

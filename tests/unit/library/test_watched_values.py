@@ -7,7 +7,7 @@ import logging
 import os
 import random
 import re
-import sqlite3
+import socket
 import threading
 
 import numpy as np
@@ -111,9 +111,8 @@ def test_tokens_are_equal_if_and_only_if_values_are(one, other):
 
 
 def test_a_set_of_objects_has_one_token_whatever_the_hash_seed():
-    script = (
-        "from datalayer.stable_values import token; print(token([{(w, 1) for w in 'abcdefgh'}, set('xyz')]))"
-    )
+    script = "from datalayer.stable_values import token"
+    script += "; print(token([{(w, 1) for w in 'abcdefgh'}, set('xyz')]))"
     found = {output_of(start_python(script, env={**os.environ, "PYTHONHASHSEED": seed})) for seed in "12"}
     assert len(found) == 1
 
@@ -161,7 +160,7 @@ def test_an_argument_without_a_stable_value_is_refused_but_a_client_is_left_out(
         for value in (iter([1]), (n for n in [1]), source, {"rows": map(str, [1])}):
             with pytest.raises(datalayer.DataLayerError, match="ignore='given'"):
                 make(value)
-        connection = sqlite3.connect(":memory:")
+        connection = socket.socket()
         for value in (object(), logging.getLogger("a"), threading.Lock(), log, connection):
             make(value)
         connection.close()
