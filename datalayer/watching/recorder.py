@@ -129,7 +129,7 @@ def active() -> list[Recording]:
 
 class _RecordedEnviron(os._Environ):  # type: ignore[type-arg]
     def __getitem__(self, name: str) -> Any:
-        looped = getattr(_looped, "names", set())
+        looped: set[str] = getattr(_looped, "names", set())
         if isinstance(name, str) and _is_called_by_the_user():
             for each in active():
                 each.note("variables", name, name not in looped)
@@ -158,7 +158,7 @@ _looped = threading.local()
 # Python 3.10's pathlib keeps its own reference to `os.stat`.
 _STATS: list[tuple[Any, Any, Any]] = [
     (owner, owner.stat, _recording_stat(owner.stat)) for owner in (os, Path)
-]  # type: ignore[attr-defined]
+]
 
 
 def _set_wrappers(on: bool) -> None:
