@@ -12,7 +12,7 @@ import numpy as np
 import datalayer
 from benchmarks.errors import BenchmarkError
 from benchmarks.report import describe_machine
-from datalayer.report import table
+from datalayer.base.progress import table
 
 _RECORD_BYTES = 8192
 _BATCH_SIZE = 64

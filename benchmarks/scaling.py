@@ -16,8 +16,8 @@ from benchmarks import page_cache
 from benchmarks.errors import BenchmarkError
 from benchmarks.heap import peak_heap
 from benchmarks.report import describe_machine
+from datalayer.base.progress import table
 from datalayer.format.manifest import Manifest, Shard
-from datalayer.report import table
 
 _RECORD_BYTES = 100_000
 _PARTS = 100

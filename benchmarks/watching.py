@@ -19,7 +19,7 @@ from PIL import Image
 import datalayer
 from benchmarks.errors import BenchmarkError
 from benchmarks.report import describe_machine
-from datalayer.report import table
+from datalayer.base.progress import table
 
 TABLE = [[row * 200 + column for column in range(200)] for row in range(2000)]
 OPTIONS = {"size": 8, "mode": "L"}

@@ -5,6 +5,10 @@ ref = storage.submit(zip(images, labels), "mnist", "v1")
 dataset = ref.stream(shuffle=True).to_tf_dataset().batch(64)
 """
 
+from datalayer.api.opening import open_storage
+from datalayer.api.ref import DataRef
+from datalayer.api.storage import Storage
+from datalayer.api.stream import Stream
 from datalayer.errors import (
     CacheLimitError,
     DamagedDataError,
@@ -14,15 +18,11 @@ from datalayer.errors import (
     RecordError,
     StorageError,
 )
-from datalayer.format.spec import Field
-from datalayer.format.values import Ragged, Sparse
-from datalayer.opening import open_storage
-from datalayer.ref import DataRef
-from datalayer.storage import Storage
-from datalayer.stream import Stream
-from datalayer.views.concatenation import concat
-from datalayer.views.mixture import mix
-from datalayer.windowed import WindowedShuffle
+from datalayer.order.windowed import WindowedShuffle
+from datalayer.records.spec import Field
+from datalayer.records.values import Ragged, Sparse
+from datalayer.views.concat import concat
+from datalayer.views.mix import mix
 
 __all__ = [
     "CacheLimitError",

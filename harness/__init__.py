@@ -9,10 +9,10 @@ __all__ = ["EnvContext", "HarnessError", "load_checkpoint"]
 
 if TYPE_CHECKING:
     from harness.checkpoints.loading import load_checkpoint
-    from harness.env import EnvContext
+    from harness.trial.env import EnvContext
 else:
     # These take a second to import, and the command cannot handle Ctrl-C until this file has run.
-    _MODULES = {"EnvContext": "harness.env", "load_checkpoint": "harness.checkpoints.loading"}
+    _MODULES = {"EnvContext": "harness.trial.env", "load_checkpoint": "harness.checkpoints.loading"}
 
     def __getattr__(name):
         if name not in _MODULES:

@@ -6,8 +6,8 @@
 """
 
 from master_config.errors import ConfigError
-from master_config.experiment import ExperimentConfig
-from master_config.load import load_data_layer, load_experiment, parse_experiment
+from master_config.loading.load import load_data_layer, load_experiment, parse_experiment
+from master_config.sections.experiment import ExperimentConfig
 
 __all__ = [
     "ConfigError",

@@ -10,7 +10,7 @@ from tests.support import requirements
 
 pytest_plugins = ["tests.support.buckets", "tests.support.contexts", "tests.support.projects"]
 has_estimator = importlib.util.find_spec("tensorflow_estimator") is not None
-collect_ignore = ["integration/test_frameworks.py", "unit/library/test_show.py"] * has_estimator
+collect_ignore = ["integration/test_frameworks.py", "unit/datalayer/cli/test_show.py"] * has_estimator
 collect_ignore_glob = ["integration/test_torch_*.py"] * has_estimator
 
 # A developer's own credentials, endpoints and proxies must play no part.

@@ -11,7 +11,7 @@ from benchmarks.loaders.tf_data import batched, brighten
 from benchmarks.source import Record
 
 # TensorFlow is imported here, as every peer imports its own library, before any clock starts.
-from datalayer.adapters.tensorflow import dataset  # noqa: F401
+from datalayer.frameworks.tensorflow import dataset  # noqa: F401
 
 _WINDOW = "512MiB"
 

@@ -8,58 +8,60 @@ import numpy as np
 
 from datalayer.building.receipts import Receipt
 from datalayer.building.writing import Writer
-from datalayer.format.chunks import Chunk, Column, stacked_columns
-from datalayer.format.form import Form
-from datalayer.format.layout import Layout
 from datalayer.format.manifest import Fingerprint, Inputs, Manifest, Part, Segment, Shard
+from datalayer.format.record_map import RecordMap
 from datalayer.reading.reader import Reader
+from datalayer.records.chunks import Chunk, Column, stacked_columns
+from datalayer.records.shaped_schema import ShapedSchema
 
 _COPIED_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)
-class Stock:
+class StoredParts:
     """Stored parts, end to end: a revision's, or a receipt's."""
 
     parts: Sequence[Part]
     shards: Sequence[Shard]
     segments: Sequence[Segment] | None
-    form: Form | None
+    form: ShapedSchema | None
     inputs: Inputs
     fingerprint: Fingerprint | None
     compressed: bool
 
     @classmethod
-    def of_manifest(cls, found: Manifest) -> "Stock":
-        form, compressed = Form(found.record, found.common_shapes), "zstd" in found.features
+    def of_manifest(cls, found: Manifest) -> "StoredParts":
+        form, compressed = ShapedSchema(found.record, found.common_shapes), "zstd" in found.features
         return cls(
             found.parts or (), found.shards, found.segments, form, found.inputs, found.fingerprint, compressed
         )
 
     @classmethod
-    def of_receipt(cls, found: Receipt) -> "Stock":
+    def of_receipt(cls, found: Receipt) -> "StoredParts":
         return cls(
             found.parts, found.shards, None, found.form, found.inputs, found.fingerprint, found.compressed
         )
 
-    def pieces(self) -> Iterator["Piece"]:
-        layout, low = Layout(self.shards, self.segments) if self.shards else None, 0
+    def pieces(self) -> Iterator["PartExtents"]:
+        layout, low = RecordMap(self.shards, self.segments) if self.shards else None, 0
         for part in self.parts:
             segments = layout.segments(low, low + part.records) if layout else ()
-            yield Piece(part, self, [(self.shards[shard], row, count) for shard, row, count in segments])
+            yield PartExtents(
+                part, self, [(self.shards[shard], row, count) for shard, row, count in segments]
+            )
             low += part.records
 
 
 @dataclass(frozen=True)
-class Piece:
+class PartExtents:
     """One part, and the (shard, first row, records) that hold it."""
 
     part: Part
-    stock: Stock
+    stock: StoredParts
     extents: list[tuple[Shard, int, int]]
 
 
-def repack(small: Sequence[Stock], writer: Writer) -> list[Piece]:
+def repack(small: Sequence[StoredParts], writer: Writer) -> list[PartExtents]:
     """Copy small stocks into full shards."""
     chunks = (chunk for stock in small if stock.form for chunk in _chunks(stock, stock.form, writer))
     parts = [part for stock in small for part in stock.parts]
@@ -68,7 +70,7 @@ def repack(small: Sequence[Stock], writer: Writer) -> list[Piece]:
     return [replace(piece, stock=owner) for piece, owner in zip(packed.pieces(), owners, strict=True)]
 
 
-def arrange(pieces: Sequence[Piece]) -> tuple[tuple[Shard, ...], tuple[Segment, ...] | None]:
+def arrange(pieces: Sequence[PartExtents]) -> tuple[tuple[Shard, ...], tuple[Segment, ...] | None]:
     """The shards and segments of these pieces end to end. No segments, if that is just the shards."""
     numbers: dict[Shard, int] = {}
     segments: list[Segment] = []
@@ -83,12 +85,12 @@ def arrange(pieces: Sequence[Piece]) -> tuple[tuple[Shard, ...], tuple[Segment, 
     return tuple(numbers), None if segments == whole else tuple(segments)
 
 
-def _chunks(stock: Stock, form: Form, writer: Writer) -> Iterator[Chunk]:
+def _chunks(stock: StoredParts, form: ShapedSchema, writer: Writer) -> Iterator[Chunk]:
     # As much of a manifest as a reader needs.
     manifest = Manifest.model_construct(
         **vars(writer.key), record=form.schema, common_shapes=form.common_shapes, shards=tuple(stock.shards)
     )
-    reader = Reader(manifest, writer.shelf)
+    reader = Reader(manifest, writer.provider)
     for low in range(0, manifest.records, _COPIED_AT_ONCE):
         selection = reader.select(np.arange(low, min(low + _COPIED_AT_ONCE, manifest.records)))
         rows, columns = slice(0, selection.count), list[Column]()
@@ -99,5 +101,5 @@ def _chunks(stock: Stock, form: Form, writer: Writer) -> Iterator[Chunk]:
                 ]
             else:
                 columns += stacked_columns(field, selection.stacked(number, rows))
-        selection.rest()
+        selection.unpin()
         yield Chunk(columns)

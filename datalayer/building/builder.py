@@ -7,23 +7,24 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from datalayer import settings
-from datalayer.arguments import format_size
-from datalayer.building import explaining, outcome
+from datalayer.api.ref import DataRef
+from datalayer.base.arguments import format_size
+from datalayer.base.hashing import digest
+from datalayer.base.progress import Progress, say
+from datalayer.building import commit as outcome
+from datalayer.building import explaining
 from datalayer.building.explaining import reused
 from datalayer.building.lease import Lease
 from datalayer.building.writing import Writer
-from datalayer.call import Call
-from datalayer.catalog import Catalog
 from datalayer.errors import RecordError, StorageError, UsageError
-from datalayer.format.form import Form
 from datalayer.format.manifest import Manifest
-from datalayer.hashing import digest
-from datalayer.ref import DataRef
-from datalayer.report import Progress, say
-from datalayer.shelf import Shelf
-from datalayer.watching.recorder import recording
-from datalayer.watching.sources import Sources, merged
+from datalayer.records.shaped_schema import ShapedSchema
+from datalayer.revisions import settings
+from datalayer.revisions.call import Call
+from datalayer.revisions.catalog import Catalog
+from datalayer.revisions.watching.recorder import recording
+from datalayer.revisions.watching.sources import Sources, merged
+from datalayer.shards.base import ShardProvider
 
 _in_this_thread = threading.local()
 
@@ -32,8 +33,8 @@ class Builder:
     # A factory never runs twice: it may read from an iterator that its first run has used up.
     _most_rounds = 1
 
-    def __init__(self, catalog: Catalog, shelf: Shelf, call: Call) -> None:
-        self._catalog, self._shelf, self._call = catalog, shelf, call
+    def __init__(self, catalog: Catalog, provider: ShardProvider, call: Call) -> None:
+        self._catalog, self._provider, self._call = catalog, provider, call
         self._rounds = 0
         self._began = time.monotonic()
         self._store, self._key = catalog.store, call.key
@@ -80,7 +81,7 @@ class Builder:
             )
         self._rounds += 1
         self._sweep()
-        writer = Writer(self._shelf, self._key, build, self._call.options.write)
+        writer = Writer(self._provider, self._key, build, self._call.options.write)
         lease.status = writer.status
         try:
             with Progress(f"Building {self._key.name}", writer.status):
@@ -146,7 +147,7 @@ class Builder:
         )
 
     def _manifest(
-        self, revision: str, sources: Sources, form: Form, plain_bytes: int, **rest: Any
+        self, revision: str, sources: Sources, form: ShapedSchema, plain_bytes: int, **rest: Any
     ) -> Manifest:
         call = self._call
         for twin in self._catalog.last_seen(self._key) if sources.unsettled else ():

@@ -1,8 +1,8 @@
 """Says, in one line each, why a dataset is built, and how to avoid a build that changed nothing."""
 
-from datalayer.call import Call, listed
 from datalayer.format.manifest import Manifest
-from datalayer.watching.look import Change
+from datalayer.revisions.call import Call, listed
+from datalayer.revisions.watching.look import Change
 
 
 def reused(manifest: Manifest, call: Call) -> str:

@@ -16,9 +16,9 @@ from typing import Any
 
 import pydantic
 
+from datalayer.base.progress import Progress, Status, say
 from datalayer.errors import StorageError
-from datalayer.keys import DatasetKey
-from datalayer.report import Progress, Status, say
+from datalayer.format.paths import DatasetKey
 from datalayer.stores.base import Store
 
 TAKEOVER_AFTER_S = 30.0
@@ -26,7 +26,7 @@ _BEAT_INTERVAL_S = 2.0  # GCS allows one write a second to an object.
 _LONGEST_POLL_S = 1.0
 
 
-class Beat(pydantic.BaseModel, frozen=True):
+class LeaseRecord(pydantic.BaseModel, frozen=True):
     """The content of a lease."""
 
     build: str = ""
@@ -37,7 +37,7 @@ class Beat(pydantic.BaseModel, frozen=True):
     status: Status = Status("starting")
 
     @classmethod
-    def parse(cls, data: bytes) -> "Beat":
+    def parse(cls, data: bytes) -> "LeaseRecord":
         try:
             return cls.model_validate_json(data)
         except pydantic.ValidationError:
@@ -60,7 +60,9 @@ class Lease:
     def __init__(self, store: Store, key: DatasetKey, call_id: str, build: str) -> None:
         self._store, self._key = store, key
         self._folder = f"{key.folder}/leases/{call_id}"
-        self._beat = Beat(build=build, holder=_holder(), process_space=_process_space(), pid=os.getpid())
+        self._beat = LeaseRecord(
+            build=build, holder=_holder(), process_space=_process_space(), pid=os.getpid()
+        )
         self._held = ""
         self.waited = False
         self._released = threading.Event()
@@ -70,14 +72,14 @@ class Lease:
     def acquire(self, needless: Callable[[], bool], wait: bool = True) -> bool:
         """Wait while another builder's heart beats. False if that is `needless`, or we may not `wait`."""
         seen: tuple[str, bytes] | None = None
-        seen_at, pause_s, other = 0.0, 0.02, Beat()
+        seen_at, pause_s, other = 0.0, 0.02, LeaseRecord()
         with contextlib.ExitStack() as waiting:
             while not needless():
                 leases = [entry.key for entry in self._store.entries(self._folder) if _number(entry.key)]
                 newest = max(leases, key=_number, default=None)
                 data = self._store.read(newest) if newest else None
                 if newest and data is not None:
-                    other = Beat.parse(data)
+                    other = LeaseRecord.parse(data)
                     if not wait and not other.holder_is_dead():
                         return False
                     if not self.waited and not other.holder_is_dead():
@@ -123,11 +125,11 @@ class Lease:
                 self._store.write(self._held, self._beat.model_dump_json().encode())
 
 
-def leases_of(store: Store, key: DatasetKey) -> dict[str, Beat]:
+def leases_of(store: Store, key: DatasetKey) -> dict[str, LeaseRecord]:
     """A dataset's leases, by their keys in the store."""
     entries = store.entries(f"{key.folder}/leases")
     found = {entry.key: store.read(entry.key) for entry in entries if _number(entry.key)}
-    return {location: Beat.parse(data) for location, data in found.items() if data is not None}
+    return {location: LeaseRecord.parse(data) for location, data in found.items() if data is not None}
 
 
 def _number(key: str) -> int:

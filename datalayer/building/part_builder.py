@@ -3,19 +3,19 @@
 import contextlib
 from dataclasses import replace
 
+from datalayer.base.hashing import digest
+from datalayer.base.progress import Progress, Status, say
 from datalayer.building import explaining, workers
-from datalayer.building.assembly import Piece, Stock, arrange, repack
+from datalayer.building.assembly import PartExtents, StoredParts, arrange, repack
 from datalayer.building.builder import Builder
+from datalayer.building.part_groups import UnitWork, cut_into_units, merged_form
 from datalayer.building.receipts import Receipts
-from datalayer.building.units import UnitWork, cut_into_units, merged_form
 from datalayer.building.writing import Writer
-from datalayer.call import listed
 from datalayer.errors import DamagedDataError, RecordError, StorageError, UsageError
 from datalayer.format.manifest import Manifest, SourceTable
-from datalayer.hashing import digest
-from datalayer.report import Progress, Status, say
-from datalayer.watching.recorder import recording
-from datalayer.watching.sources import SHARED, Sources, merged
+from datalayer.revisions.call import listed
+from datalayer.revisions.watching.recorder import recording
+from datalayer.revisions.watching.sources import SHARED, Sources, merged
 
 
 class PartBuilder(Builder):
@@ -23,7 +23,7 @@ class PartBuilder(Builder):
 
     # Another call may retire a receipt that this one was about to use. Its parts are then in a manifest.
     _most_rounds = 3
-    _pieces: dict[str, Piece]
+    _pieces: dict[str, PartExtents]
     _work: UnitWork
 
     def _prepare(self) -> None:
@@ -38,7 +38,7 @@ class PartBuilder(Builder):
         call.forget_memos()
         places = {part_id: place for place, part_id in reversed(list(enumerate(call.parts.ids)))}
         missing = sorted(place for part_id, place in places.items() if part_id not in self._pieces)
-        self._work = work = UnitWork(self._catalog, self._shelf, call, cut_into_units(call, missing))
+        self._work = work = UnitWork(self._catalog, self._provider, call, cut_into_units(call, missing))
         changes = explaining.reasons(call, revisions) if missing else []
         why = f": {listed(changes)}" if changes else ""
         say(f"Building {len(missing):,} of the {len(places):,} parts of {self._key}{why}.")
@@ -55,11 +55,11 @@ class PartBuilder(Builder):
             work.run(wait=False)
             work.run(wait=True)
 
-    def _reusable(self, newest_first: list[Manifest]) -> dict[str, Piece]:
+    def _reusable(self, newest_first: list[Manifest]) -> dict[str, PartExtents]:
         """The parts that today's code would build just as they are stored."""
         call = self._call
         assert call.parts
-        wanted, pieces, drifted = set(call.parts.ids), dict[str, Piece](), None
+        wanted, pieces, drifted = set(call.parts.ids), dict[str, PartExtents](), None
         for found in call.with_inputs(newest_first):
             ids = {part.id: part.id for part in found.parts or ()}
             if found.parts and found.fingerprint_version == 1 and call.version1:
@@ -70,7 +70,7 @@ class PartBuilder(Builder):
                 drifted = drifted or found
                 continue
             usable = wanted - {change.owner for change in call.verdict(found.fingerprint).changes}
-            for piece in Stock.of_manifest(found).pieces():
+            for piece in StoredParts.of_manifest(found).pieces():
                 if (part_id := ids.get(piece.part.id, "")) in usable:
                     pieces[part_id] = replace(piece, part=piece.part._replace(id=part_id))
             wanted -= pieces.keys()
@@ -85,7 +85,7 @@ class PartBuilder(Builder):
             return None
         pieces = self._pieces.copy()
         receipts = [work.finished[unit.id][1] for unit in work.units]
-        stocks = [(Stock.of_receipt(receipt), receipt.is_small) for receipt in receipts]
+        stocks = [(StoredParts.of_receipt(receipt), receipt.is_small) for receipt in receipts]
         pieces |= {piece.part.id: piece for stock, _ in stocks for piece in stock.pieces()}
         form = None
         for place, part_id in enumerate(call.parts.ids):
@@ -116,7 +116,7 @@ class PartBuilder(Builder):
             parts=tuple(piece.part for piece in ordered),
         )
 
-    def _sources(self, pieces: list[Piece]) -> Sources:
+    def _sources(self, pieces: list[PartExtents]) -> Sources:
         watch, several = self._call.watch, list[Sources]()
         owners: dict[SourceTable, set[str]] = {}
         unwatched = []
@@ -137,7 +137,7 @@ class PartBuilder(Builder):
             several.append(found.owned_by(parts) if found is not None else Sources(unsettled=[("", SHARED)]))
         return watch.at_the_end(merged(several))
 
-    def _first_digests(self, pieces: list[Piece]) -> dict[str, str]:
+    def _first_digests(self, pieces: list[PartExtents]) -> dict[str, str]:
         """A part that is built again keeps the key of its splits, so that its records keep their sides."""
         keys: dict[str, str] = {}
         for found in reversed(self._catalog.last_seen(self._key)):

@@ -3,10 +3,10 @@
 import pydantic
 import xxhash
 
-from datalayer.building import outcome
-from datalayer.format.form import Form
+from datalayer.building import commit as outcome
 from datalayer.format.manifest import Fingerprint, Inputs, Part, Shard
-from datalayer.keys import DatasetKey
+from datalayer.format.paths import DatasetKey
+from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.stores.base import Store
 
 
@@ -17,7 +17,7 @@ class Receipt(pydantic.BaseModel, frozen=True):
     inputs: Inputs
     fingerprint: Fingerprint
     parts: tuple[Part, ...]
-    form: Form | None
+    form: ShapedSchema | None
     shards: tuple[Shard, ...]
     compressed: bool
     is_small: bool

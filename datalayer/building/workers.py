@@ -17,7 +17,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from datalayer.report import logger, warn
+from datalayer.base.progress import logger, warn
 from datalayer.stores.credentials import dumps_for_worker
 
 _GRACE_S = 3.0

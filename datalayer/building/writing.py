@@ -10,17 +10,17 @@ import numpy as np
 import pydantic
 import xxhash
 
-from datalayer.adapters.frames import is_spark_frame
-from datalayer.arguments import format_size
-from datalayer.building.sources import Source, open_source
-from datalayer.format.chunks import Chunk
-from datalayer.format.form import Form
+from datalayer.base.arguments import format_size
+from datalayer.base.progress import Status, logger
 from datalayer.format.manifest import Shard
+from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import encode_shard, group_into_shards
-from datalayer.format.spec import Schema
-from datalayer.keys import DatasetKey
-from datalayer.report import Status, logger
-from datalayer.shelf import Shelf
+from datalayer.records.chunks import Chunk
+from datalayer.records.shaped_schema import ShapedSchema
+from datalayer.records.spec import Schema
+from datalayer.shards.base import ShardProvider
+from datalayer.sources.frames import is_spark_frame
+from datalayer.sources.registry import Source, open_source
 from datalayer.stores.base import Store
 from datalayer.stores.bucket import BucketStore
 
@@ -39,7 +39,7 @@ class WriteOptions:
 class Content:
     """What one source held. Without records, it has no form."""
 
-    form: Form | None
+    form: ShapedSchema | None
     records: int
     plain_bytes: int
     digest: str
@@ -79,8 +79,8 @@ def _executors_can_write(store: Store) -> bool:
 class Writer:
     """Writes the shards of one build. `contents` gains an entry for each source that has been read."""
 
-    def __init__(self, shelf: Shelf, key: DatasetKey, build: str, options: WriteOptions) -> None:
-        self.shelf, self.key, self.build, self.options = shelf, key, build, options
+    def __init__(self, provider: ShardProvider, key: DatasetKey, build: str, options: WriteOptions) -> None:
+        self.provider, self.key, self.build, self.options = provider, key, build, options
         self.contents: list[Content] = []
         self.sample = b""
         """The first bytes of each column."""
@@ -96,12 +96,12 @@ class Writer:
 
     def write(self, records: Any) -> list[Shard]:
         """Store what a factory returned."""
-        if is_spark_frame(records) and _executors_can_write(self.shelf.store):
-            from datalayer.adapters.spark import write_frame
+        if is_spark_frame(records) and _executors_can_write(self.provider.store):
+            from datalayer.building.spark import write_frame
 
             self._source = None
             # The store and not the shelf, whose cache is a folder of this machine.
-            store = self.shelf.store
+            store = self.provider.store
             shards, content = write_frame(records, store, self.key, self.build, self.options)
             self.contents.append(content)
             return shards
@@ -118,7 +118,7 @@ class Writer:
             )
             yield chunk
         encoder = source.encoder
-        form = Form(encoder.schema, encoder.common_shapes) if encoder.count else None
+        form = ShapedSchema(encoder.schema, encoder.common_shapes) if encoder.count else None
         self.contents.append(
             Content(form, encoder.count, self._plain_bytes, digest.hexdigest(form.schema if form else None))
         )
@@ -136,4 +136,4 @@ class Writer:
     def _store_shard(self, chunks: list[Chunk]) -> Shard:
         encoded = encode_shard(chunks, self.options.compress)
         chunks.clear()  # The pool holds on to the list, and LMDB is about to make another copy.
-        return self.shelf.put(self.key, self.build, encoded)
+        return self.provider.put(self.key, self.build, encoded)

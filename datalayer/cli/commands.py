@@ -8,17 +8,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from datalayer import removal, verification
-from datalayer.arguments import format_size, size_in_bytes, whole_number
-from datalayer.catalog import Catalog
+from datalayer.api.opening import open_cache, open_storage
+from datalayer.api.storage import Storage
+from datalayer.base.arguments import format_size, size_in_bytes, whole_number
+from datalayer.building import removal, verification
 from datalayer.cli.preview import preview
 from datalayer.errors import DamagedDataError, DatasetNotFoundError, UnsupportedFormatError, UsageError
 from datalayer.format.manifest import Manifest
-from datalayer.keys import DatasetKey, key_part
-from datalayer.opening import open_cache, open_storage
-from datalayer.reading.integrity import forget_old_checks
-from datalayer.storage import Storage
-from datalayer.watching.contents import forget_old_digests
+from datalayer.format.paths import DatasetKey, key_part
+from datalayer.revisions.catalog import Catalog
+from datalayer.revisions.watching.contents import forget_old_digests
+from datalayer.shards.integrity import forget_old_checks
 from master_config import load_data_layer
 
 PRINTED_RECORDS, DRAWN_RECORDS, MOST_RECORDS = 5, 25, 1024
@@ -36,11 +36,11 @@ def ls(options: Namespace) -> Report:
 
 def info(options: Namespace) -> Report:
     storage = _open(options)
-    catalog, shelf = storage._catalog, storage._shelf
+    catalog, provider = storage._catalog, storage._provider
 
     def details(key: DatasetKey, manifests: list[Manifest]) -> dict[str, Any]:
         newest = manifests[0]
-        local = {shard: shelf.status(key, shard) for manifest in manifests for shard in manifest.shards}
+        local = {shard: provider.status(key, shard) for manifest in manifests for shard in manifest.shards}
         used_ns = max(status.used_ns for status in local.values())
         cached = [shard for shard in newest.shards if local[shard].cached]
         return {

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from datalayer.errors import DataLayerError, MissingDependencyError, UsageError
-from datalayer.format.values import Array
+from datalayer.records.values import Array
 
 try:
     from PIL import Image, ImageDraw

@@ -6,9 +6,9 @@ import os
 import sys
 from collections.abc import Sequence
 
+from datalayer.base.version import installed_version
 from datalayer.cli import commands, text
 from datalayer.errors import DataLayerError, UsageError
-from datalayer.version import installed_version
 from master_config import ConfigError
 
 

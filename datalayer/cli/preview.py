@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from datalayer.format.values import Ragged, Sparse, elements
+from datalayer.records.values import Ragged, Sparse, elements
 
 _MOST_ELEMENTS = 8
 _MOST_CHARACTERS = 200

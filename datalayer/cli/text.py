@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from datalayer.arguments import format_size
-from datalayer.keys import DatasetKey
-from datalayer.report import table
+from datalayer.base.arguments import format_size
+from datalayer.base.progress import table
+from datalayer.format.paths import DatasetKey
 
 Row = dict[str, Any]
 _NO_DATASETS = "No datasets."

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import zstandard
 
-from datalayer.format.chunks import Lengths
+from datalayer.records.chunks import Lengths
 
 FRAME_BYTES = 16 * 1024
 _LARGEST_FRAME_BYTES = 2**30 + FRAME_BYTES

@@ -8,8 +8,8 @@ import pydantic
 import xxhash
 
 from datalayer.errors import DamagedDataError, UnsupportedFormatError
-from datalayer.format.spec import Schema
-from datalayer.order import MAX_POSITION, ORDER_VERSION
+from datalayer.order.permutation import MAX_POSITION, ORDER_VERSION
+from datalayer.records.spec import Schema
 
 FORMAT_VERSION = 1
 FINGERPRINT_VERSION = 2

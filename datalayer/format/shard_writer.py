@@ -11,8 +11,8 @@ import lmdb
 import numpy as np
 
 from datalayer.format import compression
-from datalayer.format.chunks import Chunk, Column
 from datalayer.format.shard_header import HEADER_KEY, PAGE_HEADER_BYTES, ColumnHeader, ShardHeader
+from datalayer.records.chunks import Chunk, Column
 
 Block = bytes | memoryview
 

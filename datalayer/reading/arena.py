@@ -18,11 +18,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from datalayer import forks
-from datalayer.format.chunks import Lengths
+from datalayer.base import forks
 from datalayer.format.shard_header import PAGE_HEADER_BYTES
-from datalayer.format.values import Array
-from datalayer.reading.strings import Strings
+from datalayer.records.chunks import Lengths
+from datalayer.records.selection.strings import Strings
+from datalayer.records.values import Array
 
 _PROT_NONE = 0
 _MAP_FIXED = 0x10

@@ -9,11 +9,11 @@ import weakref
 from collections.abc import Callable
 from pathlib import Path
 
-from datalayer.cache.prefetch import Prefetcher
-from datalayer.format.layout import Layout
+from datalayer.base.prefetcher import Prefetcher
 from datalayer.format.manifest import Manifest, Shard
-from datalayer.order import Order, Span, UniformShuffle
-from datalayer.reading.lookahead import shards_around
+from datalayer.format.record_map import RecordMap
+from datalayer.order.lookahead import shards_around
+from datalayer.order.permutation import Order, Span, UniformShuffle
 
 _THREADS = 2
 _STEP_BYTES = 2**23
@@ -21,7 +21,7 @@ _SHARE_OF_MEMORY = 0.5
 
 
 class PageAhead:
-    def __init__(self, manifest: Manifest, layout: Layout, path_of: Callable[[Shard], Path]) -> None:
+    def __init__(self, manifest: Manifest, layout: RecordMap, path_of: Callable[[Shard], Path]) -> None:
         self._shards, self._layout = manifest.shards, layout
         memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         self._room_bytes = memory_bytes * _SHARE_OF_MEMORY

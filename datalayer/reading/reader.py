@@ -8,20 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from datalayer.cache.read_ahead import ReadAhead
-from datalayer.cache.shelf import CachedShelf
 from datalayer.errors import DamagedDataError
-from datalayer.format import codec, compression
-from datalayer.format.chunks import Lengths
-from datalayer.format.layout import Layout
+from datalayer.format import compression
 from datalayer.format.manifest import Manifest
-from datalayer.format.values import Array
-from datalayer.keys import DatasetKey
-from datalayer.order import Indices
-from datalayer.reading import holdings, shard_table
-from datalayer.reading.copied import CopiedSelection, groups
+from datalayer.format.paths import DatasetKey
+from datalayer.format.record_map import RecordMap
+from datalayer.order.permutation import Indices
+from datalayer.reading import mapped_shards as mapped_shards
+from datalayer.reading import shard_table
 from datalayer.reading.page_ahead import PageAhead
-from datalayer.reading.selection import Bytes, Selection
+from datalayer.reading.prefetch import ReadAhead
 from datalayer.reading.shard_table import (
     DATA,
     DATA_BYTES,
@@ -32,8 +28,14 @@ from datalayer.reading.shard_table import (
     STRIDE,
     WIDTH,
 )
-from datalayer.reading.strings import Strings
-from datalayer.shelf import InPlaceShelf, Shelf, damaged_shard
+from datalayer.records import codec
+from datalayer.records.chunks import Lengths
+from datalayer.records.selection.base import Bytes, Selection
+from datalayer.records.selection.copied import CopiedSelection, groups
+from datalayer.records.selection.strings import Strings
+from datalayer.records.values import Array
+from datalayer.shards.base import InPlaceShards, ShardProvider, damaged_shard
+from datalayer.shards.cached import CachedShards
 
 _RECHECK_AFTER_S = 0.01
 
@@ -41,7 +43,7 @@ _RECHECK_AFTER_S = 0.01
 class Reader:
     """Reads one revision. Threads may share it."""
 
-    def __init__(self, manifest: Manifest, shelf: Shelf) -> None:
+    def __init__(self, manifest: Manifest, provider: ShardProvider) -> None:
         self.manifest = manifest
         self.widths = {
             2 * number: math.prod(shape) * manifest.record.fields[number].numpy_dtype.itemsize
@@ -49,16 +51,16 @@ class Reader:
             if shape is not None
         }
         self.table = shard_table.ShardTable(manifest, self.widths)
-        self.holdings = holdings.Holdings(manifest, shelf, self.table)
-        self.layout = Layout(manifest.shards, manifest.segments)
-        self._cache = shelf.cache if isinstance(shelf, CachedShelf) else None
+        self.mapped_shards = mapped_shards.MappedShards(manifest, provider, self.table)
+        self.layout = RecordMap(manifest.shards, manifest.segments)
+        self._cache = provider.cache if isinstance(provider, CachedShards) else None
         self._room_bytes = math.inf
         self.read_ahead: ReadAhead | PageAhead | None = None
-        if isinstance(shelf, CachedShelf):
-            self._room_bytes = shelf.cache.limit_bytes
-            self.read_ahead = ReadAhead(manifest, self.layout, shelf, self.holdings)
-        elif isinstance(shelf, InPlaceShelf):
-            key, store = DatasetKey.of_manifest(manifest), shelf.store
+        if isinstance(provider, CachedShards):
+            self._room_bytes = provider.cache.limit_bytes
+            self.read_ahead = ReadAhead(manifest, self.layout, provider, self.mapped_shards)
+        elif isinstance(provider, InPlaceShards):
+            key, store = DatasetKey.of_manifest(manifest), provider.store
             self.read_ahead = PageAhead(manifest, self.layout, lambda shard: store.path(key.shard(shard)))
 
     def select(self, indices: Indices) -> Selection:
@@ -66,14 +68,14 @@ class Reader:
         few_shards = len(self.layout.sizes) <= 8 * len(indices)
         numbers = np.flatnonzero(np.bincount(shards)) if few_shards else np.unique(shards)
         sizes = self.layout.sizes[numbers]
-        if len(numbers) <= holdings.MAX_MAPPED_SHARDS and sizes.sum() <= self._room_bytes:
+        if len(numbers) <= mapped_shards.MAX_MAPPED_SHARDS and sizes.sum() <= self._room_bytes:
             return _StoredSelection(self, shards, rows, numbers.tolist())
         copied = CopiedSelection(self.manifest.record, self.manifest.common_shapes, len(indices))
         # What is cached goes first, and then what is finished with soonest, so that those are evicted first.
         last_use = dict(zip(shards.tolist(), range(len(shards)), strict=True))
         in_turn = sorted(last_use, key=lambda number: (self._must_download(number), last_use[number]))
         pairs = ((number, self.manifest.shards[number].size_bytes) for number in in_turn)
-        for group in groups(pairs, self._room_bytes / 2, holdings.MAX_MAPPED_SHARDS):
+        for group in groups(pairs, self._room_bytes / 2, mapped_shards.MAX_MAPPED_SHARDS):
             places = np.flatnonzero(np.isin(shards, group))
             copied.copy_from(_StoredSelection(self, shards[places], rows[places], group), places)
         return copied
@@ -92,11 +94,11 @@ class _StoredSelection(Selection):
         self._reader, self._table, self._widths = reader, reader.table, reader.widths
         self._shards, self._rows, self._numbers = shards, rows, numbers
         self._grid_rows: dict[int, Lengths] = {}
-        self._held: holdings.Held | None = reader.holdings.hold(numbers)
+        self._held: mapped_shards.Held | None = reader.mapped_shards.hold(numbers)
         self._last_held = weakref.ref(self._held)
         self._recheck_due = time.monotonic() + _RECHECK_AFTER_S
 
-    def rest(self) -> None:
+    def unpin(self) -> None:
         self._held = None
 
     def resume(self) -> None:
@@ -104,9 +106,9 @@ class _StoredSelection(Selection):
         due = time.monotonic() > self._recheck_due
         if due:
             self._recheck_due = time.monotonic() + _RECHECK_AFTER_S
-        if self._held is None or (due and self._reader.holdings.recheck(self._numbers)):
+        if self._held is None or (due and self._reader.mapped_shards.recheck(self._numbers)):
             self._held = None
-            self._held = self._reader.holdings.hold(self._numbers)
+            self._held = self._reader.mapped_shards.hold(self._numbers)
             self._last_held = weakref.ref(self._held)
 
     def fill(self, field: int, rows: slice, out: Array) -> None:

@@ -6,14 +6,14 @@ import mmap
 
 import numpy as np
 
-from datalayer.disk import explained
-from datalayer.format.chunks import Lengths
+from datalayer.base.files import wrap_os_errors
 from datalayer.format.manifest import Manifest
+from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_header import PAGE_HEADER_BYTES
 from datalayer.format.shard_index import Block, ColumnIndex, read_index
-from datalayer.keys import DatasetKey
 from datalayer.reading.arena import Arena
-from datalayer.shelf import ShardFile
+from datalayer.records.chunks import Lengths
+from datalayer.shards.base import ShardFile
 
 _MAX_SLACK_BYTES = 2**41
 
@@ -30,7 +30,9 @@ class ShardTable:
         self._placed_column, self._period = _placement(widths, count)
         slots = [_round_up(shard.size_bytes, mmap.PAGESIZE) + self._period for shard in manifest.shards]
         self._slots = [0, *itertools.accumulate(slots)]
-        with explained("reserve address space (see `ulimit -v`) for", str(DatasetKey.of_manifest(manifest))):
+        with wrap_os_errors(
+            "reserve address space (see `ulimit -v`) for", str(DatasetKey.of_manifest(manifest))
+        ):
             self.arena = Arena(self._slots[-1])
         self.columns = np.zeros((2 * len(manifest.record.fields), GRID_ROW + 1, count), np.int64)
         self.off_grid: set[int] = set()

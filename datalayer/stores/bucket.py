@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
 
 from datalayer.errors import StorageError, UnreachableError
-from datalayer.stores import faults
-from datalayer.stores.addresses import Address
+from datalayer.stores import retries as faults
 from datalayer.stores.base import Entry
 from datalayer.stores.credentials import Credentials
-from datalayer.stores.faults import Cause, Fault, Result
 from datalayer.stores.local_files import fill_in_place, opened_for_upload
+from datalayer.stores.retries import Cause, Fault, Result
+from datalayer.stores.urls import Address
 
 PIECE_BYTES = 1 << 20
 CONNECTIONS = 32
@@ -27,7 +27,7 @@ LARGE_BYTES = 256 << 20
 PART_BYTES = 32 << 20
 _PROBE = ".conditional-write-probe-"
 _ADVICE = {
-    Cause.PASSING: "Check the network and the server's address, then try again.",
+    Cause.TRANSIENT: "Check the network and the server's address, then try again.",
     Cause.NO_BUCKET: "Check its name and the endpoint, or create it.",
     Cause.UNTRUSTED: "Check that the endpoint speaks https, and that this machine trusts its certificate.",
 }
@@ -203,7 +203,7 @@ class BucketStore(abc.ABC, Generic[Client]):
         if lacks_keys or cause in (Cause.NO_CREDENTIALS, Cause.WRONG_CREDENTIALS):
             self._process().client = None  # A client keeps what it found, and the user may now log in.
         advice = {**_ADVICE, **self.advice}.get(cause, "Check the bucket's settings and the endpoint.")
-        passing = cause is Cause.PASSING
+        passing = cause is Cause.TRANSIENT
         how_long = f" for {faults.RETRY_FOR_S:g} s" if passing else ""
         raise (UnreachableError if passing else StorageError)(
             f"Cannot {action} {self._where(key)}: {cause.value}{how_long} ({result.detail}). "

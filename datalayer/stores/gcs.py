@@ -11,11 +11,11 @@ from typing import Any, BinaryIO, ClassVar
 
 from datalayer.errors import MissingDependencyError
 from datalayer.stores import bucket as buckets
-from datalayer.stores import faults
-from datalayer.stores.addresses import Address
+from datalayer.stores import retries as faults
 from datalayer.stores.base import Entry
 from datalayer.stores.bucket import BucketStore, Page
-from datalayer.stores.faults import Cause, Fault
+from datalayer.stores.retries import Cause, Fault
+from datalayer.stores.urls import Address
 
 try:
     import google.auth
@@ -159,12 +159,14 @@ class GcsStore(BucketStore[_Client]):
         if isinstance(error, _CONNECTION_ERRORS):
             return faults.connection_fault(error)
         if isinstance(error, _WrongChecksumError | DataCorruption):
-            return Fault(Cause.PASSING, "a transfer with the wrong checksum")
+            return Fault(Cause.TRANSIENT, "a transfer with the wrong checksum")
         if isinstance(error, exceptions.GoogleAPICallError):
             return _refusal(int(error.code or 0), str(error.message))
         # The text of these can quote a key file, or the key itself if the variable holds it by mistake.
         if isinstance(error, auth_exceptions.RefreshError):
-            return Fault(Cause.PASSING if error.retryable else Cause.WRONG_CREDENTIALS, "no token was issued")
+            return Fault(
+                Cause.TRANSIENT if error.retryable else Cause.WRONG_CREDENTIALS, "no token was issued"
+            )
         if isinstance(error, auth_exceptions.GoogleAuthError):
             return Fault(Cause.NO_CREDENTIALS, type(error).__name__)
         return Fault(Cause.OTHER, _masked(f"{type(error).__name__}: {error}"))
@@ -172,9 +174,9 @@ class GcsStore(BucketStore[_Client]):
 
 def _refusal(status: int, message: str) -> Fault:
     # 410 ends an upload session that the server has lost, and a new attempt starts another.
-    cause = {404: Cause.NO_BUCKET, 410: Cause.PASSING}.get(status) or faults.cause_of_status(status)
+    cause = {404: Cause.NO_BUCKET, 410: Cause.TRANSIENT}.get(status) or faults.cause_of_status(status)
     if status == 404 and "upload_id=" in message:
-        cause = Cause.PASSING
+        cause = Cause.TRANSIENT
     return Fault(cause, f"HTTP {status}: {_masked(message)}" if cause is Cause.OTHER else f"HTTP {status}")
 
 

@@ -8,27 +8,27 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from datalayer.disk import explained
+from datalayer.base.files import wrap_os_errors
 
 
 def fill_in_place(path: Path, pieces: Iterator[bytes]) -> None:
     """Make the pieces a file's content. The file is not touched until the first has come."""
     first = next(pieces, b"")
-    with explained("write", path):
+    with wrap_os_errors("write", path):
         # Not truncated yet: its size may stand for space that the caller has reserved.
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
     try:
         size_bytes = 0
         for piece in itertools.chain([first], pieces):
             rest = memoryview(piece)
-            with explained("write", path):
+            with wrap_os_errors("write", path):
                 while rest:
                     rest = rest[os.write(descriptor, rest) :]
             size_bytes += len(piece)
-        with explained("write", path):
+        with wrap_os_errors("write", path):
             os.ftruncate(descriptor, size_bytes)
     finally:
-        with explained("write", path):  # NFS reports a full disk as late as this.
+        with wrap_os_errors("write", path):  # NFS reports a full disk as late as this.
             os.close(descriptor)
 
 
@@ -46,7 +46,7 @@ class _WatchedFile(io.BufferedReader):
 @contextlib.contextmanager
 def opened_for_upload(path: Path) -> Iterator[BinaryIO]:
     """A file for an SDK to read, which would report a failed read as a broken connection."""
-    with explained("read", path):
+    with wrap_os_errors("read", path):
         file = _WatchedFile(io.FileIO(path))
     with file:
         try:
@@ -55,5 +55,5 @@ def opened_for_upload(path: Path) -> Iterator[BinaryIO]:
             if file.failure is None:
                 raise
     if file.failure is not None:
-        with explained("read", path):
+        with wrap_os_errors("read", path):
             raise file.failure

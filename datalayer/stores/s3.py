@@ -7,12 +7,12 @@ from typing import Any, BinaryIO, ClassVar
 
 from datalayer.errors import MissingDependencyError, UsageError
 from datalayer.stores import bucket as buckets
-from datalayer.stores import faults
-from datalayer.stores.addresses import Address
+from datalayer.stores import retries as faults
 from datalayer.stores.base import Entry
 from datalayer.stores.bucket import BucketStore, Page
 from datalayer.stores.credentials import Credentials
-from datalayer.stores.faults import Cause, Fault
+from datalayer.stores.retries import Cause, Fault
+from datalayer.stores.urls import Address
 
 try:
     import boto3
@@ -37,7 +37,7 @@ _CAUSES = {
     ),
     **dict.fromkeys(
         ("RequestTimeout", "IncompleteBody", "BadDigest", "InternalError", "SlowDown", "Throttling"),
-        Cause.PASSING,
+        Cause.TRANSIENT,
     ),
 }
 _CONNECTION_ERRORS = (
@@ -152,7 +152,7 @@ class S3Store(BucketStore[Any]):
         if isinstance(error, _CONNECTION_ERRORS):
             return faults.connection_fault(error)
         if isinstance(error, exceptions.FlexibleChecksumError):
-            return Fault(Cause.PASSING, "a reply with the wrong checksum")
+            return Fault(Cause.TRANSIENT, "a reply with the wrong checksum")
         if isinstance(error, ResponseParserError):
             return Fault(Cause.OTHER, "the reply is not an S3 server's")
         # The text of these can quote a header, a key file or the output of a credential program.

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from datalayer.disk import explained, flush, temporary_beside
+from datalayer.base.files import flush, temporary_beside, wrap_os_errors
 from datalayer.errors import StorageError
 from datalayer.stores.base import Entry
 
@@ -27,7 +27,7 @@ class SharedFsStore:
         return str(self.path(key))
 
     def read(self, key: str) -> bytes | None:
-        with explained("read", self.path(key)):
+        with wrap_os_errors("read", self.path(key)):
             try:
                 return self.path(key).read_bytes()
             except FileNotFoundError:
@@ -58,7 +58,7 @@ class SharedFsStore:
             temporary.replace(self.path(key))
 
     def download(self, key: str, path: Path) -> bool:
-        with explained(f"copy {self.path(key)} to", path):
+        with wrap_os_errors(f"copy {self.path(key)} to", path):
             try:
                 shutil.copyfile(self.path(key), path)
             except FileNotFoundError:
@@ -69,7 +69,7 @@ class SharedFsStore:
 
     def entries(self, folder: str) -> list[Entry]:
         found = []
-        with explained("list", self.path(folder)):
+        with wrap_os_errors("list", self.path(folder)):
             for item in self._scan(folder):
                 key = f"{folder}/{item.name}" if folder else item.name
                 with contextlib.suppress(FileNotFoundError):
@@ -81,11 +81,11 @@ class SharedFsStore:
         return sorted(found, key=lambda entry: entry.key)
 
     def folders(self, folder: str) -> list[str]:
-        with explained("list", self.path(folder)):
+        with wrap_os_errors("list", self.path(folder)):
             return sorted(item.name for item in self._scan(folder) if item.is_dir())
 
     def delete(self, key: str) -> None:
-        with explained("delete", self.path(key)):
+        with wrap_os_errors("delete", self.path(key)):
             self.path(key).unlink(missing_ok=True)
         # As in a bucket, a folder ends with its last object.
         with contextlib.suppress(OSError):
@@ -103,7 +103,7 @@ class SharedFsStore:
     def _staged(self, key: str, fill: Callable[[Path], object]) -> Iterator[Path]:
         """A complete file on the disk beside the key's own, for the caller to give its final name."""
         path = self.path(key)
-        with explained("write", path), temporary_beside(path) as temporary:
+        with wrap_os_errors("write", path), temporary_beside(path) as temporary:
             for attempts_left in reversed(range(_PLACE_ATTEMPTS)):
                 try:
                     path.parent.mkdir(parents=True, exist_ok=True)

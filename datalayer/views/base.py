@@ -5,16 +5,16 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from datalayer.api.ref import DataRef, checked_indices
 from datalayer.errors import RecordError, UsageError
-from datalayer.format.form import Form
-from datalayer.format.layout import Layout
-from datalayer.order import Indices, Order, Span, is_uniform
-from datalayer.reading.lookahead import shards_around
-from datalayer.reading.selection import Selection, Shapes
-from datalayer.ref import DataRef, checked_indices
-from datalayer.stable_values import digest
-from datalayer.stored_ref import StoredRef
-from datalayer.views.footprint import Footprint, Place, Run, by_dataset, runs_of_stored, size_of
+from datalayer.format.record_map import RecordMap
+from datalayer.order.lookahead import shards_around
+from datalayer.order.permutation import Indices, Order, Span, is_uniform
+from datalayer.reading.stored import StoredRef
+from datalayer.records.selection.base import Selection, Shapes
+from datalayer.records.shaped_schema import ShapedSchema
+from datalayer.revisions.drift.stable_values import digest
+from datalayer.views.footprint import Footprint, Run, ShardRef, by_dataset, runs_of_stored, size_of
 
 
 class FractionSplit(NamedTuple):
@@ -31,7 +31,7 @@ class View(DataRef):
 
     _split: FractionSplit | None = None
 
-    def __init__(self, sources: Sequence[DataRef], length: int, form: Form, *recipe: str) -> None:
+    def __init__(self, sources: Sequence[DataRef], length: int, form: ShapedSchema, *recipe: str) -> None:
         self._sources, self._length, self._form = sources, length, form
         self._schema, self.spec = form.schema, form.schema.spec
         revisions = [source.revision for source in sources]
@@ -61,7 +61,7 @@ class View(DataRef):
         """All the records, if they follow the order of stored ones."""
         return None
 
-    def _places(self) -> list[Place]:
+    def _places(self) -> list[ShardRef]:
         """The shards that its records may lie in."""
         if self._footprint:
             return self._footprint.places
@@ -77,15 +77,15 @@ class View(DataRef):
         return self._form.common_shapes
 
     @property
-    def _records_a_read(self) -> int:
-        return min(source._records_a_read for source in self._sources)
+    def _records_per_read(self) -> int:
+        return min(source._records_per_read for source in self._sources)
 
     @property
     def _reads_at_once(self) -> int:
         return self._sources[0]._reads_at_once
 
     @property
-    def _layout(self) -> Layout:
+    def _layout(self) -> RecordMap:
         if self._footprint is None:
             raise UsageError(
                 f"A windowed shuffle needs records that follow the order of stored shards, but this "
@@ -107,7 +107,7 @@ class View(DataRef):
         if is_uniform(order):
             if self._expected == (span, goes_on):
                 return
-            self._expected, now, following = (span, goes_on), self._places(), list[Place]()
+            self._expected, now, following = (span, goes_on), self._places(), list[ShardRef]()
         else:
             now, following = self._places_around(order, span, first)
         needed_bytes, soon, later = (
@@ -124,7 +124,7 @@ class View(DataRef):
             return size_of(self._places())
         return int(order.bytes_needed(world_size)) if hasattr(order, "bytes_needed") else 0
 
-    def _places_around(self, order: Order, span: Span, first: int) -> tuple[list[Place], list[Place]]:
+    def _places_around(self, order: Order, span: Span, first: int) -> tuple[list[ShardRef], list[ShardRef]]:
         """The shards that a rank is reading after `first` records, and those that come next."""
         if self._footprint is None:
             return [], []
@@ -132,8 +132,8 @@ class View(DataRef):
         return self._footprint.at(now), self._footprint.at(following)
 
 
-def form_of(ref: DataRef) -> Form:
-    return Form(ref._schema, tuple(ref._common_shapes))
+def form_of(ref: DataRef) -> ShapedSchema:
+    return ShapedSchema(ref._schema, tuple(ref._common_shapes))
 
 
 def views_in(ref: DataRef) -> Iterator[View]:
@@ -150,11 +150,11 @@ def runs_of(ref: DataRef) -> list[Run] | None:
     return ref._runs() if isinstance(ref, View) else None
 
 
-def places_of(ref: DataRef) -> list[Place]:
+def places_of(ref: DataRef) -> list[ShardRef]:
     return ref._places() if isinstance(ref, View) else [run.place for run in runs_of(ref) or ()]
 
 
-def checked_refs(function: str, refs: Any) -> tuple[list[DataRef], Form]:
+def checked_refs(function: str, refs: Any) -> tuple[list[DataRef], ShapedSchema]:
     """The references that a user passed, and the form of all their records together."""
     listed = list(refs) if isinstance(refs, Iterable) and not isinstance(refs, DataRef) else []
     if not listed or not all(isinstance(ref, DataRef) for ref in listed):

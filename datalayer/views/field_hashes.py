@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from datalayer.order import Indices, hashed
-from datalayer.reading.selection import Selection
-from datalayer.ref import DataRef
-from datalayer.views.arithmetic import Words
-from datalayer.views.fields import Selected
+from datalayer.api.ref import DataRef
+from datalayer.order.arithmetic import Words
+from datalayer.order.permutation import Indices, hashed
+from datalayer.records.selection.base import Selection
 from datalayer.views.joined import Joined
-from datalayer.views.subsets import Subset
+from datalayer.views.select import Selected
+from datalayer.views.subset import Subset
 
 _RECORDS_AT_ONCE = 2**16
 _NOT_A_NUMBER = 0x7FF8000000000000

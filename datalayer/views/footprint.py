@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from datalayer.format.layout import Layout
 from datalayer.format.manifest import Segment
-from datalayer.stored_ref import StoredRef
+from datalayer.format.record_map import RecordMap
+from datalayer.reading.stored import StoredRef
 
 
-class Place(NamedTuple):
+class ShardRef(NamedTuple):
     """A shard of a stored dataset."""
 
     ref: StoredRef
@@ -18,7 +18,7 @@ class Place(NamedTuple):
 class Run(NamedTuple):
     """Consecutive records of a view that lie in one shard."""
 
-    place: Place
+    place: ShardRef
     records: int
 
 
@@ -29,25 +29,25 @@ class Footprint:
         self.places = list(dict.fromkeys(run.place for run in runs))
         numbers = {place: number for number, place in enumerate(self.places)}
         shards = [ref.manifest.shards[shard] for ref, shard in self.places]
-        self.layout = Layout(shards, [Segment(numbers[place], 0, records) for place, records in runs])
+        self.layout = RecordMap(shards, [Segment(numbers[place], 0, records) for place, records in runs])
 
-    def at(self, numbers: Iterable[int]) -> list[Place]:
+    def at(self, numbers: Iterable[int]) -> list[ShardRef]:
         return [self.places[number] for number in numbers]
 
 
 def runs_of_stored(ref: StoredRef) -> list[Run]:
     pairs = zip(ref._layout.shards.tolist(), ref._layout.counts.tolist(), strict=True)
-    return [Run(Place(ref, shard), records) for shard, records in pairs]
+    return [Run(ShardRef(ref, shard), records) for shard, records in pairs]
 
 
-def by_dataset(places: Iterable[Place]) -> dict[StoredRef, list[int]]:
+def by_dataset(places: Iterable[ShardRef]) -> dict[StoredRef, list[int]]:
     shards: dict[StoredRef, list[int]] = {}
     for ref, shard in dict.fromkeys(places):
         shards.setdefault(ref, []).append(shard)
     return shards
 
 
-def size_of(places: Iterable[Place]) -> int:
+def size_of(places: Iterable[ShardRef]) -> int:
     """The bytes that these take in a cache, which holds equal shards once."""
     shards = (ref.manifest.shards[shard] for ref, shard in places)
     return sum({shard.digest: shard.size_bytes for shard in shards}.values())

@@ -4,14 +4,14 @@ import functools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
-from datalayer.format.form import Form
-from datalayer.order import Indices
-from datalayer.reading.copied import CopiedSelection
-from datalayer.reading.selection import Selection
-from datalayer.ref import DataRef
-from datalayer.views.arithmetic import grouped, pieces_at, starts_of
+from datalayer.api.ref import DataRef
+from datalayer.order.arithmetic import grouped, pieces_at, starts_of
+from datalayer.order.mix_order import Draws, MixOrder
+from datalayer.order.permutation import Indices
+from datalayer.records.selection.base import Selection
+from datalayer.records.selection.copied import CopiedSelection
+from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.views.base import View, form_of
-from datalayer.views.mix_order import Draws, MixOrder
 
 _SOURCES_A_READ = 64
 _MOST_READS_AT_ONCE = 16
@@ -25,7 +25,9 @@ class Joined(View):
     the sources' own indices, end to end.
     """
 
-    def __init__(self, sources: Sequence[DataRef], counts: Sequence[int], form: Form, *recipe: str) -> None:
+    def __init__(
+        self, sources: Sequence[DataRef], counts: Sequence[int], form: ShapedSchema, *recipe: str
+    ) -> None:
         super().__init__(sources, sum(counts), form, *recipe)
         self._used = [source for source, count in zip(sources, counts, strict=True) if count]
         self._counts = [count for count in counts if count]
@@ -74,5 +76,5 @@ class Joined(View):
         return min(1 + len(self._used) // _SOURCES_A_READ, _MOST_READS_AT_ONCE)
 
     @functools.cached_property
-    def _records_a_read(self) -> int:
-        return self._reads_at_once * min(s._records_a_read // s._reads_at_once for s in self._sources)
+    def _records_per_read(self) -> int:
+        return self._reads_at_once * min(s._records_per_read // s._reads_at_once for s in self._sources)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from datalayer.ref import DataRef
-from datalayer.stable_values import digest
+from datalayer.api.ref import DataRef
+from datalayer.order.sides import weights_of
+from datalayer.revisions.drift.stable_values import digest
 from datalayer.views.base import FractionSplit, views_in
-from datalayer.views.sides import weights_of
 
 
 def checkpoint_revision(ref: DataRef) -> str | None:

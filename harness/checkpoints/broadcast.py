@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from datalayer.disk import explained
+from datalayer.base.files import wrap_os_errors
 from harness.checkpoints.manifest import files_in
-from harness.collective import Collective
+from harness.distributed.collective import Collective
 
 _PIECE_BYTES = 32 << 20
 
@@ -19,7 +19,7 @@ def broadcast_folder(folder: Path, collective: Collective, is_chief: bool) -> No
         return
     for name, size_bytes in sizes.items():
         path = folder / name
-        with explained("copy a checkpoint's file to", path):
+        with wrap_os_errors("copy a checkpoint's file to", path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("rb" if is_chief else "wb") as file:
                 for start in range(0, size_bytes, _PIECE_BYTES):

@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from datalayer.drift.own_code import INSTALL_FOLDERS, OUR_PACKAGES
+from datalayer.revisions.drift.own_code import INSTALL_FOLDERS, OUR_PACKAGES
 
 
 def imported_sources(model_dir: Path) -> dict[str, bytes]:

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from datalayer.disk import explained
-from harness.collective import Collective
-from harness.feed.generators import GENERATORS, read_state, seed_from, set_state
+from datalayer.base.files import wrap_os_errors
+from harness.distributed.collective import Collective
+from harness.trial.feed.generators import GENERATORS, read_state, seed_from, set_state
 
 _FILE = "global_generators.json"
 
@@ -16,7 +16,7 @@ def save_draws(folder: Path | None, collective: Collective) -> None:
         own = read_state()
     by_rank = collective.gather(own)
     if folder is not None:
-        with explained("write a checkpoint to", folder):
+        with wrap_os_errors("write a checkpoint to", folder):
             (folder / _FILE).write_text(json.dumps(by_rank))
 
 

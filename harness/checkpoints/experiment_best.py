@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from harness.checkpoints.retention import Retention
 from harness.checkpoints.store import CheckpointStore
-from harness.history import History, Validation
-from harness.job import Job, TrialResult
-from harness.output import note_finished
+from harness.experiment.output import note_finished
+from harness.job.history import History, Validation
+from harness.job.spec import Job, TrialResult
 from master_config import ExperimentConfig
 
 

@@ -23,16 +23,16 @@ from harness.checkpoints.manifest import (
     Manifest,
     files_in,
 )
+from harness.checkpoints.saved_settings import in_terms_of
 from harness.checkpoints.store import CheckpointStore, fetch
-from harness.collective import Alone
-from harness.entrypoint import load_trial_class
-from harness.env import EnvContext
+from harness.distributed.collective import Alone
 from harness.errors import HarnessError
-from harness.job import Slot, TrialSpec
-from harness.saved_settings import in_terms_of
-from harness.searcher import plan_trials
+from harness.job.spec import Slot, TrialSpec
+from harness.search.plan import plan_trials
+from harness.trial.entrypoint import load_trial_class
+from harness.trial.env import EnvContext
 from master_config import ExperimentConfig
-from master_config.load import load_saved_experiment
+from master_config.loading.load import load_saved_experiment
 
 log = logging.getLogger("harness")
 

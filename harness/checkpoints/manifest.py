@@ -8,7 +8,7 @@ from typing import Any
 import xxhash
 
 from harness.errors import HarnessError
-from harness.history import History
+from harness.job.history import History
 
 MANIFEST = "checkpoint.json"
 # The parts of a checkpoint's folder.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.history import Goal, History
+from harness.job.history import Goal, History
 from master_config import ExperimentConfig
 
 

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from datalayer.disk import explained
+from datalayer.base.files import wrap_os_errors
 from datalayer.errors import StorageError
 from datalayer.stores.base import Store
 from datalayer.stores.locations import open_store
 from harness.checkpoints.manifest import MANIFEST, DamagedCheckpointError, Manifest, file_digest, files_in
 from harness.errors import HarnessError
-from harness.history import Goal, History
-from harness.job import Job
+from harness.job.history import Goal, History
+from harness.job.spec import Job
 from master_config import ExperimentConfig
 
 log = logging.getLogger("harness")
@@ -130,7 +130,7 @@ def fetch(store: Store, prefix: str, folder: Path) -> Manifest | None:
     """Copies the checkpoint whose keys start with `prefix`, if there is one, and checks the copy."""
     manifest = read_manifest(store, prefix)
     for name, digest in manifest.files.items() if manifest else ():
-        with explained("write", folder / name):
+        with wrap_os_errors("write", folder / name):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if not store.download(prefix + name, folder / name):
                 raise DamagedCheckpointError(f"{store.locate(prefix + name)} is missing")

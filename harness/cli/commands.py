@@ -7,10 +7,10 @@ import shlex
 import sys
 from collections.abc import Callable
 
+from harness.base.logs import show_logs
+from harness.cli.quick_start import write_quick_start
 from harness.cli.settings import show_config
-from harness.console import show_logs
 from harness.errors import HarnessError, UsageError
-from harness.quick_start import write_quick_start
 from master_config import ConfigError
 
 Command = Callable[[argparse.Namespace], int | None]
@@ -23,7 +23,7 @@ def load_command(name: str) -> Command:
 
         return training.run if name == "run" else training.prepare
     if name == "install-horovod":
-        from harness.horovod_install import install_horovod
+        from harness.distributed.horovod.install import install_horovod
 
         return lambda options: install_horovod()
     return _init if name == "init" else show_config

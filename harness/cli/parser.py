@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from datalayer.version import installed_version
+from datalayer.base.version import installed_version
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 
 from master_config import ExperimentConfig, load_experiment
-from master_config.load import preview_experiment
-from master_config.schema import experiment_schema
-from master_config.yaml_writer import write_yaml
+from master_config.loading.load import preview_experiment
+from master_config.loading.schema import experiment_schema
+from master_config.parsing.yaml_writer import write_yaml
 
 log = logging.getLogger("harness")
 

@@ -12,16 +12,16 @@ from contextlib import ExitStack, contextmanager
 
 from datalayer import DataLayerError
 from datalayer.errors import explain_missing
+from harness.cli.progress_bar import ProgressBar
 from harness.cli.settings import load_config, note_ignored
 from harness.cli.signals import Stopped
+from harness.cli.summary import describe_search, describe_trial
+from harness.distributed.hosts import fill, parse_hosts
+from harness.distributed.stopping import Preemption
 from harness.errors import HarnessError, UsageError
-from harness.experiment import Launcher, prepare_experiment, run_experiment
-from harness.history import Goal
-from harness.launch.cluster import ClusterLauncher
-from harness.launch.hosts import fill, parse_hosts
-from harness.progress_bar import ProgressBar
-from harness.stopping import Preemption
-from harness.summary import describe_search, describe_trial
+from harness.experiment.runner import Launcher, prepare_experiment, run_experiment
+from harness.job.history import Goal
+from harness.launch.ssh import ClusterLauncher
 from master_config import ExperimentConfig
 
 log = logging.getLogger("harness")

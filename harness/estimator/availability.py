@@ -4,7 +4,7 @@ import shlex
 import sys
 
 from harness.errors import HarnessError
-from harness.tensorflow_startup import require_tensorflow
+from harness.tf.startup import require_tensorflow
 
 _LAST_PYTHON = (3, 11)
 _REQUIREMENT = "'tensorflow>=2.15,<2.16'"

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from harness.collective import Collective
-from harness.context import TrialContext
-from harness.env import EnvContext
+from harness.distributed.collective import Collective
 from harness.errors import HarnessError
 from harness.estimator.optimizer import GradientExchange
 from harness.estimator.reducers import MetricReducer, ReducedMetric
 from harness.estimator.script import distributed_optimizer
+from harness.trial.context import TrialContext
+from harness.trial.env import EnvContext
 
 
 class EstimatorTrialContext(TrialContext):

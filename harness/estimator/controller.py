@@ -16,10 +16,10 @@ from harness.estimator.model_dir import fill_model_dir, record_evaluation
 from harness.estimator.parts import build_parts
 from harness.estimator.training import Training, checkpoint_in
 from harness.estimator.validation import Validator
-from harness.feed.datasets import make_feeds
-from harness.history import Goal
-from harness.metrics import Metrics
-from harness.schedule import Schedule
+from harness.job.history import Goal
+from harness.job.metrics import Metrics
+from harness.job.schedule import Schedule
+from harness.tf.feed.datasets import make_feeds
 
 
 class EstimatorController:

@@ -6,10 +6,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from datalayer.adapters.tensorflow.private import Stage, describe
-from harness.context import TrialContext
+from datalayer.frameworks.tensorflow.private import Stage, describe
 from harness.errors import HarnessError
 from harness.estimator.private import call_input_fn
+from harness.trial.context import TrialContext
 
 _KEYS = tf.compat.v1.GraphKeys
 _TO_INITIALISE = [_KEYS.GLOBAL_VARIABLES, _KEYS.LOCAL_VARIABLES, _KEYS.TABLE_INITIALIZERS]

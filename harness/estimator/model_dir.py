@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from harness.estimator.private import move_model_dir
-from harness.metrics import Metrics
+from harness.job.metrics import Metrics
 
 
 def give_own_model_dir(estimator: Any) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from harness.collective import Collective
+from harness.distributed.collective import Collective
 from harness.errors import HarnessError
 from harness.estimator.losses import computed_from, share_of_global_loss
-from master_config.experiment import Optimizations
+from master_config.sections.experiment import Optimizations
 
 Method = Callable[..., Any]
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from harness.collective import Collective
-from harness.replicas import require_same_model
+from harness.distributed.collective import Collective
+from harness.distributed.replicas import require_same_model
 
 
 class Variables:

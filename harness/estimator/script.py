@@ -3,7 +3,7 @@
 from typing import Any
 
 from harness.errors import HarnessError
-from master_config.experiment import Optimizations
+from master_config.sections.experiment import Optimizations
 
 
 def distributed_optimizer(optimizer: Any, options: Optimizations) -> Any:

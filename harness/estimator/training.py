@@ -15,7 +15,7 @@ from harness.estimator.inputs import Batches
 from harness.estimator.losses import share_of_global_loss
 from harness.estimator.private import warm_start
 from harness.estimator.replicas import Variables
-from harness.seeding import rank_seed, resumed_seed
+from harness.trial.seeding import rank_seed, resumed_seed
 
 _PREFIX = "model.ckpt"
 _PENDING = "pending_gradients.npz"

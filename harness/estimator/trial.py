@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness.controller import Controller
 from harness.estimator.context import EstimatorTrialContext
 from harness.estimator.controller import EstimatorController
 from harness.estimator.model_dir import fill_model_dir
 from harness.estimator.parts import build_estimator, build_parts
-from harness.trial import Trial
+from harness.trial.base import Trial
+from harness.trial.controller import Controller
 
 ServingInputReceiverFn = Callable[..., Any]
 """A function that returns a `tf.estimator.export.ServingInputReceiver`, or its `Tensor...` twin."""

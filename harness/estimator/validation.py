@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from harness.context import TrialContext
 from harness.errors import HarnessError
 from harness.estimator.eval_steps import chosen_steps
 from harness.estimator.hooks import HookedSession
@@ -15,7 +14,8 @@ from harness.estimator.inputs import PipelineCopier
 from harness.estimator.losses import summed_part
 from harness.estimator.reducers import reduced_metrics
 from harness.estimator.replicas import Variables
-from harness.metrics import Metrics
+from harness.job.metrics import Metrics
+from harness.trial.context import TrialContext
 
 log = logging.getLogger("harness")
 

@@ -1,6 +1,6 @@
 """Trials that train a Keras model."""
 
-from harness.tensorflow_startup import require_tensorflow
+from harness.tf.startup import require_tensorflow
 
 require_tensorflow("harness.keras")
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import keras
 
+from harness.job.metrics import Metrics
+from harness.job.schedule import Schedule
 from harness.keras.callback_state import dump_state, keys_for, load_state
 from harness.keras.callbacks import Callback, EarlyStopping, ReduceLROnPlateau, TensorBoard
 from harness.keras.csv_rows import drop_rows_after, mark_rows
-from harness.metrics import Metrics
-from harness.schedule import Schedule
 
 _STATE = "callbacks.pickle"
 _WRITERS = (

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness.collective import Collective
-from harness.context import TrialContext
-from harness.env import EnvContext
+from harness.distributed.collective import Collective
 from harness.errors import HarnessError
 from harness.keras.optimizer import GradientAveraging, as_optimizer, exchange_for
 from harness.keras.script import ScriptAveraging
+from harness.trial.context import TrialContext
+from harness.trial.env import EnvContext
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from harness.feed.datasets import TrainingFeed, make_feeds
-from harness.history import Goal
+from harness.job.history import Goal
+from harness.job.metrics import Metrics
+from harness.job.schedule import Schedule
 from harness.keras.callback_runner import CallbackRunner
 from harness.keras.class_weight import with_class_weight
 from harness.keras.context import TFKerasTrialContext
@@ -23,9 +24,8 @@ from harness.keras.session import apply_session_config
 from harness.keras.training_state import Snapshot, TrainingState
 from harness.keras.validation import Validator
 from harness.keras.versions import random_state_in_variables, random_states_of, set_batch_counter, weights_of
-from harness.metrics import Metrics
-from harness.schedule import Schedule
-from harness.seeding import rank_seed, resumed_seed
+from harness.tf.feed.datasets import TrainingFeed, make_feeds
+from harness.trial.seeding import rank_seed, resumed_seed
 
 log = logging.getLogger("harness")
 

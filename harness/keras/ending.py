@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from harness.job.metrics import Metrics
 from harness.keras.callback_runner import CallbackRunner
 from harness.keras.loading import save_final_weights
 from harness.keras.validation import Validator
 from harness.keras.versions import weights_of
-from harness.metrics import Metrics
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.collective import Collective
+from harness.distributed.collective import Collective
+from harness.job.metrics import Metrics
 from harness.keras.versions import aggregation_of
-from harness.metrics import Metrics
 
 
 class LogMeans:

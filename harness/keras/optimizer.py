@@ -6,11 +6,11 @@ from typing import Any
 
 import keras
 
-from harness.collective import Collective
-from harness.env import EnvContext
+from harness.distributed.collective import Collective
 from harness.errors import HarnessError
 from harness.keras.accumulation import Accumulator
 from harness.keras.versions import APPLY_METHOD, IS_KERAS_2, OPTIMIZER_CLASSES, build_optimizer
+from harness.trial.env import EnvContext
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from harness.collective import Collective
+from harness.distributed.collective import Collective
+from harness.distributed.replicas import require_same_model
 from harness.keras.versions import SEED_INDEX, all_random_states
-from harness.replicas import require_same_model
-from harness.seeding import rank_seed, resumed_seed
+from harness.trial.seeding import rank_seed, resumed_seed
 
 
 def trace_step(model: Any, batch_spec: Any) -> None:

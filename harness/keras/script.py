@@ -6,13 +6,13 @@ from typing import Any
 
 import keras
 
-from harness.collective import Collective
-from harness.env import EnvContext
+from harness.distributed.collective import Collective
 from harness.errors import HarnessError
 from harness.keras.optimizer import GradientAveraging, exchange_for, optimizers_of
 from harness.keras.replicas import copy_from_chief, reseed_random_layers
 from harness.keras.script_checks import require_own_records, require_same_vocabularies
 from harness.keras.versions import weights_of
+from harness.trial.env import EnvContext
 
 
 class ScriptAveraging(GradientAveraging):

@@ -6,11 +6,11 @@ import numpy as np
 import tensorflow as tf
 import xxhash
 
-from datalayer.adapters.tensorflow.private import describe
-from harness.collective import Collective
+from datalayer.frameworks.tensorflow.private import describe
+from harness.distributed.collective import Collective
 from harness.errors import HarnessError
-from harness.feed.shares import refuse_unshared
 from harness.keras.loading import vocabularies_of
+from harness.tf.feed.shares import refuse_unshared
 
 _ROWS_COMPARED = 256
 

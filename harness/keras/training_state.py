@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from harness.collective import Collective
+from harness.distributed.collective import Collective
 from harness.keras.arrays import Arrays, assign, read_arrays, values_of, write_arrays
 from harness.keras.loading import read_weights, set_weights
 from harness.keras.optimizer import GradientAveraging
 from harness.keras.versions import SEED_INDEX, optimizer_variables, random_states_of
-from harness.seeding import rank_seed
+from harness.trial.seeding import rank_seed
 
 _OPTIMIZERS = "optimizers.npz"
 _GRADIENT_SUMS = "gradient_sums.npz"

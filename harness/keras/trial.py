@@ -4,11 +4,11 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from harness.controller import Controller
 from harness.keras.context import TFKerasTrialContext
 from harness.keras.controller import KerasController
 from harness.keras.loading import load_model
-from harness.trial import Trial
+from harness.trial.base import Trial
+from harness.trial.controller import Controller
 
 # What a data loader returns: a `tf.data.Dataset`, a Keras `Sequence`, or a tuple of arrays.
 InputData: TypeAlias = Any

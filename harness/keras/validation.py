@@ -8,11 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from harness.collective import Collective
-from harness.feed.datasets import ValidationFeed
+from harness.distributed.collective import Collective
+from harness.job.metrics import Metrics
 from harness.keras.callback_runner import CallbackRunner
 from harness.keras.metric_state import MetricTally
-from harness.metrics import Metrics
+from harness.tf.feed.datasets import ValidationFeed
 
 log = logging.getLogger("harness")
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
 
-from harness.launch import admission
+from harness.distributed.stopping import Preemption
+from harness.launch import handshake as admission
 from harness.launch.encryption import EncryptedConnection
 from harness.launch.messages import GREETING, Failure, Finished
 from harness.launch.processes import RankProcess
-from harness.stopping import Preemption
 
 _RELAY_START_S = 120.0
 _WAIT_FOR_SIGNAL_S = 1.0

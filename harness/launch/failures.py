@@ -10,7 +10,7 @@ from datalayer.errors import StorageError
 from harness.errors import ExperimentError, HarnessError, UsageError
 from harness.launch.messages import Failure
 from master_config import ConfigError
-from master_config.masking import Secrets
+from master_config.sections.masking import Secrets
 
 # tf.data wraps an error of the library's reader, with its traceback, in an error of its own.
 _READ_ERROR = re.compile(r"^datalayer\.errors\.\w+Error: (.+)$", re.MULTILINE)

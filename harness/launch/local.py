@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterator, Mapping
 
-from harness.job import Job, OnProgress, Slot, TrialResult
+from harness.distributed.horovod.rendezvous import rendezvous, require_horovod
+from harness.distributed.hosts import LOOPBACK, Host
+from harness.distributed.stopping import Preemption
+from harness.job.spec import Job, OnProgress, Slot, TrialResult
 from harness.launch.devices import device_variables, usable_cores, visible_gpus
-from harness.launch.hosts import LOOPBACK, Host
 from harness.launch.processes import RankProcess
-from harness.launch.rendezvous import rendezvous, require_horovod
 from harness.launch.supervision import supervise
-from harness.stopping import Preemption
 
 # The user's own environment overrides each of these.
 _DEFAULT_VARIABLES = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness.job import Job, Slot
+from harness.job.spec import Job, Slot
 
 GREETING = b"\0harness relay\0"
 

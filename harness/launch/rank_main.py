@@ -11,13 +11,13 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from harness.console import send_logs_to
+from harness.base.logs import send_logs_to
+from harness.distributed.stopping import Preemption
 from harness.launch.failures import describe_error
 from harness.launch.messages import Finished, LogLine, Preempt
 from harness.launch.processes import accept_interrupts
 from harness.launch.revisions import LauncherPins
-from harness.rank import run_rank
-from harness.stopping import Preemption
+from harness.worker.rank import run_rank
 
 _ORPHAN_GRACE_S = 1.0
 _WAIT_FOR_LAUNCHER_S = 10.0

@@ -10,14 +10,14 @@ import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 
+from harness.distributed import hosts
 from harness.errors import HarnessError, UsageError
-from harness.launch import hosts
+from harness.experiment.output import is_output_of
 from harness.launch.devices import device_variables, usable_cores, visible_gpus
 from harness.launch.failures import describe_error, describe_exit
 from harness.launch.local import rank_environment
 from harness.launch.messages import GREETING, Failure, Finished, Placement, Preempt
 from harness.launch.processes import RankProcess, accept_interrupts, end_all
-from harness.output import is_output_of
 
 _POLL_S = 0.1
 

@@ -18,18 +18,18 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from harness.base.heartbeat import heartbeat
+from harness.distributed.horovod.rendezvous import rendezvous, require_horovod
+from harness.distributed.hosts import Host
+from harness.distributed.stopping import Preempted, Preemption
 from harness.errors import HarnessError, UsageError
-from harness.heartbeat import heartbeat
-from harness.job import Job, OnProgress, Slot, TrialResult
-from harness.launch import admission
+from harness.job.spec import Job, OnProgress, Slot, TrialResult
+from harness.launch import handshake as admission
 from harness.launch.executors import Executor, ExecutorRank, by_host, run_task
 from harness.launch.failures import RankError
-from harness.launch.hosts import Host
 from harness.launch.local import LocalLauncher
 from harness.launch.messages import Placement
-from harness.launch.rendezvous import rendezvous, require_horovod
 from harness.launch.supervision import supervise
-from harness.stopping import Preempted, Preemption
 
 log = logging.getLogger("harness")
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterable, Sequence
 from multiprocessing.connection import wait
 
-from harness.job import Job, OnProgress, Progress, TrialResult
+from harness.distributed.stopping import Preempted, Preemption
+from harness.job.spec import Job, OnProgress, Progress, TrialResult
 from harness.launch.failures import as_error, describe_exit, first_cause
 from harness.launch.messages import Failure, Finished, LogLine, PinRequest, Preempt
 from harness.launch.processes import RankProcess, end_all, wait_for_all
 from harness.launch.revisions import answer
-from harness.stopping import Preempted, Preemption
 
 log = logging.getLogger("harness")
 

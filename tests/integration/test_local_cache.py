@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import datalayer
-from datalayer.cache import shelf
-from datalayer.cache.directory import CacheDirectory
-from datalayer.parallel import all_in_parallel
+from datalayer.base.parallel import all_in_parallel
+from datalayer.shards import cached as provider
+from datalayer.shards.cache import CacheDirectory
 from tests.support.records import output_of, start_python
 
 SHARD = r"[.]mdb$"
@@ -278,7 +278,7 @@ def test_a_shard_is_pinned_while_it_is_mapped_though_its_descriptor_is_closed(s3
 
 def test_the_download_of_a_killed_or_stopped_process_is_taken_over(s3_bucket, machines, build, monkeypatch):
     build(s3_bucket, "d", 1)
-    monkeypatch.setattr(shelf, "STALLED_AFTER_S", 0.2)
+    monkeypatch.setattr(provider, "STALLED_AFTER_S", 0.2)
     for kill in (True, False):
         machine, hold = machines(s3_bucket, f"killed-{kill}"), s3_bucket.proxy.hold("read", SHARD)
         other = machine.start("d")

@@ -10,8 +10,8 @@ import pytest
 
 import datalayer
 from datalayer import Field
-from datalayer.building.sources import open_source
 from datalayer.errors import RecordError
+from datalayer.sources.registry import open_source
 from tests.support.servers import ACCESS_KEY, SECRET_KEY
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness.launch import admission
+from harness.launch import handshake as admission
 from harness.launch.encryption import EncryptedConnection
 from harness.launch.messages import GREETING
 from tests.support import servers

@@ -13,7 +13,7 @@ import pytest
 
 from datalayer.errors import StorageError, UnreachableError
 from datalayer.stores import bucket as buckets
-from datalayer.stores import faults
+from datalayer.stores import retries as faults
 from datalayer.stores.locations import open_store
 from tests.support.proxy import ALWAYS
 from tests.support.servers import free_port
@@ -28,7 +28,7 @@ def pauses(monkeypatch):
 
     def sleep(seconds):
         # Threads of other libraries, which earlier tests may have left, sleep too.
-        if sys._getframe(1).f_globals["__name__"] == "datalayer.stores.faults":
+        if sys._getframe(1).f_globals["__name__"] == "datalayer.stores.retries":
             lengths.append(seconds)
         else:
             real_sleep(min(seconds, 0.01))

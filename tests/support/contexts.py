@@ -4,10 +4,10 @@ import logging
 
 import pytest
 
-from harness.collective import Alone
-from harness.env import EnvContext
-from harness.job import Slot
-from harness.searcher import plan_trials
+from harness.distributed.collective import Alone
+from harness.job.spec import Slot
+from harness.search.plan import plan_trials
+from harness.trial.env import EnvContext
 from master_config import parse_experiment
 
 

@@ -5,11 +5,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
-from harness.context import TrialContext
-from harness.env import EnvContext
-from harness.feed.datasets import make_feeds
-from harness.job import Slot
-from harness.searcher import plan_trials
+from harness.job.spec import Slot
+from harness.search.plan import plan_trials
+from harness.tf.feed.datasets import make_feeds
+from harness.trial.context import TrialContext
+from harness.trial.env import EnvContext
 from master_config import parse_experiment
 
 

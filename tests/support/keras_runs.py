@@ -7,9 +7,9 @@ from unittest import mock
 
 from sklearn import metrics
 
-from harness.job import Job, Slot
-from harness.rank import run_rank
-from harness.searcher import plan_trials
+from harness.job.spec import Job, Slot
+from harness.search.plan import plan_trials
+from harness.worker.rank import run_rank
 from master_config import parse_experiment
 
 

@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
-from harness.context import TrialContext
 from harness.errors import HarnessError
-from harness.job import Slot
+from harness.job.spec import Slot
 from harness.launch.failures import as_error, describe_error
-from harness.rank import run_rank
-from harness.trial import Trial
+from harness.trial.base import Trial
+from harness.trial.context import TrialContext
+from harness.worker.rank import run_rank
 
 
 class InProcess:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import harness
-from harness.experiment import run_experiment
+from harness.experiment.runner import run_experiment
 from master_config import parse_experiment
 from tests.support.scripted import InProcess
 

@@ -9,11 +9,11 @@ import sys
 import pytest
 
 import harness
+from harness.base.folder_lock import locked
+from harness.cli.summary import describe_search
 from harness.errors import HarnessError, UsageError
-from harness.experiment import run_experiment
-from harness.folder_lock import locked
-from harness.history import Goal
-from harness.summary import describe_search
+from harness.experiment.runner import run_experiment
+from harness.job.history import Goal
 from master_config import parse_experiment
 from tests.support.scripted import InProcess
 

@@ -10,7 +10,7 @@ import pytest
 
 import datalayer
 import harness
-from harness.experiment import run_experiment
+from harness.experiment.runner import run_experiment
 from master_config import parse_experiment
 from tests.support.earlier_views import SHUFFLES, VIEWS, stream_of
 from tests.support.keras_runs import lines_in

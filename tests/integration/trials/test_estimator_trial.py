@@ -8,10 +8,10 @@ import pytest
 import tensorflow as tf
 
 from harness import HarnessError
-from harness.collective import Alone
-from harness.env import EnvContext
-from harness.job import Slot
-from harness.searcher import plan_trials
+from harness.distributed.collective import Alone
+from harness.job.spec import Slot
+from harness.search.plan import plan_trials
+from harness.trial.env import EnvContext
 from master_config import parse_experiment
 from tests.support.harness_runs import TRIALS
 

@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 from harness import HarnessError
+from harness.distributed.stopping import Preemption
 from harness.keras import TFKerasTensorBoard, TFKerasTrial, TFKerasTrialContext, callbacks
-from harness.stopping import Preemption
 from tests.support.keras_runs import lines_in, run_here
 
 pytestmark = pytest.mark.both_envs

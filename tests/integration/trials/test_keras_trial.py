@@ -10,14 +10,14 @@ import tensorflow as tf
 
 from harness import HarnessError
 from harness.errors import UsageError
-from harness.job import Job, Slot
+from harness.job.spec import Job, Slot
 from harness.keras import TFKerasTrial
 from harness.keras.optimizer import Exchange, GradientAveraging, optimizers_of
 from harness.keras.replicas import reseed_random_layers
 from harness.keras.training_state import random_state_for
 from harness.keras.versions import random_state_in_variables, random_states_of
-from harness.rank import run_rank
-from harness.searcher import plan_trials
+from harness.search.plan import plan_trials
+from harness.worker.rank import run_rank
 from master_config import parse_experiment
 
 X = np.linspace(-1, 1, 36, dtype="float32").reshape(18, 2)

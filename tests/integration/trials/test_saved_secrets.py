@@ -9,9 +9,9 @@ import pytest
 
 import harness
 from harness.errors import UsageError
-from harness.experiment import run_experiment
+from harness.experiment.runner import run_experiment
 from master_config import ConfigError, load_experiment, parse_experiment
-from master_config.masking import MASK
+from master_config.sections.masking import MASK
 from tests.support.harness_runs import Run
 from tests.support.scripted import Counter, InProcess
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from harness.searcher import plan_trials
+from harness.search.plan import plan_trials
 from master_config import parse_experiment
 from tests.support.feeds import Ranks
 

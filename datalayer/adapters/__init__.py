@@ -1,1 +1,0 @@
-"""The only modules of the library that import a framework."""

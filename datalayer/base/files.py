@@ -1,0 +1,67 @@
+"""Local files: writing them whole, and explaining why that failed."""
+
+import contextlib
+import errno
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from datalayer.errors import DataLayerError, StorageError
+
+_FULL = "Free some space, or choose a place on a larger disk. Existing datasets are untouched."
+_DENIED = "Check the permissions there, or choose a folder that you may use."
+_ADVICE = {
+    errno.ENOSPC: _FULL,
+    errno.EDQUOT: _FULL,
+    errno.EFBIG: "Raise the file size limit (`ulimit -f`), or pass a smaller shard_size.",
+    errno.EACCES: _DENIED,
+    errno.EPERM: _DENIED,
+    errno.EROFS: "Build the dataset on a machine that may write there, or choose another folder.",
+    errno.ENOTDIR: "A part of that path is a file. Choose a folder.",
+    errno.EMFILE: "Raise the limit on open files (`ulimit -n`).",
+}
+
+
+@contextlib.contextmanager
+def wrap_os_errors(action: str, path: Path | str) -> Iterator[None]:
+    """Turn an OSError into a StorageError that says what failed where, and what to do."""
+    try:
+        yield
+    except DataLayerError:
+        raise
+    except OSError as error:
+        advice = _ADVICE.get(error.errno or 0, "Check that the file system is mounted and healthy.")
+        raise StorageError(f"Cannot {action} {path}: {error.strerror or error}. {advice}") from error
+
+
+@contextlib.contextmanager
+def temporary_beside(path: Path) -> Iterator[Path]:
+    """A free name in the folder of `path`. Whatever has that name afterwards is removed."""
+    # Not tempfile's: its files are private to their owner, and teams share a storage.
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def replace_content(path: Path, data: bytes) -> None:
+    """Write a file so that readers see the old content or the new. It may not survive a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with temporary_beside(path) as temporary:
+        temporary.write_bytes(data)
+        temporary.replace(path)
+
+
+def flush(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems cannot flush a folder.
+            raise
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,98 @@
+"""Gives a call its revision: the one that its experiment has pinned, a stored one, or a new one."""
+
+import contextlib
+import functools
+
+from datalayer.api.ref import DataRef
+from datalayer.building.builder import Builder, say_reused
+from datalayer.building.part_builder import PartBuilder
+from datalayer.errors import DatasetNotFoundError, StorageError
+from datalayer.format.manifest import Manifest
+from datalayer.format.paths import DatasetKey
+from datalayer.revisions import settings
+from datalayer.revisions.call import Call
+from datalayer.revisions.catalog import Catalog, Choose
+from datalayer.revisions.pinning import find_pin, pin_for
+from datalayer.revisions.pins import Pin, Pins
+from datalayer.revisions.watching import recorder
+from datalayer.revisions.watching.sources import Upstream
+from datalayer.shards.base import ShardProvider
+
+
+def answer(call: Call, catalog: Catalog, provider: ShardProvider, pins: Pins | None) -> Manifest | DataRef:
+    # What cannot be compared cannot be pinned either: the next trial's may be other data.
+    pins = None if call.must_run else pins
+    found: Manifest | DataRef | None = None
+    while True:
+        seen = pins.read(call.id) if pins else []
+        pin = find_pin(call, pins, seen, _has_version1(catalog, call.key)) if pins else None
+        if pin is not None:
+            if not isinstance(found, Manifest) or found.revision != pin.revision:
+                found = find_pinned(catalog, call.key, pin, functools.partial(_choose_pinned, call, pin))
+                say_reused(found, call)
+                call.report_drift(found.fingerprint, is_pinned=True)
+            break
+        if found is None:
+            builder = (PartBuilder if call.parts else Builder)(catalog, provider, call)
+            found = builder.answer()
+            if isinstance(found, Manifest) and not builder.has_built:
+                call.report_drift(found.fingerprint)
+                _make_newest(found, call, catalog, in_experiment=pins is not None)
+        if isinstance(found, DataRef):
+            return found
+        if pins is None or pins.add(call.id, len(seen), pin_for(call, found)):
+            break
+    _lend_to_running_factories(found, call, catalog)
+    return found
+
+
+def find_pinned(catalog: Catalog, key: DatasetKey, pin: Pin, choose: Choose) -> Manifest:
+    found = catalog.find(key, choose)
+    if found is not None:
+        return found
+    raise DatasetNotFoundError(
+        f"This experiment uses revision {pin.revision} of {key}, which is no longer in "
+        f"{catalog.store.locate('')}. Other records cannot take its place: restore that "
+        "revision, rebuild it with `harness prepare`, or start a new experiment."
+    )
+
+
+def note_opened(found: Manifest, catalog: Catalog, call_digest: str = "") -> None:
+    for recording in recorder.active():
+        place = catalog.store.locate("")
+        recording.datasets.append(
+            Upstream(place, found.name, found.version, found.split, found.revision, call_digest)
+        )
+
+
+def _choose_pinned(call: Call, pin: Pin, newest_first: list[Manifest]) -> Manifest | None:
+    same = [found for found in newest_first if found.revision == pin.revision]
+    return call.choose(same) or next(iter(same), None)
+
+
+def _has_version1(catalog: Catalog, key: DatasetKey) -> bool:
+    return any(found.fingerprint_version == 1 for found in catalog.last_seen(key))
+
+
+def _make_newest(found: Manifest, call: Call, catalog: Catalog, in_experiment: bool) -> None:
+    """After an edit is undone, `fetch` and machines without the raw data must get this revision too."""
+    if call.options.on_change != "rebuild" or call.verdict(found.fingerprint).absent:
+        return
+    newest = next(iter(call.with_inputs(catalog.last_seen(call.key))), found)
+    if newest.revision == found.revision:
+        return
+    if in_experiment and newest.fingerprint and call.present.changed_values(newest.fingerprint):
+        return  # That is another trial's, and no edit.
+    with contextlib.suppress(StorageError):  # Those who only read the storage leave it as it is.
+        revisions = catalog.revisions(call.key)
+        if found in revisions.newest_first[1:]:
+            catalog.store.create(call.key.manifest(revisions.next_number), found.to_bytes())
+
+
+def _lend_to_running_factories(found: Manifest, call: Call, catalog: Catalog) -> None:
+    """A factory that calls this one depends on all that this one does, even if this one did not run."""
+    settings.note_read(found.inputs.settings)
+    note_opened(found, catalog, found.inputs.digest)
+    for recording in recorder.active():
+        if sources := call.watch.load(found.fingerprint.sources if found.fingerprint else ()):
+            recording.inherited.append(sources.shared())

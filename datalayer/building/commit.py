@@ -1,0 +1,142 @@
+"""Decides, once, whether a build's shards are kept or deleted.
+
+A builder must win "keep" before it publishes, and a clean-up must win "abort" before it deletes. So a
+builder that stalls and wakes cannot publish shards that are gone.
+"""
+
+import uuid
+from typing import Literal
+
+import pydantic
+
+from datalayer.building.lease import leases_of
+from datalayer.errors import StorageError, UnreachableError
+from datalayer.format.manifest import Fingerprint, Inputs, Manifest
+from datalayer.format.paths import DatasetKey
+from datalayer.revisions.call import Call
+from datalayer.revisions.catalog import Catalog
+from datalayer.stores.base import Store
+
+
+class Outcome(pydantic.BaseModel, frozen=True):
+    verdict: Literal["keep", "abort"]
+    inputs: Inputs | None = None
+    fingerprint: Fingerprint | None = None
+    """Set if its builder is sure to adopt only a revision with this one."""
+    token: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex)
+
+
+def new_build_id() -> str:
+    return uuid.uuid4().hex[-16:]
+
+
+def decide(store: Store, key: DatasetKey, build: str, proposal: Outcome) -> Outcome:
+    """The build's outcome: the proposal, unless it already had one."""
+    try:
+        if store.create(key.outcome(build), proposal.model_dump_json().encode()):
+            return proposal
+    except StorageError as error:
+        # In a folder, the clean-up that aborted the build also deletes the file that we had staged.
+        if isinstance(error, UnreachableError) or not is_aborted(store, key, build):
+            raise
+    # Unreadable, or just removed: nobody may publish on the strength of it, or delete.
+    return _decided(store, key, build) or Outcome(verdict="abort" if proposal.verdict == "keep" else "keep")
+
+
+def is_aborted(store: Store, key: DatasetKey, build: str) -> bool:
+    outcome = _decided(store, key, build)
+    return outcome is not None and outcome.verdict == "abort"
+
+
+def discard(store: Store, key: DatasetKey, build: str, builder_may_wake: bool = False) -> None:
+    """Delete a build that will never be published."""
+    outcome = key.outcome(build)
+    for entry in store.entries(key.build_folder(build)):
+        if entry.key != outcome:
+            store.delete(entry.key)
+    if not builder_may_wake:
+        store.delete(outcome)
+
+
+def sweep(catalog: Catalog, key: DatasetKey) -> None:
+    """Delete what dead builders left behind."""
+    store = catalog.store
+    # In this order: a builder has its lease before its first file, and until after its manifest.
+    builds = set(store.folders(key.builds_folder))
+    leases = leases_of(store, key) if builds else {}
+    builds -= {beat.build for beat in leases.values() if not beat.holder_is_dead()}
+    manifests = catalog.revisions(key).newest_first if builds else []
+    published = {shard.build for manifest in manifests for shard in manifest.shards}
+    for location, beat in leases.items():
+        # Its holder died just after publishing, so no waiter will come to take it over.
+        if beat.build in published & builds:
+            store.delete(location)
+    for build in builds - published:
+        outcome = decide(store, key, build, Outcome(verdict="abort"))
+        # A builder that won "keep" and wakes would find the manifest with its inputs, and adopt that.
+        if outcome.verdict == "abort" or any(
+            found.inputs == outcome.inputs and outcome.fingerprint in (None, found.fingerprint)
+            for found in manifests
+        ):
+            discard(store, key, build, builder_may_wake=True)
+
+
+def publish(catalog: Catalog, call: Call, build: str, manifest: Manifest) -> Manifest | None:
+    """Publish a finished build, or adopt a rival's that answers the call. None if the build was aborted.
+
+    If a stored revision has the same records, the new manifest names its shards, and the build is deleted.
+    """
+    store, key = catalog.store, call.key
+    needed = manifest.fingerprint if call.options.on_change == "rebuild" else None
+    proposal = Outcome(verdict="keep", inputs=manifest.inputs, fingerprint=needed)
+    kept = decide(store, key, build, proposal).verdict == "keep"
+    while True:
+        revisions = catalog.revisions(key)
+        stored = revisions.newest_first
+        equal = [
+            each
+            for each in stored
+            if (each.inputs, each.fingerprint) == (manifest.inputs, manifest.fingerprint)
+        ]
+        rival = call.choose(stored) or next(iter(equal), None)
+        if rival is not None and not (call.must_run and rival is not stored[0]):
+            return _settled(store, key, build, rival)
+        twins = (
+            each for each in stored if each.revision == manifest.revision and _is_whole(store, key, each)
+        )
+        twin = next(twins, None)
+        if twin is None and not (kept and _is_whole(store, key, manifest)):
+            discard(store, key, build)
+            return None
+        new = manifest if twin is None else _with_shards_of(twin, manifest)
+        new = twin if twin and twin in equal else new
+        location = key.manifest(revisions.next_number)
+        if store.create(location, new.to_bytes()):
+            # Somebody may have removed the whole dataset, outcome and all, at this very moment.
+            if _is_whole(store, key, new):
+                return _settled(store, key, build, new)
+            store.delete(location)
+
+
+def _settled(store: Store, key: DatasetKey, build: str, published: Manifest) -> Manifest:
+    if all(shard.build != build for shard in published.shards):
+        discard(store, key, build)
+    return published
+
+
+def _with_shards_of(twin: Manifest, manifest: Manifest) -> Manifest:
+    layout = ("features", "record", "common_shapes", "shards", "segments")
+    fields = {name: getattr(twin if name in layout else manifest, name) for name in Manifest.model_fields}
+    return Manifest(**fields)
+
+
+def _is_whole(store: Store, key: DatasetKey, manifest: Manifest) -> bool:
+    stored = {entry.key: entry.size_bytes for entry in store.entries(key.builds_folder)}
+    return all(stored.get(key.shard(shard)) == shard.size_bytes for shard in manifest.shards)
+
+
+def _decided(store: Store, key: DatasetKey, build: str) -> Outcome | None:
+    try:
+        return Outcome.model_validate_json(store.read(key.outcome(build)) or b"")
+    except pydantic.ValidationError:
+        return None

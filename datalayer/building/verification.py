@@ -1,0 +1,66 @@
+"""Checks every stored byte of a dataset, trusting neither the local cache nor an earlier check."""
+
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from datalayer.base.files import wrap_os_errors
+from datalayer.base.progress import Progress, Status
+from datalayer.errors import DamagedDataError
+from datalayer.format.manifest import Manifest, Shard
+from datalayer.format.paths import DatasetKey
+from datalayer.shards.base import damaged_shard
+from datalayer.shards.integrity import compare
+from datalayer.stores.base import Store
+from datalayer.stores.shared_fs import SharedFsStore
+
+_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Verdict:
+    shards: int
+    problems: list[str]
+
+
+def verify(store: Store, key: DatasetKey) -> Verdict:
+    shards: dict[Shard, None] = {}
+    problems = []
+    for entry in store.entries(key.manifests_folder):
+        if key.manifest_number(entry.key) and (data := store.read(entry.key)) is not None:
+            try:
+                shards |= dict.fromkeys(Manifest.from_bytes(data, store.locate(entry.key)).shards)
+            except DamagedDataError as error:
+                problems.append(str(error))
+    done = 0
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        with Progress(
+            f"Verifying {key.name}", lambda: Status(f"{done} of {len(shards)} shards", done, len(shards))
+        ):
+            reasons = pool.map(lambda shard: _damage(store, key.shard(shard), shard), shards)
+            for shard, reason in zip(shards, reasons, strict=True):
+                done += 1
+                if reason:
+                    problems.append(str(damaged_shard(store.locate(key.shard(shard)), key, reason)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return Verdict(len(shards), problems)
+
+
+def _damage(store: Store, location: str, shard: Shard) -> str | None:
+    if isinstance(store, SharedFsStore):
+        return _damage_of_file(store.path(location), shard)
+    with wrap_os_errors("write to", tempfile.gettempdir()), tempfile.NamedTemporaryFile() as copy:
+        found = store.download(location, Path(copy.name))
+        return _damage_of_file(Path(copy.name), shard) if found else "it is missing"
+
+
+def _damage_of_file(path: Path, shard: Shard) -> str | None:
+    with wrap_os_errors("read", path):
+        try:
+            with path.open("rb") as file:
+                return compare(file.fileno(), shard)
+        except FileNotFoundError:
+            return "it is missing"

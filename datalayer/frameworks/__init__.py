@@ -1,0 +1,1 @@
+"""Hands streams to PyTorch and TensorFlow."""

@@ -1,0 +1,123 @@
+"""A Stream as a tf.data.Dataset, whose `batch`, `padded_batch` and `ragged_batch` read whole batches."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from datalayer.api.stream import Stream
+from datalayer.frameworks.tensorflow.batch_wire import batch_wire_for
+from datalayer.frameworks.tensorflow.branches import check_branches
+from datalayer.frameworks.tensorflow.pipelines import Pipelines
+from datalayer.frameworks.tensorflow.private import Padding, Stage, StreamBacked, paddings_of
+from datalayer.frameworks.tensorflow.private.descendants import check_descendants
+from datalayer.frameworks.tensorflow.private.functions import inline_if_small
+from datalayer.frameworks.tensorflow.private.iterators import QuickIterator
+from datalayer.records.spec import picker
+from datalayer.streaming.read_plan import ReadPlan
+
+# A read has a fixed cost inside tf.data, which even batches of megabytes notice.
+_LEAST_BATCHES_A_READ = 4
+# One long record can make a padded batch far larger than its stored bytes, which reads are sized by.
+_MOST_PADDED_BATCHES_A_READ = 32
+
+
+def as_dataset(stream: Stream, assert_length: bool = True) -> "Records":
+    """Without `assert_length`, a pass may have any length, and only `cardinality()` tells the usual one."""
+    return Records(Pipelines(stream, assert_length))
+
+
+class _Counted(StreamBacked):
+    def __init__(self, inner: Any, specs: Sequence[Any], source: Pipelines, fused: Stage | None) -> None:
+        self._source = source
+        self._is_dense = all(isinstance(spec, tf.TensorSpec) for spec in specs)
+        super().__init__(inner, source.schema.tree.build(specs), source.stream, fused)
+        if source.stream.shuffle or source.stream.start:
+            check_descendants(self, check_branches)
+
+    def __iter__(self) -> Any:
+        # With nothing chained on there is nothing to tune, and the tuner's thread can hold up the end of a
+        # pass for as long again as the pass took. A pipeline that users build on this one keeps its tuner.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        options.experimental_optimization.apply_default_optimizations = False
+        untuned = self.with_options(options)
+        if not (self._is_dense and tf.executing_eagerly()):
+            return iter(untuned)
+        tree, in_field_order = self._source.schema.tree, picker(np.argsort(self._source.flat_order).tolist())
+        return QuickIterator(untuned, lambda tensors: tree.build(in_field_order(tensors)))
+
+    def cardinality(self) -> Any:
+        if self.fused is None:
+            return tf.constant(self._source.length(1, False), tf.int64)
+        return tf.constant(
+            self._source.length(self.fused.batch_size or 1, self.fused.drop_remainder), tf.int64
+        )
+
+
+class Records(_Counted):
+    """The records of a stream, one at a time.
+
+    Each way to batch them gives what TensorFlow's own does, which also serves wherever a field or an
+    argument is unusual.
+    """
+
+    def __init__(self, source: Pipelines) -> None:
+        super().__init__(source.records(), source.specs, source, None)
+
+    def map(self, *arguments: Any, **options: Any) -> Any:
+        return inline_if_small(super().map(*arguments, **options))
+
+    def batch(
+        self,
+        batch_size: Any,
+        drop_remainder: Any = False,
+        num_parallel_calls: Any = None,
+        deterministic: Any = None,
+        name: Any = None,
+    ) -> Any:
+        plain = super().batch(batch_size, drop_remainder, num_parallel_calls, deterministic, name)
+        return self._fused(plain, batch_size, drop_remainder)
+
+    def padded_batch(
+        self,
+        batch_size: Any,
+        padded_shapes: Any = None,
+        padding_values: Any = None,
+        drop_remainder: Any = False,
+        name: Any = None,
+    ) -> Any:
+        plain = super().padded_batch(batch_size, padded_shapes, padding_values, drop_remainder, name)
+        paddings = paddings_of(plain, self._source.schema.tree)
+        return plain if paddings is None else self._fused(plain, batch_size, drop_remainder, paddings)
+
+    def ragged_batch(
+        self, batch_size: Any, drop_remainder: Any = False, row_splits_dtype: Any = tf.int64, name: Any = None
+    ) -> Any:
+        plain = super().ragged_batch(batch_size, drop_remainder, row_splits_dtype, name)
+        return self._fused(plain, batch_size, drop_remainder)
+
+    def _fused(
+        self, plain: Any, batch_size: Any, drop_remainder: Any, paddings: Sequence[Padding] = ()
+    ) -> Any:
+        size, drop = tf.get_static_value(batch_size), tf.get_static_value(drop_remainder)
+        if size is None or drop is None or np.ndim(size) or not 0 < size < 2**40:
+            return plain
+        source, schema = self._source, self._source.schema
+        specs = schema.tree.flatten(plain.element_spec)
+        each = (schema.fields, schema.paths, source.wires, specs, paddings or itertools.repeat(None))
+        wires = [wire for wire in map(batch_wire_for, itertools.count(), *each) if wire]
+        if len(wires) < len(specs):
+            return plain
+        ref = self.stream.ref
+        records = max(
+            ref._records_per_read, min(_LEAST_BATCHES_A_READ * int(size), ref._records_at_hand // 2)
+        )
+        if paddings:
+            records = min(records, _MOST_PADDED_BATCHES_A_READ * int(size))
+        batches = source.batches(ReadPlan(int(size), records, bool(drop)), wires, specs)
+        op = "padded_batch" if paddings else "batch"
+        stage = Stage(op, (Stage("stream", stream=self.stream),), int(size), bool(drop))
+        return _Counted(batches, specs, source, stage)

@@ -1,0 +1,138 @@
+"""Datasets that stand for a stream, and what a pipeline is made of."""
+
+import collections
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.util import structure
+from tensorflow.python.eager import context
+
+from datalayer.api.stream import Stream
+from datalayer.records.spec import Node
+
+# Classes whose names differ from the method that makes them.
+_METHODS = {
+    "parallel_map": "map",
+    "inline_map": "map",
+    "parallel_batch": "batch",
+    "parallel_interleave": "interleave",
+    "options": "with_options",
+    "tensor_slice": "from_tensor_slices",
+    "tensor": "from_tensors",
+    "dense_to_sparse_batch": "sparse_batch",
+    "directed_interleave": "sample_from_datasets",
+}
+
+
+class StreamBacked(tf.data.Dataset):  # type: ignore[misc]
+    """Serves what `inner` does, under another `element_spec`, as a pipeline's source.
+
+    `inner` gives the flat tensors of each element (see `to_flat_tensors`).
+    """
+
+    def __init__(self, inner: Any, element_spec: Any, stream: Stream, fused: "Stage | None" = None) -> None:
+        self._inner = inner
+        self._spec = element_spec
+        self.stream = stream
+        self.fused = fused
+        super().__init__(inner._variant_tensor)
+
+    @property
+    def element_spec(self) -> Any:
+        return self._spec
+
+    def _inputs(self) -> list[Any]:
+        return [self._inner]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One operation of a pipeline, named as the user typed it. A Stream's dataset is "stream"."""
+
+    op: str
+    inputs: tuple["Stage", ...] = ()
+    batch_size: int | None = None
+    """For "batch" and "padded_batch", if it is known before the pipeline runs."""
+    drop_remainder: bool = False
+    count: int | None = None
+    """For "repeat", "take" and "skip", likewise. -1 is endless."""
+    stream: Stream | None = None
+
+    def walk(self) -> Iterator["Stage"]:
+        """This stage and all that feed it."""
+        yield self
+        for stage in self.inputs:
+            yield from stage.walk()
+
+    def zipped_with_themselves(self) -> list[Stream]:
+        """For a "zip", the streams that feed more than one of its inputs."""
+        branches = [{leaf.stream for leaf in branch.walk()} for branch in self.inputs if self.op == "zip"]
+        uses = collections.Counter(stream for streams in branches for stream in streams if stream)
+        return [stream for stream, count in uses.items() if count > 1]
+
+
+def describe(dataset: Any) -> Stage:
+    """The operations that make up a dataset. Those inside a function, as in `flat_map`, do not show."""
+    if isinstance(dataset, StreamBacked):
+        return dataset.fused or Stage("stream", stream=dataset.stream)
+    if type(dataset).__name__ == "DatasetV1Adapter":
+        return describe(dataset._dataset)
+    op = op_of(dataset)
+    batches = op in ("batch", "padded_batch")
+    return Stage(
+        op,
+        tuple(map(describe, dataset._inputs())),
+        batch_size=_static(dataset, "_batch_size") if batches else None,
+        drop_remainder=batches and bool(_static(dataset, "_drop_remainder")),
+        count=_static(dataset, "_count") if op in ("repeat", "take", "skip") else None,
+    )
+
+
+def op_of(dataset: Any) -> str:
+    """The name of the method that made a dataset."""
+    kind = re.sub(r"^_|Dataset(V\d)?$", "", type(dataset).__name__)
+    name = re.sub(r"(?<!^)(?=[A-Z])", "_", kind).lower()
+    return _METHODS.get(name, name)
+
+
+@dataclass(frozen=True)
+class Padding:
+    """What `padded_batch` does to one field. None in `shape` is the longest in the batch."""
+
+    shape: tuple[int | None, ...]
+    value: Any
+
+    def leaves_alone(self, shape: Sequence[int | None]) -> bool:
+        return len(shape) == len(self.shape) and all(
+            ours in (None, theirs) for ours, theirs in zip(self.shape, shape, strict=True)
+        )
+
+
+def paddings_of(padded: Any, tree: Node) -> list[Padding] | None:
+    """For each field of what `padded_batch` returned, if all is known before the pipeline runs."""
+    shapes = list(map(tf.get_static_value, tree.flatten(padded._padded_shapes)))
+    values = list(map(tf.get_static_value, tree.flatten(padded._padding_values)))
+    if any(found is None for found in (*shapes, *values)):
+        return None
+    return [
+        Padding(tuple(None if size < 0 else size for size in shape.tolist()), value)
+        for shape, value in zip(shapes, values, strict=True)
+    ]
+
+
+def to_flat_tensors(element_spec: Any, element: Any) -> tuple[Any, ...]:
+    """The tensors in which tf.data carries an element: sorted by key, with composite ones packed."""
+    return tuple(structure.to_tensor_list(element_spec, element))
+
+
+def eager_mode() -> Any:
+    """A block in which this thread is eager, even after `disable_eager_execution`."""
+    return context.eager_mode()
+
+
+def _static(dataset: Any, attribute: str) -> int | None:
+    value = tf.get_static_value(getattr(dataset, attribute, None))
+    return None if value is None else int(value)

@@ -1,0 +1,1 @@
+"""Streams for PyTorch, and for the trainers that are built on it."""

@@ -1,0 +1,257 @@
+"""A Stream as a PyTorch IterableDataset.
+
+A DataLoader asks its workers for a batch each in turn. So worker w of N reads batches w, w + N, ... of the
+pass, and the loader gives what it would give without workers.
+"""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch.utils.data import IterableDataset, get_worker_info
+
+from datalayer.api.stream import Stream
+from datalayer.base.arguments import whole_number
+from datalayer.errors import UsageError
+from datalayer.frameworks.torch import accelerate as torch_accelerate
+from datalayer.frameworks.torch import handouts as torch_handouts
+from datalayer.frameworks.torch import lightning as torch_lightning
+from datalayer.order.permutation import Span
+from datalayer.streaming import state as stream_state
+from datalayer.streaming.passes import Passes
+
+_PASSES_REMEMBERED = 8
+# Telling the main process what has been read costs as much as reading many single records.
+_RECORDS_A_REPORT = 32
+
+
+@dataclass
+class _Progress:
+    """A pass in this process. Without a span, it has not been read from yet."""
+
+    span: Span | None = None
+    records: int = 0
+    ended: bool = False
+    turn: int | None = None
+    """The records that a worker gives before the next one does."""
+    mark: list[int | None] | None = None
+    """Set until the pass is known to be more than a peek."""
+    loader: list[int] | None = None
+    """In a worker, which pass of which DataLoader this is."""
+
+
+class TorchDataset(IterableDataset):  # type: ignore[misc]
+    """Made by `Stream.to_torch`."""
+
+    def __init__(self, stream: Stream, batch_size: int | None, drop_remainder: bool) -> None:
+        self.stream = stream
+        self._batch_size, self._drop_remainder = batch_size, drop_remainder
+        self._progress: _Progress | None = None
+        self._loaded: _Progress | None = None
+        self._passes_as_worker = 0
+        self._was_resumed = self._is_under_accelerate = self._is_watched = False
+        torch_handouts.listen(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_is_watched": torch_handouts.watch_starting_loader()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        torch_handouts.listen(self)
+
+    def __len__(self) -> int:
+        if (loop := torch_lightning.fit_loop()) is not None:
+            self._follow_lightning(loop)
+        records, size = len(self.stream), self._batch_size or 1
+        if loop is not None:
+            with self.stream._passes.changing() as passes:  # Lightning keeps this length for every epoch.
+                records = self.stream._plan.whole(passes).count
+        return records // size if self._drop_remainder else -(-records // size)
+
+    def __iter__(self) -> Iterator[Any]:
+        worker = get_worker_info()
+        if torch_accelerate.check_wrapped_stream(self.stream):
+            self._is_under_accelerate = True
+        if not self._is_under_accelerate:
+            self.stream._ranks.refuse_default_in_a_group()
+        self._progress = progress = self._loaded or _Progress()
+        if worker is None:
+            return self._read(progress, 0, 1)
+        # At once, so that a worker takes part in the count even if it is never asked for a batch.
+        if progress.span is None:
+            self._join(progress, worker)
+        self._loaded = None
+        return self._read(progress, worker.id, worker.num_workers)
+
+    def set_epoch(self, epoch: int) -> None:
+        """As `Stream.set_epoch`. It reaches persistent workers too."""
+        if not torch_accelerate.check_wrapped_stream(self.stream):
+            self.stream.set_epoch(epoch)
+            return
+        # Accelerate calls this unasked, and counts from 0 even after a resume.
+        self._is_under_accelerate = True
+        self.stream._catch_up(epoch)
+
+    def state_dict(self, records: int | None = None) -> dict[str, Any]:
+        """Where to go on after this rank has trained on so many `records` of the latest pass.
+
+        Without workers, or under torchdata's StatefulDataLoader, they are counted for you.
+        """
+        if records is not None and whole_number("records", records, 0) == 0:
+            raise UsageError(
+                "records is 0, which may mean the latest pass or one that workers are about to begin. Take "
+                "the state after a batch, or between passes with all the records of the last one."
+            )
+        if self._is_under_accelerate:
+            torch_accelerate.check_count_is_known(self.stream, records)
+        state: dict[str, Any] = {"order": stream_state.identity(self.stream)}
+        progress, worker = self._progress or self._loaded or _Progress(), get_worker_info()
+        if worker is not None and progress.span is not None:
+            return state | {
+                "worker": worker.id,
+                "span": dataclasses.asdict(progress.span),
+                "records": progress.records,
+                "turn": progress.turn,
+            }
+        with self.stream._passes.changing() as passes:
+            latest = passes.by_workers[-1] if passes.by_workers else None
+        if latest is not None:
+            if records is None:
+                raise UsageError(
+                    "A DataLoader's workers read ahead, so state_dict() cannot tell what was trained on. "
+                    "Pass records=, the number that this rank has trained on in this pass, or use "
+                    "stream.to_torch_loader(), which counts for you."
+                )
+            progress = _Progress(Span(**latest["span"]), sum(latest["read"].values()))
+        if progress.span is not None:
+            span = progress.span
+            read = min(progress.records, span.count)
+            done = read if records is None else int(records)
+            if done > read:
+                raise UsageError(
+                    f"records is {done:,}, but only {read:,} have been read in this pass, which began at "
+                    f"position {span.start:,}. Count from the start of the pass, or from the resume if that "
+                    "came later. Or use stream.to_torch_loader(), which counts for you."
+                )
+            position = span.start + done * span.world_size
+            if span.stop is None or (position < span.stop and not (progress.ended and records is None)):
+                return state | {"position": position}
+            return state | {"position": self.stream._plan_of_all_ranks.end_of(span)}
+        return state | {"position": self.stream._next_position()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from there. The number of ranks and of workers may have changed."""
+        self._progress, self._was_resumed = None, True
+        if not (isinstance(state, Mapping) and "worker" in state):
+            self.stream._resume_at(stream_state.position_in(state, self.stream))
+            return
+        stream_state.check_fits(state, self.stream)
+        span, worker = Span(**state["span"]), get_worker_info()
+        ours = (worker and worker.id, self.stream.rank, self.stream.world_size)
+        if ours != (state["worker"], span.rank, span.world_size):
+            raise UsageError(
+                f"This is the state of worker {state['worker']} of rank {span.rank} of {span.world_size}. "
+                "Load it into a StatefulDataLoader with the same rank, world_size and num_workers."
+            )
+        self._loaded = _Progress(span, state["records"], turn=state["turn"])
+        if span.stop is not None:
+            self.stream._resume_at(self.stream._plan.end_of(span))
+
+    def _follow_lightning(self, loop: Any) -> None:
+        if not (self._was_resumed or self.stream.start or torch_lightning.restores_loaders(loop)):
+            torch_lightning.refuse_resume_in_mid_epoch(loop)
+            self.stream._catch_up(torch_lightning.next_epoch(loop))
+
+    def _begin(self, progress: _Progress, passes: Passes) -> Span:
+        progress.mark = passes.mark
+        can_tell = progress.loader is None or self._is_watched or torch_handouts.is_forked_by_watched_loader
+        may_be_a_peek = can_tell and (passes.resume_at is not None or self.stream._ranks.has_peers)
+        progress.span = self.stream._plan.begin(passes, may_be_a_peek)
+        return progress.span
+
+    def _join(self, progress: _Progress, worker: Any) -> None:
+        """Take part in the pass that this worker's fellows have begun, or begin one if it is the first."""
+        self._passes_as_worker += 1
+        progress.loader = loader = [worker.seed - worker.id, worker.num_workers, self._passes_as_worker]
+        with self.stream._passes.changing() as passes:
+            for begun in reversed(passes.by_workers):
+                if begun["loader"] == loader:
+                    if worker.id in begun["workers"]:
+                        break
+                    begun["workers"].append(worker.id)
+                    progress.span, progress.mark = Span(**begun["span"]), begun["mark"]
+                    return
+            span = dataclasses.asdict(self._begin(progress, passes))
+            begun = {
+                "loader": loader,
+                "workers": [worker.id],
+                "span": span,
+                "mark": progress.mark,
+                "read": {},
+                "pid": os.getpid(),
+            }
+            passes.by_workers = [*passes.by_workers[-_PASSES_REMEMBERED:], begun]
+
+    def _report(self, progress: _Progress, worker: int, records: int) -> None:
+        """Tell the main process that a worker has given up to so many records."""
+        with self.stream._passes.changing() as passes:
+            for begun in reversed(passes.by_workers):
+                if begun["loader"] == progress.loader:
+                    begun["read"][str(worker)] = records
+                    break
+
+    def _is_past_a_peek(self, worker_pids: list[int]) -> None:
+        with self.stream._passes.changing() as passes:
+            if own := [begun for begun in passes.by_workers if begun["pid"] in worker_pids]:
+                passes.confirm(own[-1]["mark"])
+
+    def _confirm(self, progress: _Progress) -> None:
+        if progress.mark is not None:
+            with self.stream._passes.changing() as passes:
+                passes.confirm(progress.mark)
+            progress.mark = None
+
+    def _read(self, progress: _Progress, worker: int, workers: int) -> Iterator[Any]:
+        item = self._batch_size or 1
+        turn = item * torch_handouts.loaders_batch_size()
+        if workers > 1 and progress.turn not in (None, turn):
+            raise UsageError(
+                f"This state was saved with batches of {progress.turn} records, but they now have {turn}. To "
+                "change that, resume from the dataset's own state_dict(records=...) and not the loader's."
+            )
+        progress.turn = turn
+        if progress.span is None:
+            with self.stream._passes.changing() as passes:
+                progress.span, passes.by_workers = self._begin(progress, passes), []
+        span, stream = progress.span, self.stream
+        count = span.count - span.count % item * self._drop_remainder
+        step = max(1, stream._records_at_once // item) * item
+        reported = 0
+        while True:
+            turns, within = np.divmod(np.arange(progress.records, progress.records + step), turn)
+            places = (turns * workers + worker) * turn + within
+            if not len(places := places[places < count]):
+                break
+            selection = stream._select_at(span, places)
+            if self._batch_size is None:
+                items = selection.records(slice(0, len(places)))
+            else:
+                items = [
+                    selection.batch(slice(low, min(low + item, len(places))))
+                    for low in range(0, len(places), item)
+                ]
+            del selection
+            for found in items:
+                if progress.loader is not None and progress.records >= reported:
+                    reported = progress.records + (turn if turn > 1 else _RECORDS_A_REPORT)
+                    self._report(progress, worker, reported)
+                progress.records += item
+                if count <= turn or (progress.records > turn and progress.loader is None):
+                    self._confirm(progress)
+                yield found
+        progress.ended = True
+        if not count:
+            self._confirm(progress)

@@ -1,0 +1,127 @@
+"""One loop over a stream's DataLoader, and the count of the batches that it has handed out."""
+
+import dataclasses
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from torch.utils.data import DataLoader
+
+from datalayer.errors import UsageError
+from datalayer.frameworks.torch import lightning as torch_lightning
+from datalayer.streaming.passes import Passes
+from datalayer.streaming.read_plan import Steps
+
+if TYPE_CHECKING:
+    from datalayer.frameworks.torch.loader import StreamLoader
+
+
+class LoaderPass:
+    """It begins at its first batch, because Lightning makes iterators and drops them."""
+
+    def __init__(self, loader: "StreamLoader") -> None:
+        self._loader, self._stream = loader, loader.stream
+        self._batches: Iterator[Any] | None = None
+        self._taken = 0
+
+    def __iter__(self) -> "LoaderPass":
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Any:
+        loader = self._loader
+        if self._batches is None:
+            self._batches = self._begin()
+        if self.is_at_end:
+            self._record(self._taken)
+            raise StopIteration
+        if loader.persistent_workers and self._number != loader._passes_begun:
+            raise UsageError(
+                "Another loop over this loader has begun, and persistent workers serve one at a time. Make a "
+                "second stream and loader for the other loop."
+            )
+        try:
+            batch = next(self._batches)
+        except BaseException:
+            # PyTorch would go on after the batch that failed, and that one would be lost.
+            self._batches = iter(_refuse_to_go_on, None)
+            raise
+        self._taken += 1
+        self._record(self._taken - self._held_back)
+        if self.is_at_end:
+            next(self._batches, None)  # Ends the workers.
+        return batch
+
+    @property
+    def is_at_end(self) -> bool:
+        return self._batches is not None and self._taken == self._steps.own_count
+
+    def _begin(self) -> Iterator[Any]:
+        loader, stream, fetcher = self._loader, self._stream, torch_lightning.fetcher()
+        stream._ranks.refuse_default_in_a_group()
+        other = loader._current() if loader._current else None
+        is_inside_another = other is not None and not other.is_at_end and fetcher is None
+        with stream._passes.changing() as passes:
+            self._steps, self._mark = self._plan(passes, fetcher), passes.mark
+            # Where counting a peek would skip records, or put the ranks in different epochs.
+            peeks_matter = passes.resume_at is not None or not stream.epochs or stream._ranks.has_peers
+            stream._plan.begin(passes, fetcher is None and (peeks_matter or is_inside_another))
+            self._is_counted, self._is_confirmed = passes.mark != self._mark, False
+        self._held_back = torch_lightning.batches_held_back()
+        self._number = loader._passes_begun = loader._passes_begun + 1
+        if not is_inside_another:
+            loader._current = weakref.ref(self)
+        loader.sampler.steps = self._steps
+        try:
+            batches: Iterator[Any] = DataLoader.__iter__(loader)
+        finally:
+            loader.sampler.steps = None
+        return batches
+
+    def _plan(self, passes: Passes, fetcher: Any) -> Steps:
+        sampler, plan, is_resumed = self._loader.sampler, self._stream._plan, passes.resume_at is not None
+        # With limit_train_batches, Lightning ends an epoch in the middle of a pass.
+        was_left_early = torch_lightning.begins_an_epoch(fetcher) and plan.next(passes) != plan.whole(passes)
+        if was_left_early or not self._loader._was_resumed:
+            plan.catch_up(passes, sampler.epoch)
+        steps = Steps(plan.next(passes), sampler.batch_size, sampler.drop_last)
+        if self._stream._ranks.has_peers and not steps.is_equal:
+            raise _unequal(steps)
+        whole = dataclasses.replace(steps, span=plan.whole(passes))
+        if is_resumed and not torch_lightning.has_room(fetcher, steps, whole):
+            raise StopIteration
+        return steps
+
+    def _record(self, handed_out: int) -> None:
+        loader, stream, is_finished = self._loader, self._stream, handed_out == self._steps.own_count
+        if not self._is_confirmed and (handed_out > 1 or is_finished):
+            with stream._passes.changing() as passes:
+                passes.confirm(self._mark)
+            self._is_counted, self._is_confirmed, loader._current = True, True, weakref.ref(self)
+        if loader._current is None or loader._current() is not self:
+            return
+        end = stream._plan_of_all_ranks.end_of(self._steps.span) if is_finished else None
+        loader._position = self._steps.position(handed_out) if end is None else end
+        if self._is_counted and stream.epochs is None:  # The next loop goes on from here.
+            with stream._passes.changing() as passes:
+                if passes.fixed_start is None:
+                    passes.resume_at = loader._position
+
+
+def _refuse_to_go_on() -> None:
+    raise UsageError(
+        "An earlier batch of this pass failed. To go on with that batch, call "
+        "loader.load_state_dict(loader.state_dict()) and begin a new loop."
+    )
+
+
+def _unequal(steps: Steps) -> UsageError:
+    span = steps.span
+    return UsageError(
+        f"This pass has {(span.stop or 0) - span.start:,} records, which do not make equally many batches of "
+        f"{steps.batch_size:,} for {span.world_size} ranks, so some would wait for ever. Make the stream "
+        "with even=True, which leaves out the odd records. If the ranks never wait for each other, use "
+        "stream.to_torch()."
+    )

@@ -1,0 +1,84 @@
+"""Batches of a stream as tensors, read where a DataLoader asks for them: in a worker, or without one."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, get_worker_info
+
+from datalayer.api.stream import Stream
+from datalayer.errors import UsageError
+from datalayer.records.selection.base import Selection
+from datalayer.streaming.read_plan import Steps
+
+
+class Request(NamedTuple):
+    """All that decides a batch. So workers need to know nothing of epochs, ranks or resumes."""
+
+    steps: Steps
+    step: int
+
+
+class Batches(Dataset):  # type: ignore[misc]
+    """The dataset of a stream's loader. With `as_records`, a batch is a list for the user's `collate_fn`."""
+
+    def __init__(self, stream: Stream, as_records: bool) -> None:
+        self.stream, self._as_records = stream, as_records
+        self._ready: dict[Request, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.stream.ref)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_ready": {}}
+
+    def __getitem__(self, request: Request) -> Any:
+        if not isinstance(request, Request):
+            raise UsageError(
+                "The dataset of to_torch_loader() serves only that loader. Read single records from the "
+                "DataRef, and give a DataLoader of your own stream.to_torch()."
+            )
+        if request not in self._ready:
+            self._ready = self._read_from(request)
+        return self._ready.pop(request)
+
+    def _read_from(self, request: Request) -> dict[Request, Any]:
+        """This batch and the next few that this process will be asked for: one read is faster than many."""
+        steps, first = request
+        worker = get_worker_info()
+        stride = worker.num_workers if worker else 1
+        at_once = 1 if first < stride else max(1, self.stream._records_at_once // steps.batch_size)
+        records = {step: steps.records(step) for step in range(first, steps.own_count, stride)[:at_once]}
+        selection = self.stream._select_at(steps.span, np.concatenate(list(records.values())))
+        ready, low = {}, 0
+        for step, numbers in records.items():
+            rows, low = slice(low, low + len(numbers)), low + len(numbers)
+            ready[Request(steps, step)] = (
+                selection.records(rows) if self._as_records else _batch(selection, rows)
+            )
+        return ready
+
+
+def as_it_is(batch: Any) -> Any:
+    return batch
+
+
+def _batch(selection: Selection, rows: slice) -> Any:
+    fields = range(len(selection.common_shapes))
+    return selection.schema.tree.build([_tensors(selection.column(field, rows)) for field in fields])
+
+
+def _tensors(value: Any) -> Any:
+    """Numbers become a tensor, and values that do not stack a list. What torch has no dtype for stays."""
+    if not isinstance(value, np.ndarray | np.number | np.bool_):
+        return value
+    array = np.asarray(value)
+    if array.dtype.hasobject:
+        return [_tensors(item) for item in array] if array.ndim else array.item()
+    dtype = getattr(torch, array.dtype.name, None)
+    if not isinstance(dtype, torch.dtype) or array.dtype.name in ("int2", "int4", "uint2", "uint4"):
+        return value
+    array = np.require(array, requirements="W")
+    if array.dtype.isbuiltin == 1:
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)  # bfloat16, say.

@@ -1,0 +1,166 @@
+"""Decides which shards of a dataset are mapped, and for how long. A mapped shard is pinned in the cache."""
+
+import errno
+import os
+import threading
+import time
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from datalayer.base import forks
+from datalayer.base.parallel import all_in_parallel
+from datalayer.base.progress import Progress, Status
+from datalayer.format.manifest import Manifest
+from datalayer.format.paths import DatasetKey
+from datalayer.reading.shard_table import ShardTable
+from datalayer.shards.base import ShardProvider, damaged_shard
+from datalayer.shards.cached import CachedShards
+from datalayer.shards.integrity import stamp_of
+
+# Linux allows a process 65,530 mappings, and a shard and the gap after it are two.
+MAX_MAPPED_SHARDS = 8192
+_OPENING_THREADS = 8
+_ALWAYS_RECHECKED = 64
+_RECHECK_PAUSE = 50
+_LONGEST_RECHECK_PAUSE_S = 2.0
+_IDLE_AFTER_S = 0.5
+
+
+class Mapped:
+    """A shard stays mapped for as long as somebody holds this."""
+
+    def __init__(self, path: Path, stamp: str) -> None:
+        self.path = path
+        self.stamp = stamp
+        self.used_ns = time.time_ns()
+
+    def changed(self) -> bool:
+        try:
+            return stamp_of(os.stat(self.path)) != self.stamp
+        except OSError as error:
+            # The mapping of a deleted file stays good, unless another machine deleted it.
+            return error.errno == errno.ESTALE
+
+
+class Held(dict[int, Mapped]):
+    """The shards of one selection. Unlike a dict, it can be referred to weakly."""
+
+
+class MappedShards:
+    def __init__(self, manifest: Manifest, provider: ShardProvider, table: ShardTable) -> None:
+        self._manifest, self._provider, self._table = manifest, provider, table
+        self._key = DatasetKey.of_manifest(manifest)
+        self._cached = provider if isinstance(provider, CachedShards) else None
+        self._recent: dict[int, Mapped] = {}
+        self._latest: Held | None = None
+        self._idle_after_s = _IDLE_AFTER_S
+        self._recheck_due = 0.0
+        self._lock = threading.Lock()
+        forks.watch(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+        if self._cached:  # No thread is left that would release them when asked.
+            self._recent, self._latest = {}, None
+
+    def hold(self, numbers: Sequence[int]) -> Held:
+        """Map these shards. Their entries in the table may be used while the result is held."""
+        self.recheck(numbers)
+        held = self._try_to_hold(numbers, wait=False)
+        if held is None:
+            assert self._cached
+            with self._cached.turn():
+                held = self._try_to_hold(numbers, wait=True)
+        assert held is not None
+        self._latest = held
+        return held
+
+    def set_idle_timeout(self, idle_after_s: float | None) -> None:
+        """How long a shard must lie unused before others may have its room. None for the usual time."""
+        self._idle_after_s = idle_after_s or _IDLE_AFTER_S
+
+    def release(self, only_idle: bool) -> None:
+        since_ns = time.time_ns() - self._idle_after_s * 1e9
+        with self._lock:
+            busy = {number for number, mapped in self._recent.items() if mapped.used_ns > since_ns}
+        self.release_all_but(busy if only_idle else ())
+
+    def release_all_but(self, numbers: Collection[int]) -> None:
+        with self._lock:
+            released = {number: mapped for number, mapped in self._recent.items() if number not in numbers}
+            for number in released:
+                del self._recent[number]
+            if self._latest is not None and not self._latest.keys() <= self._recent.keys():
+                self._latest = None
+        if self._cached:
+            for number, mapped in released.items():
+                self._cached.cache.note_use(self._manifest.shards[number].digest, mapped.used_ns)
+
+    def _try_to_hold(self, numbers: Sequence[int], wait: bool) -> Held | None:
+        held, now_ns = Held(), time.time_ns()
+        with self._lock:
+            for number in numbers:
+                if mapped := self._recent.pop(number, None):
+                    mapped.used_ns = now_ns
+                    held[number] = self._recent[number] = mapped
+        missing = [number for number in numbers if number not in held]
+        if missing and not self._open_all(missing, wait, held):
+            return None
+        return held
+
+    def _open_all(self, numbers: Sequence[int], wait: bool, held: Held) -> bool:
+        total = len(held) + len(numbers)
+
+        def open_one(number: int) -> bool:
+            if mapped := self._open(number, wait):
+                held[number] = mapped
+            return mapped is not None
+
+        def status() -> Status:
+            return Status(f"{len(held)} of {total} shards", len(held), total)
+
+        if self._cached:
+            self._cached.pressure.add(self)
+        if len(numbers) == 1:
+            return open_one(numbers[0])
+        with Progress(f"Opening {self._key.name}", status):
+            return all_in_parallel(open_one, numbers, _OPENING_THREADS)
+
+    def recheck(self, numbers: Sequence[int]) -> bool:
+        """Forget the shards whose files changed after their check, and say whether there were any.
+
+        Looking at many files is put off for as long as it would take more than 2% of the time.
+        """
+        began = time.monotonic()
+        many = len(numbers) > _ALWAYS_RECHECKED
+        if many and began < self._recheck_due:
+            return False
+        changed = [number for number in numbers if (mapped := self._recent.get(number)) and mapped.changed()]
+        if many:
+            self._recheck_due = began + min(
+                _RECHECK_PAUSE * (time.monotonic() - began), _LONGEST_RECHECK_PAUSE_S
+            )
+        with self._lock:
+            for number in changed:
+                self._recent.pop(number, None)
+        return bool(changed)
+
+    def _open(self, number: int, wait: bool) -> Mapped | None:
+        mapped = None
+        while mapped is None:
+            with self._provider.open(self._key, self._manifest.shards[number], wait) as file:
+                if file is None:
+                    return None
+                stat = os.fstat(file.descriptor)
+                mapped = Mapped(file.path, stamp_of(stat))
+                try:
+                    self._table.map(number, file, mapped)
+                except ValueError as error:
+                    if os.fstat(file.descriptor).st_nlink:
+                        raise damaged_shard(str(file.path), self._key, str(error)) from None
+                    mapped = None  # LMDB opens it by name, and it was deleted just now.
+        with self._lock:
+            self._recent[number] = mapped
+            while len(self._recent) > MAX_MAPPED_SHARDS:
+                del self._recent[next(iter(self._recent))]
+        return mapped

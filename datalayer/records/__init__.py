@@ -1,0 +1,1 @@
+"""Records in memory: their specs, their values and their encoding."""

@@ -1,0 +1,115 @@
+"""One value of one field as two byte strings: its elements (`data`), and what arranges them (`layout`).
+
+A layout is a list of little-endian int64:
+
+    numeric array   its dimensions
+    text array      rank, dimensions, then the length of each string
+    ragged          its flat values (as for text; numbers have no lengths), then for each level
+                    the number of row splits and the splits
+    sparse          its values (likewise), then the rank, the dense shape and the indices
+
+It is empty where the data's length says it all: for a number, a vector of numbers, or one string.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from datalayer.records.spec import Field
+from datalayer.records.values import Array, Ragged, Sparse, Value, elements, objects
+
+
+def needs_layout(field: Field) -> bool:
+    if not field.is_array or field.shape is None:
+        return True
+    return len(field.shape) > (0 if field.is_text else 1)
+
+
+def shape_layout(field: Field, shape: Sequence[int]) -> bytes:
+    """The layout of a numeric array."""
+    return np.array(shape, "<i8").tobytes() if needs_layout(field) else b""
+
+
+def encode_text(text: str | bytes) -> bytes:
+    # Names of files that are not UTF-8 reach Python as lone surrogates.
+    return text.encode("utf-8", "surrogatepass") if isinstance(text, str) else text
+
+
+def decode_text(field: Field, data: bytes | memoryview) -> str | bytes:
+    return str(data, "utf-8", "surrogatepass") if field.dtype == "str" else bytes(data)
+
+
+def encode(field: Field, value: Value) -> tuple[bytes, bytes]:
+    """The data and the layout of a value that the field admits."""
+    array = elements(value)
+    if field.is_array and not field.is_text:
+        return array.tobytes(), shape_layout(field, array.shape)
+    pieces: list[Any] = [[array.ndim], array.shape]
+    if field.is_text:
+        strings = [encode_text(text) for text in array.flat]
+        data = b"".join(strings)
+        pieces.append([len(string) for string in strings])
+    else:
+        data = array.tobytes()
+    if isinstance(value, Ragged):
+        for splits in value.nested_row_splits:
+            pieces += [[len(splits)], splits]
+    elif isinstance(value, Sparse):
+        pieces += [[len(value.dense_shape)], value.dense_shape, value.indices.ravel()]
+    if not needs_layout(field):
+        return data, b""
+    return data, b"".join(np.asarray(piece, "<i8").tobytes() for piece in pieces)
+
+
+def decode(field: Field, data: bytes | memoryview, layout: bytes | memoryview) -> Any:
+    """The value that `encode` was given, in memory of its own. Raises ValueError if the two disagree."""
+    if not needs_layout(field):
+        if field.is_text:
+            return decode_text(field, data)
+        vector = np.frombuffer(data, field.numpy_dtype)
+        return vector.copy() if field.shape else vector.reshape(())[()]
+    numbers = np.frombuffer(layout, "<i8")
+    if field.is_array and not field.is_text:
+        return _scalar_or_array(_numbers(field, data, numbers.tolist()))
+    cursor = _Cursor(numbers)
+    shape = cursor.counted().tolist()
+    if field.is_text:
+        bounds = [0, *itertools.accumulate(cursor.take(math.prod(shape)).tolist())]
+        array = objects([decode_text(field, data[a:b]) for a, b in itertools.pairwise(bounds)]).reshape(shape)
+    else:
+        array = _numbers(field, data, shape)
+    if field.is_array:
+        return _scalar_or_array(array)
+    if field.kind == "ragged":
+        levels = [cursor.counted().astype(field.row_splits_dtype) for _ in range(field.ragged_rank)]
+        return Ragged(array, tuple(levels))
+    dense_shape = cursor.counted().copy()
+    indices = cursor.take(len(array) * len(dense_shape)).reshape(len(array), len(dense_shape))
+    return Sparse(indices.copy(), array, dense_shape)
+
+
+def _numbers(field: Field, data: bytes | memoryview, shape: Sequence[int]) -> Array:
+    return np.frombuffer(data, field.numpy_dtype).reshape(shape).copy()
+
+
+def _scalar_or_array(array: Array) -> Any:
+    return array if array.ndim else array[()]
+
+
+class _Cursor:
+    """Reads a layout from front to back."""
+
+    def __init__(self, numbers: Array) -> None:
+        self._rest = numbers
+
+    def take(self, count: int) -> Array:
+        if not 0 <= count <= len(self._rest):
+            raise ValueError("the layout ends too early")
+        taken, self._rest = self._rest[:count], self._rest[count:]
+        return taken
+
+    def counted(self) -> Array:
+        return self.take(int(self.take(1)[0]))

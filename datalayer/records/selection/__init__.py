@@ -1,0 +1,1 @@
+"""Records that have been picked by index, ready to be copied out."""

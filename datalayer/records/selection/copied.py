@@ -1,0 +1,59 @@
+"""A selection whose shards cannot all be mapped at once, and so are read a group at a time."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from datalayer.order.permutation import Indices
+from datalayer.records.selection.base import Bytes, Selection, Shapes
+from datalayer.records.spec import Schema
+from datalayer.records.values import Array
+
+
+class CopiedSelection(Selection):
+    def __init__(self, schema: Schema, common_shapes: Shapes, count: int) -> None:
+        super().__init__(schema, common_shapes, count)
+        self._stacked = {
+            field: np.empty((count, *shape), schema.fields[field].numpy_dtype)
+            for field, shape in enumerate(common_shapes)
+            if shape is not None
+        }
+        # The arrays hold the groups end to end, so that each is copied straight in.
+        self._rows, self._filled = np.empty(count, np.int64), 0
+        self._encoded = {
+            field: ([b""] * count, [b""] * count)
+            for field, shape in enumerate(common_shapes)
+            if shape is None
+        }
+
+    def copy_from(self, group: Selection, places: Indices) -> None:
+        """Take all the records of `group`, and put them at these places."""
+        rows, low, high = slice(0, group.count), self._filled, self._filled + group.count
+        self._rows[places], self._filled = np.arange(low, high), high
+        for field, array in self._stacked.items():
+            if array.size:
+                group.fill(field, rows, array[low:high])
+        for field, targets in self._encoded.items():
+            for target, strings in zip(targets, group.encoded(field, rows), strict=True):
+                for place, string in zip(places.tolist(), strings, strict=True):
+                    target[place] = bytes(string)
+
+    def fill(self, field: int, rows: slice, out: Array) -> None:
+        self._stacked[field].take(self._rows[rows], axis=0, out=out, mode="clip")
+
+    def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
+        data, layouts = self._encoded[field]
+        return data[rows], layouts[rows]
+
+
+def groups(sizes: Iterable[tuple[int, int]], most_bytes: float, most_shards: int) -> list[list[int]]:
+    """Cut (shard number, size) pairs into runs within both limits. A shard over the limit is a run alone."""
+    runs: list[list[int]] = []
+    total = 0
+    for number, size_bytes in sizes:
+        total += size_bytes
+        if not runs or total > most_bytes or len(runs[-1]) == most_shards:
+            runs.append([])
+            total = size_bytes
+        runs[-1].append(number)
+    return runs

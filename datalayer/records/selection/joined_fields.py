@@ -1,0 +1,43 @@
+"""A selection whose fields are those of other selections of the same records."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from datalayer.records.selection.base import Bytes, Selection
+from datalayer.records.selection.strings import Strings
+from datalayer.records.spec import Schema
+from datalayer.records.values import Array
+
+
+class JoinedFields(Selection):
+    """`sources` has, for each field of the schema, a selection and the field's number in it."""
+
+    def __init__(self, schema: Schema, sources: Sequence[tuple[Selection, int]]) -> None:
+        shapes = [selection.common_shapes[field] for selection, field in sources]
+        super().__init__(schema, shapes, sources[0][0].count)
+        self._sources = sources
+        self._selections = list(dict.fromkeys(selection for selection, _ in sources))
+
+    def fill(self, field: int, rows: slice, out: Array) -> None:
+        selection, number = self._sources[field]
+        selection.fill(number, rows, out)
+
+    def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
+        selection, number = self._sources[field]
+        return selection.encoded(number, rows)
+
+    def strings(self, field: int) -> Strings:
+        selection, number = self._sources[field]
+        return selection.strings(number)
+
+    def values(self, field: int, rows: slice) -> list[Any]:
+        selection, number = self._sources[field]
+        return selection.values(number, rows)
+
+    def unpin(self) -> None:
+        for selection in self._selections:
+            selection.unpin()
+
+    def resume(self) -> None:
+        for selection in self._selections:
+            selection.resume()

@@ -1,0 +1,1 @@
+"""Decides which stored revision answers a call."""

@@ -1,0 +1,299 @@
+"""Follows a factory into the user's functions that it calls and the values that it captures."""
+
+import ast
+import functools
+import inspect
+import re
+import types
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from datalayer.revisions.drift import lookup, memos, syntax
+from datalayer.revisions.drift.lookup import UNKNOWN
+from datalayer.revisions.drift.own_code import import_if_own, is_own
+from datalayer.revisions.drift.path_names import has_optional_files, path_names, write_mode
+from datalayer.revisions.drift.usage import Mention, Usage, Use, usage, use_of
+from datalayer.revisions.settings import is_view
+
+FACTORY = "the factory's code"
+_IMPLICIT_METHODS = ("__call__", "__iter__", "__next__", "__len__", "__getitem__", "__enter__")
+
+
+class Captured(NamedTuple):
+    value: Any
+    is_input: bool
+    """False for what is only written to, printed or used as a memo."""
+    is_spelled: bool
+    """Whether the source shows what is done with it. A path then counts only as the source joins it."""
+    appended_to: list[Any] | None = None
+
+
+@dataclass
+class Findings:
+    code: dict[str, list[str]] = field(default_factory=dict)
+    """Tokens, by a label such as "function load"."""
+    values: dict[str, list[Captured]] = field(default_factory=dict)
+    """By a label such as "self.size in load". That may stand for several, in a method of two objects."""
+    path_names: list[str] = field(default_factory=list)
+    words: set[str] = field(default_factory=set)
+    """Every name and text in the code."""
+    texts: dict[str, bool] = field(default_factory=dict)
+    """For each constant: whether it stands anywhere but in a report."""
+    attributes_read: set[str] = field(default_factory=set)
+    files: set[str] = field(default_factory=set)
+    unwatched: list[str] = field(default_factory=list)
+    """What the cached factories that it calls leave out."""
+    memoized: list[Any] = field(default_factory=list)
+    """The user's functions that have a `functools.cache`."""
+    has_optional_files: bool = False
+    read_of: dict[int, dict[Any, Any]] = field(default_factory=dict)
+    """By an object's id: the attributes that are read of it."""
+
+
+def is_ignored(label: str, ignored: Iterable[str]) -> bool:
+    """Whether `ignore=` names a value, something that holds it, or its last attribute or key."""
+    spelled = label.partition(" in ")[0]
+    return any(
+        re.search(rf"(^|\.){re.escape(name)}($|[.\[])|\['{re.escape(name)}'\]", spelled) for name in ignored
+    )
+
+
+class Walk:
+    """`getters` maps the names of methods such as "get_data_config" to what they return."""
+
+    def __init__(self, getters: Mapping[str, Any], ignored: Collection[str]) -> None:
+        self.found = Findings()
+        self.ignored = set(ignored)
+        self._getters = getters
+        self._seen: dict[tuple[Any, ...], Any] = {}
+        self._labels: dict[types.CodeType, str] = {}
+
+    def factory(self, factory: Any, arguments: Mapping[str, Any]) -> None:
+        while isinstance(factory, functools.partial):
+            factory = factory.func
+        function = inspect.unwrap(getattr(factory, "__func__", factory))
+        if not (isinstance(function, types.FunctionType) and is_own(function)):
+            self.thing("the factory", factory)
+            return
+        self._labels[function.__code__] = FACTORY
+        bound = dict(arguments)
+        if inspect.ismethod(factory):
+            bound[function.__code__.co_varnames[0]] = factory.__self__
+        self._note_wrappers(factory)
+        for layer in lookup.layers(getattr(factory, "__func__", factory)):
+            self._function(layer, bound if layer is function else {})
+
+    def thing(self, label: str, value: Any, is_input: bool = True, is_spelled: bool = False) -> None:
+        """Follow code, and note anything else as a value."""
+        if value is UNKNOWN or is_ignored(label, self.ignored):
+            return
+        if lookup.is_data(value):
+            self.found.values.setdefault(label, []).append(Captured(value, is_input, is_spelled))
+            for name in _IMPLICIT_METHODS if is_input and is_own(type(value)) else ():
+                if lookup.layers(inspect.getattr_static(type(value), name, None)):
+                    self.thing(label, lookup.follow(value, name))
+        elif isinstance(value, types.ModuleType):
+            if is_input and is_own(value) and self._is_new(value):
+                for name, member in list(vars(value).items()):
+                    if not name.startswith("__") and not isinstance(member, types.ModuleType):
+                        self.thing(f"{label}.{name}", member)
+        elif inspect.ismethod(value):
+            self._method(label, value, is_input)
+        elif isinstance(value, functools.partial):
+            self.thing(label, value.func)
+            self.thing(f"the arguments of {label}", [value.args, value.keywords])
+        elif isinstance(value, type):
+            if not is_own(value):
+                self.thing(f"the class {label}", value.__name__, is_input, is_spelled=True)
+            for name, member in lookup.members(value) if self._is_new(value) else ():
+                self.thing(name, member)
+        else:
+            self._callable(label, value, is_input)
+
+    def _function(self, function: types.FunctionType, bound: Mapping[str, Any]) -> None:
+        """`bound` holds what is known of its parameters, such as `self`."""
+        if not self._is_new(function, *bound.values()):
+            return
+        code, node = function.__code__, syntax.find_definition(function)
+        if code not in self._labels:
+            name = f"function {function.__qualname__.rpartition('<locals>.')[2]}"
+            taken = sum(label.partition(" #")[0] == name for label in self._labels.values())
+            self._labels[code] = f"{name} #{taken + 1}" if taken else name
+        label = self._labels[code]
+        self.found.code[label] = [*([syntax.syntax_token(node)] if node else []), syntax.bytecode_token(code)]
+        where = "" if label == FACTORY else f" in {label.removeprefix('function ')}"
+        names = lookup.visible_names(function, with_defaults=label != FACTORY) | dict(bound)
+        used = usage(node) if node else lookup.usage_without_source(code, names)
+        for name, (module, member) in used.imports.items():
+            names[name] = import_if_own(module, member, function.__globals__.get("__package__")) or UNKNOWN
+        for name in used.in_queries - {*code.co_varnames, *code.co_freevars, *code.co_cellvars}:
+            names[name] = function.__globals__.get(name, UNKNOWN)
+        self._note_source(function, node, used, names)
+        own_memos = memos.memos_in(used, function) if node else []
+        followed = [mention for mention in used.mentions if self._follow_into_callee(mention, names)]
+        for mention in (each for each in used.mentions if each not in followed):
+            use = mention.use
+            if use.name == "super" and code.co_argcount:
+                self._inherited(use, names[code.co_varnames[0]])
+            if use.name in ("globals", "eval") and use.name not in names:
+                self._globals(function, where)
+            is_input = mention.is_input and not any(map(use.starts_with, own_memos))
+            is_input &= not self._labels_a_log(mention, names)
+            reached, value = self._resolve(use, names, is_input)
+            sink = names.get(mention.appended_to.name) if mention.appended_to else None
+            if type(sink) is list and lookup.is_data(value) and value is not UNKNOWN:
+                self.found.values.setdefault(f"{reached}{where}", []).append(
+                    Captured(value, is_input, True, sink)
+                )
+            else:
+                self.thing(f"{reached}{where}", value, is_input, is_spelled=node is not None)
+
+    def _note_source(
+        self,
+        function: types.FunctionType,
+        node: syntax.Definition | None,
+        used: Usage,
+        names: Mapping[str, Any],
+    ) -> None:
+        found, code = self.found, function.__code__
+        found.files.add(code.co_filename)
+        constants = list(lookup.texts_in(code))
+        found.words.update(constants, lookup.all_names(code), code.co_freevars)
+        for text, is_input in used.texts.items() if node else dict.fromkeys(constants, True).items():
+            found.texts[text] = is_input or found.texts.get(text, False)
+        if node is None:
+            found.path_names += constants
+            found.attributes_read |= lookup.all_names(code)
+            return
+
+        def value_of(expression: ast.AST) -> Any:
+            if (use := use_of(expression, used.parents, with_calls=True)) is None:
+                return UNKNOWN
+            if use == Use("__file__"):
+                return function.__globals__.get("__file__")
+            reached, value = self._resolve(use, names, is_input=False, into_settings=True)
+            return value if reached == use and not is_ignored(str(use), self.ignored) else UNKNOWN
+
+        found.path_names += path_names(node, value_of)
+        found.has_optional_files |= has_optional_files(node)
+        attributes = (part for part in syntax.walk_body(node) if isinstance(part, ast.Attribute))
+        found.attributes_read.update(part.attr for part in attributes if isinstance(part.ctx, ast.Load))
+
+    def _resolve(
+        self, use: Use, names: Mapping[str, Any], is_input: bool = True, into_settings: bool = False
+    ) -> tuple[Use, Any]:
+        """As much of a use as can be followed without running anything, and what that stands for."""
+        value, done = names.get(use.name, UNKNOWN), 0
+        for place, step in enumerate(use.steps):
+            # Whatever it is called on: the walk may have lost sight of the host's context.
+            if (
+                isinstance(step, str)
+                and step in self._getters
+                and use.steps[place + 1 : place + 2] == (None,)
+            ):
+                value, done = self._getters[step], place + 2
+        while value is not UNKNOWN and done < len(use.steps):
+            if is_view(value) and not into_settings:
+                break
+            step = use.steps[done]
+            following = lookup.follow(dict(dict.items(value)) if is_view(value) else value, step)
+            if following is UNKNOWN:
+                if isinstance(step, str) and (lookup.lacks(value, step) or lookup.is_context(value)):
+                    value = UNKNOWN
+                break
+            if is_input and lookup.is_data(following):
+                self.found.read_of.setdefault(id(value), {})[str(step)] = following
+            value, done = following, done + 1
+        return Use(use.name, use.steps[:done]), value
+
+    def _labels_a_log(self, mention: Mention, names: Mapping[str, Any]) -> bool:
+        """Whether this is a host's getter, such as the trial's id, for a helper that only adds to a file."""
+        if mention.passed_to is None or self._getters.keys().isdisjoint(mention.use.steps[-2:-1]):
+            return False
+        layers = lookup.layers(self._resolve(mention.passed_to[0], names)[1])
+        node = syntax.find_definition(layers[0]) if len(layers) == 1 else None
+        parts = list(syntax.walk_body(node)) if node else []
+        return "a" in map(write_mode, parts) and not any(
+            isinstance(part, ast.Return | ast.Yield) for part in parts
+        )
+
+    def _method(self, label: str, method: types.MethodType, is_input: bool) -> None:
+        owner, layers = method.__self__, lookup.layers(method.__func__)
+        self._note_wrappers(method.__func__)
+        for layer in layers:
+            self._function(layer, dict(zip(layer.__code__.co_varnames, [owner], strict=False)))
+        if not lookup.is_context(owner) and (not layers or not layers[0].__code__.co_argcount):
+            # A library's method may read any part of its object.
+            self.thing(f"the method {label}", method.__name__, is_input, is_spelled=True)
+            self.thing(label.rpartition(".")[0] or label, owner, is_input)
+
+    def _callable(self, label: str, function: Any, is_input: bool) -> None:
+        variants = getattr(function, "registry", None)  # Those of a `singledispatch`.
+        others = list(variants.values()) if isinstance(variants, types.MappingProxyType) else []
+        own = [layer for each in (function, *others) for layer in lookup.layers(each)]
+        self._note_wrappers(function, label)
+        for layer in own:
+            self._function(layer, {})
+        if not own:
+            # Which of a library's functions it is counts, and what it is bound to, but not its code.
+            self.thing(label, getattr(function, "__name__", ""), is_input, is_spelled=True)
+            owner = getattr(function, "__self__", None)
+            self.thing(f"the owner of {label}", UNKNOWN if owner is None else owner, is_input)
+            if "<locals>" in getattr(function, "__qualname__", ""):
+                self.thing(f"what {label} captures", [function], is_input)
+
+    def _note_wrappers(self, function: Any, label: str = "") -> None:
+        if not lookup.layers(function):
+            return
+        if hasattr(function, "cache_clear"):
+            self.found.memoized.append(function)
+        if label and (cached := getattr(function, "_factory_options", None)):
+            self.ignored |= set(cached.ignored)
+            self.found.unwatched += cached.unwatched
+            self.thing(f"the dataset of {label}", [str(cached.key), cached.parts, cached.sources])
+
+    def _inherited(self, use: Use, instance: Any) -> None:
+        """What `super().name` may reach. For `super(Class, self)`, the name is not known here."""
+        name = use.steps[1] if len(use.steps) > 1 else None
+        for base in type(instance).__mro__[1:]:
+            for member in vars(base).values() if name is None else [vars(base).get(str(name))]:
+                if isinstance(member, types.FunctionType) and (name is not None or is_own(member)):
+                    self.thing(f"self.{member.__name__}", types.MethodType(member, instance))
+
+    def _globals(self, function: types.FunctionType, where: str) -> None:
+        """Any function of the module may be reached by name, and so may a value that the code spells."""
+        texts = list(lookup.texts_in(function.__code__))
+        for name, member in list(function.__globals__.items()):
+            is_spelled = any(name in text for text in texts) or name.isupper()
+            if not name.startswith("__") and (is_spelled or lookup.layers(member)):
+                self.thing(f"{name}{where}", member)
+
+    def _follow_into_callee(self, mention: Mention, names: Mapping[str, Any]) -> bool:
+        """Follow an object such as `self` into a helper. True if all that is read of it has been seen."""
+        if mention.passed_to is None:
+            return False
+        reached, argument = self._resolve(mention.use, names, mention.is_input)
+        if argument is UNKNOWN or reached != mention.use or is_ignored(str(reached), self.ignored):
+            return False
+        if not (lookup.has_attributes(argument) or type(argument) is dict):
+            return False
+        callee, place = self._resolve(mention.passed_to[0], names)[1], mention.passed_to[1]
+        is_class = isinstance(callee, type)
+        owner = [callee.__self__] if inspect.ismethod(callee) else [UNKNOWN] * is_class
+        layers = lookup.layers(callee.__init__ if is_class else getattr(callee, "__func__", callee))
+        if not layers:
+            return False
+        code = layers[0].__code__
+        parameters = code.co_varnames[: code.co_argcount]
+        name = place if isinstance(place, str) else "".join(parameters[len(owner) + place :][:1])
+        if name not in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+            return False
+        self._function(layers[0], {**dict(zip(parameters, owner, strict=False)), name: argument})
+        # A constructor may keep it, and then any method may read from it unseen.
+        return not is_class and len(layers) == 1 and syntax.find_definition(layers[0]) is not None
+
+    def _is_new(self, *things: Any) -> bool:
+        key = tuple(map(id, things))
+        # The things are kept, so that no other object can take one of their ids.
+        return self._seen.setdefault(key, things) is things

@@ -1,0 +1,75 @@
+"""The `parts=` of a factory: what identifies each, and whether two listings of them are the same call."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pydantic
+
+from datalayer.base.hashing import digest
+from datalayer.errors import UsageError
+from datalayer.revisions.drift.anchors import Anchors
+from datalayer.revisions.drift.stable_values import Hasher
+from datalayer.revisions.watching.part_files import leaves
+
+
+class Listing(pydantic.BaseModel, frozen=True):
+    """Each name is a part's first local path, if any, a NUL, and a digest of the part."""
+
+    names: list[str]
+    taken_ns: int
+
+    def has_become(self, now: "Listing") -> bool:
+        """Whether the same code could have listed both, so that only the files have changed in between."""
+        before, after = (dict(name.split("\0")[::-1] for name in each.names) for each in (self, now))
+        same_order = [part for part in before if part in after] == [part for part in after if part in before]
+        new, gone = (
+            [one[part] for part in one.keys() - other.keys()]
+            for one, other in ((after, before), (before, after))
+        )
+        came = all(os.path.exists(path) and os.stat(path).st_ctime_ns >= self.taken_ns for path in new)
+        went = all(path and not os.path.exists(path) for path in gone)
+        same_repeats = len(self.names) - len(before) == len(now.names) - len(after)
+        return same_order and came and went and same_repeats
+
+
+@dataclass(frozen=True)
+class Parts:
+    values: list[Any]
+    ids: list[str]
+    """A part keeps its id when its files change."""
+
+    @property
+    def digest(self) -> str:
+        return digest(*self.ids)
+
+    def listing(self, ids: Iterable[str] | None = None) -> Listing:
+        # File systems stamp with a clock that lags by up to a tick.
+        taken_ns, names = time.time_ns() - 10**7, []
+        for value, part_id in zip(self.values, ids or self.ids, strict=True):
+            texts = (os.fsdecode(leaf) for leaf in leaves(value) if isinstance(leaf, str | os.PathLike))
+            local = next(filter(os.path.exists, texts), None)
+            names.append(f"{os.path.abspath(local) if local else ''}\0{part_id}")
+        return Listing(names=names, taken_ns=taken_ns)
+
+
+def checked_parts(parts: Any) -> list[Any]:
+    if isinstance(parts, str | bytes | Mapping | set | frozenset) or not isinstance(parts, Iterable):
+        raise UsageError(
+            f"parts is of type {type(parts).__name__}, but must be a list, such as sorted(glob(pattern))."
+        )
+    return list(parts)
+
+
+def identify(values: list[Any], anchors: Anchors) -> Parts:
+    hasher, ids = Hasher(anchors.staying), []
+    for number, value in enumerate(values):
+        hashed = hasher.hash(value)
+        for other in hashed.left_out + hashed.unstable:
+            raise UsageError(
+                f"Part {number} holds a {type(other).__name__}, but must be a path or a JSON-like value."
+            )
+        ids.append(digest(hashed.token))
+    return Parts(values, ids)

@@ -1,0 +1,55 @@
+"""Which of an experiment's pins a call belongs to."""
+
+from datalayer.format.manifest import Fingerprint, Manifest
+from datalayer.revisions.call import Call, id_of
+from datalayer.revisions.pins import Pin, Pins
+
+
+def pin_for(call: Call, manifest: Manifest) -> Pin:
+    items = call.present.items
+    return Pin(
+        inputs=call.inputs(manifest.inputs.settings),
+        revision=manifest.revision,
+        listing=call.parts.listing() if call.parts else None,
+        fingerprint=Fingerprint(items={label: items[label] for label in items if label.startswith("value ")}),
+    )
+
+
+def find_pin(call: Call, pins: Pins, seen: list[Pin], has_version1: bool) -> Pin | None:
+    """Files and code that change during an experiment make no new call. Other captured values do.
+
+    A resumed trial has made its calls before, so there the nearest pin is its own, whatever was edited.
+    """
+    if has_version1 and call.version1 and (old_id := id_of(call.key, call.version1.arguments)) != call.id:
+        seen = pins.read(old_id) + seen
+    distances = {
+        number: _other_values(call, pin) for number, pin in enumerate(seen) if _has_inputs(call, pin)
+    }
+    values = call.present.fingerprint.model_dump_json()
+    for number in sorted(distances, key=distances.__getitem__):
+        claim = (call.id, seen[number].model_dump_json())
+        if not distances[number] or (pins.is_resuming and pins.claims.get(claim, values) == values):
+            pins.claims.setdefault(claim, values)
+            return seen[number]
+    return None
+
+
+def _version(pin: Pin) -> int:
+    return pin.fingerprint.version if pin.fingerprint else 1
+
+
+def _has_inputs(call: Call, pin: Pin) -> bool:
+    if not call.has_inputs(pin.inputs, _version(pin)):
+        return False
+    if not (pin.listing and call.parts):
+        return not pin.listing and not call.parts
+    listing = call.version1.listing if call.version1 and _version(pin) == 1 else call.parts.listing()
+    return listing is not None and pin.listing.has_become(listing)
+
+
+def _other_values(call: Call, pin: Pin) -> int:
+    if call.options.on_change == "warn" or pin.fingerprint is None:
+        return 0
+    if call.version1 and _version(pin) == 1:
+        return len(call.version1.changes(pin.fingerprint, only_values=True))
+    return len(call.present.changed_values(pin.fingerprint))

@@ -1,0 +1,106 @@
+"""Tells which files belong to one part alone, so that a change in them builds only that part.
+
+Whether a part's factory opened a file does not tell: a shared one may be read once and remembered. So a
+file is a part's own only if its name has the part in it, as `day-3.txt` has 3.
+"""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from datalayer.revisions.drift.anchors import is_within
+from datalayer.revisions.watching import places
+from datalayer.revisions.watching.buckets import is_url
+from datalayer.revisions.watching.collector import entries_of
+from datalayer.revisions.watching.places import Places
+
+Words = tuple[str, ...]
+
+_NEAREST_FOLDERS = 3
+_MOST_WORDS = 12
+
+
+class PartFiles:
+    def __init__(self, values: Mapping[str, Any], where: Places) -> None:
+        """`values` are the parts by their ids."""
+        self._values, self._places = values, where
+
+    def paths_of(self, part: str) -> list[str]:
+        """The texts in a part that are URLs, or paths that exist."""
+        texts = (
+            os.fsdecode(leaf) for leaf in leaves(self._values[part]) if isinstance(leaf, str | os.PathLike)
+        )
+        return [
+            text if is_url(text) else places.tidy(text)
+            for text in texts
+            if is_url(text) or (text and os.path.exists(text) and not self._is_broad_folder(text))
+        ]
+
+    @functools.cached_property
+    def all_paths(self) -> set[str]:
+        paths = (path for part in self._values for path in self.paths_of(part))
+        return {path if is_url(path) else self._places.absolute(path) for path in paths}
+
+    def is_own(self, path: str, part: str) -> bool:
+        runs = {run for name in path.split("/")[-_NEAREST_FOLDERS - 1 :] for run in _runs(name)}
+        if not runs.isdisjoint(self._words_of(part)):
+            return True
+        absolute = self._places.absolute(path)
+        return any(is_within(absolute, self._places.absolute(own)) for own in self.paths_of(part))
+
+    def deal(self, paths: list[str]) -> dict[str, list[str]] | None:
+        """Each part's share of these files and folders. None if they are shared: most parts have none."""
+        shares: dict[str, list[str]] = {}
+        left, seen, is_of_parts = paths[::-1], set(), False
+        while left:
+            path = left.pop()
+            if self._places.absolute(path) in self.all_paths:
+                is_of_parts = True
+                continue
+            owners = {part for run in _runs(places.split(path)[1]) for part in self._by_words.get(run, ())}
+            for part in owners:
+                shares.setdefault(part, []).append(path)
+            if not owners and os.path.isdir(path) and os.path.realpath(path) not in seen:
+                seen.add(os.path.realpath(path))
+                names = (name for name in entries_of(path) if self._places.watches_entry(path, name))
+                left += [places.join(path, name) for name in names if not places.is_clutter(name)]
+        return shares if is_of_parts or 2 * len(shares) > len(self._values) else None
+
+    def _is_broad_folder(self, path: str) -> bool:
+        return os.path.isdir(path) and self._places.is_broad(path)
+
+    def _words_of(self, part: str) -> list[Words]:
+        names = (
+            os.path.splitext(os.path.basename(os.fsdecode(leaf)))[0]
+            if isinstance(leaf, str | os.PathLike)
+            else str(leaf)
+            for leaf in leaves(self._values[part])
+        )
+        return [words for name in names if (words := _words(name))]
+
+    @functools.cached_property
+    def _by_words(self) -> dict[Words, list[str]]:
+        found: dict[Words, list[str]] = {}
+        for part in self._values:
+            for words in self._words_of(part):
+                found.setdefault(words, []).append(part)
+        return found
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def _words(name: str) -> Words:
+    return tuple(word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", name))[:_MOST_WORDS]
+
+
+def _runs(name: str) -> Iterator[Words]:
+    words = _words(name)
+    return (words[low:high] for low in range(len(words)) for high in range(low + 1, len(words) + 1))

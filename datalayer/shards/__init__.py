@@ -1,0 +1,1 @@
+"""Makes stored shards available as local files."""

@@ -1,0 +1,224 @@
+"""The cached shards of a machine, and their budget.
+
+    shards/DIGEST.mdb         a shard. Readers pin it with a shared lock
+    shards/DIGEST.used        its mtime is the shard's last use
+    shards/DIGEST-SIZE.part   SIZE bytes that are reserved, for as long as their writer holds its lock
+    shards/usage              at least the bytes of all these, which saves a scan while there is room
+    shards/limit              the budget of the last process that added a shard, for `datalayer gc`
+
+Nothing with another name is ever deleted.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from datalayer.base.files import wrap_os_errors
+from datalayer.shards import locks
+
+_OURS = re.compile(r"(?P<digest>[0-9a-f]{32})(\.mdb|-(?P<reserved>\d+)\.part)")
+
+
+@dataclass(frozen=True)
+class CachedFile:
+    path: Path
+    size_bytes: int
+    used_ns: int
+    """0 for a reservation, so that an abandoned one goes first."""
+
+
+@dataclass(frozen=True)
+class Collection:
+    """What a garbage collection removed, and the bytes that it left."""
+
+    removed: list[CachedFile]
+    kept_bytes: int
+
+
+@dataclass(frozen=True)
+class Reservation:
+    path: Path
+    descriptor: int
+
+
+def default_root() -> Path:
+    return platformdirs.user_cache_path("datalayer")
+
+
+class CacheDirectory:
+    def __init__(self, root: Path, limit_bytes: int | None = None) -> None:
+        self.root = root
+        self.folder = root / "shards"
+        self._limit_bytes = limit_bytes
+
+    @property
+    def limit_bytes(self) -> int:
+        """The budget: by default, half the disk."""
+        if self._limit_bytes is None:
+            with wrap_os_errors("measure the disk of", self.root):
+                existing = next(path for path in (self.root, *self.root.parents) if path.exists())
+                self._limit_bytes = shutil.disk_usage(existing).total // 2
+        return self._limit_bytes
+
+    def last_limit_bytes(self) -> int | None:
+        return self._read_number("limit")
+
+    def path(self, digest: str) -> Path:
+        return self.folder / f"{digest}.mdb"
+
+    def part_path(self, digest: str, size_bytes: int) -> Path:
+        return self.folder / f"{digest}-{size_bytes}.part"
+
+    def pin(self, digest: str) -> int | None:
+        """A descriptor that keeps the shard from being collected, as does a mapping made from it."""
+        descriptor = locks.open_existing(self.path(digest))
+        if descriptor is None:
+            return None
+        if locks.try_lock(descriptor, fcntl.LOCK_SH) and locks.is_at(descriptor, self.path(digest)):
+            self.note_use(digest)
+            return descriptor
+        os.close(descriptor)
+        return None
+
+    def note_use(self, digest: str, when_ns: int | None = None) -> None:
+        # Not on the shard itself, whose times tell readers whether it must be checked again.
+        marker, when_ns = self.path(digest).with_suffix(".used"), when_ns or time.time_ns()
+        with contextlib.suppress(OSError):
+            if self.path(digest).exists() and when_ns > self.last_use_ns(digest):
+                marker.touch()
+                os.utime(marker, ns=(when_ns, when_ns))
+
+    def last_use_ns(self, digest: str) -> int:
+        try:
+            return self.path(digest).with_suffix(".used").stat().st_mtime_ns
+        except FileNotFoundError:
+            return 0
+
+    @contextlib.contextmanager
+    def reserve(self, digest: str, size_bytes: int) -> Iterator[Reservation | None]:
+        """Room for a shard, to be filled and then `keep`t. None if pinned shards leave none.
+
+        Raises FileExistsError if the shard is here, or somebody else is getting it.
+        """
+        path = self.part_path(digest, size_bytes)
+        with self._locked():
+            with locks.unless_in_use(path) as abandoned:
+                if abandoned:
+                    path.unlink()
+            if path.exists() or self.path(digest).exists():
+                raise FileExistsError(path)
+            descriptor = None
+            if self._make_room(size_bytes):
+                descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o666)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if descriptor is None:
+            yield None
+            return
+        try:
+            yield Reservation(path, descriptor)
+        finally:
+            if locks.is_at(descriptor, path):
+                path.unlink(missing_ok=True)
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+    def keep(self, reservation: Reservation, digest: str) -> int | None:
+        """Make a filled reservation a cached shard, and pin it. None if it was deleted meanwhile."""
+        with self._locked():
+            if not locks.is_at(reservation.descriptor, reservation.path):
+                return None
+            if not self.path(digest).exists():
+                reservation.path.rename(self.path(digest))
+            fcntl.flock(reservation.descriptor, fcntl.LOCK_UN)
+            return self.pin(digest)
+
+    def discard(self, descriptor: int, path: Path) -> None:
+        """Delete a file that is of no use, pinned or not, unless it has been replaced already."""
+        with self._locked():
+            if locks.is_at(descriptor, path):
+                _remove(path)
+
+    def collect(self, dry_run: bool = False) -> Collection:
+        """Remove abandoned reservations, and then the least recently used shards until the rest fit."""
+        if not self.folder.is_dir():
+            return Collection([], 0)
+        with wrap_os_errors("collect garbage in", self.folder), self._locked():
+            return self._collect(self.limit_bytes, dry_run)
+
+    def files(self) -> list[CachedFile]:
+        """The shards and reservations, least recently used first."""
+        found = []
+        with os.scandir(self.folder) as items:
+            for item in items:
+                match = _OURS.fullmatch(item.name)
+                with contextlib.suppress(FileNotFoundError):
+                    if match and match["reserved"]:
+                        found.append(CachedFile(Path(item.path), int(match["reserved"]), 0))
+                    elif match and item.is_file(follow_symlinks=False):
+                        stat = item.stat()
+                        used_ns = self.last_use_ns(match["digest"]) or stat.st_mtime_ns
+                        found.append(CachedFile(Path(item.path), stat.st_size, used_ns))
+        return sorted(found, key=lambda file: file.used_ns)
+
+    def _locked(self) -> contextlib.AbstractContextManager[None]:
+        return locks.exclusive(self.folder / "lock")
+
+    def _make_room(self, size_bytes: int) -> bool:
+        usage = self._read_number("usage")
+        if usage is None:
+            usage = self.limit_bytes
+        # Other programs fill the disk too, so its free space can be a tighter limit than the budget.
+        lacking = size_bytes - shutil.disk_usage(self.folder).free
+        if usage + size_bytes > self.limit_bytes or lacking > 0:
+            target = self.limit_bytes - size_bytes
+            if lacking > 0:
+                target = min(target, sum(file.size_bytes for file in self.files()) - lacking)
+            usage = self._collect(target, dry_run=False).kept_bytes
+        fits = usage + size_bytes <= self.limit_bytes
+        if fits:
+            self._write_number("usage", usage + size_bytes)
+            self._write_number("limit", self.limit_bytes)
+        return fits
+
+    def _collect(self, target_bytes: int, dry_run: bool) -> Collection:
+        files = self.files()
+        usage, removed = sum(file.size_bytes for file in files), []
+        for file in files:
+            if usage <= target_bytes and file.used_ns:
+                break
+            with locks.unless_in_use(file.path) as unused:
+                if unused:
+                    if not dry_run:
+                        _remove(file.path)
+                    removed.append(file)
+                    usage -= file.size_bytes
+        if not dry_run:
+            self._write_number("usage", usage)
+        return Collection(removed, usage)
+
+    def _read_number(self, name: str) -> int | None:
+        try:
+            return int((self.folder / name).read_text())
+        except (OSError, ValueError):
+            return None
+
+    def _write_number(self, name: str, number: int) -> None:
+        # In place and of one length: that works on a full disk, and leaves no moment with a short number.
+        descriptor = os.open(self.folder / name, os.O_WRONLY | os.O_CREAT, 0o666)
+        try:
+            os.write(descriptor, b"%020d" % number)
+        finally:
+            os.close(descriptor)
+
+
+def _remove(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    path.with_suffix(".used").unlink(missing_ok=True)

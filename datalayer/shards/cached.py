@@ -1,0 +1,162 @@
+"""Reads and writes a store's shards through the local cache."""
+
+import contextlib
+import fcntl
+import os
+import time
+import uuid
+from collections.abc import Iterator
+
+from datalayer.base.arguments import format_size
+from datalayer.base.files import wrap_os_errors
+from datalayer.base.progress import Progress, Status
+from datalayer.errors import CacheLimitError, StorageError
+from datalayer.format.manifest import Shard
+from datalayer.format.paths import DatasetKey
+from datalayer.format.shard_writer import EncodedShard
+from datalayer.shards import locks
+from datalayer.shards.base import ShardFile, ShardStatus, damaged_shard, missing_shard, write_and_upload
+from datalayer.shards.cache import CacheDirectory
+from datalayer.shards.eviction import Pressure, pressure_on
+from datalayer.shards.integrity import find_damage
+from datalayer.stores.base import Store
+
+# A download that has not grown for this long belongs to a process that was stopped.
+STALLED_AFTER_S = 60.0
+_POLL_S = 0.01
+_ATTEMPTS = 5
+
+
+class CachedShards:
+    def __init__(self, store: Store, cache: CacheDirectory) -> None:
+        self.store = store
+        self.cache = cache
+
+    @property
+    def pressure(self) -> Pressure:
+        return pressure_on(self.cache.folder)
+
+    def status(self, key: DatasetKey, shard: Shard) -> ShardStatus:
+        with wrap_os_errors("use the local cache", self.cache.folder):
+            return ShardStatus(self.cache.path(shard.digest).exists(), self.cache.last_use_ns(shard.digest))
+
+    def require_room(self, size_bytes: int, what: str, other_remedy: str) -> None:
+        if size_bytes > self.cache.limit_bytes:
+            raise CacheLimitError(
+                f"{what} needs {format_size(size_bytes)} in the local cache {self.cache.root}, but its "
+                f"limit is {format_size(self.cache.limit_bytes)}. Raise cache_limit (local_cache_limit in "
+                f"an experiment file) to at least {size_bytes} bytes, or {other_remedy}."
+            )
+
+    def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
+        self.require_room(encoded.most_bytes, f"A shard of {key}", "build it with a smaller shard_size")
+        name = uuid.uuid4().hex
+        with wrap_os_errors("write to", self.cache.folder), contextlib.ExitStack() as stack:
+            room = stack.enter_context(self.cache.reserve(name, encoded.most_bytes))
+            if room is None:
+                with self.turn():
+                    while (room := stack.enter_context(self.cache.reserve(name, encoded.most_bytes))) is None:
+                        self._wait_for_room()
+            shard = write_and_upload(self.store, key, build, encoded, room.path)
+            if (pin := self.cache.keep(room, shard.digest)) is not None:
+                os.close(pin)
+        return shard
+
+    @contextlib.contextmanager
+    def open(self, key: DatasetKey, shard: Shard, wait: bool = False) -> Iterator[ShardFile | None]:
+        path, damaged_downloads = self.cache.path(shard.digest), 0
+        with wrap_os_errors("use the local cache", self.cache.folder):
+            while True:
+                descriptor, downloaded = self._pinned(key, shard, wait)
+                if descriptor is None:
+                    yield None
+                    return
+                try:
+                    reason = find_damage(path, descriptor, shard, flushed=False)
+                    if reason is None:
+                        yield ShardFile(path, descriptor)
+                        return
+                    self.cache.discard(descriptor, path)
+                finally:
+                    os.close(descriptor)
+                damaged_downloads += downloaded
+                if damaged_downloads == 2:
+                    raise damaged_shard(self.store.locate(key.shard(shard)), key, reason)
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """The right to wait for room while holding pins. One reader has it at a time, so none deadlock."""
+        self.pressure.release_here(only_idle=False)
+        limit = format_size(self.cache.limit_bytes)
+        status = Status(f"downloading, or waiting for other readers to free some of its {limit}")
+        with (
+            wrap_os_errors("use the local cache", self.cache.folder),
+            locks.exclusive(self.cache.folder / "turn"),
+            Progress("The local cache is full", lambda: status),
+        ):
+            yield
+
+    def prefetch(self, key: DatasetKey, shard: Shard) -> bool:
+        """Download a shard unless it is here or on its way. False if there is no room."""
+        with wrap_os_errors("use the local cache", self.cache.folder), contextlib.suppress(FileExistsError):
+            if not self.cache.path(shard.digest).exists():
+                descriptor = self._download(key, shard)
+                if descriptor is None:
+                    return False
+                os.close(descriptor)
+        return True
+
+    def _pinned(self, key: DatasetKey, shard: Shard, wait: bool) -> tuple[int | None, bool]:
+        """A pinned descriptor, unless there is no room; and whether this call downloaded the file."""
+        while (descriptor := self.cache.pin(shard.digest)) is None:
+            try:
+                descriptor = self._download(key, shard)
+            except FileExistsError:
+                self._wait_for_download(shard)
+                continue
+            if descriptor is not None or not wait:
+                return descriptor, True
+            self._wait_for_room()
+        return descriptor, False
+
+    def _download(self, key: DatasetKey, shard: Shard) -> int | None:
+        for _ in range(_ATTEMPTS):
+            with (
+                contextlib.suppress(FileNotFoundError),
+                self.cache.reserve(shard.digest, shard.size_bytes) as room,
+            ):
+                if room is None:
+                    return None
+                try:
+                    if not self.store.download(key.shard(shard), room.path):
+                        raise missing_shard(self.store.locate(key.shard(shard)), key)
+                except StorageError:
+                    if locks.is_at(room.descriptor, room.path):
+                        raise
+                if (descriptor := self.cache.keep(room, shard.digest)) is not None:
+                    return descriptor
+        raise StorageError(
+            f"Something keeps deleting downloads from the local cache {self.cache.folder}. Stop it, or "
+            "choose another cache folder."
+        )
+
+    def _wait_for_download(self, shard: Shard) -> None:
+        path = self.cache.part_path(shard.digest, shard.size_bytes)
+        descriptor = locks.open_existing(path)
+        if descriptor is None:
+            return
+        try:
+            size, grown_at = -1, 0.0
+            while locks.is_at(descriptor, path) and not locks.try_lock(descriptor, fcntl.LOCK_SH):
+                if size != (size := os.fstat(descriptor).st_size):
+                    grown_at = time.monotonic()
+                elif time.monotonic() - grown_at > STALLED_AFTER_S:
+                    self.cache.discard(descriptor, path)
+                time.sleep(_POLL_S)
+        finally:
+            os.close(descriptor)
+
+    def _wait_for_room(self) -> None:
+        self.pressure.ask_everybody()
+        self.pressure.release_here(only_idle=True)
+        time.sleep(10 * _POLL_S)

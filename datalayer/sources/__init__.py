@@ -1,0 +1,1 @@
+"""Reads whatever a factory returns."""

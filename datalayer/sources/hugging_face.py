@@ -1,0 +1,32 @@
+"""Reads a Hugging Face dataset by columns, in the order of its index mapping."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from datasets.features.features import require_decoding
+
+from datalayer.sources.arrow import Batch, rows_per_batch
+from datalayer.sources.arrow_columns import check_names
+
+# The size of an image's file says little about that of its pixels.
+_DECODED_ROWS = 16
+
+
+def has_transform(dataset: Any) -> bool:
+    """Whether its rows are computed as they are read, so that its Arrow table does not hold them."""
+    return dataset.format["type"] == "custom" or bool(dataset.format["format_kwargs"])
+
+
+def dataset_batches(dataset: Any) -> Iterator[Batch]:
+    shown = None if dataset.format["output_all_columns"] else dataset.format["columns"]
+    names = [name for name in dataset.column_names if shown is None or name in shown]
+    check_names(names)
+    to_decode = [name for name in names if require_decoding(dataset.features[name])]
+    # Slices of the dataset follow `shuffle`, `select` and `filter`. Its table, `dataset.data`, does not.
+    tables = dataset.with_format("arrow", columns=names)
+    decoded = dataset.with_format(None).select_columns(to_decode) if to_decode else None
+    step = _DECODED_ROWS if to_decode else rows_per_batch(dataset.data.nbytes, dataset.data.num_rows)
+    for low in range(0, len(dataset), step):
+        table = tables[low : low + step]
+        values = {} if decoded is None else decoded[low : low + step]
+        yield {name: values[name] if name in values else table.column(name) for name in names}

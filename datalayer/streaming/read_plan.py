@@ -1,0 +1,92 @@
+"""How a pass is cut into reads, and into the steps of training."""
+
+import functools
+from dataclasses import dataclass
+
+from datalayer.order.permutation import Indices, Span
+
+
+@dataclass(frozen=True)
+class ReadPlan:
+    """Each read is whole batches, or the short last batch alone.
+
+    The first is one batch, so that it waits for no shard that a later batch needs.
+    """
+
+    batch_size: int
+    records_per_read: int
+    drop_remainder: bool = False
+
+    def count(self, records: int) -> int:
+        """The number of reads in a pass over so many records."""
+        has_tail = records % self.batch_size > 0 and not self.drop_remainder
+        return self._whole_reads(records) + has_tail
+
+    def at(self, records: int, number: int) -> tuple[int, int]:
+        """How many records come before a read, and how many it has."""
+        whole = records - records % self.batch_size
+        if number >= self._whole_reads(records):
+            return whole, records - whole
+        first = max(0, self.batch_size + (number - 1) * self._step)
+        return first, min(self.batch_size + number * self._step, whole) - first
+
+    @property
+    def _step(self) -> int:
+        return max(1, self.records_per_read // self.batch_size) * self.batch_size
+
+    def _whole_reads(self, records: int) -> int:
+        whole = records - records % self.batch_size
+        return 1 + -(-(whole - self.batch_size) // self._step) if whole else 0
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A pass as training steps, each of which gives every rank a batch.
+
+    Where the last step would leave a rank without a record, it takes over half of the step before it.
+    """
+
+    span: Span
+    batch_size: int
+    drop_last: bool = False
+
+    @property
+    def count(self) -> int:
+        whole, left = divmod(self._records, self.batch_size * self.span.world_size)
+        return whole + (left > 0 and not self.drop_last)
+
+    @property
+    def is_equal(self) -> bool:
+        """Whether all ranks get `count` batches. If not, some get one fewer."""
+        return not self._starves_a_rank or self._shares_last_two
+
+    @functools.cached_property
+    def own_count(self) -> int:
+        return self.count - (self.count > 0 and self.before(self.count - 1) >= self.span.count)
+
+    def before(self, step: int) -> int:
+        """How many records each rank has had when this step begins."""
+        if self._shares_last_two and step == self.count - 1:
+            return step * self.batch_size - self.batch_size // 2
+        return step * self.batch_size
+
+    def records(self, step: int) -> Indices:
+        """The numbers of this rank's records in a step."""
+        return self.span.steps(self.before(step), self.before(step + 1) - self.before(step))
+
+    def position(self, step: int) -> int:
+        """The first position of a step, over all ranks."""
+        return self.span.start + self.before(step) * self.span.world_size
+
+    @functools.cached_property
+    def _records(self) -> int:
+        return Span(self.span.start, self.span.stop).count
+
+    @functools.cached_property
+    def _starves_a_rank(self) -> bool:
+        left = self._records % (self.batch_size * self.span.world_size)
+        return 0 < left < self.span.world_size and not self.drop_last and self.span.stop is not None
+
+    @functools.cached_property
+    def _shares_last_two(self) -> bool:
+        return self._starves_a_rank and self.batch_size > 1 and self.count > 1

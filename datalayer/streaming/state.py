@@ -1,0 +1,83 @@
+"""A stream's place as JSON. Checkpoints store it, so its spelling is frozen."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from datalayer.base.arguments import whole_number
+from datalayer.base.progress import warn
+from datalayer.errors import UsageError
+from datalayer.order.permutation import MAX_POSITION
+from datalayer.views.resuming import checkpoint_revision, how_to_keep_earlier_members
+
+if TYPE_CHECKING:
+    from datalayer.api.stream import Stream
+
+_PARTS = {
+    "the dataset's revision": r"^revision (\w+)",
+    "the kind of order": r"^revision \w+, ([\w ]+)",
+    "the number of records": r", [\w ]+\((\d+)",
+    "the seed": r"seed (-?\d+)",
+    "reshuffling (0 with skip_shuffle_at_epoch_end)": r"reshuffle (\d)",
+}
+
+
+def identity(stream: "Stream") -> str:
+    """All that decides which record stands at a position."""
+    return f"revision {checkpoint_revision(stream.ref)}, {stream.order.identity}"
+
+
+def state_at(stream: "Stream", position: int) -> dict[str, Any]:
+    return {"order": identity(stream), "position": position}
+
+
+def position_in(state: Any, stream: "Stream") -> int:
+    """Where `stream` goes on from a state."""
+    is_stale = _is_of_an_earlier_mix(state, stream)
+    if not is_stale:
+        check_fits(state, stream)
+    position = whole_number("The state's position", state.get("position"), 0, MAX_POSITION // 2)
+    if is_stale and (done := position % len(stream.ref)):
+        warn(
+            "This state is from a release that shuffled mixes in another order, so it goes on from the start "
+            f"of its epoch. {done:,} records of that epoch were read before."
+        )
+        return max(position - done, min(position, stream.start))
+    return position
+
+
+def check_fits(state: Any, stream: "Stream") -> None:
+    saved = state.get("order") if isinstance(state, Mapping) else None
+    if not isinstance(saved, str):
+        raise UsageError(
+            f"The state is {state!r:.200}, but must be what state_dict() returned: a dict with an order and "
+            "a position. The state of a StatefulDataLoader loads only into one of those."
+        )
+    if saved != (ours := identity(stream)):
+        is_same_data = saved.startswith(f"revision {checkpoint_revision(stream.ref)},")
+        raise UsageError(
+            f"This state does not fit the stream: {_differences(saved, ours)}. Open the same revision, with "
+            "the same shuffle and seed, and for a windowed shuffle the same shard_size."
+            + ("" if is_same_data else how_to_keep_earlier_members(stream.ref))
+        )
+
+
+def _is_of_an_earlier_mix(state: Any, stream: "Stream") -> bool:
+    saved = state.get("order") if isinstance(state, Mapping) else None
+    revision, _, order = str(saved).partition(", ")
+    replaces = getattr(stream.order, "replaces", None)
+    return (
+        revision == f"revision {checkpoint_revision(stream.ref)}"
+        and replaces is not None
+        and bool(replaces(order))
+    )
+
+
+def _differences(saved: str, ours: str) -> str:
+    matches = {name: (re.search(part, saved), re.search(part, ours)) for name, part in _PARTS.items()}
+    named = [
+        f"{name} was {old[1]} and is now {new[1]}"
+        for name, (old, new) in matches.items()
+        if old and new and old[1] != new[1]
+    ]
+    return "; ".join(named) or f"it is for {saved!r:.300}, but the stream has {ours!r}"

@@ -1,0 +1,185 @@
+"""One rank's part in saving and resuming a trial. Only the chief touches the storage or the output folder."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from datalayer.base.files import flush, replace_content, wrap_os_errors
+from harness.base.folder_lock import locked
+from harness.base.heartbeat import heartbeat
+from harness.checkpoints.broadcast import broadcast_folder
+from harness.checkpoints.code import imported_sources
+from harness.checkpoints.draws import save_draws
+from harness.checkpoints.manifest import (
+    CODE,
+    EXPERIMENT,
+    METRICS,
+    REVISIONS,
+    STATE,
+    Manifest,
+    file_digest,
+    files_in,
+)
+from harness.checkpoints.retention import Retention
+from harness.checkpoints.store import CheckpointStore
+from harness.distributed.collective import Collective
+from harness.job.history import History
+from harness.job.spec import Job
+
+log = logging.getLogger("harness")
+
+# The ranks of a launcher that was killed take a moment to notice.
+_WAIT_FOR_OLD_CHIEF_S = 30.0
+
+Save = Callable[[Path | None], None]
+
+
+class CheckpointManager:
+    """All ranks make the same calls. `scratch` is an empty local folder that lasts as long as the trial."""
+
+    def __init__(self, job: Job, collective: Collective, is_chief: bool, scratch: Path) -> None:
+        self._job = job
+        self._collective = collective
+        self._is_chief = is_chief
+        self._scratch = scratch
+        self._sources: dict[str, bytes] = {}
+        self.retention = Retention.of(job.config)
+        self.restored_state = scratch / "restored" / STATE
+
+    @cached_property
+    def _store(self) -> CheckpointStore:
+        return CheckpointStore.of(self._job)
+
+    def resume(self) -> Manifest | None:
+        """Takes the trial back to its newest whole checkpoint, whose state is then in `restored_state`."""
+        if not self._job.resume:
+            return None
+        manifest = self._collective.gather(self._rewind() if self._is_chief else None)[0]
+        if manifest is not None:
+            self.restored_state.mkdir(parents=True, exist_ok=True)
+            broadcast_folder(self.restored_state, self._collective, self._is_chief)
+        return manifest
+
+    def _rewind(self) -> Manifest | None:
+        job, folder = self._job, self.restored_state.parent
+        manifest = self._store.fetch_newest(folder)
+        batches = manifest.history.batches if manifest else 0
+        for number in self._store.numbers():
+            if number > batches:
+                self._store.remove(number)
+        with wrap_os_errors("write to", job.output_dir):
+            # The lines after the checkpoint are about to be written again.
+            replace_content(job.metrics_path, (folder / METRICS).read_bytes() if manifest else b"")
+            for name in files_in(folder / REVISIONS):
+                if not (job.revisions_dir / name).exists():
+                    replace_content(job.revisions_dir / name, (folder / REVISIONS / name).read_bytes())
+        if manifest:
+            log.info("Resuming after batch %d, from %s", batches, self._store.locate(batches))
+        else:
+            log.info("Trial %d has no checkpoint, so it starts from its first batch", job.trial.trial_id)
+        return manifest
+
+    def note_code(self) -> None:
+        """Reads the trial's files as soon as it has imported them, since they may be edited while it runs."""
+        if self._is_chief:
+            self._sources = imported_sources(self._job.model_dir) | self._sources
+
+    def save(
+        self, history: History, save: Save, position: dict[str, Any], revisions: dict[str, list[str]]
+    ) -> None:
+        with heartbeat(f"saving a checkpoint after batch {history.batches}"), self._fresh(STATE) as state:
+            save(state)
+            save_draws(state, self._collective)
+            if state is not None:
+                files = self._complete(state.parent)
+                trial, model_dir = self._job.trial.to_dict(self._job.secrets), str(self._job.model_dir)
+                self._store.put(state.parent, Manifest(history, position, revisions, trial, model_dir, files))
+                self.prune(trial_is_over=False)
+            # The others wait here, and not inside a training step.
+            self._collective.gather(None)
+
+    def extend(self, batches: int, save: Callable[[Path], None]) -> None:
+        """On the chief, adds what `save` writes to the state of the checkpoint after so many batches."""
+        with heartbeat("saving the final weights"), self._fresh(STATE) as state:
+            if state is None or (manifest := self._store.manifest(batches)) is None:
+                return
+            save(state)
+            added = {name: file_digest(state.parent / name) for name in files_in(state.parent)}
+            self._store.extend(state.parent, replace(manifest, files=manifest.files | added))
+
+    def _complete(self, folder: Path) -> dict[str, str]:
+        """Adds all that is not the controller's, and returns every file's digest."""
+        job = self._job
+        self.note_code()
+        with wrap_os_errors("write a checkpoint to", folder):
+            (folder / EXPERIMENT).write_text(job.config.to_yaml(), encoding="utf-8")
+            (folder / METRICS).write_bytes(
+                job.metrics_path.read_bytes() if job.metrics_path.exists() else b""
+            )
+            for pin in job.revisions_dir.glob("*.json"):
+                replace_content(folder / REVISIONS / pin.name, pin.read_bytes())
+            for name, source in self._sources.items():
+                replace_content(folder / CODE / name, source)
+            return {name: file_digest(folder / name) for name in files_in(folder)}
+
+    def export(self, export: Save) -> str | None:
+        """On the chief, where the SavedModel is, if the trial has one. It appears whole or not at all."""
+        with heartbeat("exporting the model"), self._fresh("export") as folder:
+            export(folder)
+            if folder is None or not (names := files_in(folder)):
+                return None
+            target = self._job.export_dir
+            with wrap_os_errors("write", target):
+                for name in names:
+                    flush(folder / name)
+                with suppress(FileNotFoundError):
+                    target.rename(folder.with_name("replaced"))
+                folder.rename(target)
+            return str(target)
+
+    def prune(self, trial_is_over: bool) -> tuple[str | None, str | None]:
+        """On the chief, removes what need not stay, and returns where the newest and the best one are."""
+        if not self._is_chief:
+            return None, None
+        stored = self._store.histories()
+        kept = self.retention.kept(stored, trial_is_over)
+        self._store.keep_only(kept)
+        left = [each for each in stored if each.batches in kept]
+        return self._store.locate_newest_and_best(left, self.retention.goal)
+
+    @contextmanager
+    def _fresh(self, name: str) -> Iterator[Path | None]:
+        if not self._is_chief:
+            yield None
+            return
+        with wrap_os_errors("write to", self._scratch):
+            parent = Path(tempfile.mkdtemp(dir=self._scratch))
+            (parent / name).mkdir()
+        try:
+            yield parent / name
+        finally:
+            shutil.rmtree(parent, ignore_errors=True)
+
+
+@contextmanager
+def keeping(job: Job, collective: Collective, is_chief: bool) -> Iterator[CheckpointManager]:
+    """A rank's keeper, for the length of the trial."""
+    with ExitStack() as stack:
+        if is_chief:
+            # Beside the results, because /tmp is often small, and nobody would clear it after a kill -9.
+            scratch = job.trial_dir / ".scratch"
+            with wrap_os_errors("write to", job.trial_dir):
+                job.trial_dir.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(locked(job.trial_dir, _WAIT_FOR_OLD_CHIEF_S))
+                shutil.rmtree(scratch, ignore_errors=True)
+                scratch.mkdir(exist_ok=True)
+        else:
+            scratch = Path(tempfile.mkdtemp(prefix="harness-checkpoint-"))
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        yield CheckpointManager(job, collective, is_chief, scratch)

@@ -1,0 +1,1 @@
+"""Runs many trials into one output folder."""

@@ -1,0 +1,1 @@
+"""Plain data about a trial: what to run, its schedule and its results."""

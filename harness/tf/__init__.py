@@ -1,0 +1,1 @@
+"""What Keras and Estimator trials share."""

@@ -1,0 +1,209 @@
+"""The tf.data datasets that a rank trains and validates on, whatever the trial returned."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+from datalayer.frameworks.tensorflow.private import Stage, describe
+from harness.distributed.collective import Alone, Collective
+from harness.errors import HarnessError
+from harness.experiment.resume_check import refuse_other_data
+from harness.tf.feed import analysis, shares
+from harness.tf.feed.analysis import Reading
+from harness.tf.feed.arrays import batch_arrays
+from harness.tf.feed.pipelines import EMPTY_EPOCHS_ALLOWED, ExactPipeline, ReplayedPipeline
+from harness.tf.feed.sequences import SequenceTraining, is_sequence, sequence_validation
+from harness.tf.feed.tracing import Stopwatch
+from harness.trial.env import EnvContext
+from harness.trial.feed.position import in_orders
+from harness.trial.feed.source import TrialStream
+
+log = logging.getLogger("harness")
+
+_BATCHES_READ_AHEAD = 2
+_Source = ExactPipeline | ReplayedPipeline | SequenceTraining
+
+
+class TrainingFeed:
+    """Makes a trial's training data endless, so that no rank runs out while the others go on."""
+
+    def __init__(self, source: _Source, orders: list[str]) -> None:
+        self._source, self._orders = source, orders
+        self._stopwatch = Stopwatch()
+
+    @property
+    def cached_records(self) -> int | None:
+        """The records in an epoch, where the data tells."""
+        return self._source.epoch_records
+
+    @property
+    def waited_s(self) -> float:
+        """How long training has waited for its batches in this process."""
+        return self._stopwatch.waited_s
+
+    def endless(self, batches_done: int) -> Any:
+        """The batches that follow the first `batches_done` of the whole trial. Chain no prefetch on it.
+
+        Call it in the graph that holds the pipeline, if there is one.
+        """
+        return self._stopwatch.timing(self._source.batches(batches_done).prefetch(_BATCHES_READ_AHEAD))
+
+    def position(self, batches_done: int) -> dict[str, Any]:
+        """JSON for a checkpoint, and for `EnvContext.data_position`. All ranks must call it together."""
+        return self._source.position(batches_done) | {"orders": self._orders}
+
+    def ran_dry(self) -> HarnessError:
+        """The error for the only way in which the endless dataset ends."""
+        return HarnessError(
+            f"the training pipeline gave this rank no batch in {EMPTY_EPOCHS_ALLOWED} epochs, but every "
+            "rank needs one for each step. Check its filter, take, skip and drop_remainder, and that a "
+            "generator starts again each time it is called."
+        )
+
+
+class ValidationFeed:
+    """Gives each rank its share of the validation records, the same at every validation."""
+
+    def __init__(self, pipeline: Any, reading: Reading) -> None:
+        self._pipeline, self._streams = pipeline, reading.streams
+        self.batch_spec = pipeline.element_spec
+
+    @contextmanager
+    def one_pass(self) -> Iterator[Any]:
+        """The dataset, to be iterated once inside the block."""
+        with ExitStack() as stack:
+            for stream in self._streams:
+                stack.enter_context(stream.validating())
+            yield self._pipeline
+
+    def was_empty(self) -> HarnessError:
+        """The error for a pass in which no rank got a batch."""
+        return HarnessError(
+            "the validation pipeline gave no batch on any rank, but a trial needs at least one. "
+            "Check its filter, take, skip and drop_remainder."
+        )
+
+
+def make_feeds(
+    training: Any,
+    validation: Any,
+    env: EnvContext,
+    opened: Sequence[TrialStream],
+    collective: Collective | None = None,
+    *,
+    shuffle: bool = True,
+    workers: int | None = None,
+) -> tuple[TrainingFeed, ValidationFeed]:
+    """Checks both inputs, and logs their warnings. `opened` is all that the decorators have returned.
+
+    On several slots, positions need the `collective`. `shuffle` applies to training on arrays or a
+    Sequence, and `workers` is the number of threads that read a Sequence.
+    """
+    if _is_arrays(training):
+        training = batch_arrays(training, "training", env, shuffle)
+    if _is_arrays(validation):
+        validation = batch_arrays(validation, "validation", env, shuffle=False)
+    for_training, for_validation = _analyse(training, validation, env, opened)
+    if training is validation and is_sequence(training):
+        raise HarnessError(
+            "training and validation got the same Sequence object, so the end of a validation would "
+            "reorder it in the middle of training's epoch. Make one for each."
+        )
+    for warning in for_training.warnings + for_validation.warnings:
+        log.warning("%s", warning)
+
+    if env.data_position is not None and "revisions" in env.data_position:
+        refuse_other_data(env.data_position["revisions"], opened)  # Before a feed tells of going back.
+    orders = [stream.order.identity for stream in for_training.streams]
+    stored = None if env.data_position is None else in_orders(env.data_position, orders)
+    source: _Source
+    if is_sequence(training):
+        source = SequenceTraining(training, env, stored, shuffle, workers)
+    elif for_training.is_exact:
+        source = ExactPipeline(training, for_training, env, stored)
+    else:
+        source = ReplayedPipeline(training, for_training, env, stored, collective or Alone())
+    if is_sequence(validation):
+        validation = sequence_validation(validation, env, workers)
+    return TrainingFeed(source, orders), ValidationFeed(validation, for_validation)
+
+
+def shard_for_rank(dataset: Any, rank: int, slots: int, seeds_differ: bool) -> Any:
+    """This rank's share of a dataset of the user's own. The harness shares out every other input later."""
+    if _is_arrays(dataset) or is_sequence(dataset):
+        return dataset
+    stages = _describe(dataset, "wrap_dataset")
+    if slots == 1 or analysis.streams_in(stages):
+        return dataset
+    if seeds_differ and any(stage.op == "shuffle" for stage in stages.walk()):
+        raise HarnessError(
+            "wrap_dataset got a shuffled dataset after a cached dataset was opened. From then on each rank "
+            "has its own seed, so their shares would overlap. Shuffle after wrap_dataset instead."
+        )
+    return dataset.shard(slots, rank)
+
+
+def own_share(dataset: Any, slots: int) -> Any:
+    """A dataset of which the user says that it differs between the ranks."""
+    if slots == 1 or not isinstance(dataset, tf.data.Dataset) or analysis.streams_in(describe(dataset)):
+        return dataset
+    return shares.marked_as_share(dataset)
+
+
+def _analyse(
+    training: Any, validation: Any, env: EnvContext, opened: Sequence[TrialStream]
+) -> tuple[Reading, Reading]:
+    training_stages = None if is_sequence(training) else _describe(training, "training")
+    validation_stages = None if is_sequence(validation) else _describe(validation, "validation")
+    pipelines = [stages for stages in (training_stages, validation_stages) if stages]
+    seen = {stream for stages in pipelines for stream in analysis.streams_in(stages)}
+
+    def unseen(split: str) -> list[TrialStream]:
+        return [stream for stream in opened if stream.split == split and stream not in seen]
+
+    for_training = for_validation = Reading(())
+    if training_stages:
+        size = env.per_slot_batch_size
+        for_training = analysis.analyse_training(training_stages, size, env.size, unseen("train"))
+    if validation_stages:
+        # In a graph the cardinality has no value yet, and a filter hides it anywhere.
+        is_known_endless = tf.executing_eagerly() and validation.cardinality() == tf.data.INFINITE_CARDINALITY
+        if is_known_endless or analysis.is_endless(validation_stages):
+            raise HarnessError("the validation pipeline is endless, but must end. Remove its repeat().")
+        for_validation = analysis.analyse_validation(validation_stages, unseen("validation"))
+    analysis.refuse_shared_streams(for_training, for_validation, env.size)
+    for role, stages, reading in [
+        ("training", training_stages, for_training),
+        ("validation", validation_stages, for_validation),
+    ]:
+        if stages:
+            shares.refuse_unshared(stages, role, env.size, reading.streams != analysis.streams_in(stages))
+            shares.refuse_counts_per_rank(stages, role, env.size)
+    return for_training, for_validation
+
+
+def _is_arrays(data: Any) -> bool:
+    return isinstance(data, tuple) and tf.executing_eagerly() and not _has_graph_tensors(data)
+
+
+def _has_graph_tensors(data: Any) -> bool:
+    leaves = tf.nest.flatten(data, expand_composites=True)
+    return any(tf.is_tensor(leaf) and not hasattr(leaf, "numpy") for leaf in leaves)
+
+
+def _describe(dataset: Any, role: str) -> Stage:
+    if isinstance(dataset, tf.data.Dataset):
+        return describe(dataset)
+    found = f"the {role} data is a {type(dataset).__name__}"
+    if not tf.executing_eagerly() or hasattr(dataset, "get_next") or _has_graph_tensors(dataset):
+        raise HarnessError(
+            f"{found}, but tensors and iterators cannot be repeated, shared among ranks or resumed. "
+            "Return the batched tf.data.Dataset itself, from a cache decorator or context.wrap_dataset."
+        )
+    raise HarnessError(
+        f"{found}, but must be a tf.data.Dataset, a tuple of NumPy arrays such as (x, y), or a Keras "
+        "Sequence. For a generator, yield its records from a function with a cache decorator."
+    )

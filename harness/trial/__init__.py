@@ -1,0 +1,1 @@
+"""The trial API, with no framework in it."""

@@ -1,0 +1,77 @@
+"""What the trial loop asks of a framework."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from harness.job.metrics import Metrics
+from harness.job.schedule import Schedule
+
+
+class Ending(Protocol):
+    """Weights that changed after the last validation: the best ones restored, or a moving average."""
+
+    def save(self, folder: Path) -> None:
+        """Writes what the last checkpoint needs to give them as its model. Called on the chief."""
+
+    def validate(self) -> Metrics: ...
+
+
+class Controller(Protocol):
+    """A framework's side of a trial. All ranks make the same calls, and get the same metrics back."""
+
+    @property
+    def cached_training_records(self) -> int | None:
+        """The length of the cached training set, if training reads exactly one."""
+
+    @property
+    def watches_epochs(self) -> bool:
+        """Whether training should pause for `end_epoch` at the end of every epoch."""
+
+    @property
+    def validates_epochs(self) -> bool:
+        """Whether what watches the epochs needs a validation at the end of each."""
+
+    @property
+    def verbose(self) -> bool:
+        """Whether to log training metrics as well as validation metrics."""
+
+    @property
+    def may_stop(self) -> bool:
+        """Whether this rank has callbacks or hooks that could ask to stop after any batch."""
+
+    @property
+    def stop_requested(self) -> bool:
+        """Whether the user's code on this rank has asked to stop."""
+
+    def begin(self, schedule: Schedule) -> None: ...
+
+    @property
+    def feed(self) -> Any:
+        """The training feed, whose position a checkpoint stores."""
+
+    @property
+    def latest_loss(self) -> float | None:
+        """The loss of a recent batch on this rank."""
+
+    def train(self, batches: int, go_on: Callable[[], bool]) -> tuple[int, Metrics]:
+        """Trains up to `batches` more, and returns how many and the metrics over them.
+
+        Calls `go_on` once after every batch, the last one too, and stops when it returns False.
+        """
+
+    def save(self, folder: Path | None) -> None:
+        """Writes all that `restore` needs. Only the chief gets a folder."""
+
+    def restore(self, folder: Path) -> None:
+        """Takes up what `save` wrote. Called before `begin`; the folder lasts until the trial ends."""
+
+    def export(self, folder: Path | None) -> None:
+        """Writes a SavedModel, after `end`. Only the chief gets a folder."""
+
+    def validate(self) -> Metrics: ...
+
+    def end_epoch(self, metrics: Metrics) -> None: ...
+
+    def end(self, metrics: Metrics) -> Ending | None:
+        """Returns None unless ending the trial has changed its weights."""

@@ -1,0 +1,136 @@
+"""The decorators that cache a trial's datasets."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import datalayer
+from harness.errors import HarnessError
+from harness.trial.env import EnvContext
+from harness.trial.feed.source import TrialStream
+from harness.trial.scope import TrialScope
+
+Factory = Callable[..., Any]
+
+
+class DataLayerContext:
+    """Found at `context.experimental` and at `context.data_layer`.
+
+    A decorated function returns a `tf.data.Dataset` of single records. Its body runs only if
+    nobody has built that dataset yet. The harness repeats the dataset and shares it among the ranks.
+    """
+
+    def __init__(self, env: EnvContext) -> None:
+        self._env = env
+        self.opened: list[TrialStream] = []
+
+    def cache_train_dataset(
+        self,
+        name: str | None = None,
+        version: str | None = None,
+        shuffle: bool | datalayer.WindowedShuffle = False,
+        skip_shuffle_at_epoch_end: bool = False,
+        **options: Any,
+    ) -> Callable[[Factory], Factory]:
+        """Caches the training records. `options` are `with_position`, and those of `Storage.cacheable`.
+
+        Example:
+            @context.experimental.cache_train_dataset("mnist", "v1", shuffle=True)
+            def make_dataset():
+                return tf.data.Dataset.from_tensor_slices((images, labels))
+
+            dataset = make_dataset().batch(context.get_per_slot_batch_size())
+        """
+        return self._decorator("train", name, version, shuffle, skip_shuffle_at_epoch_end, options)
+
+    def cache_validation_dataset(
+        self,
+        name: str | None = None,
+        version: str | None = None,
+        shuffle: bool | datalayer.WindowedShuffle = False,
+        **options: Any,
+    ) -> Callable[[Factory], Factory]:
+        """Caches the validation records, apart from training records of the same name and version.
+
+        Example:
+            @context.experimental.cache_validation_dataset("mnist", "v1")
+            def make_dataset():
+                return tf.data.Dataset.from_tensor_slices((held_out_images, held_out_labels))
+        """
+        return self._decorator("validation", name, version, shuffle, False, options)
+
+    @functools.cached_property
+    def storage(self) -> datalayer.Storage:
+        """The experiment's storage, for a factory that returns a mix or a split of other datasets.
+
+        Example:
+            everything = context.experimental.storage.cacheable("mnist", "v1")(read_mnist)()
+        """
+        env = self._env
+        storage = datalayer.open_storage(env.config.data_layer.location, **env.config.data_layer.options())
+        getters = {
+            "get_data_config": env.config.data_values(),
+            "get_experiment_config": env.config.to_dict(),
+            "get_trial_id": env.trial.trial_id,
+        }
+        outputs = [env.revisions_dir.parent] if env.revisions_dir else []
+        outputs += [output.parent for output in outputs if output.parent.name == "runs"]
+        on_change = env.config.data_layer.on_change
+        folders, secrets = list(map(str, outputs)), env.config.secrets()
+        return storage.within(
+            TrialScope(env.settings, env.pins, on_change, getters, folders, secrets=secrets)
+        )
+
+    def _decorator(
+        self,
+        split: str,
+        name: str | None,
+        version: str | None,
+        shuffle: bool | datalayer.WindowedShuffle,
+        keep_first_order: bool,
+        options: dict[str, Any],
+    ) -> Callable[[Factory], Factory]:
+        name = _one_spelling("name", name, "dataset_id", options)
+        version = _one_spelling("version", version, "dataset_version", options)
+        window = self._env.config.data_layer.shuffle_window
+        if shuffle is True and window is not None:
+            shuffle = datalayer.WindowedShuffle(window)
+        with_position = options.pop("with_position", False)
+        cacheable = self.storage.cacheable(name, version, split=options.pop("split", split), **options)
+
+        def decorate(factory: Factory) -> Factory:
+            make_ref = cacheable(factory)
+
+            @functools.wraps(factory)
+            def make_dataset(*args: Any, **kwargs: Any) -> Any:
+                from datalayer.frameworks.tensorflow.dataset import as_dataset
+                from datalayer.frameworks.tensorflow.graphs import outside_any_graph
+
+                with self._env.seeds.opening_cached_dataset():
+                    ref = outside_any_graph(functools.partial(make_ref, *args, **kwargs))
+                stream = TrialStream(
+                    ref,
+                    split=split,
+                    shuffle=shuffle,
+                    skip_shuffle_at_epoch_end=keep_first_order,
+                    with_position=with_position,
+                    seed=self._env.trial.seed,
+                    slot=self._env.slot,
+                )
+                self.opened.append(stream)
+                # The harness reads shares and endless passes, on which an asserted length would raise.
+                return as_dataset(stream, assert_length=False)
+
+            return make_dataset
+
+        return decorate
+
+
+def _one_spelling(keyword: str, value: Any, alias: str, options: dict[str, Any]) -> Any:
+    aliased = options.pop(alias, None)
+    if callable(value) or (value is None) == (aliased is None):
+        raise HarnessError(
+            f"a cache decorator needs the dataset's {keyword} once: by position, {keyword}= or {alias}=. "
+            'For example: @context.experimental.cache_train_dataset("mnist", "v1")'
+        )
+    return aliased if value is None else value

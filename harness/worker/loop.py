@@ -1,0 +1,198 @@
+"""The course of a trial, for any framework: train, report, validate, save, stop."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from harness.base.heartbeat import heartbeat
+from harness.checkpoints.manager import CheckpointManager
+from harness.distributed.stopping import StopVote
+from harness.errors import HarnessError
+from harness.job.history import History, Validation
+from harness.job.metrics import Kind, Metrics, MetricsWriter, format_metrics, weighted_mean
+from harness.job.schedule import Boundary, Schedule
+from harness.job.spec import OnProgress, Progress, TrialResult
+from harness.trial.controller import Controller, Ending
+from harness.worker.tensorboard import EventWriter
+
+log = logging.getLogger("harness")
+
+_PROGRESS_EVERY_S = 0.25
+
+
+@dataclass(frozen=True)
+class Reporting:
+    """Where the chief tells how the trial is going."""
+
+    writer: MetricsWriter
+    on_progress: OnProgress
+    events: EventWriter
+
+
+class TrialLoop:
+    """Takes a controller through a schedule, from `history` on. Only the chief has `reporting`.
+
+    `revisions` gives the revisions of the datasets opened so far, by split.
+    """
+
+    def __init__(
+        self,
+        controller: Controller,
+        schedule: Schedule,
+        vote: StopVote,
+        checkpoints: CheckpointManager,
+        revisions: Callable[[], dict[str, list[str]]],
+        reporting: Reporting | None,
+        history: History,
+    ) -> None:
+        self._controller = controller
+        self._schedule = schedule
+        self._vote = vote
+        self._checkpoints = checkpoints
+        self._revisions = revisions
+        self._reporting = reporting
+        self._history = history
+        self._batches = history.batches
+        self._progress_due_at = 0.0
+
+    def run(self, validate_first: bool, after_begin: Callable[[], None]) -> TrialResult:
+        self._controller.begin(self._schedule)
+        after_begin()
+        if validate_first and not self._batches:
+            self._validate()
+        self._show_progress()
+        for boundary in self._schedule.boundaries(after=self._batches):
+            if self._history.stopped:
+                break
+            self._advance(boundary)
+            if self._vote.preempted and not self._is_over:
+                return self._result(export=None)
+        # After the last checkpoint: a longer run must go on from the weights as training left them.
+        ending = self._controller.end(self._history.latest_metrics)
+        if ending:
+            self._checkpoints.extend(self._batches, ending.save)
+        self._refuse_divergence(ending)
+        return self._result(self._checkpoints.export(self._controller.export))
+
+    def _refuse_divergence(self, ending: Ending | None) -> None:
+        goal, validation = self._checkpoints.retention.goal, self._history.validation
+        fault = goal.divergence(self._history.training, validation.metrics if validation else {})
+        # Weights that were restored from before the divergence make a good model.
+        if fault and (ending is None or goal.divergence({}, ending.validate())):
+            raise HarnessError(
+                f"{fault} after batch {self._batches}, the trial's last, so it has no usable model. "
+                "Lower the learning rate, or look for NaN in the data. Its checkpoints are kept."
+            )
+
+    @property
+    def _is_over(self) -> bool:
+        return self._history.stopped or self._batches >= self._schedule.total_batches
+
+    def _advance(self, boundary: Boundary) -> None:
+        """Trains up to the boundary or to a stop before it, and does what is due there."""
+        self._train(boundary.batches - self._batches)
+        arrived = self._batches == boundary.batches
+        if arrived or self._vote.stopped:
+            self._history = replace(self._history, unreported=0)
+            self._report("training", self._history.training)
+        if arrived and boundary.validates:
+            self._validate()
+        if arrived and boundary.ends_epoch:
+            self._controller.end_epoch(self._history.latest_metrics)
+            # The last epoch may be a part of one, which a longer run goes on with.
+            before, now = (self._schedule.epoch_after(self._batches - back)[0] for back in (1, 0))
+            if now > before:
+                self._history = replace(self._history, epoch_batches=0)
+        if arrived:
+            self._vote.hold()
+        if self._vote.stopped:
+            log.info("Stopping after batch %d, as the trial requested", self._batches)
+            self._history = replace(self._history, stopped=True)
+            if self._history.fresh_validation is None:
+                self._validate()
+        is_due = (arrived and boundary.checkpoints) or self._checkpoints.retention.wants(self._history)
+        if is_due or self._vote.stopped or self._vote.preempted:
+            position = self._controller.feed.position(self._batches)
+            self._checkpoints.save(self._history, self._controller.save, position, self._revisions())
+
+    def _train(self, batches: int) -> None:
+        before, began_s, waited_s = self._history, time.monotonic(), self._controller.feed.waited_s
+        with heartbeat(f"training batches {before.batches + 1} to {before.batches + batches}"):
+            trained, metrics = self._controller.train(batches, self._go_on)
+        self._batches = before.batches + trained
+        if self._reporting:
+            took_s = time.monotonic() - began_s
+            speed = {
+                "records_per_second": trained * self._schedule.global_batch_size / took_s,
+                "input_wait_share": (self._controller.feed.waited_s - waited_s) / took_s,
+            }
+            self._reporting.events.write("speed", self._batches, speed)
+        epoch_training = metrics
+        if before.epoch_batches:
+            epoch_training = weighted_mean(before.epoch_training, before.epoch_batches, metrics, trained)
+        if before.unreported:
+            # A preemption cut this stretch in two, but it gets one line, as in a run that never stopped.
+            metrics = weighted_mean(before.training, before.unreported, metrics, trained)
+        self._history = replace(
+            before,
+            batches=self._batches,
+            records=self._schedule.records_after(self._batches),
+            training=metrics,
+            unreported=before.unreported + trained,
+            epoch_training=epoch_training,
+            epoch_batches=before.epoch_batches + trained,
+        )
+        self._show_progress()
+
+    def _go_on(self) -> bool:
+        self._batches += 1
+        if self._reporting and time.monotonic() >= self._progress_due_at:
+            self._show_progress()
+        return self._vote.go_on()
+
+    def _show_progress(self) -> None:
+        if self._reporting:
+            loss = self._controller.latest_loss
+            self._reporting.on_progress(Progress(self._batches, self._schedule.total_batches, loss))
+            self._progress_due_at = time.monotonic() + _PROGRESS_EVERY_S
+
+    def _validate(self) -> None:
+        with heartbeat(f"validating after batch {self._batches}"):
+            validation = Validation(self._batches, self._controller.validate())
+        goal = self._checkpoints.retention.goal
+        self._report("validation", validation.metrics)
+        if self._history.validation is None:
+            goal.require_among(validation.metrics)
+        # The weights before the first batch are never saved, so they cannot be the best.
+        ranked = goal.ranked([self._history.best, validation] if self._batches else [])
+        self._history = replace(self._history, validation=validation, best=next(iter(ranked), None))
+
+    def _report(self, kind: Kind, metrics: Metrics) -> None:
+        if self._reporting is None:
+            return
+        self._reporting.writer.write(kind, self._batches, self._history.records, metrics)
+        self._reporting.events.write(kind, self._batches, metrics)
+        if kind == "validation" or self._controller.verbose:
+            log.info(
+                "batch %d/%d  %s: %s",
+                self._batches,
+                self._schedule.total_batches,
+                kind,
+                format_metrics(metrics),
+            )
+
+    def _result(self, export: str | None) -> TrialResult:
+        history = self._history
+        newest, best = self._checkpoints.prune(self._is_over)
+        return TrialResult(
+            history.batches,
+            history.records,
+            history.validation.metrics if history.validation else {},
+            best_validation=history.best,
+            checkpoint=newest,
+            best_checkpoint=best,
+            export=export,
+            stopped=history.stopped,
+            preempted=not self._is_over,
+        )

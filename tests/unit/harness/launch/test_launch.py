@@ -1,0 +1,71 @@
+import logging
+import threading
+
+import pytest
+
+from harness.base.heartbeat import heartbeat
+from harness.errors import HarnessError, UsageError
+from harness.launch.devices import device_variables, visible_gpus
+from harness.launch.failures import as_error, describe_error, describe_exit, first_cause
+from harness.launch.local import rank_environment
+from master_config.sections.masking import Secrets
+
+
+@pytest.mark.parametrize(
+    ("value", "gpus"),
+    [("3, 1", ["3", "1"]), ("GPU-ab,MIG-cd", ["GPU-ab", "MIG-cd"]), ("0,-1,2", ["0"]), ("", []), ("-1", [])],
+)
+def test_cuda_visible_devices_is_read_as_cuda_reads_it(value, gpus):
+    assert visible_gpus({"CUDA_VISIBLE_DEVICES": value}) == gpus
+
+
+def test_without_that_variable_the_driver_lists_the_gpus(tmp_path):
+    assert visible_gpus({"PATH": str(tmp_path)}) == []
+    program = tmp_path / "nvidia-smi"
+    program.write_text("#!/bin/sh\necho GPU-aa\necho GPU-bb\n")
+    program.chmod(0o755)
+    assert visible_gpus({"PATH": str(tmp_path)}) == ["GPU-aa", "GPU-bb"]
+
+
+def test_each_rank_sees_only_its_own_of_the_users_gpus():
+    user = {"CUDA_VISIBLE_DEVICES": "5,2,7", "TF_CPP_MIN_LOG_LEVEL": "0"}
+    ranks = [rank_environment(user, devices, {}) for devices in device_variables(2, visible_gpus(user), 8)]
+    assert [rank["CUDA_VISIBLE_DEVICES"] for rank in ranks] == ["5", "2"]
+    assert [rank["TF_CPP_MIN_LOG_LEVEL"] for rank in ranks] == ["0", "0"]
+
+
+def test_ranks_do_not_share_a_gpu_but_do_share_the_cores():
+    with pytest.raises(UsageError, match="slots_per_trial is 2"):
+        device_variables(2, ["0"], 8)
+    assert device_variables(2, [], 8) == [{"TF_NUM_INTRAOP_THREADS": "4"}] * 2
+
+
+def test_a_real_failure_beats_an_earlier_complaint_about_a_lost_peer():
+    echo = describe_error(0, RuntimeError("Horovod has been shut down. This was caused by ..."))
+    assert first_cause([echo, describe_exit(1, 0)]).rank == 1
+    assert first_cause([echo]) is echo
+
+
+def test_our_errors_lose_their_traceback_but_the_users_keep_theirs():
+    with pytest.raises(KeyError) as raised:
+        {}["label"]
+    assert '{}["label"]' in describe_error(0, raised.value).text
+    assert describe_error(0, HarnessError("do this")).text == "do this"
+
+
+def test_a_secret_in_a_traceback_is_masked():
+    secrets = Secrets({}, ["hunter2hunter2"])
+    error = as_error(describe_error(0, ValueError("bad key hunter2hunter2")), 1, secrets)
+    assert str(error) == "the trial failed: ValueError: bad key **********"
+
+
+def test_long_work_says_what_it_is(monkeypatch):
+    said, heard = [], threading.Event()
+    handler = logging.Handler()
+    handler.emit = lambda record: (said.append(record.getMessage()), heard.set())
+    logger = logging.Logger("harness")
+    logger.addHandler(handler)
+    monkeypatch.setattr("harness.base.heartbeat.log", logger)
+    with heartbeat("validating", period_s=0.01):
+        assert heard.wait(60)
+    assert said[0].startswith("Still validating")
