@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from datalayer.base.files import replace_content
-from datalayer.revisions.drift.stable_values import digest
+from datalayer.base.hashing import digest
 from datalayer.stores.base import Entry
 
 

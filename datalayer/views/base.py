@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from datalayer.api.ref import DataRef, checked_indices
+from datalayer.base.hashing import digest
 from datalayer.errors import RecordError, UsageError
 from datalayer.format.record_map import RecordMap
 from datalayer.order.lookahead import shards_around
@@ -13,7 +14,6 @@ from datalayer.order.permutation import Indices, Order, Span, is_uniform
 from datalayer.reading.stored import StoredRef
 from datalayer.records.selection.base import Selection, Shapes
 from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.revisions.drift.stable_values import digest
 from datalayer.views.footprint import Footprint, Run, ShardRef, by_dataset, runs_of_stored, size_of
 
 

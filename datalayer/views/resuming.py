@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from datalayer.api.ref import DataRef
+from datalayer.base.hashing import digest
 from datalayer.order.sides import weights_of
-from datalayer.revisions.drift.stable_values import digest
 from datalayer.views.base import FractionSplit, views_in
 
 

@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from datalayer.base.hashing import digest as digest
 from datalayer.revisions.drift import object_state, syntax
 from datalayer.revisions.drift.lookup import wrapped
 from datalayer.revisions.drift.own_code import is_own
