@@ -177,6 +177,6 @@ def test_numpy_batches_train_on_keras_s_other_back_ends(tmp_path, backend):
 
 
 def test_the_manual_s_examples_run(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "frameworks.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "library" / "frameworks.md").read_text()
     program = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     assert output_of(start_python(program + "print(len(labels))", cwd=tmp_path)) == "10"

@@ -1,4 +1,4 @@
-"""The examples of docs/scripts.md, under the real `horovodrun` and in IPython's cells."""
+"""The examples of docs/training/scripts.md, under the real `horovodrun` and in IPython's cells."""
 
 import importlib.util
 import json
@@ -14,7 +14,7 @@ import pytest
 
 from tests.support.records import Integers, output_of, start_python
 
-PAGE = Path(__file__).parents[2] / "docs" / "scripts.md"
+PAGE = Path(__file__).parents[2] / "docs" / "training" / "scripts.md"
 KERAS, ESTIMATOR = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
 
 MORE_KERAS = """

@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+PAGES = sorted((ROOT / "docs").glob("*/*.md"))
 
 
 def examples(page, language):
@@ -19,13 +19,13 @@ def examples(page, language):
     "page",
     [
         "README.md",
-        "docs/caching.md",
-        "docs/combining.md",
-        "docs/porting.md",
-        "docs/frames.md",
-        "docs/order.md",
-        "docs/storage.md",
-        "docs/changing.md",
+        "docs/library/caching.md",
+        "docs/library/combining.md",
+        "docs/reference/porting.md",
+        "docs/library/frames.md",
+        "docs/library/order.md",
+        "docs/library/storage.md",
+        "docs/library/changing.md",
     ],
 )
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
@@ -47,7 +47,7 @@ def test_the_readmes_trial_trains_from_its_experiment_file(tmp_path):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES if f"(docs/{page.name})" not in README.read_text()] == []
+    assert [page.name for page in PAGES if f"({page.relative_to(ROOT)})" not in README.read_text()] == []
 
 
 def anchors(page):

@@ -323,7 +323,7 @@ def test_a_train_op_without_an_optimizer_cannot_aggregate(start, trials, config)
 
 
 def test_the_manuals_trial_learns_its_line():
-    page = Path(__file__).parents[3] / "docs" / "estimator.md"
+    page = Path(__file__).parents[3] / "docs" / "training" / "estimator.md"
     names = {}
     for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(example, names)

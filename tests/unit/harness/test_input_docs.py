@@ -8,7 +8,7 @@ from harness.search.plan import plan_trials
 from master_config import parse_experiment
 from tests.support.feeds import Ranks
 
-DOCS = Path(__file__).parents[3] / "docs"
+DOCS = Path(__file__).parents[3] / "docs" / "training"
 
 
 def examples(page, language):

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[3] / "docs" / "trials.md"
+PAGE = Path(__file__).parents[3] / "docs" / "training" / "trials.md"
 
 
 def test_the_manuals_trial_learns_its_line():

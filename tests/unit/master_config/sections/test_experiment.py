@@ -23,7 +23,7 @@ hyperparameters:
 
 
 def test_the_manuals_example_loads(load):
-    manual = (Path(__file__).parents[4] / "docs" / "config.md").read_text()
+    manual = (Path(__file__).parents[4] / "docs" / "reference" / "config.md").read_text()
     config = load(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1])
     assert config.hyperparameter_values() == {"global_batch_size": 64, "learning_rate": 0.001}
 
