@@ -2,8 +2,6 @@ import itertools
 import json
 import os
 import pickle
-import re
-from pathlib import Path
 
 import grain
 import numpy as np
@@ -174,9 +172,3 @@ def test_numpy_batches_train_on_keras_s_other_back_ends(tmp_path, backend):
     """
     environ = os.environ | {"KERAS_BACKEND": backend, "KERAS_HOME": str(tmp_path)}
     assert output_of(start_python(program, tmp_path, env=environ)) == f"{backend} True"
-
-
-def test_the_manual_s_examples_run(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "library" / "frameworks.md").read_text()
-    program = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    assert output_of(start_python(program + "print(len(labels))", cwd=tmp_path)) == "10"

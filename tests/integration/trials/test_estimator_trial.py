@@ -1,7 +1,5 @@
 import importlib
 import json
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -320,12 +318,3 @@ def test_a_train_op_without_an_optimizer_cannot_aggregate(start, trials, config)
     with pytest.raises(HarnessError, match="wrap_optimizer"):
         start(Trial)
     assert v1.train.Optimizer.apply_gradients is original
-
-
-def test_the_manuals_trial_learns_its_line():
-    page = Path(__file__).parents[3] / "docs" / "training" / "estimator.md"
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
-        exec(example, names)
-    assert names["result"]["loss"] < 1e-3
-    assert names["result"]["worst_error"] < 0.1

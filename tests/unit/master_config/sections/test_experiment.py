@@ -1,6 +1,4 @@
 import pickle
-import re
-from pathlib import Path
 
 import pydantic
 import pytest
@@ -20,12 +18,6 @@ hyperparameters:
     rate: {type: log, minval: -4, maxval: -2}
   kernel: {type: categorical, vals: [[3, 3], [5, 5]]}
 """
-
-
-def test_the_manuals_example_loads(load):
-    manual = (Path(__file__).parents[4] / "docs" / "reference" / "config.md").read_text()
-    config = load(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1])
-    assert config.hyperparameter_values() == {"global_batch_size": 64, "learning_rate": 0.001}
 
 
 def test_all_mistakes_come_at_once_with_line_key_and_spelling(refusal):

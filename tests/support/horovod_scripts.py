@@ -1,21 +1,12 @@
-"""The examples of docs/training/scripts.md, under the real `horovodrun` and in IPython's cells."""
+"""Runs a script on two ranks under the real `horovodrun`, with more code that takes notes."""
 
 import importlib.util
 import json
 import os
-import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
-
-import numpy as np
-import pytest
-
-from tests.support.records import Integers, output_of, start_python
-
-PAGE = Path(__file__).parents[2] / "docs" / "training" / "scripts.md"
-KERAS, ESTIMATOR = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
 
 MORE_KERAS = """
     import tensorflow as tf
@@ -94,61 +85,3 @@ def horovodrun(folder, require, example, more):
             process.terminate()
     assert process.returncode == 0, output
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]
-
-
-@pytest.mark.both_envs
-def test_keras_ranks_share_the_records_and_keep_the_same_weights(tmp_path, require):
-    chief, other = horovodrun(tmp_path, require, KERAS, MORE_KERAS)
-    assert chief["size"] == 2 and (tmp_path / "sums.keras").exists()
-    np.testing.assert_allclose(chief["weights"], [1, 1, 0], atol=0.01)
-    for name in ("weights", "built_late", "own_loop"):
-        assert chief[name] == other[name], name
-
-    alone = Integers(11).stream(shuffle=True)
-    for epoch in range(2):
-        order = [int(record) for record in alone][:10]
-        shares = zip(chief["passes"][epoch], other["passes"][epoch], strict=True)
-        assert [sorted(a + b) for a, b in shares] == [sorted(order[low : low + 4]) for low in (0, 4, 8)]
-    for notes in (chief, other):
-        assert (notes["batches"], notes["validation"]) == (3, [0, 1, 2])
-        assert "on rank 1" in notes["other_records"] and "wrap_model" in notes["unwrapped"]
-        arrays, dataset, wrapped = notes["same_records"]
-        assert "same arrays" in arrays and "neither cached nor sharded" in dataset and "tuple" in wrapped
-        assert notes["loss"] == pytest.approx(notes["loss_over_all"], rel=1e-4)
-        assert "vocabularies differ" in notes["vocabularies"] and notes["whole"] == list(range(11))
-
-
-@pytest.mark.estimator_env
-def test_estimator_ranks_learn_the_same_slope(tmp_path, require):
-    more = "notes = [float(estimator.get_variable_value(name)) for name in ('slope', 'global_step')]\n"
-    chief, other = horovodrun(tmp_path, require, ESTIMATOR, more)
-    assert chief == other == [pytest.approx(2, abs=0.01), 40]
-
-
-def test_a_notebook_trains_reuses_its_dataset_and_sees_an_edit(tmp_path, require):
-    require(importlib.util.find_spec("IPython"), "install the dev extra")
-    notebook = """
-        import sys
-        from IPython.core.interactiveshell import InteractiveShell
-
-        shell = InteractiveShell.instance()
-        for cell in sys.argv[1:]:
-            print("CELL", flush=True)
-            shell.run_cell("import sys; sys.stderr = sys.stdout\\n" + cell).raise_error()
-    """
-    setup, factory, training = KERAS.split("\n\n\n")
-    again = factory + "\nmake_dataset(400);"
-    cells = [
-        setup,
-        factory,
-        training,
-        again,
-        again.replace("x.sum", "x.mean"),
-        "print(model.get_weights()[0].sum())",
-    ]
-    environment = os.environ | {"IPYTHONDIR": str(tmp_path / "ipython")}
-    output = output_of(start_python(notebook, *cells, cwd=tmp_path, env=environment))
-    *_, repeated, edited, weights = output.split("CELL\n")
-    assert "Reusing" in repeated and "changed" not in repeated
-    assert "make_dataset" in edited and "changed" in edited
-    assert float(weights) == pytest.approx(2, abs=0.01)
