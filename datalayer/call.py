@@ -167,6 +167,8 @@ class Call:
         )
 
     def report_drift(self, stored: Fingerprint | None, is_pinned: bool = False) -> None:
+        for label in self.present.unstable:
+            warn(f"Value {label} cannot be compared, so the cached records of {self.key} may be another's.")
         changes = self.drift(stored)
         if not changes:
             return

@@ -1,22 +1,29 @@
 """Which of an experiment's pins a call belongs to."""
 
+import os
+
 from datalayer.call import Call, id_of
 from datalayer.format.manifest import Fingerprint, Manifest
 from datalayer.pins import Pin, Pins
 
+_VARIABLE = "variable "
+
 
 def pin_for(call: Call, manifest: Manifest) -> Pin:
-    items = call.present.items
+    items = {label: tokens for label, tokens in call.present.items.items() if label.startswith("value ")}
+    sources = call.watch.load(manifest.fingerprint.sources if manifest.fingerprint else ())
+    for name, tokens in sources.variables.items() if sources else ():
+        items[_VARIABLE + name] = [*tokens, call.watch.plan.variable_token(os.environ.get(name))]
     return Pin(
         inputs=call.inputs(manifest.inputs.settings),
         revision=manifest.revision,
         listing=call.parts.listing() if call.parts else None,
-        fingerprint=Fingerprint(items={label: items[label] for label in items if label.startswith("value ")}),
+        fingerprint=Fingerprint(items=items),
     )
 
 
 def find_pin(call: Call, pins: Pins, seen: list[Pin], has_version1: bool) -> Pin | None:
-    """Files and code that change during an experiment make no new call. Other captured values do.
+    """Files and code that change during an experiment make no new call. Other values and variables do.
 
     A resumed trial has made its calls before, so there the nearest pin is its own, whatever was edited.
     """
@@ -52,4 +59,10 @@ def _other_values(call: Call, pin: Pin) -> int:
         return 0
     if call.version1 and _version(pin) == 1:
         return len(call.version1.changes(pin.fingerprint, only_values=True))
-    return len(call.present.changed_values(pin.fingerprint))
+    variables = [
+        label
+        for label, tokens in pin.fingerprint.items.items()
+        if label.startswith(_VARIABLE)
+        and call.watch.plan.variable_token(os.environ.get(label.removeprefix(_VARIABLE))) not in tokens
+    ]
+    return len(call.present.changed_values(pin.fingerprint) + variables)

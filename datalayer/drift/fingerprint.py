@@ -123,6 +123,8 @@ class _Taking:
             self._hash_values()
         except Exception as error:  # Users' objects can do anything when looked at.
             present.unstable.append(f"that raises {type(error).__name__} when it is looked at")
+        if walk.found.reads_a_context and not self._subject.getters:
+            present.unstable.append("from a trial's context (use its `experimental.storage`)")
         present.items = walk.found.code | present.items
         for name, value in self._subject.arguments.items():
             if name not in _OWNERS and not _belongs_to_host(value):
@@ -237,6 +239,7 @@ class _Taking:
         if settings.is_view(value):
             return settings.view_identity(value)
         if lookup.is_context(value):
+            self._walk.found.reads_a_context = True
             return None  # What is read of it counts: its settings as they are read, its getters by name.
         return self._subject.stand_in(value)
 

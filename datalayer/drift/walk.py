@@ -47,6 +47,7 @@ class Findings:
     memoized: list[Any] = field(default_factory=list)
     """The user's functions that have a `functools.cache`."""
     has_optional_files: bool = False
+    reads_a_context: bool = False
     read_of: dict[int, dict[Any, Any]] = field(default_factory=dict)
     """By an object's id: the attributes that are read of it."""
 
@@ -88,6 +89,7 @@ class Walk:
         """Follow code, and note anything else as a value."""
         if value is UNKNOWN or is_ignored(label, self.ignored):
             return
+        self._note_choice(label, value)
         if lookup.is_data(value):
             self.found.values.setdefault(label, []).append(Captured(value, is_input, is_spelled))
             for name in _IMPLICIT_METHODS if is_input and is_own(type(value)) else ():
@@ -110,6 +112,17 @@ class Walk:
                 self.thing(name, member)
         else:
             self._callable(label, value, is_input)
+
+    def _note_choice(self, label: str, value: Any) -> None:
+        """Which of the user's functions or classes a name stands for is a value: trials may differ in it."""
+        spelled = label.partition(" in ")[0]
+        if " " in spelled or not (isinstance(value, type) or inspect.isroutine(value)):
+            return
+        if inspect.ismethod(value) and is_own(type(value.__self__)):
+            names = f"{type(value.__self__).__name__} {value.__name__}"
+            self.found.values.setdefault(f"the method {label}", []).append(Captured(names, True, True))
+        elif not inspect.ismethod(value) and is_own(value) and not spelled.endswith(value.__name__):
+            self.found.values.setdefault(label, []).append(Captured(value, True, True))
 
     def _function(self, function: types.FunctionType, bound: Mapping[str, Any]) -> None:
         """`bound` holds what is known of its parameters, such as `self`."""
@@ -197,6 +210,7 @@ class Walk:
             if is_view(value) and not into_settings:
                 break
             step = use.steps[done]
+            self.found.reads_a_context |= is_input and lookup.is_context(value)
             following = lookup.follow(dict(dict.items(value)) if is_view(value) else value, step)
             if following is UNKNOWN:
                 if isinstance(step, str) and (lookup.lacks(value, step) or lookup.is_context(value)):

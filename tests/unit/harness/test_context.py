@@ -102,6 +102,19 @@ def test_a_factory_that_reads_the_trial_s_id_has_data_for_each(make_context):
     assert [load(1), load(2)] == [[1], [2]]
 
 
+def test_a_storage_of_the_trial_s_own_follows_its_context_too(config, tmp_path):
+    def load(size):
+        config["hyperparameters"]["size"] = size
+        context = TFKerasTrialContext.from_config(config)
+        return len(
+            datalayer.open_storage(tmp_path / "own").cacheable("d", 1)(
+                lambda: range(context.get_hparam("size"))
+            )()
+        )
+
+    assert [load(2), load(3)] == [2, 3]
+
+
 def test_a_factory_that_reads_the_seed_has_data_for_each(config):
     def load(seed):
         context = TFKerasTrialContext.from_config(config | {"reproducibility": {"experiment_seed": seed}})

@@ -247,6 +247,45 @@ def test_removing_old_revisions_keeps_the_newest_of_each_set_of_arguments(checko
     assert len(list(checkout.storage_root.rglob("*.mdb"))) == 2
 
 
+class Double:
+    def apply(self, number):
+        return number * 2
+
+
+class Square:
+    def apply(self, number):
+        return number**2
+
+
+def double(number):
+    return number * 2
+
+
+def square(number):
+    return number**2
+
+
+@pytest.mark.parametrize(
+    ("choices", "factory_of"),
+    [
+        ((double, square), lambda choice: lambda: [choice(3)]),
+        ((lambda n: n * 2, lambda n: n**2), lambda choice: lambda: [choice(3)]),
+        ((Double, Square), lambda choice: lambda: [choice().apply(3)]),
+        ((Double(), Square()), lambda choice: lambda: [choice.apply(3)]),
+        (("6", "9"), lambda choice: lambda: [int(os.environ["APP_CHOICE"])]),
+    ],
+)
+def test_trials_that_choose_other_code_or_variables_get_their_own_data(
+    storage, tmp_path, monkeypatch, choices, factory_of
+):
+    def trial(choice):
+        monkeypatch.setenv("APP_CHOICE", str(choice))
+        scoped = storage.within(Scope(pins=Pins(SharedFsStore(tmp_path / "pins"))))
+        return read(scoped.cacheable("d", 1)(factory_of(choice))())
+
+    assert [trial(choice) for choice in choices * 2] == [[6], [9], [6], [9]]
+
+
 def test_a_resumed_trial_keeps_its_own_revision_after_a_constant_is_edited(storage, tmp_path):
     def call(scale, offset, is_resuming=False):
         scoped = storage.within(Scope(pins=Pins(SharedFsStore(tmp_path / "pins"), is_resuming)))
