@@ -10,12 +10,12 @@ from datalayer.base.arguments import size_in_bytes
 from datalayer.errors import UsageError
 from datalayer.revisions.catalog import Catalog
 from datalayer.revisions.manifest_copies import ManifestCopies
-from datalayer.shards.base import InPlaceShards
 from datalayer.shards.cache import CacheDirectory, default_root
 from datalayer.shards.cached import CachedShards
+from datalayer.shards.in_place import InPlaceShards
 from datalayer.stores.credentials import Connection
-from datalayer.stores.locations import open_store
 from datalayer.stores.shared_fs import SharedFsStore
+from datalayer.stores.urls import open_store
 
 
 def open_storage(

@@ -40,7 +40,7 @@ from datalayer.revisions.watching.plan import Plan
 from datalayer.revisions.watching.watch import Watch
 from datalayer.shards.base import ShardProvider
 from datalayer.stores.base import Store
-from datalayer.stores.locations import open_store
+from datalayer.stores.urls import open_store
 
 PathLike = str | os.PathLike[str]
 _SHORTEST_REVISION = 8

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from datalayer.base import forks
+from datalayer.base.threads import reset_after_fork
 from datalayer.format.shard_header import PAGE_HEADER_BYTES
 from datalayer.records.chunks import Lengths
 from datalayer.records.selection.strings import Strings
@@ -50,7 +50,7 @@ class Arena:
         self._rows: dict[tuple[int, int], Array] = {}
         self._holders: collections.Counter[int] = collections.Counter()
         self.after_fork()
-        forks.watch(self)
+        reset_after_fork(self)
 
     def after_fork(self) -> None:
         # Reentrant, because the garbage collector may release a mapping anywhere.

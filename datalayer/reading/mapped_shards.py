@@ -7,9 +7,8 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from datalayer.base import forks
-from datalayer.base.parallel import all_in_parallel
 from datalayer.base.progress import Progress, Status
+from datalayer.base.threads import all_in_parallel, reset_after_fork
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.reading.shard_table import ShardTable
@@ -56,7 +55,7 @@ class MappedShards:
         self._idle_after_s = _IDLE_AFTER_S
         self._recheck_due = 0.0
         self._lock = threading.Lock()
-        forks.watch(self)
+        reset_after_fork(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from pathlib import Path
 
-from datalayer.base.prefetcher import Prefetcher
+from datalayer.base.threads import Prefetcher
 from datalayer.format.manifest import Manifest, Shard
 from datalayer.format.record_map import RecordMap
 from datalayer.order.lookahead import shards_around

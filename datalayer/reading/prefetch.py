@@ -4,7 +4,7 @@ import functools
 import weakref
 from collections.abc import Iterable
 
-from datalayer.base.prefetcher import Prefetcher
+from datalayer.base.threads import Prefetcher
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.format.record_map import RecordMap

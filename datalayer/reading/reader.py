@@ -34,8 +34,9 @@ from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.copied import CopiedSelection, groups
 from datalayer.records.selection.strings import Strings
 from datalayer.records.values import Array
-from datalayer.shards.base import InPlaceShards, ShardProvider, damaged_shard
+from datalayer.shards.base import ShardProvider, damaged_shard
 from datalayer.shards.cached import CachedShards
+from datalayer.shards.in_place import InPlaceShards
 
 _RECHECK_AFTER_S = 0.01
 

@@ -1,21 +1,16 @@
-"""Where shards are local files: on their way into a store, and while they are read."""
+"""What the library needs of a shard provider, which stores new shards and opens stored ones as files."""
 
-import contextlib
-import os
-from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from datalayer.base.files import temporary_beside, wrap_os_errors
 from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
-from datalayer.shards.integrity import digest_of, find_damage, last_checked_ns
+from datalayer.shards.integrity import digest_of
 from datalayer.stores.base import Store
-from datalayer.stores.shared_fs import SharedFsStore
 
 
 @dataclass(frozen=True)
@@ -77,34 +72,3 @@ def missing_shard(location: str, key: DatasetKey) -> DamagedDataError:
         "open the dataset again. If `datalayer verify` misses the shard too, restore it from a backup, or "
         "remove the dataset with `datalayer rm` and run its factory again."
     )
-
-
-class InPlaceShards:
-    """Reads and writes shards where a shared file system keeps them."""
-
-    def __init__(self, store: SharedFsStore) -> None:
-        self.store = store
-
-    def status(self, key: DatasetKey, shard: Shard) -> ShardStatus:
-        return ShardStatus(None, last_checked_ns(self.store.path(key.shard(shard))))
-
-    def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
-        folder = self.store.path(key.build_folder(build))
-        with wrap_os_errors("write to", folder), temporary_beside(folder / "shard") as path:
-            folder.mkdir(parents=True, exist_ok=True)
-            return write_and_upload(self.store, key, build, encoded, path)
-
-    @contextlib.contextmanager
-    def open(self, key: DatasetKey, shard: Shard, wait: bool = False) -> Iterator[ShardFile]:
-        path = self.store.path(key.shard(shard))
-        with wrap_os_errors("read", path):
-            try:
-                descriptor = os.open(path, os.O_RDONLY)
-            except FileNotFoundError:
-                raise missing_shard(str(path), key) from None
-            try:
-                if reason := find_damage(path, descriptor, shard):
-                    raise damaged_shard(str(path), key, reason)
-                yield ShardFile(path, descriptor)
-            finally:
-                os.close(descriptor)

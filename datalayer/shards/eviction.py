@@ -12,7 +12,7 @@ import weakref
 from pathlib import Path
 from typing import Protocol
 
-from datalayer.base import forks
+from datalayer.base.threads import reset_after_fork
 
 POLL_S = 0.2
 
@@ -30,7 +30,7 @@ class Pressure:
         self._holders: weakref.WeakSet[Holder] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._watching = False
-        forks.watch(self)
+        reset_after_fork(self)
 
     def after_fork(self) -> None:
         self._lock, self._watching = threading.Lock(), False

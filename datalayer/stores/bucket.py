@@ -18,7 +18,6 @@ from datalayer.stores.base import Entry
 from datalayer.stores.credentials import Credentials
 from datalayer.stores.local_files import fill_in_place, opened_for_upload
 from datalayer.stores.retries import Cause, Fault, Result
-from datalayer.stores.urls import Address
 
 PIECE_BYTES = 1 << 20
 CONNECTIONS = 32
@@ -41,6 +40,20 @@ Client = TypeVar("Client")
 
 
 @dataclass(frozen=True)
+class Address:
+    """A folder in a bucket, and the server if it is not the service's own."""
+
+    scheme: str
+    bucket: str
+    prefix: str
+    endpoint_url: str | None
+
+    def name(self, key: str) -> str:
+        """The full name of a key's object in the bucket."""
+        return f"{self.prefix}/{key}" if self.prefix else key
+
+
+@dataclass(frozen=True)
 class Page:
     """One reply to a listing, with the bucket's own names."""
 
@@ -60,11 +73,10 @@ class BucketStore(abc.ABC, Generic[Client]):
     """A subclass makes single attempts, and lets its SDK's errors out for `_diagnose` to read."""
 
     advice: ClassVar[dict[Cause, str]]
-    credentials: Credentials | None = None
-    """The keys that it was given. Without any, the SDK looks in its usual places."""
 
-    def __init__(self, address: Address) -> None:
-        self.address = address
+    def __init__(self, address: Address, credentials: Credentials | None = None) -> None:
+        """Without `credentials`, the SDK looks in its usual places."""
+        self.address, self.credentials = address, credentials
         self._honours_conditions = False
         self._by_process: dict[int, _ProcessState[Client]] = {}
 
@@ -75,7 +87,7 @@ class BucketStore(abc.ABC, Generic[Client]):
         return {**vars(self), "_by_process": {}}
 
     def locate(self, key: str) -> str:
-        return self.address.url(key)
+        return f"{self.address.scheme}://{self.address.bucket}/{self.address.name(key)}".rstrip("/")
 
     def read(self, key: str) -> bytes | None:
         data = self._fetch(key, b"".join)

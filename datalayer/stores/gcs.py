@@ -15,7 +15,6 @@ from datalayer.stores import retries as faults
 from datalayer.stores.base import Entry
 from datalayer.stores.bucket import BucketStore, Page
 from datalayer.stores.retries import Cause, Fault
-from datalayer.stores.urls import Address
 
 try:
     import google.auth
@@ -73,9 +72,6 @@ class GcsStore(BucketStore[_Client]):
         Cause.DENIED: "Reading needs the role roles/storage.objectViewer, and building "
         "roles/storage.objectUser. Have it granted, or use other credentials.",
     }
-
-    def __init__(self, bucket: str, prefix: str, endpoint_url: str | None = None) -> None:
-        super().__init__(Address.checked("gs", bucket, prefix, endpoint_url))
 
     def _connect(self) -> _Client:
         endpoint_url = self.address.endpoint_url or os.environ.get("STORAGE_EMULATOR_HOST")

@@ -5,14 +5,12 @@ import os
 from collections.abc import Generator
 from typing import Any, BinaryIO, ClassVar
 
-from datalayer.errors import MissingDependencyError, UsageError
+from datalayer.errors import MissingDependencyError
 from datalayer.stores import bucket as buckets
 from datalayer.stores import retries as faults
 from datalayer.stores.base import Entry
 from datalayer.stores.bucket import BucketStore, Page
-from datalayer.stores.credentials import Credentials
 from datalayer.stores.retries import Cause, Fault
-from datalayer.stores.urls import Address
 
 try:
     import boto3
@@ -71,23 +69,6 @@ class S3Store(BucketStore[Any]):
         Cause.DENIED: "Reading needs s3:GetObject and s3:ListBucket, and building also s3:PutObject and "
         "s3:DeleteObject. Have them granted, or use other credentials.",
     }
-
-    def __init__(
-        self,
-        bucket: str,
-        prefix: str,
-        endpoint_url: str | None = None,
-        access_key: str | None = None,
-        secret_key: str | None = None,
-    ) -> None:
-        super().__init__(Address.checked("s3", bucket, prefix, endpoint_url))
-        if (access_key is None) != (secret_key is None):
-            given = "secret_key" if access_key is None else "access_key"
-            raise UsageError(f"Found only {given}. Give both access_key and secret_key, or neither.")
-        for role, key in (("access_key", access_key), ("secret_key", secret_key)):
-            if key is not None and not (isinstance(key, str) and key and key.isprintable()):
-                raise UsageError(f"{role} must be one line of text that is not empty. Check how it was read.")
-        self.credentials = Credentials.of(endpoint_url, access_key, secret_key)
 
     def _keys(self) -> tuple[str | None, str | None]:
         return (self.credentials and self.credentials.pair) or (None, None)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from multiprocessing import context, reduction
 from typing import Any
 
-from datalayer.base import forks
+from datalayer.base.threads import reset_after_fork
 from datalayer.errors import UsageError
 from datalayer.order.permutation import MAX_POSITION, Span
 from datalayer.streaming.ranks import loader_worker
@@ -134,7 +134,7 @@ class SharedPasses:
         self._owner = owner or _reading_process()
         weakref.finalize(self, os.close, self._descriptor).atexit = False
         self.after_fork()
-        forks.watch(self)
+        reset_after_fork(self)
         if passes is not None:
             self._write({self._owner: vars(passes)})
 

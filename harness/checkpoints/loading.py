@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from datalayer.stores.base import Store
-from datalayer.stores.locations import open_store
+from datalayer.stores.urls import open_store
 from harness.checkpoints.manifest import (
     CODE,
     EXPERIMENT,

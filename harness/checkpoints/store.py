@@ -10,7 +10,7 @@ from pathlib import Path
 from datalayer.base.files import wrap_os_errors
 from datalayer.errors import StorageError
 from datalayer.stores.base import Store
-from datalayer.stores.locations import open_store
+from datalayer.stores.urls import open_store
 from harness.checkpoints.manifest import MANIFEST, DamagedCheckpointError, Manifest, file_digest, files_in
 from harness.errors import HarnessError
 from harness.job.history import Goal, History

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import datalayer
-from datalayer.base.parallel import all_in_parallel
+from datalayer.base.threads import all_in_parallel
 from datalayer.shards import cached as provider
 from datalayer.shards.cache import CacheDirectory
 from tests.support.records import output_of, start_python

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from datalayer.errors import StorageError, UsageError
-from datalayer.stores.locations import open_store
+from datalayer.stores.urls import open_store
 from tests.support.proxy import ALWAYS
 from tests.support.records import output_of, start_python
 from tests.support.servers import ACCESS_KEY, BUCKET, SECRET_KEY
@@ -117,7 +117,7 @@ def test_a_missing_sdk_is_named(scheme, module, package):
         import sys
         sys.modules[sys.argv[2]] = None
         from datalayer.errors import MissingDependencyError
-        from datalayer.stores.locations import open_store
+        from datalayer.stores.urls import open_store
         try:
             open_store(sys.argv[1] + "://bucket", endpoint_url="http://127.0.0.1:1")
         except MissingDependencyError as error:

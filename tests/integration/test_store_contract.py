@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from datalayer.errors import StorageError
-from datalayer.stores.locations import open_store
+from datalayer.stores.urls import open_store
 
 
 @pytest.fixture(params=["shared_fs", "s3", "gcs"])

@@ -14,7 +14,7 @@ import pytest
 from datalayer.errors import StorageError, UnreachableError
 from datalayer.stores import bucket as buckets
 from datalayer.stores import retries as faults
-from datalayer.stores.locations import open_store
+from datalayer.stores.urls import open_store
 from tests.support.proxy import ALWAYS
 from tests.support.servers import free_port
 

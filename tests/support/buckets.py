@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from datalayer.stores import retries as faults
-from datalayer.stores.locations import open_store
+from datalayer.stores.urls import open_store
 from tests.support import servers
 from tests.support.proxy import Proxy
 

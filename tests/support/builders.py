@@ -6,7 +6,7 @@ import signal
 import uuid
 
 import datalayer
-from datalayer.stores.locations import open_store
+from datalayer.stores.urls import open_store
 from tests.support.records import start_python
 
 RECORDS = 48

@@ -13,7 +13,7 @@ import platformdirs
 import xxhash
 
 from datalayer.base.files import replace_content
-from datalayer.base.parallel import all_in_parallel
+from datalayer.base.threads import all_in_parallel
 
 ABSENT = -1
 """In place of a size."""

@@ -1,0 +1,127 @@
+"""Background threads that never delay the exit, and what a forked child needs to carry on without them.
+
+None of these uses a ThreadPoolExecutor: at exit Python waits for its threads, through all their retries.
+"""
+
+import collections
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, Protocol, TypeVar
+
+from datalayer.errors import DataLayerError
+
+Item = TypeVar("Item")
+
+
+class Forkable(Protocol):
+    def after_fork(self) -> None:
+        """Replace the locks that another thread may have held, and forget the threads."""
+
+
+_forkables: "weakref.WeakValueDictionary[int, Forkable]" = weakref.WeakValueDictionary()
+
+
+def reset_after_fork(owner: Forkable) -> None:
+    """Call `owner.after_fork()` in every forked child. Owners are called in the order of registration."""
+    _forkables[id(owner)] = owner
+
+
+def _reset_all() -> None:
+    for owner in list(_forkables.values()):
+        owner.after_fork()
+
+
+os.register_at_fork(after_in_child=_reset_all)
+
+
+@contextlib.contextmanager
+def every(period_s: float, tick: Callable[[], object]) -> Iterator[None]:
+    """Call `tick` from a thread after each period, for as long as the block runs."""
+    done = threading.Event()
+
+    def run() -> None:
+        while not done.wait(period_s):
+            tick()
+
+    thread = threading.Thread(target=run, name="datalayer-ticker", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def all_in_parallel(work: Callable[[Item], bool], items: Iterable[Item], threads: int) -> bool:
+    """Whether `work` succeeds for every item. No more items are started after one fails or raises."""
+    queue = collections.deque(items)
+    failures: list[BaseException | None] = []
+
+    def run() -> None:
+        while not failures:
+            try:
+                item = queue.popleft()
+            except IndexError:
+                return
+            try:
+                if not work(item):
+                    failures.append(None)
+            except BaseException as error:
+                failures.append(error)
+
+    workers = [threading.Thread(target=run, daemon=True) for _ in range(min(threads, len(queue)))]
+    try:
+        for worker in workers:
+            worker.start()
+        for worker in workers:
+            worker.join()
+    finally:
+        queue.clear()
+    for failure in filter(None, failures):
+        raise failure
+    return not failures
+
+
+class Prefetcher(Generic[Item]):
+    """Fetches items before their reader asks for them. Its threads end when the queue is empty."""
+
+    def __init__(self, fetch: Callable[[Item], bool], max_threads: int) -> None:
+        """The rest of the queue is dropped when `fetch` returns False."""
+        self._fetch, self._max_threads = fetch, max_threads
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self._queue: collections.deque[Item] = collections.deque()
+        self._threads = 0
+
+    def want(self, items: Iterable[Item]) -> None:
+        """Replace the queue with these items."""
+        with self._lock:
+            self._queue = collections.deque(items)
+            while self._threads < min(self._max_threads, len(self._queue)):
+                self._threads += 1
+                threading.Thread(target=self._work, name="datalayer-prefetch", daemon=True).start()
+
+    def cancel(self) -> None:
+        """Empty the queue. This takes no lock, so that a finalizer may call it."""
+        self._queue = collections.deque()
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                try:
+                    item = self._queue.popleft()
+                except IndexError:
+                    self._threads -= 1
+                    return
+            fetched = False
+            # The reader meets the same error when it gets there, and can raise it.
+            with contextlib.suppress(DataLayerError):
+                fetched = self._fetch(item)
+            if not fetched:
+                self.cancel()

@@ -1,0 +1,42 @@
+"""Reads and writes shards where a shared file system keeps them, with no cache."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from datalayer.base.files import temporary_beside, wrap_os_errors
+from datalayer.format.manifest import Shard
+from datalayer.format.paths import DatasetKey
+from datalayer.format.shard_writer import EncodedShard
+from datalayer.shards.base import ShardFile, ShardStatus, damaged_shard, missing_shard, write_and_upload
+from datalayer.shards.integrity import find_damage, last_checked_ns
+from datalayer.stores.shared_fs import SharedFsStore
+
+
+class InPlaceShards:
+    def __init__(self, store: SharedFsStore) -> None:
+        self.store = store
+
+    def status(self, key: DatasetKey, shard: Shard) -> ShardStatus:
+        return ShardStatus(None, last_checked_ns(self.store.path(key.shard(shard))))
+
+    def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
+        folder = self.store.path(key.build_folder(build))
+        with wrap_os_errors("write to", folder), temporary_beside(folder / "shard") as path:
+            folder.mkdir(parents=True, exist_ok=True)
+            return write_and_upload(self.store, key, build, encoded, path)
+
+    @contextlib.contextmanager
+    def open(self, key: DatasetKey, shard: Shard, wait: bool = False) -> Iterator[ShardFile]:
+        path = self.store.path(key.shard(shard))
+        with wrap_os_errors("read", path):
+            try:
+                descriptor = os.open(path, os.O_RDONLY)
+            except FileNotFoundError:
+                raise missing_shard(str(path), key) from None
+            try:
+                if reason := find_damage(path, descriptor, shard):
+                    raise damaged_shard(str(path), key, reason)
+                yield ShardFile(path, descriptor)
+            finally:
+                os.close(descriptor)
