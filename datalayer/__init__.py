@@ -5,9 +5,8 @@ ref = storage.submit(zip(images, labels), "mnist", "v1")
 dataset = ref.stream(shuffle=True).to_tf_dataset().batch(64)
 """
 
-from datalayer.api.opening import open_storage
 from datalayer.api.ref import DataRef
-from datalayer.api.storage import Storage
+from datalayer.api.storage import Storage, open_storage
 from datalayer.api.stream import Stream
 from datalayer.errors import (
     CacheLimitError,

@@ -3,43 +3,38 @@
 import functools
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from datalayer.api.ref import DataRef
-from datalayer.base.arguments import whole_number
-from datalayer.base.hashing import digest
-from datalayer.building.answering import answer, find_pinned, note_opened
-from datalayer.errors import DatasetNotFoundError, UsageError
-from datalayer.format.manifest import Manifest
+from datalayer.base.arguments import size_in_bytes, whole_number
+from datalayer.building.answering import answer
+from datalayer.errors import UsageError
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import DEFAULT_SHARD_BYTES
 from datalayer.reading.stored import StoredRef
 from datalayer.revisions.call import Call
+from datalayer.revisions.call_setup import CallSetup
 from datalayer.revisions.catalog import Catalog
-from datalayer.revisions.drift import fingerprint
-from datalayer.revisions.drift.anchors import Anchors
-from datalayer.revisions.drift.fingerprint import CurrentFingerprint, Subject
-from datalayer.revisions.drift.version1_match import Version1
 from datalayer.revisions.factory import (
     ON_CHANGE,
-    PART,
     FactoryOptions,
     check_ignored,
     checked_paths,
-    named_arguments,
-    parameters_of,
     write_options,
 )
-from datalayer.revisions.parts import Parts, checked_parts, identify
-from datalayer.revisions.pins import Pin, Pins
-from datalayer.revisions.scope import Scope
-from datalayer.revisions.watching.names import Names
-from datalayer.revisions.watching.part_files import PartFiles
-from datalayer.revisions.watching.places import Places
-from datalayer.revisions.watching.plan import Plan
-from datalayer.revisions.watching.watch import Watch
+from datalayer.revisions.fetching import fetch
+from datalayer.revisions.manifest_copies import ManifestCopies
+from datalayer.revisions.parts import checked_parts
+from datalayer.revisions.settings import Scope
 from datalayer.shards.base import ShardProvider
-from datalayer.stores.base import Store
+from datalayer.shards.cache import CacheDirectory, default_root
+from datalayer.shards.cached import CachedShards
+from datalayer.shards.in_place import InPlaceShards
+from datalayer.stores.credentials import Connection
+from datalayer.stores.shared_fs import SharedFsStore
 from datalayer.stores.urls import open_store
 
 PathLike = str | os.PathLike[str]
@@ -60,7 +55,7 @@ class Storage:
         self._scope = scope or Scope()
 
     def __repr__(self) -> str:
-        return f"<Storage {self._catalog.store.locate('')}>"
+        return f"<Storage {self._catalog.location}>"
 
     def within(self, scope: Scope) -> "Storage":
         """The same storage, for calls that a host program adds its settings and pins to."""
@@ -117,7 +112,7 @@ class Storage:
 
             @functools.wraps(factory)
             def cached(*args: Any, **kwargs: Any) -> DataRef:
-                return self._answer(self._call(factory, args, kwargs, options))
+                return self._answer(self._setup.of_factory(factory, args, kwargs, options))
 
             vars(cached)["_factory_options"] = options
             return cached
@@ -135,10 +130,7 @@ class Storage:
         key = DatasetKey.of(name, version, options.get("split", "train"))
         write = write_options(options.get("compression"), options.get("shard_size", DEFAULT_SHARD_BYTES))
         source = records.stream() if isinstance(records, DataRef) else records
-        present = CurrentFingerprint(Anchors.of(None), "submit", unstable=["the records"])
-        submitted = FactoryOptions(key, write, "rebuild", [], [], (), None, 1)
-        watch = self._watch(present, submitted, None)
-        return self._answer(Call(submitted, lambda: source, self._scope.settings, present, watch))
+        return self._answer(self._setup.of_records(source, FactoryOptions(key, write)))
 
     def fetch(
         self, name: str, version: str | int, *, split: str = "train", revision: str | None = None
@@ -153,104 +145,57 @@ class Storage:
                 f"revision is {revision!r}, but must be a ref.revision, or at least its first "
                 f"{_SHORTEST_REVISION} characters."
             )
-        if revision is not None:
-            return StoredRef(self._find(key, revision), self._provider)
-        found = self._pinned_newest(key, self._scope.pins) if self._scope.pins else self._find(key, None)
-        note_opened(found, self._catalog)
-        return StoredRef(found, self._provider)
-
-    def _pinned_newest(self, key: DatasetKey, pins: Pins) -> Manifest:
-        """The revision that was the newest when the first of the group asked."""
-        call_id = digest(key.folder, "fetch")
-        while not (seen := pins.read(call_id)):
-            newest = self._find(key, None)
-            if pins.add(call_id, 0, Pin(inputs=newest.inputs, revision=newest.revision)):
-                return newest
-        return find_pinned(self._catalog, key, seen[0], functools.partial(_with_revision, seen[0].revision))
-
-    def _find(self, key: DatasetKey, revision: str | None) -> Manifest:
-        found = self._catalog.find(key, functools.partial(_with_revision, revision or ""))
-        if found is not None:
-            return found
-        manifests = self._catalog.revisions(key).newest_first
-        if not manifests:
-            raise self._catalog.not_found(str(key), key.name)
-        raise DatasetNotFoundError(
-            f"{self._catalog.store.locate('')} has no revision {revision} of {key}. Its revisions, newest "
-            f"first: {', '.join(manifest.revision for manifest in manifests)}."
-        )
-
-    def _call(
-        self,
-        factory: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
-        options: FactoryOptions,
-    ) -> Call:
-        scope, has_parts = self._scope, options.parts is not None
-        named = named_arguments(factory, (PART, *args) if has_parts else args, kwargs, options.ignored)
-        # An argument's name leaves out that argument, and no other value that happens to share it.
-        ignored = set(options.ignored) - {*parameters_of(factory), *kwargs}
-        others: list[Storage] = []
-        subject = Subject(factory, named, ignored, scope.getters, functools.partial(self._stand_in, others))
-        present = fingerprint.take(subject)
-        check_ignored(factory, ignored, present.findings.words)
-        parts = None if options.parts is None else identify(options.parts, present.anchors)
-        watch = self._watch(present, options, parts, others)
-        run = functools.partial(_run, factory, args, kwargs)
-        version1 = Version1(present, named, scope.settings, parts, watch.plan)
-        return Call(options, run, scope.settings, present, watch, parts, subject, version1)
-
-    def _stand_in(self, others: list["Storage"], value: Any) -> Any:
-        """A storage counts by where it is. The call's own may move."""
-        if not isinstance(value, Storage):
-            return value
-        others.append(value)
-        return {"cache": None if value._location == self._location else value._location}
-
-    def _watch(
-        self,
-        present: CurrentFingerprint,
-        options: FactoryOptions,
-        parts: Parts | None,
-        others: Collection["Storage"] = (),
-    ) -> Watch:
-        found = present.findings
-        places = Places(present.anchors, options.unwatched + found.unwatched, self._scope.outputs)
-        catalogs = {other._location: other._catalog for other in others} | {"": self._catalog}
-        plan = Plan(
-            places=places,
-            names=Names(found.path_names, present.texts),
-            declared=options.sources,
-            parts=PartFiles(dict(zip(parts.ids, parts.values, strict=True)), places) if parts else None,
-            words=found.words,
-            code_files=found.files,
-            has_optional_files=found.has_optional_files,
-            ignored={*present.ignored, *(text for text, is_input in found.texts.items() if not is_input)},
-            own_location=self._location,
-            open_bucket=functools.partial(_open_beside, self._location, self._connection),
-            catalogs=catalogs,
-        )
-        return Watch(plan, self._catalog, options.key)
+        return StoredRef(fetch(self._catalog, key, revision, self._scope.pins), self._provider)
 
     @property
-    def _location(self) -> str:
-        return self._catalog.store.locate("")
+    def _setup(self) -> CallSetup:
+        return CallSetup(self._catalog, self._connection, self._scope, _catalog_of)
 
     def _answer(self, call: Call) -> DataRef:
         found = answer(call, self._catalog, self._provider, self._scope.pins)
         return found if isinstance(found, DataRef) else StoredRef(found, self._provider)
 
 
-def _open_beside(own_location: str, connection: Mapping[str, Any], location: str) -> Store:
-    """A bucket of the storage's kind is reached as the storage's own is."""
-    is_same_kind = "://" in location and own_location.startswith(location[: location.index("/")])
-    return open_store(location, **connection if is_same_kind else {})
+def open_storage(
+    location: PathLike | None = None,
+    *,
+    endpoint_url: str | None = None,
+    access_key: str | None = None,
+    secret_key: str | None = None,
+    cache_dir: PathLike | None = None,
+    cache_limit: int | str | None = None,
+) -> Storage:
+    """Open a folder, s3://bucket/prefix or gs://bucket/prefix; by default, a folder in the home directory.
+
+    A bucket is read through the local cache, and so is a folder if `cache_dir` is given. Nothing is
+    read or written yet.
+
+        storage = datalayer.open_storage("s3://team/datasets", cache_limit="50GiB")
+    """
+    if location is None:
+        location = platformdirs.user_data_path("datalayer") / "storage"
+    store = open_store(location, endpoint_url=endpoint_url, access_key=access_key, secret_key=secret_key)
+    connection = Connection(endpoint_url, access_key, secret_key)
+    cache = open_cache(cache_dir, None if cache_limit is None else size_in_bytes("cache_limit", cache_limit))
+    if isinstance(store, SharedFsStore) and cache_dir is None:
+        return Storage(Catalog(store), InPlaceShards(store), connection)
+    # Two servers may have buckets of one name, and the SDKs take the server from these variables too.
+    servers = [
+        endpoint_url,
+        *map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST")),
+    ]
+    copies = ManifestCopies(cache.root, f"{store.locate('')} {next(filter(None, servers), '')}")
+    return Storage(Catalog(store, copies), CachedShards(store, cache), connection)
 
 
-def _run(factory: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], *part: Any) -> Any:
-    return factory(*part, *args, **kwargs)
+def open_cache(cache_dir: PathLike | None, limit_bytes: int | None) -> CacheDirectory:
+    if cache_dir is None:
+        return CacheDirectory(default_root(), limit_bytes)
+    text = os.fspath(cache_dir) if isinstance(cache_dir, str | os.PathLike) else ""
+    if not text or "://" in text or "\0" in text:
+        raise UsageError("cache_dir must be the path of a folder on this machine, or None for the default.")
+    return CacheDirectory(Path(text).expanduser().absolute(), limit_bytes)
 
 
-def _with_revision(prefix: str, newest_first: list[Manifest]) -> Manifest | None:
-    return next((found for found in newest_first if found.revision.startswith(prefix)), None)
+def _catalog_of(value: Any) -> Catalog | None:
+    return value._catalog if isinstance(value, Storage) else None

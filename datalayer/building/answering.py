@@ -6,16 +6,16 @@ import functools
 from datalayer.api.ref import DataRef
 from datalayer.building.builder import Builder, say_reused
 from datalayer.building.part_builder import PartBuilder
-from datalayer.errors import DatasetNotFoundError, StorageError
+from datalayer.errors import StorageError
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.revisions import settings
 from datalayer.revisions.call import Call
-from datalayer.revisions.catalog import Catalog, Choose
+from datalayer.revisions.catalog import Catalog
+from datalayer.revisions.fetching import find_pinned, note_opened
 from datalayer.revisions.pinning import find_pin, pin_for
 from datalayer.revisions.pins import Pin, Pins
-from datalayer.revisions.watching import recorder
-from datalayer.revisions.watching.sources import Upstream
+from datalayer.revisions.watching.recording import active
 from datalayer.shards.base import ShardProvider
 
 
@@ -42,27 +42,8 @@ def answer(call: Call, catalog: Catalog, provider: ShardProvider, pins: Pins | N
             return found
         if pins is None or pins.add(call.id, len(seen), pin_for(call, found)):
             break
-    _lend_to_running_factories(found, call, catalog)
+    _add_to_running_factories(found, call, catalog)
     return found
-
-
-def find_pinned(catalog: Catalog, key: DatasetKey, pin: Pin, choose: Choose) -> Manifest:
-    found = catalog.find(key, choose)
-    if found is not None:
-        return found
-    raise DatasetNotFoundError(
-        f"This experiment uses revision {pin.revision} of {key}, which is no longer in "
-        f"{catalog.store.locate('')}. Other records cannot take its place: restore that "
-        "revision, rebuild it with `harness prepare`, or start a new experiment."
-    )
-
-
-def note_opened(found: Manifest, catalog: Catalog, call_digest: str = "") -> None:
-    for recording in recorder.active():
-        place = catalog.store.locate("")
-        recording.datasets.append(
-            Upstream(place, found.name, found.version, found.split, found.revision, call_digest)
-        )
 
 
 def _choose_pinned(call: Call, pin: Pin, newest_first: list[Manifest]) -> Manifest | None:
@@ -81,7 +62,7 @@ def _make_newest(found: Manifest, call: Call, catalog: Catalog, in_experiment: b
     newest = next(iter(call.with_inputs(catalog.last_seen(call.key))), found)
     if newest.revision == found.revision:
         return
-    if in_experiment and newest.fingerprint and call.present.changed_values(newest.fingerprint):
+    if in_experiment and newest.fingerprint and call.current.changed_values(newest.fingerprint):
         return  # That is another trial's, and no edit.
     with contextlib.suppress(StorageError):  # Those who only read the storage leave it as it is.
         revisions = catalog.revisions(call.key)
@@ -89,10 +70,10 @@ def _make_newest(found: Manifest, call: Call, catalog: Catalog, in_experiment: b
             catalog.store.create(call.key.manifest(revisions.next_number), found.to_bytes())
 
 
-def _lend_to_running_factories(found: Manifest, call: Call, catalog: Catalog) -> None:
+def _add_to_running_factories(found: Manifest, call: Call, catalog: Catalog) -> None:
     """A factory that calls this one depends on all that this one does, even if this one did not run."""
     settings.note_read(found.inputs.settings)
     note_opened(found, catalog, found.inputs.digest)
-    for recording in recorder.active():
+    for recording in active():
         if sources := call.watch.load(found.fingerprint.sources if found.fingerprint else ()):
             recording.inherited.append(sources.shared())

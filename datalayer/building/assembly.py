@@ -1,4 +1,4 @@
-"""Puts a revision together from parts: those of older revisions as they lie, and small new ones repacked."""
+"""Puts a revision together from parts: old ones stay in their shards, and small new ones are repacked."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -42,10 +42,10 @@ class StoredParts:
             found.parts, found.shards, None, found.form, found.inputs, found.fingerprint, found.compressed
         )
 
-    def pieces(self) -> Iterator["PartExtents"]:
-        layout, low = RecordMap(self.shards, self.segments) if self.shards else None, 0
+    def each_part(self) -> Iterator["PartExtents"]:
+        record_map, low = RecordMap(self.shards, self.segments) if self.shards else None, 0
         for part in self.parts:
-            segments = layout.segments(low, low + part.records) if layout else ()
+            segments = record_map.segments(low, low + part.records) if record_map else ()
             yield PartExtents(
                 part, self, [(self.shards[shard], row, count) for shard, row, count in segments]
             )
@@ -57,24 +57,24 @@ class PartExtents:
     """One part, and the (shard, first row, records) that hold it."""
 
     part: Part
-    stock: StoredParts
+    stored: StoredParts
     extents: list[tuple[Shard, int, int]]
 
 
 def repack(small: Sequence[StoredParts], writer: Writer) -> list[PartExtents]:
-    """Copy small stocks into full shards."""
-    chunks = (chunk for stock in small if stock.form for chunk in _chunks(stock, stock.form, writer))
-    parts = [part for stock in small for part in stock.parts]
+    """Copy small groups of parts into full shards."""
+    chunks = (chunk for stored in small if stored.form for chunk in _chunks(stored, stored.form, writer))
+    parts = [part for stored in small for part in stored.parts]
     packed = replace(small[0], parts=parts, shards=writer.write_chunks(chunks))
-    owners = (stock for stock in small for _ in stock.parts)
-    return [replace(piece, stock=owner) for piece, owner in zip(packed.pieces(), owners, strict=True)]
+    owners = (stored for stored in small for _ in stored.parts)
+    return [replace(each, stored=owner) for each, owner in zip(packed.each_part(), owners, strict=True)]
 
 
-def arrange(pieces: Sequence[PartExtents]) -> tuple[tuple[Shard, ...], tuple[Segment, ...] | None]:
-    """The shards and segments of these pieces end to end. No segments, if that is just the shards."""
+def arrange(parts: Sequence[PartExtents]) -> tuple[tuple[Shard, ...], tuple[Segment, ...] | None]:
+    """The shards and segments of these parts, end to end. The segments are None if the shards are whole."""
     numbers: dict[Shard, int] = {}
     segments: list[Segment] = []
-    for shard, row, count in itertools.chain.from_iterable(piece.extents for piece in pieces):
+    for shard, row, count in itertools.chain.from_iterable(each.extents for each in parts):
         number = numbers.setdefault(shard, len(numbers))
         last = segments[-1] if segments else None
         if last and (last.shard, last.first_row + last.records) == (number, row):
@@ -85,10 +85,10 @@ def arrange(pieces: Sequence[PartExtents]) -> tuple[tuple[Shard, ...], tuple[Seg
     return tuple(numbers), None if segments == whole else tuple(segments)
 
 
-def _chunks(stock: StoredParts, form: ShapedSchema, writer: Writer) -> Iterator[Chunk]:
+def _chunks(stored: StoredParts, form: ShapedSchema, writer: Writer) -> Iterator[Chunk]:
     # As much of a manifest as a reader needs.
     manifest = Manifest.model_construct(
-        **vars(writer.key), record=form.schema, common_shapes=form.common_shapes, shards=tuple(stock.shards)
+        **vars(writer.key), record=form.schema, common_shapes=form.common_shapes, shards=tuple(stored.shards)
     )
     reader = Reader(manifest, writer.provider)
     for low in range(0, manifest.records, _COPIED_AT_ONCE):

@@ -11,8 +11,7 @@ from datalayer.api.ref import DataRef
 from datalayer.base.arguments import format_size
 from datalayer.base.hashing import digest
 from datalayer.base.progress import Progress, say
-from datalayer.building import commit as outcome
-from datalayer.building import explaining
+from datalayer.building import commit, explaining
 from datalayer.building.explaining import reused
 from datalayer.building.lease import Lease
 from datalayer.building.writing import Writer
@@ -31,11 +30,11 @@ _in_this_thread = threading.local()
 
 class Builder:
     # A factory never runs twice: it may read from an iterator that its first run has used up.
-    _most_rounds = 1
+    _most_attempts = 1
 
     def __init__(self, catalog: Catalog, provider: ShardProvider, call: Call) -> None:
         self._catalog, self._provider, self._call = catalog, provider, call
-        self._rounds = 0
+        self._attempts = 0
         self._began = time.monotonic()
         self._store, self._key = catalog.store, call.key
         self._found: Manifest | None = None
@@ -44,17 +43,17 @@ class Builder:
     def answer(self) -> Manifest | DataRef:
         with self._not_within_itself():
             self._found = self._catalog.find(self._key, self._call.choose)
-            # A second round is for a builder that stalled and was taken for dead: it waits for its heir.
+            # A builder that stalled, and lost its lease, comes round again to wait for the new holder.
             while self._found is None:
                 self._prepare()
-                build = outcome.new_build_id()
-                # Nobody need wait for a build that cannot answer their call.
+                build = commit.new_build_id()
+                # A build that cannot answer another call gets a lease of its own, so nobody waits for it.
                 work = build if self._call.must_run else self._call.parts_digest or ""
                 lease = Lease(self._store, self._key, digest(self._call.id, work), build)
-                if lease.acquire(needless=self._look):
+                if lease.acquire(is_done=self._find_stored):
                     with lease:
-                        # The last holder may have published between our look and its release.
-                        built = None if self._look() else self._build(build, lease)
+                        # The last holder may have published just before it released the lease.
+                        built = None if self._find_stored() else self._build(build, lease)
                     if built is not None:
                         return built
                 if self._found is not None and lease.waited:
@@ -62,24 +61,24 @@ class Builder:
         say_reused(self._found, self._call)
         return self._found
 
-    def _look(self) -> bool:
+    def _find_stored(self) -> bool:
         self._found = self._call.choose(self._catalog.revisions(self._key).newest_first)
         return self._found is not None
 
     def _prepare(self) -> None:
-        """What can be done before the lease, by all who wait."""
+        """Work that every caller shares, before one of them takes the lease."""
 
-    def _retire(self) -> None:
+    def _delete_receipts(self) -> None:
         """Clear up after `_prepare`, once the revision is published or cannot be."""
 
     def _build(self, build: str, lease: Lease) -> Manifest | DataRef | None:
         """None if somebody aborted the build."""
-        if self._rounds == self._most_rounds:
+        if self._attempts == self._most_attempts:
             raise StorageError(
-                f"The build of {self._key} was removed from {self._store.locate('')} before it could be "
+                f"The build of {self._key} was removed from {self._catalog.location} before it could be "
                 "published. Build it again."
             )
-        self._rounds += 1
+        self._attempts += 1
         self._sweep()
         writer = Writer(self._provider, self._key, build, self._call.options.write)
         lease.status = writer.status
@@ -90,23 +89,23 @@ class Builder:
             aborted = False
             with contextlib.suppress(StorageError):
                 # In a folder, the clean-up that aborts a build also deletes the shard that it had staged.
-                aborted = type(error) is StorageError and outcome.is_aborted(self._store, self._key, build)
-                outcome.discard(self._store, self._key, build)
+                aborted = type(error) is StorageError and commit.is_aborted(self._store, self._key, build)
+                commit.discard(self._store, self._key, build)
             if aborted:
                 return None
             raise
         if result is None or isinstance(result, DataRef):
             return result
         earlier = self._catalog.last_seen(self._key)
-        twin = next((each for each in earlier if each.revision == result.revision), None)
-        advice = explaining.same_records(self._call, twin) if twin else None
-        manifest = outcome.publish(self._catalog, self._call, build, result)
-        self._retire()
+        same_records = next((each for each in earlier if each.revision == result.revision), None)
+        advice = explaining.advice_on_same_records(self._call, same_records) if same_records else None
+        manifest = commit.publish(self._catalog, self._call, build, result)
+        self._delete_receipts()
         if manifest is None:
             return None
         self._sweep()
         self.has_built = True
-        if twin and manifest.shards == twin.shards:
+        if same_records and manifest.shards == same_records.shards:
             say(advice or reused(manifest, self._call))
         else:
             say(
@@ -117,13 +116,13 @@ class Builder:
 
     def _run_factory(self, writer: Writer) -> Manifest | DataRef | None:
         call, key = self._call, self._key
-        say(explaining.why_building(call, self._catalog.last_seen(key), self._store.locate("")))
-        survey = call.watch.survey if call.subject else None
+        say(explaining.why_building(call, self._catalog.last_seen(key), self._catalog.location))
+        inventory = call.watch.inventory if call.subject else None
         call.forget_memos()
         # A generator reads its settings and files only while it is drained.
         with (
             settings.recording() as settings_read,
-            recording() if survey else contextlib.nullcontext() as seen,
+            recording() if inventory else contextlib.nullcontext() as seen,
         ):
             records = call.run()
             if isinstance(records, DataRef):
@@ -140,7 +139,7 @@ class Builder:
             features=("zstd",) if call.options.write.compress else (),
             revision=content.digest,
             inputs=call.inputs(settings_read),
-            sources=merged(survey.sources(seen, writer.sample)) if survey and seen else Sources(),
+            sources=merged(inventory.sources(seen, writer.sample)) if inventory and seen else Sources(),
             form=content.form,
             plain_bytes=content.plain_bytes,
             shards=tuple(shards),
@@ -150,12 +149,12 @@ class Builder:
         self, revision: str, sources: Sources, form: ShapedSchema, plain_bytes: int, **rest: Any
     ) -> Manifest:
         call = self._call
-        for twin in self._catalog.last_seen(self._key) if sources.unsettled else ():
+        for same_records in self._catalog.last_seen(self._key) if sources.unsettled else ():
             # A file that changes in two builds with the same records is the factory's own work.
             if (
-                twin.revision == revision
-                and twin.fingerprint
-                and (old := call.watch.load(twin.fingerprint.sources))
+                same_records.revision == revision
+                and same_records.fingerprint
+                and (old := call.watch.load(same_records.fingerprint.sources))
             ):
                 sources.unsettled = sorted(set(sources.unsettled) - set(old.unsettled))
         fingerprint = call.fingerprint_after_run(revision)
@@ -172,12 +171,12 @@ class Builder:
 
     def _sweep(self) -> None:
         with contextlib.suppress(StorageError):  # Another user's leftovers may not be ours to delete.
-            outcome.sweep(self._catalog, self._key)
+            commit.sweep(self._catalog, self._key)
 
     @contextlib.contextmanager
     def _not_within_itself(self) -> Iterator[None]:
         active: set[tuple[str, str]] = vars(_in_this_thread).setdefault("calls", set())
-        this = (self._store.locate(""), self._call.id)
+        this = (self._catalog.location, self._call.id)
         if this in active:
             raise UsageError(
                 f"The factory of {self._key} asks for that same dataset, and would wait for itself. "

@@ -39,7 +39,7 @@ def decide(store: Store, key: DatasetKey, build: str, proposal: Outcome) -> Outc
         # In a folder, the clean-up that aborted the build also deletes the file that we had staged.
         if isinstance(error, UnreachableError) or not is_aborted(store, key, build):
             raise
-    # Unreadable, or just removed: nobody may publish on the strength of it, or delete.
+    # If the outcome is unreadable or was just removed, the proposal loses: that is safe either way.
     return _decided(store, key, build) or Outcome(verdict="abort" if proposal.verdict == "keep" else "keep")
 
 
@@ -64,12 +64,12 @@ def sweep(catalog: Catalog, key: DatasetKey) -> None:
     # In this order: a builder has its lease before its first file, and until after its manifest.
     builds = set(store.folders(key.builds_folder))
     leases = leases_of(store, key) if builds else {}
-    builds -= {beat.build for beat in leases.values() if not beat.holder_is_dead()}
+    builds -= {record.build for record in leases.values() if not record.holder_is_dead()}
     manifests = catalog.revisions(key).newest_first if builds else []
     published = {shard.build for manifest in manifests for shard in manifest.shards}
-    for location, beat in leases.items():
-        # Its holder died just after publishing, so no waiter will come to take it over.
-        if beat.build in published & builds:
+    for location, record in leases.items():
+        # Its holder died just after publishing, so nobody else would ever remove this lease.
+        if record.build in published & builds:
             store.delete(location)
     for build in builds - published:
         outcome = decide(store, key, build, Outcome(verdict="abort"))
@@ -100,33 +100,35 @@ def publish(catalog: Catalog, call: Call, build: str, manifest: Manifest) -> Man
         ]
         rival = call.choose(stored) or next(iter(equal), None)
         if rival is not None and not (call.must_run and rival is not stored[0]):
-            return _settled(store, key, build, rival)
-        twins = (
+            return _discard_unless_used(store, key, build, rival)
+        with_same_records = (
             each for each in stored if each.revision == manifest.revision and _is_whole(store, key, each)
         )
-        twin = next(twins, None)
-        if twin is None and not (kept and _is_whole(store, key, manifest)):
+        same_records = next(with_same_records, None)
+        if same_records is None and not (kept and _is_whole(store, key, manifest)):
             discard(store, key, build)
             return None
-        new = manifest if twin is None else _with_shards_of(twin, manifest)
-        new = twin if twin and twin in equal else new
+        new = manifest if same_records is None else _with_shards_of(same_records, manifest)
+        new = same_records if same_records and same_records in equal else new
         location = key.manifest(revisions.next_number)
         if store.create(location, new.to_bytes()):
             # Somebody may have removed the whole dataset, outcome and all, at this very moment.
             if _is_whole(store, key, new):
-                return _settled(store, key, build, new)
+                return _discard_unless_used(store, key, build, new)
             store.delete(location)
 
 
-def _settled(store: Store, key: DatasetKey, build: str, published: Manifest) -> Manifest:
+def _discard_unless_used(store: Store, key: DatasetKey, build: str, published: Manifest) -> Manifest:
     if all(shard.build != build for shard in published.shards):
         discard(store, key, build)
     return published
 
 
-def _with_shards_of(twin: Manifest, manifest: Manifest) -> Manifest:
+def _with_shards_of(same_records: Manifest, manifest: Manifest) -> Manifest:
     layout = ("features", "record", "common_shapes", "shards", "segments")
-    fields = {name: getattr(twin if name in layout else manifest, name) for name in Manifest.model_fields}
+    fields = {
+        name: getattr(same_records if name in layout else manifest, name) for name in Manifest.model_fields
+    }
     return Manifest(**fields)
 
 

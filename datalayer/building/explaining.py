@@ -2,7 +2,7 @@
 
 from datalayer.format.manifest import Manifest
 from datalayer.revisions.call import Call, listed
-from datalayer.revisions.watching.look import Change
+from datalayer.revisions.watching.comparison import Change
 
 
 def reused(manifest: Manifest, call: Call) -> str:
@@ -25,11 +25,11 @@ def reasons(call: Call, newest_first: list[Manifest]) -> list[Change]:
     return call.differences(nearest[0]) if nearest and call.subject else []
 
 
-def same_records(call: Call, twin: Manifest) -> str | None:
+def advice_on_same_records(call: Call, stored: Manifest) -> str | None:
     if call.subject is None:
         return None
     names, paths = [], []
-    for change in call.differences(twin):
+    for change in call.differences(stored):
         kind, _, rest = change.subject.removeprefix("environment ").partition(" ")
         name = rest.partition(" in ")[0].partition(" (")[0]
         if (
@@ -46,6 +46,5 @@ def same_records(call: Call, twin: Manifest) -> str | None:
         if found
     ]
     advice = f" If that change can never affect them, pass {' and '.join(options)}." if options else ""
-    return (
-        f"The records of {call.key} are those of revision {twin.revision[:12]}, so no copy is stored.{advice}"
-    )
+    revision = stored.revision[:12]
+    return f"The records of {call.key} are those of revision {revision}, so no copy is stored.{advice}"

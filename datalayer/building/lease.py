@@ -1,6 +1,6 @@
 """Lets one process build while the others wait.
 
-The lease only saves duplicate work. Two builders at once are safe (see `outcome`), so it needs no
+The lease only saves duplicate work. Two builders at once are safe (see `commit`), so it needs no
 synchronised clocks and no lock server: it is the highest-numbered of some create-if-absent objects.
 """
 
@@ -22,7 +22,7 @@ from datalayer.format.paths import DatasetKey
 from datalayer.stores.base import Store
 
 TAKEOVER_AFTER_S = 30.0
-_BEAT_INTERVAL_S = 2.0  # GCS allows one write a second to an object.
+_RENEW_INTERVAL_S = 2.0  # GCS allows one write a second to an object.
 _LONGEST_POLL_S = 1.0
 
 
@@ -44,7 +44,7 @@ class LeaseRecord(pydantic.BaseModel, frozen=True):
             return cls()
 
     def holder_is_dead(self) -> bool:
-        """Only a process that shares our process numbers can be known to have died."""
+        """True only if the holder ran on this machine, in our PID namespace, and has ended."""
         if not self.process_space or self.process_space != _process_space():
             return False
         try:
@@ -55,26 +55,26 @@ class LeaseRecord(pydantic.BaseModel, frozen=True):
 
 
 class Lease:
-    """The lease for the calls of a dataset that share a `call_id`. Entering it starts the heartbeat."""
+    """The lease for the calls of a dataset that share a `call_id`. It is renewed while it is entered."""
 
     def __init__(self, store: Store, key: DatasetKey, call_id: str, build: str) -> None:
         self._store, self._key = store, key
         self._folder = f"{key.folder}/leases/{call_id}"
-        self._beat = LeaseRecord(
+        self._record = LeaseRecord(
             build=build, holder=_holder(), process_space=_process_space(), pid=os.getpid()
         )
         self._held = ""
         self.waited = False
         self._released = threading.Event()
-        self._heart = threading.Thread(target=self._keep_beating, name="datalayer-lease", daemon=True)
-        self.status: Callable[[], Status] = lambda: self._beat.status
+        self._renewer = threading.Thread(target=self._keep_renewing, name="datalayer-lease", daemon=True)
+        self.status: Callable[[], Status] = lambda: self._record.status
 
-    def acquire(self, needless: Callable[[], bool], wait: bool = True) -> bool:
-        """Wait while another builder's heart beats. False if that is `needless`, or we may not `wait`."""
+    def acquire(self, is_done: Callable[[], bool], wait: bool = True) -> bool:
+        """Wait for the lease. Return False if `is_done()` comes true first, or it is held and `wait` is off."""
         seen: tuple[str, bytes] | None = None
         seen_at, pause_s, other = 0.0, 0.02, LeaseRecord()
         with contextlib.ExitStack() as waiting:
-            while not needless():
+            while not is_done():
                 leases = [entry.key for entry in self._store.entries(self._folder) if _number(entry.key)]
                 newest = max(leases, key=_number, default=None)
                 data = self._store.read(newest) if newest else None
@@ -99,30 +99,30 @@ class Lease:
         return False
 
     def __enter__(self) -> "Lease":
-        self._heart.start()
+        self._renewer.start()
         return self
 
     def __exit__(self, *error: Any) -> None:
         self._released.set()
-        self._heart.join()
+        self._renewer.join()
         with contextlib.suppress(StorageError):  # Left behind, it expires.
             self._store.delete(self._held)
 
     def _take(self, number: int, older: list[str]) -> bool:
         self._held = f"{self._folder}/{number:06d}.json"
-        if not self._store.create(self._held, self._beat.model_dump_json().encode()):
+        if not self._store.create(self._held, self._record.model_dump_json().encode()):
             return False
         for key in older:
             self._store.delete(key)
         return True
 
-    def _keep_beating(self) -> None:
-        while not self._released.wait(_BEAT_INTERVAL_S):
-            self._beat = self._beat.model_copy(
-                update={"count": self._beat.count + 1, "status": self.status()}
+    def _keep_renewing(self) -> None:
+        while not self._released.wait(_RENEW_INTERVAL_S):
+            self._record = self._record.model_copy(
+                update={"count": self._record.count + 1, "status": self.status()}
             )
             with contextlib.suppress(StorageError):  # At worst somebody takes over.
-                self._store.write(self._held, self._beat.model_dump_json().encode())
+                self._store.write(self._held, self._record.model_dump_json().encode())
 
 
 def leases_of(store: Store, key: DatasetKey) -> dict[str, LeaseRecord]:

@@ -1,9 +1,9 @@
-"""Receipts of finished parts. They let builders share the work, and an heir keep what a dead one made."""
+"""Receipts of finished parts. They let builders share the work, and keep what a killed one had finished."""
 
 import pydantic
 import xxhash
 
-from datalayer.building import commit as outcome
+from datalayer.building import commit
 from datalayer.format.manifest import Fingerprint, Inputs, Part, Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.records.shaped_schema import ShapedSchema
@@ -25,15 +25,15 @@ class Receipt(pydantic.BaseModel, frozen=True):
 
 
 class Receipts:
-    """A unit of parts has a numbered create-if-absent receipt for each setting that it was built with."""
+    """A group of parts has a numbered create-if-absent receipt for each setting that it was built with."""
 
     def __init__(self, store: Store, key: DatasetKey) -> None:
         self._store, self._key = store, key
 
-    def read(self, unit: str) -> tuple[dict[str, Receipt], int]:
-        """A unit's readable receipts by their keys, and the next free number."""
+    def read(self, group: str) -> tuple[dict[str, Receipt], int]:
+        """A group's readable receipts by their keys, and the next free number."""
         found, last = {}, 0
-        for entry in self._store.entries(f"{self._key.folder}/receipts/{unit}"):
+        for entry in self._store.entries(f"{self._key.folder}/receipts/{group}"):
             name = entry.key.rpartition("/")[2].removesuffix(".json")
             if name.isdecimal():
                 last = max(last, int(name))
@@ -41,10 +41,10 @@ class Receipts:
                     found[entry.key] = receipt
         return found, last + 1
 
-    def add(self, unit: str, number: int, receipt: Receipt) -> bool:
+    def add(self, group: str, number: int, receipt: Receipt) -> bool:
         body = receipt.model_dump_json().encode()
         return self._store.create(
-            f"{self._key.folder}/receipts/{unit}/{number:06d}.json", _with_checksum(body)
+            f"{self._key.folder}/receipts/{group}/{number:06d}.json", _with_checksum(body)
         )
 
     def parse(self, location: str) -> Receipt | None:
@@ -56,11 +56,11 @@ class Receipts:
         except pydantic.ValidationError:
             return None
 
-    def retire(self, location: str, receipt: Receipt) -> None:
-        """A manifest now holds these parts."""
+    def delete(self, location: str, receipt: Receipt) -> None:
+        """Call this once a manifest holds the parts."""
         self._store.delete(location)
         if receipt.is_small:
-            outcome.discard(self._store, self._key, receipt.build)
+            commit.discard(self._store, self._key, receipt.build)
 
 
 def _with_checksum(body: bytes) -> bytes:

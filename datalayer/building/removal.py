@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from datalayer.building import commit as outcome
+from datalayer.building import commit
 from datalayer.building.lease import leases_of
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
@@ -31,11 +31,11 @@ def remove(catalog: Catalog, key: DatasetKey) -> None:
     store = catalog.store
     # These stay, so that builders that are still at work find their builds aborted.
     markers = {
-        key.outcome(beat.build)
-        for beat in leases_of(store, key).values()
-        if re.fullmatch(r"[0-9a-f]{16}", beat.build)
-        and not beat.holder_is_dead()
-        and outcome.decide(store, key, beat.build, outcome.Outcome(verdict="abort")).verdict == "abort"
+        key.outcome(record.build)
+        for record in leases_of(store, key).values()
+        if re.fullmatch(r"[0-9a-f]{16}", record.build)
+        and not record.holder_is_dead()
+        and commit.decide(store, key, record.build, commit.Outcome(verdict="abort")).verdict == "abort"
     }
     files = [entry.key for entry in stored_files(store, key) if entry.key not in markers]
     manifests = [location for location in files if key.manifest_number(location)]

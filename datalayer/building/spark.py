@@ -14,13 +14,14 @@ from pyspark import TaskContext
 from pyspark.sql import functions, types
 
 from datalayer.building.spark_uploads import Uploads
-from datalayer.building.writing import Content, ContentDigest, WriteOptions
+from datalayer.building.writing import Content, ContentDigest
 from datalayer.errors import RecordError, StorageError, UsageError
 from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import encode_shard, group_into_shards
 from datalayer.records.chunks import Chunk
 from datalayer.records.shaped_schema import ShapedSchema
+from datalayer.revisions.factory import WriteOptions
 from datalayer.sources.arrow import Batch, BatchEncoder, table_batches
 from datalayer.sources.arrow_columns import check_names, unsupported
 from datalayer.stores.base import Store

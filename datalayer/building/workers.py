@@ -3,6 +3,8 @@
 They are started afresh and get the factory through cloudpickle: TensorFlow does not survive a fork, and
 factories are closures. They agree with everybody else through the storage, as other machines do, so a
 worker that fails only leaves its part to the caller, who then meets the error with its traceback.
+
+This is not loky, whose busy workers outlive a caller that is killed, and go on writing to the storage.
 """
 
 import contextlib

@@ -18,6 +18,7 @@ from datalayer.format.shard_writer import encode_shard, group_into_shards
 from datalayer.records.chunks import Chunk
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
+from datalayer.revisions.factory import WriteOptions
 from datalayer.shards.base import ShardProvider
 from datalayer.sources.frames import is_spark_frame
 from datalayer.sources.registry import Source, open_source
@@ -27,12 +28,6 @@ from datalayer.stores.bucket import BucketStore
 # So that one copies while the other waits for the disk or the network.
 _WRITERS = 2
 _SAMPLE_BYTES = 2**16
-
-
-@dataclass(frozen=True)
-class WriteOptions:
-    shard_bytes: int
-    compress: bool
 
 
 @dataclass(frozen=True)

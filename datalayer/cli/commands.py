@@ -8,8 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from datalayer.api.opening import open_cache, open_storage
-from datalayer.api.storage import Storage
+from datalayer.api.storage import Storage, open_cache, open_storage
 from datalayer.base.arguments import format_size, size_in_bytes, whole_number
 from datalayer.building import removal, verification
 from datalayer.cli.preview import preview
@@ -17,7 +16,7 @@ from datalayer.errors import DamagedDataError, DatasetNotFoundError, Unsupported
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey, key_part
 from datalayer.revisions.catalog import Catalog
-from datalayer.revisions.watching.contents import forget_old_digests
+from datalayer.revisions.watching.file_digests import forget_old_digests
 from datalayer.shards.integrity import forget_old_checks
 from master_config import load_data_layer
 

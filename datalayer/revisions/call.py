@@ -12,18 +12,19 @@ from datalayer.errors import DriftError
 from datalayer.format.manifest import Fingerprint, Inputs, Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.revisions.drift import fingerprint
-from datalayer.revisions.drift.fingerprint import CurrentFingerprint, Subject, describe_change
-from datalayer.revisions.drift.version1_match import Version1
-from datalayer.revisions.drift.walk import FACTORY, Findings
+from datalayer.revisions.drift.current import CurrentFingerprint, describe_change, with_effects
+from datalayer.revisions.drift.findings import FACTORY, Findings
+from datalayer.revisions.drift.fingerprint import Subject
 from datalayer.revisions.factory import FactoryOptions
 from datalayer.revisions.parts import Parts
 from datalayer.revisions.settings import Settings
-from datalayer.revisions.watching.look import Change, Verdict
+from datalayer.revisions.version1.match import Version1
+from datalayer.revisions.watching.comparison import Change, Differences
 from datalayer.revisions.watching.sources import SHARED
 from datalayer.revisions.watching.watch import Watch
 
 RECORDS = "the records"
-"""The item of a fingerprint that no call has. It marks a build that nobody can repeat without a run."""
+"""A label that no call has, so a fingerprint with it matches none. See `Call.must_run`."""
 
 _MOST_LISTED = 5
 
@@ -34,7 +35,7 @@ class Call:
     run: Callable[..., Any]
     """Takes a part, if there are parts."""
     settings: Settings
-    present: CurrentFingerprint
+    current: CurrentFingerprint
     watch: Watch
     parts: Parts | None = None
     subject: Subject | None = None
@@ -43,8 +44,8 @@ class Call:
     _known: set[Any] = field(default_factory=set)
 
     def __getstate__(self) -> dict[str, Any]:
-        present = replace(self.present, texts=[], findings=Findings())
-        return vars(self) | {"present": present, "subject": None, "version1": None}
+        current = replace(self.current, texts=[], findings=Findings())
+        return vars(self) | {"current": current, "subject": None, "version1": None}
 
     @property
     def key(self) -> DatasetKey:
@@ -53,7 +54,7 @@ class Call:
     @functools.cached_property
     def id(self) -> str:
         """The same for calls that can differ only in their settings and parts."""
-        return id_of(self.key, self.present.arguments)
+        return id_of(self.key, self.current.arguments)
 
     @functools.cached_property
     def parts_digest(self) -> str | None:
@@ -61,14 +62,14 @@ class Call:
 
     @property
     def must_run(self) -> bool:
-        """Whether only its records can tell if a stored revision serves."""
-        return bool(self.present.unstable) and self.options.on_change == "rebuild"
+        """Whether the factory must run even if a revision is stored: it reads a value that has no token."""
+        return bool(self.current.unstable) and self.options.on_change == "rebuild"
 
     def has_inputs(self, inputs: Inputs, version: int = 2) -> bool:
-        """Whether running the factory now would be given what it was given then, but for the parts."""
+        """Whether a revision was built from the same arguments and settings. Parts do not count here."""
         if version == 1:
             return self.version1 is not None and self.version1.has_inputs(inputs)
-        return inputs.arguments == self.present.arguments and all(
+        return inputs.arguments == self.current.arguments and all(
             self.settings.token(name) == value for name, value in inputs.settings.items()
         )
 
@@ -102,20 +103,20 @@ class Call:
         ]
         if not self._known.issuperset(found.created for found in fitting):
             self._known.update(found.created for found in fitting)
-            self.watch.look_afresh()
+            self.watch.forget_what_was_seen()
         return fitting
 
     def code_changes(self, stored: Fingerprint | None) -> list[Change]:
         """How the code and the values differ. For version 1, its files too."""
         if stored is None or stored.version == 1:
             labels = self.version1.changes(stored) if self.version1 else [FACTORY]
-            return [Change(SHARED, self.present.name_of(label)) for label in labels]
+            return [Change(SHARED, self.current.name_of(label)) for label in labels]
         return [
-            Change(SHARED, *self.present.describe(stored, label)) for label in self.present.changes(stored)
+            Change(SHARED, *self.current.describe(stored, label)) for label in self.current.changes(stored)
         ]
 
-    def verdict(self, stored: Fingerprint | None) -> Verdict:
-        return self.watch.verdict(stored.sources) if stored and stored.version > 1 else Verdict()
+    def verdict(self, stored: Fingerprint | None) -> Differences:
+        return self.watch.verdict(stored.sources) if stored and stored.version > 1 else Differences()
 
     def drift(self, stored: Fingerprint | None) -> list[Change]:
         """The changes that concern every record."""
@@ -124,7 +125,7 @@ class Call:
     def differences(self, found: Manifest) -> list[Change]:
         """Why a revision does not answer this call."""
         if self.must_run:
-            return [Change(SHARED, f"value {label}", "cannot be compared") for label in self.present.unstable]
+            return [Change(SHARED, f"value {label}", "cannot be compared") for label in self.current.unstable]
         if self.has_inputs(found.inputs, found.fingerprint_version):
             return self.code_changes(found.fingerprint) + self.verdict(found.fingerprint).changes
         now = self.inputs(found.inputs.settings)
@@ -144,17 +145,17 @@ class Call:
 
     def inputs(self, settings_read: Iterable[str]) -> Inputs:
         settings = {name: self.settings.token(name) for name in sorted(settings_read)}
-        return Inputs(arguments=self.present.arguments, settings=settings, parts=self.parts_digest)
+        return Inputs(arguments=self.current.arguments, settings=settings, parts=self.parts_digest)
 
     def forget_memos(self) -> None:
         """A function with a `functools.cache` would give what it read from a file before an edit."""
-        for function in self.present.findings.memoized:
+        for function in self.current.findings.memoized:
             function.cache_clear()
 
     def fingerprint_after_run(self, revision: str) -> Fingerprint:
-        found = self.present.fingerprint
-        if self.subject is not None and not self.present.unstable:
-            found, changed = fingerprint.with_effects(self.present, fingerprint.take(self.subject))
+        found = self.current.fingerprint
+        if self.subject is not None and not self.current.unstable:
+            found, changed = with_effects(self.current, fingerprint.take(self.subject))
             for label in changed:
                 warn(
                     f"The factory of {self.key} reads and changes {label}. It counts as it was before the "
@@ -167,7 +168,7 @@ class Call:
         )
 
     def report_drift(self, stored: Fingerprint | None, is_pinned: bool = False) -> None:
-        for label in self.present.unstable:
+        for label in self.current.unstable:
             warn(f"Value {label} cannot be compared, so the cached records of {self.key} may be another's.")
         changes = self.drift(stored)
         if not changes:

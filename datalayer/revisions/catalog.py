@@ -43,7 +43,7 @@ class Revisions:
 
 class Catalog:
     def __init__(self, store: Store, copies: ManifestCopies | None = None) -> None:
-        self.store = store
+        self.store, self.location = store, store.locate("")
         self._copies = copies
         self._parsed: dict[str, tuple[str, Manifest]] = {}
         self._last_seen: dict[DatasetKey, list[Manifest]] = {}
@@ -58,7 +58,7 @@ class Catalog:
         return self._read(key, entries)
 
     def find(self, key: DatasetKey, choose: Choose) -> Manifest | None:
-        """The revision that `choose` picks: of those last seen, while the store is unreachable."""
+        """The revision that `choose` picks. If the store is unreachable, it picks from those last seen."""
         try:
             return choose(self.revisions(key).newest_first)
         except UnreachableError as error:
@@ -124,7 +124,7 @@ class Catalog:
             lines.append(f"\n  and {len(found) - _MOST_LISTED} more")
         holds = "It holds:" + "".join(lines) if found else "It holds no datasets."
         return DatasetNotFoundError(
-            f"{self.store.locate('')} has no {wanted}. Check the spelling, or run its factory. {holds}"
+            f"{self.location} has no {wanted}. Check the spelling, or run its factory. {holds}"
         )
 
     def _read(self, key: DatasetKey, entries: list[Entry]) -> Revisions:

@@ -6,32 +6,37 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from datalayer.base.arguments import size_in_bytes, whole_number
-from datalayer.building.writing import WriteOptions
 from datalayer.errors import UsageError
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import MAX_SHARD_BYTES
 from datalayer.revisions.drift import lookup
 from datalayer.revisions.watching.buckets import is_url
-from datalayer.revisions.watching.places import tidy
+from datalayer.revisions.watching.paths import normalized
 
 PART = object()
 ON_CHANGE = ("rebuild", "warn", "error")
 
 
 @dataclass(frozen=True)
+class WriteOptions:
+    shard_bytes: int
+    compress: bool
+
+
+@dataclass(frozen=True)
 class FactoryOptions:
     key: DatasetKey
     write: WriteOptions
-    on_change: str
-    sources: list[str]
-    unwatched: list[str]
-    ignored: tuple[str, ...]
-    parts: list[Any] | None
-    workers: int
+    on_change: str = "rebuild"
+    sources: list[str] = field(default_factory=list)
+    unwatched: list[str] = field(default_factory=list)
+    ignored: tuple[str, ...] = ()
+    parts: list[Any] | None = None
+    workers: int = 1
 
 
 def checked_paths(option: str, paths: Any) -> list[str]:
@@ -40,7 +45,9 @@ def checked_paths(option: str, paths: Any) -> list[str]:
     for path in listed:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fsdecode(path):
             raise UsageError(f"{option} holds {path!r}, but must be a list of paths or bucket URLs.")
-    return [text if is_url(text) else tidy(os.path.expanduser(text)) for text in map(os.fsdecode, listed)]
+    return [
+        text if is_url(text) else normalized(os.path.expanduser(text)) for text in map(os.fsdecode, listed)
+    ]
 
 
 def write_options(compression: str | None, shard_size: int | str) -> WriteOptions:

@@ -10,7 +10,7 @@ from datalayer.stores.base import Entry
 
 
 class ManifestCopies:
-    """Nothing here fails: without a copy, the store is asked."""
+    """Errors are ignored here: without a copy, the caller asks the store."""
 
     def __init__(self, cache_root: Path, store_identity: str) -> None:
         self._root, self._store_identity = cache_root / "manifests", store_identity

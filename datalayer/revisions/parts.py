@@ -11,7 +11,7 @@ import pydantic
 from datalayer.base.hashing import digest
 from datalayer.errors import UsageError
 from datalayer.revisions.drift.anchors import Anchors
-from datalayer.revisions.drift.stable_values import Hasher
+from datalayer.revisions.drift.tokens import Hasher
 from datalayer.revisions.watching.part_files import leaves
 
 
@@ -64,7 +64,7 @@ def checked_parts(parts: Any) -> list[Any]:
 
 
 def identify(values: list[Any], anchors: Anchors) -> Parts:
-    hasher, ids = Hasher(anchors.staying), []
+    hasher, ids = Hasher(anchors.fixed_spelling), []
     for number, value in enumerate(values):
         hashed = hasher.hash(value)
         for other in hashed.left_out + hashed.unstable:

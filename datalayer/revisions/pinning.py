@@ -10,7 +10,7 @@ _VARIABLE = "variable "
 
 
 def pin_for(call: Call, manifest: Manifest) -> Pin:
-    items = {label: tokens for label, tokens in call.present.items.items() if label.startswith("value ")}
+    items = {label: tokens for label, tokens in call.current.items.items() if label.startswith("value ")}
     sources = call.watch.load(manifest.fingerprint.sources if manifest.fingerprint else ())
     for name, tokens in sources.variables.items() if sources else ():
         items[_VARIABLE + name] = [*tokens, call.watch.plan.variable_token(os.environ.get(name))]
@@ -32,7 +32,7 @@ def find_pin(call: Call, pins: Pins, seen: list[Pin], has_version1: bool) -> Pin
     distances = {
         number: _other_values(call, pin) for number, pin in enumerate(seen) if _has_inputs(call, pin)
     }
-    values = call.present.fingerprint.model_dump_json()
+    values = call.current.fingerprint.model_dump_json()
     for number in sorted(distances, key=distances.__getitem__):
         claim = (call.id, seen[number].model_dump_json())
         if not distances[number] or (pins.is_resuming and pins.claims.get(claim, values) == values):
@@ -65,4 +65,4 @@ def _other_values(call: Call, pin: Pin) -> int:
         if label.startswith(_VARIABLE)
         and call.watch.plan.variable_token(os.environ.get(label.removeprefix(_VARIABLE))) not in tokens
     ]
-    return len(call.present.changed_values(pin.fingerprint) + variables)
+    return len(call.current.changed_values(pin.fingerprint) + variables)

@@ -32,7 +32,7 @@ class Pin(pydantic.BaseModel, frozen=True):
 class Pins:
     """Numbered create-if-absent objects in a store that the whole group can reach.
 
-    The first pin that fits a call is the one that counts, so nobody waits for anybody.
+    The first pin that fits a call wins, so no locks are needed.
     """
 
     def __init__(self, store: PinStore, is_resuming: bool = False) -> None:

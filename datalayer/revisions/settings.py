@@ -3,10 +3,13 @@
 import contextlib
 import copy
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from datalayer.revisions.drift.stable_values import token
+from datalayer.revisions.drift.hosts import SettingsView
+from datalayer.revisions.drift.tokens import token
+from datalayer.revisions.pins import Pins
 
 _ABSENT = "absent"
 
@@ -36,17 +39,6 @@ def note_read(names: Iterable[str]) -> None:
         recorded.update(dict.fromkeys(names))
 
 
-def is_view(value: Any) -> bool:
-    """Whether reading this notes settings, which then select the revision."""
-    return isinstance(value, _View)
-
-
-def view_identity(view: Any) -> list[Any]:
-    """Which settings a view shows, and what its owner has put in it. That is no read of them."""
-    members = dict(dict.items(view))
-    return [view._path, {key: item for key, item in members.items() if not view._is_as_given(key, item)}]
-
-
 class Settings:
     """Nested plain values. A setting's name is its path as a JSON list: `["optimizer", "rate"]`."""
 
@@ -71,7 +63,21 @@ class Settings:
         return token(value) or "?"
 
 
-class _View(dict[Any, Any]):
+@dataclass(frozen=True)
+class Scope:
+    """What a host program, such as a trial harness, adds to every call of a factory."""
+
+    settings: Settings = field(default_factory=Settings)
+    pins: Pins | None = None
+    on_change: str = "rebuild"
+    """For factories that do not say."""
+    getters: Mapping[str, Any] = field(default_factory=dict)
+    """What the host's methods of these names return. A factory that calls one has that in its fingerprint."""
+    outputs: Sequence[str] = ()
+    """The folders that the host writes to. They are not watched."""
+
+
+class _View(SettingsView):
     """A dict that notes a look-up as a read of that key, and any other use as a read of all of it."""
 
     def __init__(self, values: Mapping[Any, Any], path: tuple[Any, ...]) -> None:
@@ -81,8 +87,16 @@ class _View(dict[Any, Any]):
         )
         self._path, self._given = path, values
 
-    def _is_as_given(self, key: Any, item: Any) -> bool:
-        return key in self._given and not isinstance(item, _View) and token(item) == token(self._given[key])
+    def identity(self) -> list[Any]:
+        given = {key: token(item) for key, item in self._given.items() if not isinstance(item, Mapping)}
+        return [
+            self._path,
+            {
+                key: item
+                for key, item in super().items()
+                if isinstance(item, _View) or given.get(key) != token(item)
+            },
+        ]
 
     def _note(self, *key: Any) -> None:
         if _recordings:

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from datalayer.revisions.drift.hosts import HostContext
 from harness.distributed.collective import Collective
 from harness.errors import HarnessError
 from harness.search.plan import plan_trials
@@ -19,7 +20,7 @@ log = logging.getLogger("harness")
 ContextT = TypeVar("ContextT", bound="TrialContext")
 
 
-class DistributedContext:
+class DistributedContext(HostContext):
     """This process's place among the trial's ranks.
 
     Example:
@@ -43,7 +44,7 @@ class DistributedContext:
         return self._env.local_rank
 
 
-class TrialContext(ABC):
+class TrialContext(HostContext, ABC):
     """A trial's settings, its datasets and its place among the ranks.
 
     Example:

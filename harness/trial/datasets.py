@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import datalayer
+from datalayer.revisions.drift.hosts import HostContext
 from harness.errors import HarnessError
 from harness.trial.env import EnvContext
 from harness.trial.feed.source import TrialStream
@@ -13,7 +14,7 @@ from harness.trial.scope import TrialScope
 Factory = Callable[..., Any]
 
 
-class DataLayerContext:
+class DataLayerContext(HostContext):
     """Found at `context.experimental` and at `context.data_layer`.
 
     A decorated function returns a `tf.data.Dataset` of single records. Its body runs only if

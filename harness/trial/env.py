@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from datalayer.revisions.drift.hosts import HostContext
 from datalayer.revisions.pins import Pins, PinStore
 from datalayer.revisions.settings import Settings, building
 from datalayer.stores.shared_fs import SharedFsStore
@@ -22,7 +23,7 @@ _BATCH_SIZE = "global_batch_size"
 
 
 @dataclass(frozen=True, eq=False)
-class EnvContext:
+class EnvContext(HostContext):
     """A trial's settings as one rank sees them. A trial finds it at `context.env`.
 
     Example:

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field, fields
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from datalayer.revisions.scope import Scope
-from datalayer.revisions.settings import Settings
+from datalayer.revisions.settings import Scope, Settings
 from master_config.sections.masking import Secrets
 
 

@@ -23,14 +23,14 @@ class Anchors:
         checkout = next((folder for folder in (code, *code.parents) if (folder / ".git").exists()), code)
         return cls(str(code), str(checkout), os.path.expanduser("~"))
 
-    def staying(self, path: str) -> str:
+    def fixed_spelling(self, path: str) -> str:
         """A spelling that is the same on any machine, for data that moves only if it is in the checkout."""
         for mark, folder in (("<checkout>", self.checkout), ("~", self.user)):
             if folder != "/" and is_within(path, folder):
                 return mark + path[len(folder) :]
         return path
 
-    def moving(self, path: str) -> str:
+    def relative_spelling(self, path: str) -> str:
         """Likewise, for data beside the checkout that moves with it."""
         folder, _, name = path.rpartition("/")
         return f"{_relative(folder, self.code)}\0{name}"

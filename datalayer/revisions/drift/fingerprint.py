@@ -1,4 +1,4 @@
-"""Takes the fingerprint of a factory's code and values, and says how two differ."""
+"""Takes the fingerprint of a factory's code, values and arguments."""
 
 import argparse
 import dataclasses
@@ -6,21 +6,21 @@ import functools
 import inspect
 import os
 import types
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from datalayer.base.hashing import digest
 from datalayer.errors import UsageError
-from datalayer.format.manifest import Fingerprint
-from datalayer.revisions import settings
 from datalayer.revisions.drift import lookup, memos, syntax
 from datalayer.revisions.drift.anchors import Anchors
+from datalayer.revisions.drift.current import CurrentFingerprint
+from datalayer.revisions.drift.findings import Captured
+from datalayer.revisions.drift.hosts import HostContext, SettingsView, holds_a_context
 from datalayer.revisions.drift.own_code import is_own
-from datalayer.revisions.drift.stable_values import Hashed, Hasher, names_an_output
-from datalayer.revisions.drift.walk import FACTORY, Captured, Findings, Walk, is_ignored
+from datalayer.revisions.drift.tokens import Hashed, Hasher, names_an_output
+from datalayer.revisions.drift.walk import Walk
 
-ABSENT = "absent"
 _OWNERS = ("self", "cls", "context")
 
 
@@ -38,66 +38,11 @@ class Subject:
     stand_in: Callable[[Any], Any] = lambda value: value
 
 
-@dataclass
-class CurrentFingerprint:
-    """A factory's fingerprint now."""
-
-    anchors: Anchors
-    name: str
-    ignored: Collection[str] = ()
-    items: dict[str, list[str]] = field(default_factory=dict)
-    left_out: dict[str, None] = field(default_factory=dict)
-    arguments: dict[str, str] = field(default_factory=dict)
-    """The tokens that select a revision."""
-    unstable: list[str] = field(default_factory=list)
-    """Captured values that have no token. Nobody can tell what the factory returns without running it."""
-    texts: list[Collection[Any]] = field(default_factory=list)
-    """The strings in its values, any of which may be a path."""
-    findings: Findings = field(default_factory=Findings)
-    self_filling: set[str] = field(default_factory=set)
-    """The labels of values that a run may fill in without a different result next time."""
-
-    @property
-    def fingerprint(self) -> Fingerprint:
-        return Fingerprint(items=self.items, left_out=sorted(self.left_out, key=lambda text: "," in text))
-
-    def changes(self, stored: Fingerprint) -> list[str]:
-        """The labels whose items differ, edits first: what came or went is mostly their consequence."""
-        old, new = stored.items, self.items
-        labels = [
-            label
-            for label in new | old
-            if set(old.get(label, [ABSENT])).isdisjoint(new.get(label, [ABSENT]))
-            and not is_ignored(label.partition(" ")[2], self.ignored)
-        ]
-        return sorted(labels, key=lambda label: (label in old) != (label in new))
-
-    def changed_values(self, stored: Fingerprint) -> list[str]:
-        both = self.items.keys() & stored.items.keys()
-        return [label for label in self.changes(stored) if label.startswith("value ") and label in both]
-
-    def name_of(self, label: str) -> str:
-        return f"function {self.name}" if label == FACTORY else label
-
-    def describe(self, stored: Fingerprint, label: str) -> tuple[str, str]:
-        """What differs, and how."""
-        old, new = stored.items.get(label), self.items.get(label)
-        if not (old and new):
-            return self.name_of(label), "is new" if new else "is gone"
-        return self.name_of(label), describe_change(old[0], new[0]) if label.startswith(
-            "value "
-        ) else "changed"
-
-
-def describe_change(old: str, new: str) -> str:
-    return "changed" if "#" in (old[0], new[0]) else f"changed from {old} to {new}"
-
-
 def take(subject: Subject) -> CurrentFingerprint:
-    return _Taking(subject).run()
+    return _Fingerprinter(subject).run()
 
 
-class _Taking:
+class _Fingerprinter:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
         self._walk = Walk(subject.getters, subject.ignored)
@@ -107,29 +52,29 @@ class _Taking:
         self._layers = lookup.layers(getattr(factory, "__func__", factory))
         anchors = Anchors.of(self._layers[0].__code__.co_filename if self._layers else None)
         name = getattr(factory, "__name__", type(factory).__name__)
-        self._present = CurrentFingerprint(anchors, name, self._walk.ignored, findings=self._walk.found)
-        self._hasher = Hasher(anchors.staying, self._stand_in, functools.cache(self._memos_of), False)
+        self._current = CurrentFingerprint(anchors, name, self._walk.ignored, findings=self._walk.found)
+        self._hasher = Hasher(anchors.fixed_spelling, self._stand_in, functools.cache(self._memos_of), False)
         self._hashed: dict[int, tuple[Any, Hashed, list[str]]] = {}
         self._escaped: set[int] = set()
         self._opened: dict[int, str] = {}
 
     def run(self) -> CurrentFingerprint:
-        present, walk = self._present, self._walk
+        current, walk = self._current, self._walk
         try:
             walk.factory(self._subject.factory, self._subject.arguments)
             for name, value in self._subject.arguments.items():
                 if not self._is_followed(name):
-                    walk.thing(name, value)
+                    walk.visit(name, value)
             self._hash_values()
         except Exception as error:  # Users' objects can do anything when looked at.
-            present.unstable.append(f"that raises {type(error).__name__} when it is looked at")
+            current.unstable.append(f"that raises {type(error).__name__} when it is looked at")
         if walk.found.reads_a_context and not self._subject.getters:
-            present.unstable.append("from a trial's context (use its `experimental.storage`)")
-        present.items = walk.found.code | present.items
+            current.unstable.append("from a trial's context (use its `experimental.storage`)")
+        current.items = walk.found.code | current.items
         for name, value in self._subject.arguments.items():
-            if name not in _OWNERS and not _belongs_to_host(value):
+            if name not in _OWNERS and not holds_a_context(value):
                 self._hash_argument(name, value)
-        return present
+        return current
 
     def _is_followed(self, name: str) -> bool:
         """Whether the walk sees all that is done with an argument."""
@@ -154,11 +99,11 @@ class _Taking:
         return any(each.is_input and each.value is captured.appended_to for each in every)
 
     def _hash_label(self, label: str) -> None:
-        present, captured = self._present, self._walk.found.values[label]
+        current, captured = self._current, self._walk.found.values[label]
         inputs = [each for each in captured if self._is_input(each)]
         if not inputs:
             if isinstance(captured[0].value, list | dict | set) and not captured[0].is_input:
-                present.left_out[f"{label}, which the factory changes"] = None
+                current.left_out[f"{label}, which the factory changes"] = None
             return
         self._escaped.update(id(each.value) for each in inputs)
         # A value counts once for each run of mentions. Their order tells which object has which.
@@ -171,28 +116,28 @@ class _Taking:
             and self._opened.setdefault(id(values[0]), label) == label
         ):
             spelled, is_in, where = label.partition(" in ")
-            self._walk.thing(f"the class of {label}", type(values[0]))
+            self._walk.visit(f"the class of {label}", type(values[0]))
             for name, member in vars(values[0]).items():
                 if name not in self._hasher.memos_of(type(values[0])):
-                    self._walk.thing(f"{spelled}.{name}{is_in}{where}", member, True, names_an_output(name))
+                    self._walk.visit(f"{spelled}.{name}{is_in}{where}", member, True, names_an_output(name))
             return
         results = [self._hash(value) for value in values]
         for each in inputs:
             if not (each.is_spelled and isinstance(each.value, str | os.PathLike)):
-                present.texts += self._hash(each.value)[0].texts
+                current.texts += self._hash(each.value)[0].texts
         for value, (hashed, _) in zip(values, results, strict=True):
             for code in hashed.code:
-                self._walk.thing(f"a function in {label}", code)
+                self._walk.visit(f"a function in {label}", code)
             for other in hashed.left_out[:1]:
-                present.left_out[f"{'' if other is value else 'part of '}{_with_type(label, other)}"] = None
+                current.left_out[f"{'' if other is value else 'part of '}{_with_type(label, other)}"] = None
             if hashed.unstable and not any(value is each for each in self._subject.arguments.values()):
-                present.unstable.append(_with_type(label, hashed.unstable[0]))
+                current.unstable.append(_with_type(label, hashed.unstable[0]))
             is_opaque = not is_own(type(value)) and not isinstance(value, Collection | int | float)
             if value is None or (is_opaque and not hashed.has_random_state):
-                present.self_filling.add(f"value {label}")
+                current.self_filling.add(f"value {label}")
         forms = [[tokens[form % len(tokens)] for _, tokens in results] for form in (0, 1)]
         tokens = (form[0] if len(form) == 1 else "#" + digest(*form) for form in forms)
-        present.items[f"value {label}"] = list(dict.fromkeys(tokens))
+        current.items[f"value {label}"] = list(dict.fromkeys(tokens))
 
     def _hash(self, value: Any) -> tuple[Hashed, list[str]]:
         """With its tokens. A path has two, since the data may move with the code or stay where it is."""
@@ -200,8 +145,10 @@ class _Taking:
             hashed = self._hasher.hash(value)
             tokens = [hashed.token]
             if hashed.has_absolute_path:
-                moving = dataclasses.replace(self._hasher, rewrite_path=self._present.anchors.moving)
-                tokens.append(moving.hash(value).token)
+                relative_spelling = dataclasses.replace(
+                    self._hasher, rewrite_path=self._current.anchors.relative_spelling
+                )
+                tokens.append(relative_spelling.hash(value).token)
             self._hashed[id(value)] = (value, hashed, tokens)
         return self._hashed[id(value)][1:]
 
@@ -211,7 +158,7 @@ class _Taking:
         if hashed.code or hashed.has_stand_in:
             # These two tell one call from another, though the fingerprint follows them in its own way.
             def whole(inner: Any) -> Any:
-                return dict(inner) if settings.is_view(inner) else self._stand_in(inner)
+                return dict(inner) if isinstance(inner, SettingsView) else self._stand_in(inner)
 
             hashed = dataclasses.replace(self._hasher, stand_in=whole, with_closures=True).hash(value)
         for other in hashed.unstable:
@@ -221,9 +168,9 @@ class _Taking:
                 f"make it inside the factory. If it does not affect the records, pass ignore={name!r}."
             )
         for other in hashed.left_out[:1]:
-            self._present.left_out[f"{'' if other is value else 'part of '}{_with_type(name, other)}"] = None
+            self._current.left_out[f"{'' if other is value else 'part of '}{_with_type(name, other)}"] = None
         if not any(other is value for other in hashed.left_out):
-            self._present.arguments[name] = hashed.token
+            self._current.arguments[name] = hashed.token
 
     def _what_is_read(self, value: Any, ancestors: tuple[int, ...]) -> Any:
         """Of options such as a Namespace, only the attributes that the code reads select a revision."""
@@ -236,47 +183,25 @@ class _Taking:
         return [type(value).__name__, {name: self._what_is_read(member, inner) for name, member in read}]
 
     def _stand_in(self, value: Any) -> Any:
-        if settings.is_view(value):
-            return settings.view_identity(value)
-        if lookup.is_context(value):
+        if isinstance(value, SettingsView):
+            return value.identity()
+        if isinstance(value, HostContext):
             self._walk.found.reads_a_context = True
             return None  # What is read of it counts: its settings as they are read, its getters by name.
         return self._subject.stand_in(value)
 
     def _memos_of(self, cls: type) -> set[str]:
-        self._walk.thing(cls.__name__, cls)
+        self._walk.visit(cls.__name__, cls)
         return {*memos.memo_attributes(cls, self._walk.found.attributes_read), *self._walk.ignored}
-
-
-def with_effects(before: CurrentFingerprint, after: CurrentFingerprint) -> tuple[Fingerprint, list[str]]:
-    """The fingerprint of a build, and the values that it both read and changed.
-
-    What a run only fills in, such as a tokenizer that is loaded on first use, matches in either state.
-    """
-    items, changed = dict(before.items), []
-    for label in after.changes(before.fingerprint):
-        if label in before.self_filling or label not in before.items or label not in after.items:
-            items[label] = [*before.items.get(label, [ABSENT]), *after.items.get(label, [ABSENT])]
-        elif label.startswith("value "):
-            changed.append(label)
-    return before.fingerprint.model_copy(update={"items": items}), changed
 
 
 def _with_type(label: str, value: Any) -> str:
     return f"{label} (of type {type(value).__name__})"
 
 
-def _bases(value: Any) -> Iterator[str]:
-    return (str(base.__module__) for base in type(value).__mro__)
-
-
-def _belongs_to_host(value: Any) -> bool:
-    return any(module.startswith("harness.") for module in _bases(value))
-
-
 def _is_bag_of_attributes(value: Any) -> bool:
     """Such an object counts attribute by attribute, so that a message or `ignore=` can name one."""
     if not hasattr(value, "__dict__") or inspect.isclass(value) or isinstance(value, Collection):
         return False
-    is_own_bag = is_own(type(value)) and (dataclasses.is_dataclass(value) or _belongs_to_host(value))
+    is_own_bag = is_own(type(value)) and (dataclasses.is_dataclass(value) or holds_a_context(value))
     return is_own_bag or isinstance(value, argparse.Namespace | types.SimpleNamespace)

@@ -14,6 +14,7 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from datalayer.revisions.drift.hosts import HostContext
 from datalayer.revisions.drift.own_code import is_own
 from datalayer.revisions.drift.syntax import find_definition
 from datalayer.revisions.drift.usage import Item, Mention, Usage, Use
@@ -127,7 +128,7 @@ def has_attributes(value: Any) -> bool:
     if isinstance(value, enum.Enum):
         return False
     is_namespace = type(value).__name__ in ("SimpleNamespace", "Namespace")
-    return is_own(type(value)) or is_namespace or is_context(value)
+    return is_own(type(value)) or is_namespace or isinstance(value, HostContext)
 
 
 def lacks(value: Any, name: str) -> bool:
@@ -136,10 +137,6 @@ def lacks(value: Any, name: str) -> bool:
         return False
     hooks = vars(value) if isinstance(value, types.ModuleType) else dir(type(value))
     return "__getattr__" not in hooks
-
-
-def is_context(value: Any) -> bool:
-    return str(type(value).__module__).startswith("harness.")
 
 
 def wrapped(value: Any) -> Any:

@@ -14,19 +14,19 @@ OUR_PACKAGES = {"datalayer", "harness", "master_config"}
 INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
-def is_own(thing: Any) -> bool:
+def is_own(visit: Any) -> bool:
     """Whether a function, class or module is the user's."""
-    name = thing.__name__ if isinstance(thing, types.ModuleType) else getattr(thing, "__module__", None)
+    name = visit.__name__ if isinstance(visit, types.ModuleType) else getattr(visit, "__module__", None)
     if str(name).partition(".")[0] in OUR_PACKAGES:
         return False
     if name == "builtins":
         return False
-    if isinstance(thing, types.FunctionType):
-        return is_own_file(thing.__code__.co_filename)
-    if isinstance(thing, type) and name not in sys.modules:  # Its file was run, and not imported.
-        functions = [member for member in vars(thing).values() if isinstance(member, types.FunctionType)]
+    if isinstance(visit, types.FunctionType):
+        return is_own_file(visit.__code__.co_filename)
+    if isinstance(visit, type) and name not in sys.modules:  # Its file was run, and not imported.
+        functions = [member for member in vars(visit).values() if isinstance(member, types.FunctionType)]
         return any(map(is_own, functions))
-    names = vars(thing if isinstance(thing, types.ModuleType) else sys.modules.get(str(name), types))
+    names = vars(visit if isinstance(visit, types.ModuleType) else sys.modules.get(str(name), types))
     place = names.get("__file__") or next(iter(names.get("__path__") or ()), None)
     return name == "__main__" or (isinstance(place, str) and is_own_file(place))
 

@@ -22,13 +22,8 @@ def find_definition(function: types.FunctionType) -> Definition | None:
     """None if there is no source, or if the file was edited after Python had loaded it."""
     code = function.__code__
     source = _source(function)
-    # pytest rewrites the asserts of the modules that it loads, so their code never equals their source's.
-    rewritten = "@py_builtins" in function.__globals__
     found = _definitions(source).get((code.co_name, code.co_firstlineno), [])
-    for node, compiled in found:
-        if bytecode_token(compiled) == bytecode_token(code):
-            return node
-    return found[0][0] if len(found) == 1 and rewritten else None
+    return next((node for node, compiled in found if bytecode_token(compiled) == bytecode_token(code)), None)
 
 
 def module_of(function: types.FunctionType) -> ast.Module:

@@ -3,61 +3,19 @@
 import ast
 import functools
 import inspect
-import re
 import types
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from datalayer.revisions.drift import lookup, memos, syntax
+from datalayer.revisions.drift.findings import FACTORY, Captured, Findings, is_ignored
+from datalayer.revisions.drift.hosts import HostContext, SettingsView
 from datalayer.revisions.drift.lookup import UNKNOWN
 from datalayer.revisions.drift.own_code import import_if_own, is_own
 from datalayer.revisions.drift.path_names import has_optional_files, path_names, write_mode
 from datalayer.revisions.drift.usage import Mention, Usage, Use, usage, use_of
-from datalayer.revisions.settings import is_view
 
-FACTORY = "the factory's code"
 _IMPLICIT_METHODS = ("__call__", "__iter__", "__next__", "__len__", "__getitem__", "__enter__")
-
-
-class Captured(NamedTuple):
-    value: Any
-    is_input: bool
-    """False for what is only written to, printed or used as a memo."""
-    is_spelled: bool
-    """Whether the source shows what is done with it. A path then counts only as the source joins it."""
-    appended_to: list[Any] | None = None
-
-
-@dataclass
-class Findings:
-    code: dict[str, list[str]] = field(default_factory=dict)
-    """Tokens, by a label such as "function load"."""
-    values: dict[str, list[Captured]] = field(default_factory=dict)
-    """By a label such as "self.size in load". That may stand for several, in a method of two objects."""
-    path_names: list[str] = field(default_factory=list)
-    words: set[str] = field(default_factory=set)
-    """Every name and text in the code."""
-    texts: dict[str, bool] = field(default_factory=dict)
-    """For each constant: whether it stands anywhere but in a report."""
-    attributes_read: set[str] = field(default_factory=set)
-    files: set[str] = field(default_factory=set)
-    unwatched: list[str] = field(default_factory=list)
-    """What the cached factories that it calls leave out."""
-    memoized: list[Any] = field(default_factory=list)
-    """The user's functions that have a `functools.cache`."""
-    has_optional_files: bool = False
-    reads_a_context: bool = False
-    read_of: dict[int, dict[Any, Any]] = field(default_factory=dict)
-    """By an object's id: the attributes that are read of it."""
-
-
-def is_ignored(label: str, ignored: Iterable[str]) -> bool:
-    """Whether `ignore=` names a value, something that holds it, or its last attribute or key."""
-    spelled = label.partition(" in ")[0]
-    return any(
-        re.search(rf"(^|\.){re.escape(name)}($|[.\[])|\['{re.escape(name)}'\]", spelled) for name in ignored
-    )
 
 
 class Walk:
@@ -75,7 +33,7 @@ class Walk:
             factory = factory.func
         function = inspect.unwrap(getattr(factory, "__func__", factory))
         if not (isinstance(function, types.FunctionType) and is_own(function)):
-            self.thing("the factory", factory)
+            self.visit("the factory", factory)
             return
         self._labels[function.__code__] = FACTORY
         bound = dict(arguments)
@@ -85,8 +43,8 @@ class Walk:
         for layer in lookup.layers(getattr(factory, "__func__", factory)):
             self._function(layer, bound if layer is function else {})
 
-    def thing(self, label: str, value: Any, is_input: bool = True, is_spelled: bool = False) -> None:
-        """Follow code, and note anything else as a value."""
+    def visit(self, label: str, value: Any, is_input: bool = True, is_spelled: bool = False) -> None:
+        """Follow a function, class or module, and note anything else as a value."""
         if value is UNKNOWN or is_ignored(label, self.ignored):
             return
         self._note_choice(label, value)
@@ -94,22 +52,22 @@ class Walk:
             self.found.values.setdefault(label, []).append(Captured(value, is_input, is_spelled))
             for name in _IMPLICIT_METHODS if is_input and is_own(type(value)) else ():
                 if lookup.layers(inspect.getattr_static(type(value), name, None)):
-                    self.thing(label, lookup.follow(value, name))
+                    self.visit(label, lookup.follow(value, name))
         elif isinstance(value, types.ModuleType):
             if is_input and is_own(value) and self._is_new(value):
                 for name, member in list(vars(value).items()):
                     if not name.startswith("__") and not isinstance(member, types.ModuleType):
-                        self.thing(f"{label}.{name}", member)
+                        self.visit(f"{label}.{name}", member)
         elif inspect.ismethod(value):
             self._method(label, value, is_input)
         elif isinstance(value, functools.partial):
-            self.thing(label, value.func)
-            self.thing(f"the arguments of {label}", [value.args, value.keywords])
+            self.visit(label, value.func)
+            self.visit(f"the arguments of {label}", [value.args, value.keywords])
         elif isinstance(value, type):
             if not is_own(value):
-                self.thing(f"the class {label}", value.__name__, is_input, is_spelled=True)
+                self.visit(f"the class {label}", value.__name__, is_input, is_spelled=True)
             for name, member in lookup.members(value) if self._is_new(value) else ():
-                self.thing(name, member)
+                self.visit(name, member)
         else:
             self._callable(label, value, is_input)
 
@@ -160,7 +118,7 @@ class Walk:
                     Captured(value, is_input, True, sink)
                 )
             else:
-                self.thing(f"{reached}{where}", value, is_input, is_spelled=node is not None)
+                self.visit(f"{reached}{where}", value, is_input, is_spelled=node is not None)
 
     def _note_source(
         self,
@@ -207,13 +165,15 @@ class Walk:
             ):
                 value, done = self._getters[step], place + 2
         while value is not UNKNOWN and done < len(use.steps):
-            if is_view(value) and not into_settings:
+            if isinstance(value, SettingsView) and not into_settings:
                 break
             step = use.steps[done]
-            self.found.reads_a_context |= is_input and lookup.is_context(value)
-            following = lookup.follow(dict(dict.items(value)) if is_view(value) else value, step)
+            self.found.reads_a_context |= is_input and isinstance(value, HostContext)
+            following = lookup.follow(
+                dict(dict.items(value)) if isinstance(value, SettingsView) else value, step
+            )
             if following is UNKNOWN:
-                if isinstance(step, str) and (lookup.lacks(value, step) or lookup.is_context(value)):
+                if isinstance(step, str) and (lookup.lacks(value, step) or isinstance(value, HostContext)):
                     value = UNKNOWN
                 break
             if is_input and lookup.is_data(following):
@@ -237,10 +197,10 @@ class Walk:
         self._note_wrappers(method.__func__)
         for layer in layers:
             self._function(layer, dict(zip(layer.__code__.co_varnames, [owner], strict=False)))
-        if not lookup.is_context(owner) and (not layers or not layers[0].__code__.co_argcount):
+        if not isinstance(owner, HostContext) and (not layers or not layers[0].__code__.co_argcount):
             # A library's method may read any part of its object.
-            self.thing(f"the method {label}", method.__name__, is_input, is_spelled=True)
-            self.thing(label.rpartition(".")[0] or label, owner, is_input)
+            self.visit(f"the method {label}", method.__name__, is_input, is_spelled=True)
+            self.visit(label.rpartition(".")[0] or label, owner, is_input)
 
     def _callable(self, label: str, function: Any, is_input: bool) -> None:
         variants = getattr(function, "registry", None)  # Those of a `singledispatch`.
@@ -251,11 +211,11 @@ class Walk:
             self._function(layer, {})
         if not own:
             # Which of a library's functions it is counts, and what it is bound to, but not its code.
-            self.thing(label, getattr(function, "__name__", ""), is_input, is_spelled=True)
+            self.visit(label, getattr(function, "__name__", ""), is_input, is_spelled=True)
             owner = getattr(function, "__self__", None)
-            self.thing(f"the owner of {label}", UNKNOWN if owner is None else owner, is_input)
+            self.visit(f"the owner of {label}", UNKNOWN if owner is None else owner, is_input)
             if "<locals>" in getattr(function, "__qualname__", ""):
-                self.thing(f"what {label} captures", [function], is_input)
+                self.visit(f"what {label} captures", [function], is_input)
 
     def _note_wrappers(self, function: Any, label: str = "") -> None:
         if not lookup.layers(function):
@@ -265,7 +225,7 @@ class Walk:
         if label and (cached := getattr(function, "_factory_options", None)):
             self.ignored |= set(cached.ignored)
             self.found.unwatched += cached.unwatched
-            self.thing(f"the dataset of {label}", [str(cached.key), cached.parts, cached.sources])
+            self.visit(f"the dataset of {label}", [str(cached.key), cached.parts, cached.sources])
 
     def _inherited(self, use: Use, instance: Any) -> None:
         """What `super().name` may reach. For `super(Class, self)`, the name is not known here."""
@@ -273,7 +233,7 @@ class Walk:
         for base in type(instance).__mro__[1:]:
             for member in vars(base).values() if name is None else [vars(base).get(str(name))]:
                 if isinstance(member, types.FunctionType) and (name is not None or is_own(member)):
-                    self.thing(f"self.{member.__name__}", types.MethodType(member, instance))
+                    self.visit(f"self.{member.__name__}", types.MethodType(member, instance))
 
     def _globals(self, function: types.FunctionType, where: str) -> None:
         """Any function of the module may be reached by name, and so may a value that the code spells."""
@@ -281,7 +241,7 @@ class Walk:
         for name, member in list(function.__globals__.items()):
             is_spelled = any(name in text for text in texts) or name.isupper()
             if not name.startswith("__") and (is_spelled or lookup.layers(member)):
-                self.thing(f"{name}{where}", member)
+                self.visit(f"{name}{where}", member)
 
     def _follow_into_callee(self, mention: Mention, names: Mapping[str, Any]) -> bool:
         """Follow an object such as `self` into a helper. True if all that is read of it has been seen."""

@@ -3,10 +3,9 @@
 import os
 from collections.abc import Collection, Iterator
 
-from datalayer.revisions.watching import places
-from datalayer.revisions.watching.contents import ABSENT, NO_STAMP, Digests
-from datalayer.revisions.watching.names import is_pattern
-from datalayer.revisions.watching.places import Places
+from datalayer.revisions.watching.file_digests import ABSENT, NO_STAMP, Digests
+from datalayer.revisions.watching.path_candidates import is_pattern
+from datalayer.revisions.watching.paths import PathRules, is_placeholder, join, split
 from datalayer.revisions.watching.sources import Files, Listing, Sources
 
 
@@ -20,13 +19,13 @@ def entries_of(folder: str) -> dict[str, bool]:
 
 
 class Collector:
-    """`written` is what the factory wrote, and `began_ns` a time before it ran."""
+    """`written` is what the factory wrote, and `began_ns` is a time just before it ran."""
 
-    def __init__(self, where: Places, written: dict[str, bool], began_ns: int) -> None:
-        self._places, self._began_ns = where, began_ns
-        self._written = {where.absolute(path): only_appended for path, only_appended in written.items()}
+    def __init__(self, rules: PathRules, written: dict[str, bool], began_ns: int) -> None:
+        self._rules, self._began_ns = rules, began_ns
+        self._written = {rules.absolute(path): only_appended for path, only_appended in written.items()}
         self._written_in: dict[str, set[str]] = {}
-        for folder, name in map(places.split, self._written):
+        for folder, name in map(split, self._written):
             self._written_in.setdefault(folder, set()).add(name)
         self._files: dict[str, dict[tuple[str, str], int | None]] = {}
         self._listings: dict[tuple[str, str, str], Listing] = {}
@@ -36,7 +35,7 @@ class Collector:
         self._searched: set[str] = set()
 
     def add_file(self, path: str, owner: str, stamp_when_read: int | None = None) -> None:
-        folder, name = places.split(path)
+        folder, name = split(path)
         files = self._files.setdefault(folder, {})
         if files.get((name, owner)) is None:
             files[name, owner] = stamp_when_read
@@ -45,7 +44,7 @@ class Collector:
         """A file, or a folder with all below it. `spared` are the paths of parts, to be left out."""
         if os.path.isdir(path):
             self._add_tree(path, owner, spared)
-        elif os.path.exists(path) and not (spared and self._places.absolute(path) in spared):
+        elif os.path.exists(path) and not (spared and self._rules.absolute(path) in spared):
             self.add_file(path, owner)
 
     def add_listing(self, folder: str, owner: str, names: list[str]) -> None:
@@ -53,9 +52,9 @@ class Collector:
         entries = entries_of(folder)
         seen = {name: entries.get(name, False) for name in names}
         kept = self._list(Listing(folder, owner, "", [], []), seen, is_of_now=False)
-        for name in () if self._places.is_broad(folder) else kept:
-            if not seen[name] and not places.is_clutter(name):
-                self.add_file(places.join(folder, name), owner)
+        for name in () if self._rules.holds_the_program(folder) else kept:
+            if not seen[name] and not is_placeholder(name):
+                self.add_file(join(folder, name), owner)
 
     def add_matches(self, pattern: str, owner: str, spared: Collection[str] | None = None) -> list[str]:
         """Notes the listings that decide what a pattern matches, and gives the matches."""
@@ -65,17 +64,17 @@ class Collector:
 
     def is_own_work(self, path: str) -> bool:
         """Whether the factory wrote this, or made a folder above it."""
-        path = self._places.absolute(path) if self._written else ""
+        path = self._rules.absolute(path) if self._written else ""
         while path.count("/") > 1:
             if path in self._written:
                 return True
-            path = places.split(path)[0]
+            path = split(path)[0]
         return False
 
     def sources(self, digests: Digests) -> Sources:
         found = Sources(listings=list(self._listings.values()), unsettled=self._unsettled)
         for folder, files in self._files.items():
-            absolute, is_own_folder = self._places.absolute(folder), self.is_own_work(folder)
+            absolute, is_own_folder = self._rules.absolute(folder), self.is_own_work(folder)
             written = self._written_in.get(absolute, ())
             names = list(dict.fromkeys(name for name, _ in files))
             contents, rows = dict(zip(names, digests.of(folder, names), strict=True)), []
@@ -84,15 +83,13 @@ class Collector:
                 is_own = is_own_folder or name in written
                 if size == ABSENT:
                     # It may come later, unless it was a temporary file, a folder or a pipe.
-                    if is_own or stamp_when_read != NO_STAMP or os.path.lexists(places.join(folder, name)):
+                    if is_own or stamp_when_read != NO_STAMP or os.path.lexists(join(folder, name)):
                         continue
                 elif is_own:
-                    if stamp_when_read is None and self._written.get(places.join(absolute, name)):
+                    if stamp_when_read is None and self._written.get(join(absolute, name)):
                         continue  # A log.
-                elif stamp_when_read != stamp and self._has_changed(
-                    places.join(folder, name), stamp_when_read
-                ):
-                    found.unsettled.append((places.join(folder, name), owner))
+                elif stamp_when_read != stamp and self._has_changed(join(folder, name), stamp_when_read):
+                    found.unsettled.append((join(folder, name), owner))
                 rows.append((name, owner, size, stamp, digest))
             found.files += [Files.of_rows(folder, rows)] if rows else []
         return found
@@ -118,9 +115,9 @@ class Collector:
             listing = Listing(folder, owner, "*", [], [], spared is not None)
             for name in self._list(listing, entries, spared):
                 if entries[name]:
-                    folders.append(places.join(folder, name))
-                elif not places.is_clutter(name):
-                    self.add_file(places.join(folder, name), owner)
+                    folders.append(join(folder, name))
+                elif not is_placeholder(name):
+                    self.add_file(join(folder, name), owner)
 
     def _matches(
         self, folder: str, segments: list[str], owner: str, spared: Collection[str] | None
@@ -129,7 +126,7 @@ class Collector:
             yield folder
             return
         segment, rest = segments[0], segments[1:]
-        path = places.join(folder, segment)
+        path = join(folder, segment)
         is_literal = not is_pattern(segment) or os.path.lexists(path)
         if is_literal and (os.path.lexists(path) and (rest or segment == "..")):
             yield from self._matches(path, rest, owner, spared)
@@ -145,9 +142,7 @@ class Collector:
         for name in self._list(
             Listing(folder, owner, pattern, [], [], spared is not None), candidates, spared
         ):
-            yield from self._matches(
-                places.join(folder, name), segments if segment == "**" else rest, owner, spared
-            )
+            yield from self._matches(join(folder, name), segments if segment == "**" else rest, owner, spared)
 
     def _list(
         self,
@@ -157,14 +152,14 @@ class Collector:
         is_of_now: bool = True,
     ) -> list[str]:
         """Notes a listing, and gives those of its names that count."""
-        folder, absolute = listing.folder, self._places.absolute(listing.folder)
-        left_out = self._places.names_left_out(folder)
+        folder, absolute = listing.folder, self._rules.absolute(listing.folder)
+        left_out = self._rules.names_left_out(folder)
         names = [
             name
             for name in (filter(listing.admits, entries) if listing.pattern else entries)
             if name not in left_out
-            and (not entries[name] or self._places.watches_entry(folder, name))
-            and not (spared and places.join(absolute, name) in spared)
+            and (not entries[name] or self._rules.watches_entry(folder, name))
+            and not (spared and join(absolute, name) in spared)
         ]
         is_own_folder = self.is_own_work(folder)
         written = set(names) if is_own_folder else self._written_in.get(absolute, set())

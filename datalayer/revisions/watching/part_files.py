@@ -11,10 +11,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from datalayer.revisions.drift.anchors import is_within
-from datalayer.revisions.watching import places
 from datalayer.revisions.watching.buckets import is_url
 from datalayer.revisions.watching.collector import entries_of
-from datalayer.revisions.watching.places import Places
+from datalayer.revisions.watching.paths import PathRules, is_placeholder, join, normalized, split
 
 Words = tuple[str, ...]
 
@@ -23,9 +22,9 @@ _MOST_WORDS = 12
 
 
 class PartFiles:
-    def __init__(self, values: Mapping[str, Any], where: Places) -> None:
+    def __init__(self, values: Mapping[str, Any], rules: PathRules) -> None:
         """`values` are the parts by their ids."""
-        self._values, self._places = values, where
+        self._values, self._rules = values, rules
 
     def paths_of(self, part: str) -> list[str]:
         """The texts in a part that are URLs, or paths that exist."""
@@ -33,43 +32,43 @@ class PartFiles:
             os.fsdecode(leaf) for leaf in leaves(self._values[part]) if isinstance(leaf, str | os.PathLike)
         )
         return [
-            text if is_url(text) else places.tidy(text)
+            text if is_url(text) else normalized(text)
             for text in texts
-            if is_url(text) or (text and os.path.exists(text) and not self._is_broad_folder(text))
+            if is_url(text) or (text and os.path.exists(text) and not self._is_program_folder(text))
         ]
 
     @functools.cached_property
     def all_paths(self) -> set[str]:
         paths = (path for part in self._values for path in self.paths_of(part))
-        return {path if is_url(path) else self._places.absolute(path) for path in paths}
+        return {path if is_url(path) else self._rules.absolute(path) for path in paths}
 
     def is_own(self, path: str, part: str) -> bool:
         runs = {run for name in path.split("/")[-_NEAREST_FOLDERS - 1 :] for run in _runs(name)}
         if not runs.isdisjoint(self._words_of(part)):
             return True
-        absolute = self._places.absolute(path)
-        return any(is_within(absolute, self._places.absolute(own)) for own in self.paths_of(part))
+        absolute = self._rules.absolute(path)
+        return any(is_within(absolute, self._rules.absolute(own)) for own in self.paths_of(part))
 
-    def deal(self, paths: list[str]) -> dict[str, list[str]] | None:
+    def divide(self, paths: list[str]) -> dict[str, list[str]] | None:
         """Each part's share of these files and folders. None if they are shared: most parts have none."""
         shares: dict[str, list[str]] = {}
         left, seen, is_of_parts = paths[::-1], set(), False
         while left:
             path = left.pop()
-            if self._places.absolute(path) in self.all_paths:
+            if self._rules.absolute(path) in self.all_paths:
                 is_of_parts = True
                 continue
-            owners = {part for run in _runs(places.split(path)[1]) for part in self._by_words.get(run, ())}
+            owners = {part for run in _runs(split(path)[1]) for part in self._by_words.get(run, ())}
             for part in owners:
                 shares.setdefault(part, []).append(path)
             if not owners and os.path.isdir(path) and os.path.realpath(path) not in seen:
                 seen.add(os.path.realpath(path))
-                names = (name for name in entries_of(path) if self._places.watches_entry(path, name))
-                left += [places.join(path, name) for name in names if not places.is_clutter(name)]
+                names = (name for name in entries_of(path) if self._rules.watches_entry(path, name))
+                left += [join(path, name) for name in names if not is_placeholder(name)]
         return shares if is_of_parts or 2 * len(shares) > len(self._values) else None
 
-    def _is_broad_folder(self, path: str) -> bool:
-        return os.path.isdir(path) and self._places.is_broad(path)
+    def _is_program_folder(self, path: str) -> bool:
+        return os.path.isdir(path) and self._rules.holds_the_program(path)
 
     def _words_of(self, part: str) -> list[Words]:
         names = (

@@ -11,18 +11,18 @@ from datalayer.format.paths import DatasetKey
 from datalayer.revisions.catalog import Catalog
 from datalayer.revisions.drift.anchors import Anchors, is_within
 from datalayer.revisions.drift.path_names import UNKNOWN_TEXT
-from datalayer.revisions.drift.stable_values import Hasher
+from datalayer.revisions.drift.tokens import Hasher
 from datalayer.revisions.watching.buckets import is_url
-from datalayer.revisions.watching.names import Names, is_pattern
 from datalayer.revisions.watching.part_files import PartFiles
-from datalayer.revisions.watching.places import Places
+from datalayer.revisions.watching.path_candidates import PathCandidates, is_pattern
+from datalayer.revisions.watching.paths import PathRules
 from datalayer.stores.base import Store
 
 
 @dataclass(frozen=True)
-class Plan:
-    places: Places
-    names: Names
+class WatchPlan:
+    rules: PathRules
+    names: PathCandidates
     declared: list[str]
     """What `sources=` names."""
     parts: PartFiles | None
@@ -32,10 +32,13 @@ class Plan:
     has_optional_files: bool
     ignored: Collection[str]
     """The variables that do not count: those in `ignore=`, and those that the code only reports."""
-    own_location: str
     open_bucket: Callable[[str], Store]
     catalogs: Mapping[str, Catalog]
     """Those of the storages that the factory captures, by location. "" is the call's own."""
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.catalogs[""]
 
     def revisions_at(self, location: str, key: DatasetKey) -> list[Manifest]:
         """Newest first."""
@@ -44,10 +47,10 @@ class Plan:
         return catalog.last_seen(key)
 
     def name_digest(self, name: str) -> str:
-        return digest(self.places.anchors.staying(name))
+        return digest(self.rules.anchors.fixed_spelling(name))
 
     def variable_token(self, value: str | None) -> str:
-        return Hasher(self.places.anchors.staying).hash(value).token
+        return Hasher(self.rules.anchors.fixed_spelling).hash(value).token
 
     def exists(self, name: str) -> bool:
         if is_url(name):
@@ -58,7 +61,7 @@ class Plan:
 
     def locate(self, then: Anchors, path: str) -> str:
         """Where the factory would now find what it found at `path`, when its code lay elsewhere."""
-        now = self.places.anchors
+        now = self.rules.anchors
         if then == now or not path.startswith("/"):
             return path
         with_code = os.path.normpath(os.path.join(now.code, os.path.relpath(path, then.code)))

@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import json
 import os
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,13 +11,24 @@ from types import FrameType
 from typing import Any
 
 from datalayer.revisions.drift.own_code import is_own_file
-from datalayer.revisions.watching import places
-from datalayer.revisions.watching.contents import NO_STAMP, stamp_of
-from datalayer.revisions.watching.sources import SHARED, Sources, Upstream
+from datalayer.revisions.watching.file_digests import NO_STAMP, stamp_of
+from datalayer.revisions.watching.recording import RUNNING, Recording, active
 
 _LIBRARY = str(Path(__file__).parents[2])
 _OUR_IO = tuple(
-    f"{_LIBRARY}/{name}" for name in ("base", "stores", "shards", "reading", "revisions", "building/lease")
+    f"{_LIBRARY}/{name}"
+    for name in (
+        "base",
+        "stores",
+        "shards",
+        "reading",
+        "building/lease",
+        "revisions/catalog",
+        "revisions/manifest_copies",
+        "revisions/drift",
+        "revisions/watching",
+        "revisions/version1",
+    )
 )
 _NO_DATA = ("linecache", "tokenize", "logging", "mimetypes", "zipimport", "pkgutil")
 _GO_BETWEENS = {
@@ -34,59 +43,8 @@ _GO_BETWEENS = {
 _NO_PROBES = ("expanduser", "makedirs", "mkdir", "resolve", "_select_from")
 _GLOB_FUNCTIONS = ("_select_from", "_iterate_directories")
 
-_recordings: list["Recording"] = []
 _hook_lock = threading.Lock()
 _has_hook = False
-
-
-class Recording:
-    """Paths are keyed with the part that was being made."""
-
-    def __init__(self) -> None:
-        self.part = SHARED
-        self.reads: dict[tuple[str, str], int] = {}
-        """The stamp when it was first opened."""
-        self.listed: dict[tuple[str, str], list[str]] = {}
-        self.patterns: dict[tuple[str, str], None] = {}
-        self.named: dict[tuple[str, str], None] = {}
-        """What was handed to a command."""
-        self.written: dict[str, bool] = {}
-        """Whether it was only appended to."""
-        self.variables: dict[str, bool] = {}
-        """Whether it was asked for by name, and not met in a loop over all."""
-        self.datasets: list[Upstream] = []
-        self.inherited: list[Sources] = []
-        self.environ = dict(os.environ)
-        self._cwd, self._pid, self._thread = os.getcwd(), os.getpid(), threading.current_thread()
-        self._older_threads = set(threading.enumerate()) - {self._thread}
-        self._children = tempfile.TemporaryFile("a+")  # noqa: SIM115
-
-    def note(self, kind: str, key: Any, value: Any) -> None:
-        if kind == "written":
-            # A thread that was there before has work of its own, such as an edit that must be seen.
-            if threading.current_thread() in self._older_threads:
-                return
-            value &= self.written.get(key, True)
-            self.written[key] = value
-        elif kind == "variables":
-            self.variables[key] = value or self.variables.get(key, False)
-        else:
-            getattr(self, kind).setdefault(key, value)
-        if os.getpid() != self._pid:
-            os.write(self._children.fileno(), json.dumps([kind, key, value]).encode() + b"\n")
-
-    def spelled(self, path: str) -> str:
-        if path[:1] != "/" and (cwd := os.getcwd()) != self._cwd:
-            path = os.path.join(cwd, path)
-        return places.tidy(path)
-
-    def close(self) -> None:
-        """Takes in what forked children have noted."""
-        with self._children as file:
-            file.seek(0)
-            for line in file:
-                kind, key, value = json.loads(line)
-                self.note(kind, key if isinstance(key, str) else tuple(key), value)
 
 
 @contextlib.contextmanager
@@ -97,23 +55,15 @@ def recording() -> Iterator[Recording]:
         if not _has_hook:  # Python cannot remove a hook, so it stays, and returns at once between builds.
             sys.addaudithook(_on_event)
             _has_hook = True
-        _recordings.append(found)
+        RUNNING.append(found)
         _set_wrappers(True)
     try:
         yield found
     finally:
         with _hook_lock:
-            _recordings.remove(found)
-            _set_wrappers(bool(_recordings))
+            RUNNING.remove(found)
+            _set_wrappers(bool(RUNNING))
         found.close()
-
-
-def active() -> list[Recording]:
-    """The recordings that this thread works for. A factory may use threads, so one without its own, all."""
-    if len(_recordings) < 2:
-        return _recordings[:]
-    own = [each for each in _recordings if each._thread is threading.current_thread()]
-    return own or _recordings[:]
 
 
 class _RecordedEnviron(os._Environ):  # type: ignore[type-arg]
@@ -136,7 +86,7 @@ def _recording_stat(stat: Callable[..., os.stat_result]) -> Callable[..., os.sta
 
     @functools.wraps(stat)
     def recorded(path: Any, *arguments: Any, **options: Any) -> os.stat_result:
-        if _recordings and options.get("dir_fd") is None and _is_called_by_the_user():
+        if RUNNING and options.get("dir_fd") is None and _is_called_by_the_user():
             _tell(_on_open, (path, "r", os.O_RDONLY))
         return stat(path, *arguments, **options)
 
@@ -198,7 +148,7 @@ def _is_for_the_factory(frame: FrameType | None, is_listing: bool) -> bool:
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if not _recordings or (handler := _HANDLERS.get(event)) is None:
+    if not RUNNING or (handler := _HANDLERS.get(event)) is None:
         return
     if _is_for_the_factory(sys._getframe().f_back, handler is _on_listing):
         _tell(handler, arguments)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from datalayer.revisions.drift.anchors import Anchors
-from datalayer.revisions.watching import places
+from datalayer.revisions.watching.paths import join
 
 SHARED = ""
 """In place of a part's id, for what every record may depend on."""
@@ -162,7 +162,7 @@ def merged(several: Iterable[Sources]) -> Sources:
         rows: dict[tuple[str, str], tuple[str, str, int, int, str]] = {}
         for row in (row for files in parts for row in files.rows()) if len(parts) > 1 else ():
             if rows.setdefault(row[:2], row)[4] != row[4]:
-                whole.unsettled.append((places.join(folder, row[0]), row[1]))
+                whole.unsettled.append((join(folder, row[0]), row[1]))
                 rows[row[:2]] = row
         whole.files.append(Files.of_rows(folder, rows.values()) if rows else parts[0])
     whole.listings = list(listings.values())

@@ -10,51 +10,50 @@ import zstandard
 
 from datalayer.format.manifest import SourceTable
 from datalayer.format.paths import DatasetKey
-from datalayer.revisions.catalog import Catalog
-from datalayer.revisions.watching import places
-from datalayer.revisions.watching.contents import Digests
-from datalayer.revisions.watching.look import Change, Look, Verdict
-from datalayer.revisions.watching.plan import Plan
+from datalayer.revisions.watching.comparison import Change, Comparison, Differences
+from datalayer.revisions.watching.file_digests import Digests
+from datalayer.revisions.watching.inventory import Inventory
+from datalayer.revisions.watching.paths import join
+from datalayer.revisions.watching.plan import WatchPlan
 from datalayer.revisions.watching.sources import SHARED, Files, Sources, merged
-from datalayer.revisions.watching.survey import Survey
 
 _MOST_INLINE_BYTES = 2**14
 
 
 class Watch:
-    def __init__(self, plan: Plan, catalog: Catalog, key: DatasetKey) -> None:
-        self.plan, self._catalog, self._key = plan, catalog, key
+    def __init__(self, plan: WatchPlan, key: DatasetKey) -> None:
+        self.plan, self._catalog, self._key = plan, plan.catalog, key
         self._digests = Digests()
-        self._survey: Survey | None = None
+        self._inventory: Inventory | None = None
         self._loaded: dict[str, Sources | None] = {}
         self._saved: set[str] = set()
-        self._verdicts: dict[tuple[SourceTable, ...], Verdict] = {}
-        self.look_afresh()
+        self._verdicts: dict[tuple[SourceTable, ...], Differences] = {}
+        self.forget_what_was_seen()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Watch, (self.plan, self._catalog, self._key)
+        return Watch, (self.plan, self._key)
 
     @property
-    def survey(self) -> Survey:
+    def inventory(self) -> Inventory:
         """Ask for it before the factory runs."""
-        if self._survey is None:
-            self._survey = Survey(self.plan, self._digests)
-        return self._survey
+        if self._inventory is None:
+            self._inventory = Inventory(self.plan, self._digests)
+        return self._inventory
 
-    def look_afresh(self) -> None:
+    def forget_what_was_seen(self) -> None:
         """For a build that has ended since the last look. It may have written files of its own."""
-        self._look = Look(self.plan, self._digests)
+        self._comparison = Comparison(self.plan, self._digests)
 
-    def verdict(self, tables: tuple[SourceTable, ...]) -> Verdict:
+    def verdict(self, tables: tuple[SourceTable, ...]) -> Differences:
         if tables not in self._verdicts:
             sources = self.load(tables)
-            lost = Verdict([Change(SHARED, "the list of its sources", "is missing or damaged")])
-            self._verdicts[tables] = lost if sources is None else self._look.compare(sources)
+            lost = Differences([Change(SHARED, "the list of its sources", "is missing or damaged")])
+            self._verdicts[tables] = lost if sources is None else self._comparison.compare(sources)
         return self._verdicts[tables]
 
     def still_holds(self, receipt_tables: tuple[SourceTable, ...]) -> bool:
         """Whether nothing that some finished parts read has changed, but for what parts write."""
-        self.look_afresh()
+        self.forget_what_was_seen()
         changes, sources = self.verdict(receipt_tables).changes, self.load(receipt_tables)
         written = {f"file {path}" for path in sources.written} if sources else set()
         return all(change.subject in written for change in changes)
@@ -63,7 +62,7 @@ class Watch:
         """With the files that parts wrote as they stand now."""
         written, files = set(sources.written), []
         for each in sources.files if written else ():
-            names = [name for name in each.names if places.join(each.folder, name) in written]
+            names = [name for name in each.names if join(each.folder, name) in written]
             now = dict(zip(names, self._digests.of(each.folder, names), strict=True))
             rows = ((*row[:2], *now[row[0]]) if row[0] in now else row for row in each.rows())
             files.append(Files.of_rows(each.folder, rows))
@@ -78,7 +77,7 @@ class Watch:
     def save(self, sources: Sources, inline: bool = False) -> tuple[SourceTable, ...]:
         if not sources:
             return ()
-        text = sources.to_json(self.plan.places.anchors)
+        text = sources.to_json(self.plan.rules.anchors)
         digest = xxhash.xxh3_128_hexdigest(text.encode())
         self._loaded[digest] = sources
         if inline or len(text) <= _MOST_INLINE_BYTES:

@@ -9,7 +9,7 @@ import pytest
 import datalayer
 from datalayer.cli import main
 from datalayer.revisions.pins import Pins
-from datalayer.revisions.scope import Scope
+from datalayer.revisions.settings import Scope
 from datalayer.stores.shared_fs import SharedFsStore
 from tests.support.records import assert_same, output_of, read, start_python
 

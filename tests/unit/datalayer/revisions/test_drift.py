@@ -8,7 +8,7 @@ import pytest
 import datalayer
 from datalayer.revisions.drift import fingerprint
 from datalayer.revisions.pins import Pins
-from datalayer.revisions.scope import Scope
+from datalayer.revisions.settings import Scope
 from datalayer.stores.shared_fs import SharedFsStore
 from tests.support.records import output_of, read, start_python
 

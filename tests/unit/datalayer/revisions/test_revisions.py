@@ -15,10 +15,9 @@ from datalayer.building.spark_uploads import Uploads
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import encode_shard
 from datalayer.records.encoder import Encoder
-from datalayer.revisions.drift.stable_values import token
+from datalayer.revisions.drift.tokens import token
 from datalayer.revisions.pins import Pins
-from datalayer.revisions.scope import Scope
-from datalayer.revisions.settings import Settings
+from datalayer.revisions.settings import Scope, Settings
 from datalayer.stores.shared_fs import SharedFsStore
 from tests.support.records import output_of, read, start_python
 
@@ -66,7 +65,7 @@ def test_data_that_cannot_select_a_revision_is_refused(storage):
 
 def test_tokens_are_the_same_in_every_process():
     value = "[{'a', 'b', 'c'}, {'x': 1.5}, __import__('numpy').arange(3)]"
-    script = f"from datalayer.revisions.drift.stable_values import token; print(token({value}))"
+    script = f"from datalayer.revisions.drift.tokens import token; print(token({value}))"
     assert output_of(start_python(script)) == token(eval(value))
 
 

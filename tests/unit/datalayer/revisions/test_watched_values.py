@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 
 import datalayer
 from datalayer.cli import main
-from datalayer.revisions.drift.stable_values import token
+from datalayer.revisions.drift.tokens import token
 from datalayer.revisions.pins import Pins
-from datalayer.revisions.scope import Scope
+from datalayer.revisions.settings import Scope
 from datalayer.stores.shared_fs import SharedFsStore
 from tests.support.projects import plain
 from tests.support.records import output_of, read, start_python
@@ -111,7 +111,7 @@ def test_tokens_are_equal_if_and_only_if_values_are(one, other):
 
 
 def test_a_set_of_objects_has_one_token_whatever_the_hash_seed():
-    script = "from datalayer.revisions.drift.stable_values import token"
+    script = "from datalayer.revisions.drift.tokens import token"
     script += "; print(token([{(w, 1) for w in 'abcdefgh'}, set('xyz')]))"
     found = {output_of(start_python(script, env={**os.environ, "PYTHONHASHSEED": seed})) for seed in "12"}
     assert len(found) == 1

@@ -9,14 +9,16 @@ from typing import Any
 
 from datalayer.base.hashing import digest
 from datalayer.format.manifest import Fingerprint, Inputs
-from datalayer.revisions.drift import version1, version1_files
-from datalayer.revisions.drift.fingerprint import CurrentFingerprint
+from datalayer.revisions.drift.current import CurrentFingerprint
+from datalayer.revisions.drift.findings import FACTORY, Captured, is_ignored
 from datalayer.revisions.drift.own_code import is_own
-from datalayer.revisions.drift.walk import FACTORY, Captured, Walk, is_ignored
+from datalayer.revisions.drift.walk import Walk
 from datalayer.revisions.parts import Listing, Parts
 from datalayer.revisions.settings import Settings
+from datalayer.revisions.version1 import files as file_stamps
+from datalayer.revisions.version1 import tokens as old
 from datalayer.revisions.watching.buckets import Buckets
-from datalayer.revisions.watching.plan import Plan
+from datalayer.revisions.watching.plan import WatchPlan
 
 _MOST_SEARCHED = 1000
 
@@ -26,18 +28,18 @@ class Version1:
 
     def __init__(
         self,
-        present: CurrentFingerprint,
+        current: CurrentFingerprint,
         arguments: Mapping[str, Any],
         settings: Settings,
         parts: Parts | None,
-        plan: Plan,
+        plan: WatchPlan,
     ) -> None:
-        self._present, self._arguments, self._settings = present, arguments, settings
+        self._current, self._arguments, self._settings = current, arguments, settings
         self._parts, self._plan, self._buckets = parts, plan, Buckets(plan.open_bucket)
 
     @functools.cached_property
     def arguments(self) -> dict[str, str]:
-        tokens = {name: version1.token(value) for name, value in self._arguments.items()}
+        tokens = {name: old.token(value) for name, value in self._arguments.items()}
         return {name: token for name, token in tokens.items() if token is not None}
 
     @functools.cached_property
@@ -50,11 +52,11 @@ class Version1:
 
     @property
     def listing(self) -> Listing | None:
-        return self._parts.listing(map(version1.part_token, self._parts.values)) if self._parts else None
+        return self._parts.listing(map(old.part_token, self._parts.values)) if self._parts else None
 
     def has_inputs(self, inputs: Inputs) -> bool:
         return inputs.arguments == self.arguments and all(
-            self._settings.token(name, version1.token) == token for name, token in inputs.settings.items()
+            self._settings.token(name, old.token) == token for name, token in inputs.settings.items()
         )
 
     def changes(self, stored: Fingerprint | None, only_values: bool = False) -> list[str]:
@@ -65,12 +67,12 @@ class Version1:
             label
             for label, tokens in stored.items.items()
             if not label.startswith("file ")
-            and not is_ignored(label.partition(" ")[2], self._present.ignored)
+            and not is_ignored(label.partition(" ")[2], self._current.ignored)
             if set(tokens).isdisjoint(self._tokens(label))
         ]
         if only_values:
             return changed
-        if FACTORY in self._present.items and FACTORY not in stored.items:  # It was submitted.
+        if FACTORY in self._current.items and FACTORY not in stored.items:  # It was submitted.
             changed.append(FACTORY)
         files = {label: tokens for label, tokens in stored.items.items() if label.startswith("file ")}
         if self._files:
@@ -78,44 +80,38 @@ class Version1:
         return changed
 
     @functools.cached_property
-    def _identified(self) -> list[tuple[str, list[version1_files.File]]]:
+    def _identified(self) -> list[tuple[str, list[file_stamps.File]]]:
         return (
-            [version1_files.part_id(value, self._buckets) for value in self._parts.values]
-            if self._parts
-            else []
+            [file_stamps.part_id(value, self._buckets) for value in self._parts.values] if self._parts else []
         )
 
     @functools.cached_property
     def _files(self) -> dict[str, list[str]]:
-        files = [
-            file for name in self._plan.declared for file in version1_files.files_of(name, self._buckets)
-        ]
-        return version1_files.file_items(
-            files, {file.location for _, own in self._identified for file in own}
-        )
+        files = [file for name in self._plan.declared for file in file_stamps.files_of(name, self._buckets)]
+        return file_stamps.file_items(files, {file.location for _, own in self._identified for file in own})
 
     def _tokens(self, label: str) -> list[str | None]:
         if not label.startswith("value "):
-            return list(self._present.items.get(label, ()))
+            return list(self._current.items.get(label, ()))
         values = list({id(value): value for value in self._values(label.removeprefix("value "))}.values())
-        anchors = self._present.anchors
+        anchors = self._current.anchors
         value = values[0] if len(values) == 1 else values
-        return version1.value_tokens(value, Path(anchors.code), Path(anchors.checkout)) if values else []
+        return old.value_tokens(value, Path(anchors.code), Path(anchors.checkout)) if values else []
 
     def _values(self, label: str) -> list[Any]:
-        values = self._in_containers if label in self._in_containers else self._present.findings.values
+        values = self._in_containers if label in self._in_containers else self._current.findings.values
         return [each.value for each in values.get(label, [])]
 
     @functools.cached_property
     def _in_containers(self) -> dict[str, list[Captured]]:
         """That version gave the functions and objects in a container labels of their own."""
         walk = Walk({}, ())
-        for label, captured in self._present.findings.values.items():
+        for label, captured in self._current.findings.values.items():
             for item in (item for each in captured for item in _contents(each.value, set())):
                 if is_own(type(item)):
-                    walk.thing(f"an object in {label}", getattr(item, "__dict__", None))
+                    walk.visit(f"an object in {label}", getattr(item, "__dict__", None))
                 elif callable(item):
-                    walk.thing(f"a function in {label}", item)
+                    walk.visit(f"a function in {label}", item)
         return {
             label: found
             for label, found in walk.found.values.items()

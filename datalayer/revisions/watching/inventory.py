@@ -14,13 +14,13 @@ from datalayer.errors import DataLayerError
 from datalayer.revisions.drift.own_code import is_own
 from datalayer.revisions.drift.path_names import UNKNOWN_TEXT
 from datalayer.revisions.drift.syntax import file_token
-from datalayer.revisions.watching import places
 from datalayer.revisions.watching.buckets import Buckets, is_url
 from datalayer.revisions.watching.collector import Collector, entries_of
-from datalayer.revisions.watching.contents import Digests
-from datalayer.revisions.watching.names import is_pattern, looks_like_a_path
-from datalayer.revisions.watching.plan import Plan
-from datalayer.revisions.watching.recorder import Recording
+from datalayer.revisions.watching.file_digests import Digests
+from datalayer.revisions.watching.path_candidates import is_pattern, looks_like_a_path
+from datalayer.revisions.watching.paths import join, split
+from datalayer.revisions.watching.plan import WatchPlan
+from datalayer.revisions.watching.recording import Recording
 from datalayer.revisions.watching.sources import SHARED, Sources, merged
 
 _IMPORTERS = {"import_module", "__import__", "spec_from_file_location"}
@@ -28,11 +28,11 @@ _IMPORTERS = {"import_module", "__import__", "spec_from_file_location"}
 _TICK_S = 0.01
 
 
-class Survey:
+class Inventory:
     """Made just before a process first runs the factory."""
 
-    def __init__(self, plan: Plan, digests: Digests) -> None:
-        self._plan, self._places, self._digests = plan, plan.places, digests
+    def __init__(self, plan: WatchPlan, digests: Digests) -> None:
+        self._plan, self._rules, self._digests = plan, plan.rules, digests
         self._buckets = Buckets(plan.open_bucket)
         literal = [
             name for name in plan.names.usual + plan.declared if not is_url(name) and not is_pattern(name)
@@ -54,9 +54,9 @@ class Survey:
         `sample` is some of the records.
         """
         written = self._made | seen.written
-        collector, objects = Collector(self._places, written, self._began_ns), []
+        collector, objects = Collector(self._rules, written, self._began_ns), []
         if self._named is None:
-            of_names = Collector(self._places, written, self._began_ns) if parts else collector
+            of_names = Collector(self._rules, written, self._began_ns) if parts else collector
             self._named = self._add_names(seen, of_names)
             if parts:
                 self._named = merged([self._named, of_names.sources(self._digests)])
@@ -65,18 +65,18 @@ class Survey:
             for path in [*self._plan.parts.paths_of(part), *self._shares.get(part, ())]:
                 if is_url(path):
                     objects.append((path, part, self._buckets.stamp(path, True)))
-                elif not self._places.is_unwatched(path):
+                elif not self._rules.is_unwatched(path):
                     collector.add_path(path, part)
         self._add_seen(seen, collector)
         found = collector.sources(self._digests)
         found.objects, found.variables = objects, self._variables(seen)
         if parts and seen.written:
             files = found.files + self._named.files
-            paths = (places.join(each.folder, name) for each in files for name in each.names)
+            paths = (join(each.folder, name) for each in files for name in each.names)
             found.written = sorted(set(filter(collector.is_own_work, paths)))
-        checkout = self._places.anchors.checkout
+        checkout = self._rules.anchors.checkout
         found.checkouts = [checkout] if checkout != "/" and os.fsencode(f"{checkout}/") in sample else []
-        own = self._plan.own_location
+        own = self._plan.catalog.location
         found.datasets = [
             each._replace(location="") if each.location == own else each for each in seen.datasets
         ]
@@ -84,13 +84,13 @@ class Survey:
 
     def _add_seen(self, seen: Recording, collector: Collector) -> None:
         for (part, path), stamp in seen.reads.items():
-            if self._places.watches_file(path):
+            if self._rules.watches_file(path):
                 collector.add_file(path, self._owner(part, path), stamp)
         for (part, folder), names in seen.listed.items():
-            if self._places.watches(folder) and os.path.isdir(folder):
+            if self._rules.watches(folder) and os.path.isdir(folder):
                 collector.add_listing(folder, self._owner(part, folder), names)
         for part, pattern in seen.patterns:
-            if self._places.watches(places.split(pattern)[0]):
+            if self._rules.watches(split(pattern)[0]):
                 owner = self._owner(part, pattern)
                 for path in filter(os.path.isfile, collector.add_matches(pattern, owner)):
                     collector.add_file(path, owner)
@@ -125,17 +125,17 @@ class Survey:
             if not plan.exists(name):
                 warn(f"sources= names {name}, but there is no such file. Check the path.")
         touched = itertools.chain((path for _, path in seen.reads), seen.written)
-        opened = functools.cache(lambda: set(map(self._places.absolute, touched)))
+        opened = functools.cache(lambda: set(map(self._rules.absolute, touched)))
         for name in self._local_names():
             if not is_pattern(name):
-                if self._is_watchable(name) and not self._deal([name] * os.path.isdir(name)):
+                if self._is_watchable(name) and not self._give_to_parts([name] * os.path.isdir(name)):
                     collector.add_path(name, SHARED)
                 continue
-            trial = Collector(self._places, {}, self._began_ns)
+            trial = Collector(self._rules, {}, self._began_ns)
             matches = list(filter(self._is_watchable, trial.add_matches(self._as_glob(name), SHARED)))
             # If Python opened one match, no native reader is behind the pattern.
-            is_seen = UNKNOWN_TEXT in name and not opened().isdisjoint(map(self._places.absolute, matches))
-            if matches and not self._deal(matches) and (plan.has_optional_files or not is_seen):
+            is_seen = UNKNOWN_TEXT in name and not opened().isdisjoint(map(self._rules.absolute, matches))
+            if matches and not self._give_to_parts(matches) and (plan.has_optional_files or not is_seen):
                 for path in filter(self._is_watchable, collector.add_matches(self._as_glob(name), SHARED)):
                     collector.add_path(path, SHARED)
         found = Sources(modules=sorted((path, file_token(path)) for path in self._imported_by_name()))
@@ -150,7 +150,7 @@ class Survey:
 
     def _may_appear(self, name: str) -> bool:
         is_path = looks_like_a_path(name) and name[0] != UNKNOWN_TEXT and "**" not in name
-        return is_path and self._places.watches_file(name.replace(UNKNOWN_TEXT, "*"))
+        return is_path and self._rules.watches_file(name.replace(UNKNOWN_TEXT, "*"))
 
     def _local_names(self) -> Iterator[str]:
         """The names that lead somewhere. A folder that holds the program counts only joined with others."""
@@ -158,7 +158,7 @@ class Survey:
         listed = [name for name in self._plan.names.listed if not is_url(name)]
         literal = (name for name in usual if not is_pattern(name) and os.path.isdir(name))
         bases = dict.fromkeys(
-            [".", *(name for name in literal if self._places.is_broad(name) and name != "/")]
+            [".", *(name for name in literal if self._rules.holds_the_program(name) and name != "/")]
         )
         yield from (name for name in usual + listed if name[0] == "/")
         for base in bases:
@@ -169,28 +169,28 @@ class Survey:
                 if first in entries or (
                     place < len(usual) and is_pattern(first) and looks_like_a_path(first)
                 ):
-                    yield places.join(base, name)
+                    yield join(base, name)
 
     def _as_glob(self, name: str) -> str:
-        folder, last = places.split(name)
+        folder, last = split(name)
         # What is unknown at the start of a file's name may hold folders too.
         may_descend = (
-            last[:1] == UNKNOWN_TEXT and not is_pattern(folder) and not self._places.is_broad(folder)
+            last[:1] == UNKNOWN_TEXT and not is_pattern(folder) and not self._rules.holds_the_program(folder)
         )
         return (f"{folder}/**/{last}" if may_descend else name).replace(UNKNOWN_TEXT, "*")
 
     def _is_watchable(self, path: str) -> bool:
         if not os.path.isdir(path):
-            is_code = path.endswith(".py") and self._places.absolute(path) in self._code_files()
-            return os.path.isfile(path) and self._places.watches_file(path) and not is_code
-        return not self._places.is_broad(path) and self._places.watches_entry(*places.split(path))
+            is_code = path.endswith(".py") and self._rules.absolute(path) in self._code_files()
+            return os.path.isfile(path) and self._rules.watches_file(path) and not is_code
+        return not self._rules.holds_the_program(path) and self._rules.watches_entry(*split(path))
 
     def _code_files(self) -> set[str]:
-        return set(map(self._places.absolute, self._plan.code_files))
+        return set(map(self._rules.absolute, self._plan.code_files))
 
-    def _deal(self, paths: list[str]) -> bool:
+    def _give_to_parts(self, paths: list[str]) -> bool:
         """Give what is named to the parts, if it is theirs."""
-        shares = self._plan.parts.deal(paths) if self._plan.parts and paths else None
+        shares = self._plan.parts.divide(paths) if self._plan.parts and paths else None
         for part, share in (shares or {}).items():
             self._shares.setdefault(part, []).extend(share)
         return shares is not None
@@ -212,11 +212,11 @@ class Survey:
 
     def _named_objects(self, seen: Recording) -> Iterator[tuple[str, str, str]]:
         plan = self._plan
-        storages = [plan.own_location, *(each.location for each in seen.datasets if each.location)]
+        storages = [plan.catalog.location, *(each.location for each in seen.datasets if each.location)]
         for url in filter(is_url, plan.names.usual + plan.names.listed):
             fixed = url.partition(UNKNOWN_TEXT)[0].rstrip("/")
             is_of_parts = plan.parts and any(path.startswith(fixed) for path in plan.parts.all_paths)
-            if is_of_parts or not is_url(fixed) or self._places.is_unwatched(url):
+            if is_of_parts or not is_url(fixed) or self._rules.is_unwatched(url):
                 continue
             if not any(storage.startswith(fixed) for storage in storages):
                 url = url.replace(UNKNOWN_TEXT, "*")

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from datalayer.errors import DataLayerError, StorageError
 from datalayer.format.paths import DatasetKey
 from datalayer.revisions.drift.syntax import file_token
-from datalayer.revisions.watching import places
 from datalayer.revisions.watching.buckets import Buckets
-from datalayer.revisions.watching.contents import ABSENT, Digests, in_parallel_if_slow, look_at
-from datalayer.revisions.watching.plan import Plan
+from datalayer.revisions.watching.file_digests import ABSENT, Digests, in_parallel_if_slow, sizes_and_stamps
+from datalayer.revisions.watching.paths import is_placeholder, join, split
+from datalayer.revisions.watching.plan import WatchPlan
 from datalayer.revisions.watching.sources import SHARED, Files, Listing, Sources, Upstream
 
 
@@ -26,7 +26,7 @@ class Change(NamedTuple):
 
 
 @dataclass
-class Verdict:
+class Differences:
     changes: list[Change] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
     """The sources that this machine does not have. They are no change."""
@@ -36,41 +36,39 @@ class Verdict:
         return [change for change in self.changes if change.owner == SHARED]
 
 
-class Look:
+class Comparison:
     """Asks the system about each file once, however many revisions have it."""
 
-    def __init__(self, plan: Plan, digests: Digests) -> None:
-        self._plan, self._places, self._digests = plan, plan.places, digests
+    def __init__(self, plan: WatchPlan, digests: Digests) -> None:
+        self._plan, self._rules, self._digests = plan, plan.rules, digests
         self._buckets = Buckets(plan.open_bucket)
         self._seen: dict[str, list[tuple[list[str], list[int], list[int]]]] = {}
         self._names: dict[str, list[str]] = {}
 
-    def compare(self, sources: Sources) -> Verdict:
-        verdict = Verdict(
+    def compare(self, sources: Sources) -> Differences:
+        verdict = Differences(
             [
                 Change(owner, f"file {path}", "changed during the last build")
                 for path, owner in sources.unsettled
             ]
         )
-        files = [each for each in sources.files if not self._places.is_unwatched(each.folder)]
+        files = [each for each in sources.files if not self._rules.is_unwatched(each.folder)]
         missing, has_files = list[Change](), False
-        for each, now in zip(files, in_parallel_if_slow(self._look_at_all, files), strict=True):
+        for each, now in zip(files, in_parallel_if_slow(self._stat_all, files), strict=True):
             has_files |= max(now[0]) != ABSENT
             if now != (each.sizes, each.stamps):
                 for change in self._file_changes(each, *now):
                     (missing if change.what == "is gone" else verdict.changes).append(change)
         if missing and has_files and self._plan.has_optional_files:
             written = {
-                f"file {places.join(each.folder, name)}"
-                for each in sources.listings
-                for name in each.optional
+                f"file {join(each.folder, name)}" for each in sources.listings for name in each.optional
             }
             verdict.changes += [change for change in missing if change.subject not in written]
         verdict.absent += [change.subject.removeprefix("file ") for change in missing]
         verdict.changes += self._listing_changes(sources.listings)
         verdict.changes += self._name_changes(sources)
         for url, owner, stamp in sources.objects:
-            now_stamp = stamp if self._places.is_unwatched(url) else self._stamp(url, owner)
+            now_stamp = stamp if self._rules.is_unwatched(url) else self._stamp(url, owner)
             if now_stamp != stamp:
                 verdict.changes.append(Change(owner, url)) if now_stamp else verdict.absent.append(url)
         for name, tokens in sources.variables.items():
@@ -82,19 +80,19 @@ class Look:
         verdict.changes += [
             Change(SHARED, str(DatasetKey(*each[1:4])), "has another revision")
             for each in sources.datasets
-            if self._has_moved_on(each)
+            if self._has_other_revision(each)
         ]
         verdict.changes = list(dict.fromkeys(verdict.changes))
         return verdict
 
-    def _look_at_all(self, several: Sequence[Files]) -> list[tuple[list[int], list[int]]]:
-        return [self._look_at(each.folder, each.names) for each in several]
+    def _stat_all(self, several: Sequence[Files]) -> list[tuple[list[int], list[int]]]:
+        return [self._stat(each.folder, each.names) for each in several]
 
-    def _look_at(self, folder: str, names: list[str]) -> tuple[list[int], list[int]]:
+    def _stat(self, folder: str, names: list[str]) -> tuple[list[int], list[int]]:
         earlier = self._seen.setdefault(folder, [])
         known = {name: rest for columns in earlier for name, *rest in zip(*columns, strict=True)}
         new = [name for name in names if name not in known] if known else names
-        earlier.append((new, *look_at(folder, new)))
+        earlier.append((new, *sizes_and_stamps(folder, new)))
         if not known:
             return earlier[-1][1:]
         known |= {name: rest for name, *rest in zip(*earlier[-1], strict=True)}
@@ -110,17 +108,17 @@ class Look:
                 continue
             if size == size_now:
                 touched.append((name, owner, digest))
-            elif not self._places.is_unwatched(path := places.join(files.folder, name)):
+            elif not self._rules.is_unwatched(path := join(files.folder, name)):
                 what = "is new" if size == ABSENT else "is gone" if size_now == ABSENT else "changed"
                 yield Change(owner, f"file {path}", what)
         contents = self._digests.of(files.folder, [name for name, _, _ in touched]) if touched else []
         for (name, owner, digest), (_, _, now) in zip(touched, contents, strict=True):
-            if now != digest and not self._places.is_unwatched(path := places.join(files.folder, name)):
+            if now != digest and not self._rules.is_unwatched(path := join(files.folder, name)):
                 yield Change(owner, f"file {path}")
 
     def _listing_changes(self, listings: list[Listing]) -> Iterator[Change]:
-        """A tree that has nothing but clutter left is absent, and so no change."""
-        listings = [each for each in listings if not self._places.is_unwatched(each.folder)]
+        """A tree that has only placeholders left counts as absent, which is no change."""
+        listings = [each for each in listings if not self._rules.is_unwatched(each.folder)]
         folders = list({each.folder for each in listings} - self._names.keys())
         self._names.update(zip(folders, in_parallel_if_slow(_names_in, folders), strict=True))
         if all(self._names[each.folder] == each.names for each in listings):
@@ -132,48 +130,48 @@ class Look:
         for listing in listings:
             folder, owner, now = listing.folder, listing.owner, set(self._names[listing.folder])
             top = folder
-            while (parent := places.split(top)[0]) != top and (parent, owner) in listed:
+            while (parent := split(top)[0]) != top and (parent, owner) in listed:
                 top = parent
             # In the program's own folder, each pattern is a source of its own.
-            tree = (top, listing.pattern if self._places.is_broad(top) else owner)
-            kept = (name for name in listing.names if name in now and not places.is_clutter(name))
-            if any((places.join(folder, name), owner) not in listed for name in kept):
+            tree = (top, listing.pattern if self._rules.holds_the_program(top) else owner)
+            kept = (name for name in listing.names if name in now and not is_placeholder(name))
+            if any((join(folder, name), owner) not in listed for name in kept):
                 alive.add(tree)
             for name in sorted(now.difference(listing.names, listing.optional)):
                 if self._is_new(listing, name):
-                    came.append((tree, Change(owner, f"file {places.join(folder, name)}", "is new")))
-                    if not places.is_clutter(name) or not listing.names:
+                    came.append((tree, Change(owner, f"file {join(folder, name)}", "is new")))
+                    if not is_placeholder(name) or not listing.names:
                         alive.add(tree)
-            for path in (places.join(folder, name) for name in listing.names if name not in now):
-                if not self._places.is_unwatched(path):
+            for path in (join(folder, name) for name in listing.names if name not in now):
+                if not self._rules.is_unwatched(path):
                     gone.append((tree, Change(owner, f"file {path}", "is gone")))
         yield from (change for tree, change in came + gone if tree in alive)
 
     def _is_new(self, listing: Listing, name: str) -> bool:
-        path = places.join(listing.folder, name)
+        path = join(listing.folder, name)
         if not listing.admits(name) or (listing.pattern == "**" and not os.path.isdir(path)):
             return False
         if (
             listing.spares_parts
             and self._plan.parts
-            and self._places.absolute(path) in self._plan.parts.all_paths
+            and self._rules.absolute(path) in self._plan.parts.all_paths
         ):
             return False
-        return self._places.watches_entry(listing.folder, name)
+        return self._rules.watches_entry(listing.folder, name)
 
     def _name_changes(self, sources: Sources) -> Iterator[Change]:
         plan, absent = self._plan, set(sources.absent)
         for path, token in sources.modules:
             if file_token(path) not in (token, ""):
                 yield Change(SHARED, f"module {path}")
-        for folder in set(sources.checkouts) - {plan.places.anchors.checkout}:
+        for folder in set(sources.checkouts) - {plan.rules.anchors.checkout}:
             yield Change(SHARED, f"the checkout {folder}, whose paths are in the records,", "has moved")
         for name in plan.names.usual if absent else ():
-            if plan.name_digest(name) in absent and not plan.places.is_unwatched(name) and plan.exists(name):
+            if plan.name_digest(name) in absent and not plan.rules.is_unwatched(name) and plan.exists(name):
                 yield Change(SHARED, "file " + name.replace("\0", "*"), "is new")
         for name in plan.declared:
             if plan.name_digest(name) not in sources.declared and plan.exists(name):
-                is_part = plan.parts and plan.places.absolute(name) in plan.parts.all_paths
+                is_part = plan.parts and plan.rules.absolute(name) in plan.parts.all_paths
                 yield from [] if is_part else [Change(SHARED, f"source {name}", "is new")]
 
     def _stamp(self, url: str, owner: str) -> str:
@@ -184,7 +182,7 @@ class Look:
                 raise
             return ""  # Those who train need not be allowed to read the raw data.
 
-    def _has_moved_on(self, upstream: Upstream) -> bool:
+    def _has_other_revision(self, upstream: Upstream) -> bool:
         try:
             revisions = self._plan.revisions_at(upstream.location, DatasetKey(*upstream[1:4]))
         except StorageError:

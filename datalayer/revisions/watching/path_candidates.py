@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from datalayer.revisions.drift.path_names import UNKNOWN_TEXT
-from datalayer.revisions.watching import places
 from datalayer.revisions.watching.buckets import is_url
+from datalayer.revisions.watching.paths import normalized, split
 
 _SHORT_LIST = 64
 _MOST_NAMES = 1000
@@ -24,7 +24,7 @@ def is_pattern(name: str) -> bool:
     return re.search(r"[*?\[\0]", name) is not None and not _exists(name)
 
 
-class Names:
+class PathCandidates:
     """In a name, `UNKNOWN_TEXT` stands for what is known only when the factory runs."""
 
     def __init__(self, spelled: Iterable[str], texts: list[Collection[Any]]) -> None:
@@ -52,7 +52,7 @@ class Names:
         while path not in self._folders:
             if path.count("/") < 2:
                 return float("inf")
-            path, steps = places.split(path)[0], steps + 1
+            path, steps = split(path)[0], steps + 1
         return steps
 
     @functools.cached_property
@@ -60,7 +60,7 @@ class Names:
         absolute = [
             os.path.normpath(name.partition("\0")[0]) for name in self.usual + self.listed if name[0] == "/"
         ]
-        return {*absolute, *(places.split(name)[0] for name in absolute)}
+        return {*absolute, *(split(name)[0] for name in absolute)}
 
 
 def _cleaned(texts: Iterable[str]) -> Iterator[str]:
@@ -71,7 +71,7 @@ def _cleaned(texts: Iterable[str]) -> Iterator[str]:
                 yield text
             elif "://" not in text:
                 is_in_home = text == "~" or text.startswith("~/")
-                yield places.tidy(os.path.expanduser("~") + text[1:] if is_in_home else text)
+                yield normalized(os.path.expanduser("~") + text[1:] if is_in_home else text)
 
 
 def _exists(name: str) -> bool:

@@ -33,7 +33,7 @@ _SKIPPED_NAMES = {"__pycache__", ".git", *INSTALL_FOLDERS}
 _BUILD_FOLDERS = ("manifests", "builds", "leases")
 
 
-def tidy(path: str) -> str:
+def normalized(path: str) -> str:
     """A path as it is recorded. A relative one stays so: it means the working directory of each call."""
     if "//" not in path and "./" not in path and not path.endswith(("/", ".")):
         return path or "."
@@ -49,18 +49,18 @@ def join(folder: str, name: str) -> str:
     return name if folder == "." else f"{folder.rstrip('/')}/{name}"
 
 
-def is_clutter(name: str) -> bool:
-    """What a checkout keeps in a folder that is otherwise without its data."""
+def is_placeholder(name: str) -> bool:
+    """Whether this is a file such as `.gitkeep`, which a checkout has even where the data is absent."""
     return name.startswith((".", "README", "LICENSE"))
 
 
-class Places:
+class PathRules:
     """`unwatched` are the user's and the host's own exceptions."""
 
     def __init__(self, anchors: Anchors, unwatched: Iterable[str], outputs: Iterable[str]) -> None:
         self.anchors, self._cwd = anchors, os.getcwd()
         self._unwatched = {self.absolute(path) for path in unwatched}
-        self._outputs = {path for path in map(self.absolute, outputs) if not self.is_broad(path)}
+        self._outputs = {path for path in map(self.absolute, outputs) if not self.holds_the_program(path)}
         self._verdicts: dict[str, bool] = {}
 
     def absolute(self, path: str) -> str:
@@ -70,7 +70,7 @@ class Places:
             else os.path.normpath(os.path.join(self._cwd, os.path.expanduser(path)))
         )
 
-    def is_broad(self, folder: str) -> bool:
+    def holds_the_program(self, folder: str) -> bool:
         """Whether a folder holds the program itself, or is one such as `/`. It is never watched whole."""
         folder = self.absolute(folder)
         inner = (self.anchors.code, self.anchors.user, self._cwd, "/tmp")
@@ -97,7 +97,7 @@ class Places:
         if not self.watches(folder) or name in self.names_left_out(folder):
             return False
         is_setting = name.startswith(".") and self.absolute(folder) == self.anchors.user
-        return not is_setting and path not in self._rules
+        return not is_setting and path not in self._watched_folders
 
     def watches_entry(self, folder: str, name: str) -> bool:
         """For a name in a watched folder."""
@@ -109,14 +109,16 @@ class Places:
     def _is_system(self, folder: str) -> bool:
         if not _SKIPPED_NAMES.isdisjoint(folder.split("/")):
             return True
-        nearest = max((each for each in self._rules if is_within(folder, each)), key=len, default="/")
+        nearest = max(
+            (each for each in self._watched_folders if is_within(folder, each)), key=len, default="/"
+        )
         in_home = is_within(folder, self.anchors.user) and len(nearest) <= len(self.anchors.user)
         if in_home and folder[len(self.anchors.user) :].startswith("/."):
             return True
-        return not self._rules.get(nearest, True)
+        return not self._watched_folders.get(nearest, True)
 
     @functools.cached_property
-    def _rules(self) -> dict[str, bool]:
+    def _watched_folders(self) -> dict[str, bool]:
         """Whether what lies below a folder is watched. The nearest one decides."""
         environments = [
             prefix

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from datalayer.base.files import wrap_os_errors
 from datalayer.base.hashing import digest
-from datalayer.revisions.drift import version1
+from datalayer.revisions.version1 import tokens
 from datalayer.revisions.watching.buckets import Buckets, fixed_part, is_url
 
 _MOST_NAMED_FILES = 10_000
@@ -23,10 +23,10 @@ class File(NamedTuple):
 
 def part_id(value: Any, buckets: Buckets) -> tuple[str, list[File]]:
     """What identified a part, and its files."""
-    texts = [os.fspath(leaf) for leaf in version1.leaves(value) if isinstance(leaf, str | os.PathLike)]
+    texts = [os.fspath(leaf) for leaf in tokens.leaves(value) if isinstance(leaf, str | os.PathLike)]
     places = [*(text for text in texts if os.path.exists(text)), *filter(is_url, texts)]
     files = [file for text in places for file in files_of(text, buckets, is_pattern=False)]
-    return digest(version1.part_token(value), _stamp_of_all(files)), files
+    return digest(tokens.part_token(value), _stamp_of_all(files)), files
 
 
 def files_of(source: str, buckets: Buckets, is_pattern: bool = True) -> list[File]:

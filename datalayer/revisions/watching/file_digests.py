@@ -37,7 +37,7 @@ def stamp_of(found: os.stat_result) -> int:
     return found.st_mtime_ns + found.st_ctime_ns + found.st_ino
 
 
-def look_at(folder: str, names: Sequence[str]) -> tuple[list[int], list[int]]:
+def sizes_and_stamps(folder: str, names: Sequence[str]) -> tuple[list[int], list[int]]:
     """The sizes and the stamps of some files in a folder."""
     try:
         descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
@@ -103,7 +103,7 @@ class Digests:
                 self._known[folder] = {name: (a, b, c) for name, a, b, c in json.loads(memo.read_bytes())}
         known = self._known[folder]
         old = [name for name in names if name in known]
-        for name, size, stamp in zip(old, *look_at(folder, old), strict=True) if old else ():
+        for name, size, stamp in zip(old, *sizes_and_stamps(folder, old), strict=True) if old else ():
             if known[name][:2] != (size, stamp) or stamp == NO_STAMP:
                 del known[name]
         new = [name for name in names if name not in known]
@@ -141,7 +141,7 @@ def _read(path: str) -> tuple[int, int, str]:
         found = os.fstat(descriptor)
         if not stat.S_ISREG(found.st_mode):
             return ABSENT, NO_STAMP, ""
-        wait_out_tick(found.st_ctime_ns)
+        wait_for_next_tick(found.st_ctime_ns)
         hasher, left = xxhash.xxh3_128(), found.st_size
         while left > 0 and (data := os.read(descriptor, min(left, _READ_BYTES))):
             hasher.update(data)
@@ -151,7 +151,7 @@ def _read(path: str) -> tuple[int, int, str]:
         os.close(descriptor)
 
 
-def wait_out_tick(changed_ns: int) -> None:
+def wait_for_next_tick(changed_ns: int) -> None:
     """A second change within one tick of the file system's clock would leave the stamp as it is."""
     tick_ns = 10**7 if changed_ns % 10**9 else 2 * 10**9
     if 0 < (left_ns := changed_ns + tick_ns - time.time_ns()) <= tick_ns:
