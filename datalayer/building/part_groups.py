@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from datalayer.base.hashing import digest
 from datalayer.building import commit as outcome
+from datalayer.building.content import Content
 from datalayer.building.lease import Lease
 from datalayer.building.receipts import Receipt, Receipts
-from datalayer.building.writing import Content, Writer
+from datalayer.building.writing import Writer
 from datalayer.errors import RecordError, StorageError
 from datalayer.format.manifest import Part
 from datalayer.records.chunks import Chunk

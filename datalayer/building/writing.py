@@ -3,66 +3,24 @@
 import collections
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-import pydantic
-import xxhash
 
 from datalayer.base.arguments import format_size
 from datalayer.base.progress import Status, logger
+from datalayer.building.content import Content, ContentMeter
 from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
-from datalayer.format.shard_writer import encode_shard, group_into_shards
+from datalayer.format.shard_writer import WriteOptions, encode_shard, group_into_shards
 from datalayer.records.chunks import Chunk
-from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.records.spec import Schema
 from datalayer.shards.base import ShardProvider
-from datalayer.sources.frames import is_spark_frame
-from datalayer.sources.registry import Source, open_source
+from datalayer.sources.base import Source
+from datalayer.sources.registry import is_spark_frame, open_source
 from datalayer.stores.base import Store
 from datalayer.stores.bucket import BucketStore
 
 # So that one copies while the other waits for the disk or the network.
 _WRITERS = 2
 _SAMPLE_BYTES = 2**16
-
-
-@dataclass(frozen=True)
-class WriteOptions:
-    shard_bytes: int
-    compress: bool
-
-
-@dataclass(frozen=True)
-class Content:
-    """What one source held. Without records, it has no form."""
-
-    form: ShapedSchema | None
-    records: int
-    plain_bytes: int
-    digest: str
-
-
-class ContentDigest:
-    """A digest of the records alone. Chunks, shards and compression make no difference to it."""
-
-    def __init__(self) -> None:
-        self._hashers: list[tuple[xxhash.xxh3_128, xxhash.xxh3_128]] = []
-
-    def update(self, chunk: Chunk) -> None:
-        self._hashers = self._hashers or [(xxhash.xxh3_128(), xxhash.xxh3_128()) for _ in chunk.columns]
-        for (data, lengths), column in zip(self._hashers, chunk.columns, strict=True):
-            data.update(column.data.data)
-            lengths.update(np.ascontiguousarray(column.lengths, "<u4").data)
-
-    def hexdigest(self, schema: Schema | None) -> str:
-        columns = b"".join(hasher.digest() for pair in self._hashers for hasher in pair)
-        return xxhash.xxh3_128_hexdigest((_SCHEMA.dump_json(schema) if schema else b"") + columns)
-
-
-_SCHEMA = pydantic.TypeAdapter(Schema)
 
 
 def _executors_can_write(store: Store) -> bool:
@@ -85,14 +43,14 @@ class Writer:
         self.sample = b""
         """The first bytes of each column."""
         self._source: Source | None = None
-        self._plain_bytes = 0
+        self._meter = ContentMeter()
 
     def status(self) -> Status:
         if self._source is None:
             return Status("the factory is running")
         count, total = self._source.encoder.count, self._source.length
         of_total = "" if total is None else f" of {total:,}"
-        return Status(f"{count:,}{of_total} records, {format_size(self._plain_bytes)}", count, total)
+        return Status(f"{count:,}{of_total} records, {format_size(self._meter.plain_bytes)}", count, total)
 
     def write(self, records: Any) -> list[Shard]:
         """Store what a factory returned."""
@@ -109,19 +67,13 @@ class Writer:
 
     def chunks_of(self, records: Any) -> Iterator[Chunk]:
         self._source = source = open_source(records)
-        self._plain_bytes, digest = 0, ContentDigest()
-        for chunk in source.chunks:
-            self._plain_bytes += sum(len(column.data) for column in chunk.columns)
-            digest.update(chunk)
+        self._meter = meter = ContentMeter()
+        for chunk in map(meter.add, source.chunks):
             self.sample = self.sample or b"".join(
                 bytes(column.data[:_SAMPLE_BYTES]) for column in chunk.columns
             )
             yield chunk
-        encoder = source.encoder
-        form = ShapedSchema(encoder.schema, encoder.common_shapes) if encoder.count else None
-        self.contents.append(
-            Content(form, encoder.count, self._plain_bytes, digest.hexdigest(form.schema if form else None))
-        )
+        self.contents.append(meter.content(source.encoder))
 
     def write_chunks(self, chunks: Iterable[Chunk]) -> list[Shard]:
         shards = []

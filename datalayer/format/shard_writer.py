@@ -24,6 +24,12 @@ _LEAST_SHARE_TO_COMPRESS = 0.01
 _LEAST_SAVING = 0.1
 
 
+@dataclass(frozen=True)
+class WriteOptions:
+    shard_bytes: int
+    compress: bool
+
+
 def group_into_shards(chunks: Iterable[Chunk], shard_bytes: int) -> Iterator[list[Chunk]]:
     """End a shard with the record that fills it, so the cuts do not depend on how records were chunked."""
     shard: list[Chunk] = []

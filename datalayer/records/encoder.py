@@ -9,6 +9,7 @@ from datalayer.errors import RecordError, UsageError
 from datalayer.records.chunks import Chunk, Column
 from datalayer.records.field_encoder import FieldEncoder
 from datalayer.records.number_rows import NumberRows
+from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Node, Schema, describe_path
 from datalayer.records.values import Array
 
@@ -36,9 +37,9 @@ class Encoder:
         return Schema(self._tree, tuple(encoder.field for encoder in self._fields))
 
     @property
-    def common_shapes(self) -> tuple[tuple[int, ...] | None, ...]:
-        """For each numeric field, the shape that all records so far have, whatever the schema allows."""
-        return tuple(encoder.common_shape for encoder in self._fields)
+    def shaped_schema(self) -> ShapedSchema | None:
+        shapes = tuple(encoder.common_shape for encoder in self._fields)
+        return ShapedSchema(self.schema, shapes) if self.count else None
 
     def encode_records(self, records: Iterable[Any]) -> Iterator[Chunk]:
         """Each record is copied before the next is asked for, so a generator may reuse its arrays."""

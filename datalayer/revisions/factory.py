@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from datalayer.base.arguments import size_in_bytes, whole_number
-from datalayer.building.writing import WriteOptions
 from datalayer.errors import UsageError
 from datalayer.format.paths import DatasetKey
-from datalayer.format.shard_writer import MAX_SHARD_BYTES
+from datalayer.format.shard_writer import MAX_SHARD_BYTES, WriteOptions
 from datalayer.revisions.drift import lookup
 from datalayer.revisions.watching.buckets import is_url
 from datalayer.revisions.watching.places import tidy

@@ -1,1 +1,1 @@
-"""Reads whatever a factory returns."""
+"""Data in: reads whatever a factory returns. `registry` lists the kinds."""

@@ -1,4 +1,4 @@
-"""Turns batches of columns into chunks. Every kind of table comes through here."""
+"""Reads Arrow tables. The readers of all other tables hand their columns to this one too."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -12,11 +12,12 @@ from datalayer.records.encoder import CHUNK_BYTES, Encoder
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
 from datalayer.sources.arrow_columns import check_names, encode_column
+from datalayer.sources.base import Source
 
 Batch = Mapping[Any, Any]
-"""By column name, equally long Arrow arrays, or lists of values that Arrow cannot hold."""
+"""Equally long columns by name. Each is an Arrow array, or a list if Arrow cannot hold its values."""
 
-_MOST_ROWS = 2**16
+_MAX_BATCH_ROWS = 2**16
 
 
 class BatchEncoder:
@@ -24,17 +25,7 @@ class BatchEncoder:
 
     def __init__(self) -> None:
         self.count = 0
-        self.form: ShapedSchema | None = None
-
-    @property
-    def schema(self) -> Schema:
-        assert self.form
-        return self.form.schema
-
-    @property
-    def common_shapes(self) -> tuple[tuple[int, ...] | None, ...]:
-        assert self.form
-        return self.form.common_shapes
+        self.shaped_schema: ShapedSchema | None = None
 
     def encode(self, batches: Iterable[Batch]) -> Iterator[Chunk]:
         for batch in batches:
@@ -47,18 +38,28 @@ class BatchEncoder:
             if isinstance(values, list):
                 spec[name], encoded = _encode_values(values, name, self.count)
             else:
-                spec[name], encoded = encode_column(_in_one_piece(values), str(name), self.count)
+                spec[name], encoded = encode_column(_contiguous(values), str(name), self.count)
             columns += encoded
         schema = Schema.from_spec(spec, lambda field: field)
         shapes: Any = tuple(field.shape if field.stacks else None for field in schema.fields)
-        form = ShapedSchema(schema, shapes)
+        found = ShapedSchema(schema, shapes)
         try:
-            self.form = self.form.merged(form) if self.form else form
+            self.shaped_schema = self.shaped_schema.merged(found) if self.shaped_schema else found
         except RecordError as error:
             raise RecordError(f"from record {self.count:,} on, {error}") from None
         chunk = Chunk(columns)
         self.count += len(chunk)
         return chunk
+
+
+def read(table: Any) -> Source:
+    length = getattr(table, "num_rows", None)  # A RecordBatchReader has none, and yields batches.
+    return source_of(table_batches(table if length is None else [table]), length)
+
+
+def source_of(batches: Iterable[Batch], length: int | None) -> Source:
+    encoder = BatchEncoder()
+    return Source(encoder, encoder.encode(batches), length)
 
 
 def table_batches(tables: Iterable[Any]) -> Iterator[Batch]:
@@ -71,17 +72,17 @@ def table_batches(tables: Iterable[Any]) -> Iterator[Batch]:
 
 
 def rows_per_batch(size_bytes: int, rows: int) -> int:
-    return max(1, min(_MOST_ROWS, CHUNK_BYTES * rows // max(size_bytes, 1)))
+    return max(1, min(_MAX_BATCH_ROWS, CHUNK_BYTES * rows // max(size_bytes, 1)))
 
 
-def _in_one_piece(values: Any) -> Any:
+def _contiguous(values: Any) -> Any:
     if not isinstance(values, pa.ChunkedArray):
         return values
-    pieces = values.chunks
+    arrays = values.chunks
     if pa.types.is_dictionary(values.type):
-        # Each piece has a dictionary of its own, and their union may outgrow the type of the indices.
-        pieces = [piece.dictionary_decode() for piece in pieces]
-    return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
+        # Each array has a dictionary of its own, and their union may outgrow the type of the indices.
+        arrays = [array.dictionary_decode() for array in arrays]
+    return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
 
 
 def _encode_values(values: list[Any], name: Any, first_record: int) -> tuple[Any, list[Column]]:
@@ -90,8 +91,8 @@ def _encode_values(values: list[Any], name: Any, first_record: int) -> tuple[Any
     chunks = list(encoder.encode_records({name: value} for value in values))
     columns = [
         Column(
-            np.concatenate([each.data for each in pieces]), np.concatenate([each.lengths for each in pieces])
+            np.concatenate([each.data for each in parts]), np.concatenate([each.lengths for each in parts])
         )
-        for pieces in zip(*(chunk.columns for chunk in chunks), strict=True)
+        for parts in zip(*(chunk.columns for chunk in chunks), strict=True)
     ]
     return encoder.schema.spec[name], columns

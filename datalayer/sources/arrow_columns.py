@@ -20,8 +20,8 @@ _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
 _LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
 _NULL = "a null cannot be stored. Fill the column's nulls, or leave those rows out."
 
-_Piece = tuple[Array, Lengths]
-"""Numbers of a layout, and how many of them belong to each record."""
+_LayoutPart = tuple[Array, Lengths]
+"""Some of the numbers of all records' layouts, and how many of them belong to each record."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ def check_names(names: Sequence[Any], path: str = "") -> None:
 
 def encode_column(array: Any, name: str, first_record: int) -> tuple[Any, list[Column]]:
     """The spec of a column with at least one row, and two stored columns for each field of that spec."""
-    walk = _Walk(len(array), first_record)
-    return walk.visit(array, name, ()), walk.columns
+    encoder = _ColumnEncoder(len(array), first_record)
+    return encoder.visit(array, name, ()), encoder.columns
 
 
-class _Walk:
+class _ColumnEncoder:
     def __init__(self, count: int, first_record: int) -> None:
         self._count, self._first_record = count, first_record
         self.columns: list[Column] = []
@@ -62,7 +62,7 @@ class _Walk:
     def visit(self, array: Any, path: str, levels: tuple[_Level, ...]) -> Any:
         kind = array.type
         if array.null_count:
-            raise self._refusal(path, levels, pc.index(array.is_null(), True).as_py(), _NULL)
+            raise self._error(path, levels, pc.index(array.is_null(), True).as_py(), _NULL)
         if pa.types.is_dictionary(kind):
             return self.visit(array.dictionary_decode(), path, levels)
         if pa.types.is_struct(kind):
@@ -71,13 +71,15 @@ class _Walk:
             pairs = zip(names, array.flatten(), strict=True)
             return {name: self.visit(child, f"{path}.{name}", levels) for name, child in pairs}
         if pa.types.is_fixed_size_list(kind):
-            return self.visit(array.flatten(), path, (*levels, *_fixed(len(array), [kind.list_size])))
+            return self.visit(array.flatten(), path, (*levels, *_fixed_levels(len(array), [kind.list_size])))
         if isinstance(kind, _LISTS) and not pa.types.is_map(kind):
             return self.visit(array.flatten(), path, (*levels, _Level(_splits(_sizes(array)), None)))
         if isinstance(kind, pa.FixedShapeTensorType):
             if list(kind.permutation or ()) != sorted(kind.permutation or ()):
                 raise unsupported(path, kind)
-            return self.visit(array.storage.flatten(), path, (*levels, *_fixed(len(array), kind.shape)))
+            return self.visit(
+                array.storage.flatten(), path, (*levels, *_fixed_levels(len(array), kind.shape))
+            )
         if getattr(kind, "extension_name", "").startswith("datasets.features.features.Array"):
             return self._visit_declared(array.storage, path, levels, kind.shape)
         return self._leaf(array, path, levels)
@@ -85,14 +87,14 @@ class _Walk:
     def _visit_declared(
         self, array: Any, path: str, levels: tuple[_Level, ...], shape: Sequence[int | None]
     ) -> Any:
-        """Hugging Face keeps an Array2D and its kin as plain lists, which may break the declared shape."""
+        """Hugging Face keeps an Array2D or the like as plain lists, which may break the declared shape."""
         for size in shape:
             if array.null_count:
                 break
             sizes = _sizes(array)
             if size is not None and (sizes != size).any():
                 reason = f"does not have the declared shape {tuple(shape)}. Pad it, or declare a list."
-                raise self._refusal(path, levels, int(np.argmax(sizes != size)), reason)
+                raise self._error(path, levels, int(np.argmax(sizes != size)), reason)
             array, levels = array.flatten(), (*levels, _Level(_splits(sizes), size))
         return self.visit(array, path, levels)
 
@@ -107,18 +109,18 @@ class _Walk:
         lengths = np.diff(starts)
         if lengths.max() > MAX_VALUE_BYTES:
             reason = "takes more than the limit of 1 GiB. Cut it into several records."
-            raise self._refusal(path, (), int(lengths.argmax()), reason)
+            raise self._error(path, (), int(lengths.argmax()), reason)
         self.columns += [Column(data, lengths), _layout(field, levels, bounds, offsets)]
         return field
 
-    def _refusal(self, path: str, levels: Sequence[_Level], item: int, reason: str) -> RecordError:
+    def _error(self, path: str, levels: Sequence[_Level], item: int, reason: str) -> RecordError:
         for level in reversed(levels):
             item = int(np.searchsorted(level.splits, item, "right")) - 1
         return RecordError(f"record {self._first_record + item:,}, column {path}: {reason}")
 
 
 def _elements(array: Any, path: str) -> tuple[str, Array, Lengths | None]:
-    """The dtype, the bytes, and for text where each string begins. Copied: a reader may reuse its buffers."""
+    """The dtype, a copy of the bytes (a reader may reuse its buffers), and the offsets of any strings."""
     kind, types = array.type, pa.types
     if kind in _STR or kind in _BYTES or types.is_fixed_size_binary(kind):
         dtype, offsets, data = "str" if kind in _STR else "bytes", np.zeros(1, np.int64), b""
@@ -154,33 +156,33 @@ def _layout(field: Field, levels: Sequence[_Level], bounds: Sequence[Lengths], o
     if not codec.needs_layout(field):
         return Column.of_rows(np.empty(0, np.uint8), count)
 
-    def one_each(value: Any) -> _Piece:
+    def one_per_record(value: Any) -> _LayoutPart:
         return np.broadcast_to(value, count), np.ones(count, np.int64)
 
     shape = [np.diff(bounds[rank + 1]), *(level.fixed_size for level in levels[rank + 1 :])]
-    pieces = [one_each(len(shape))] if rank or field.is_text else []
-    pieces += map(one_each, shape)
+    parts = [one_per_record(len(shape))] if rank or field.is_text else []
+    parts += map(one_per_record, shape)
     if field.is_text:
-        pieces.append((np.diff(offsets), np.diff(bounds[-1])))
+        parts.append((np.diff(offsets), np.diff(bounds[-1])))
     for depth in range(1, rank + 1):
         rows = np.diff(bounds[depth])
         ends = levels[depth].splits[1:] - np.repeat(bounds[depth + 1][:-1], rows)
-        pieces += [one_each(rows + 1), one_each(0), (ends, rows)]
-    return _interleaved(pieces)
+        parts += [one_per_record(rows + 1), one_per_record(0), (ends, rows)]
+    return _interleaved(parts)
 
 
-def _interleaved(pieces: Sequence[_Piece]) -> Column:
-    """For each record, its share of each piece in turn."""
-    totals = np.sum([counts for _, counts in pieces], axis=0)
+def _interleaved(parts: Sequence[_LayoutPart]) -> Column:
+    """Join the parts record by record: all numbers of the first record, then those of the second."""
+    totals = np.sum([counts for _, counts in parts], axis=0)
     cursors = _splits(totals)[:-1]
     numbers = np.empty(totals.sum(), "<i8")
-    for values, counts in pieces:
+    for values, counts in parts:
         numbers[np.repeat(cursors - _splits(counts)[:-1], counts) + np.arange(len(values))] = values
         cursors += counts
     return Column(numbers.view(np.uint8), totals * 8)
 
 
-def _fixed(count: int, shape: Sequence[int]) -> list[_Level]:
+def _fixed_levels(count: int, shape: Sequence[int]) -> list[_Level]:
     levels = []
     for size in shape:
         levels.append(_Level(np.arange(count + 1) * size, size))

@@ -5,19 +5,26 @@ from typing import Any
 
 from datasets.features.features import require_decoding
 
-from datalayer.sources.arrow import Batch, rows_per_batch
+from datalayer.errors import RecordError
+from datalayer.sources import iterables
+from datalayer.sources.arrow import Batch, rows_per_batch, source_of
 from datalayer.sources.arrow_columns import check_names
+from datalayer.sources.base import Source
 
 # The size of an image's file says little about that of its pixels.
 _DECODED_ROWS = 16
 
 
-def has_transform(dataset: Any) -> bool:
-    """Whether its rows are computed as they are read, so that its Arrow table does not hold them."""
-    return dataset.format["type"] == "custom" or bool(dataset.format["format_kwargs"])
+def read(dataset: Any) -> Source:
+    if isinstance(dataset, dict):
+        raise RecordError(f"found Hugging Face's splits {list(dataset)}. Return one of them.")
+    # A transform computes the rows as they are read, so the Arrow table does not hold them.
+    if dataset.format["type"] == "custom" or dataset.format["format_kwargs"]:
+        return iterables.read(dataset)
+    return source_of(_batches(dataset), len(dataset))
 
 
-def dataset_batches(dataset: Any) -> Iterator[Batch]:
+def _batches(dataset: Any) -> Iterator[Batch]:
     shown = None if dataset.format["output_all_columns"] else dataset.format["columns"]
     names = [name for name in dataset.column_names if shown is None or name in shown]
     check_names(names)

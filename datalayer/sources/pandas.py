@@ -8,18 +8,23 @@ import pandas as pd
 import pyarrow as pa
 
 from datalayer.errors import RecordError
-from datalayer.sources.arrow import Batch, rows_per_batch
+from datalayer.sources.arrow import Batch, rows_per_batch, source_of
 from datalayer.sources.arrow_columns import check_names
+from datalayer.sources.base import Source
 
-_REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError)
+_CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 
-def frame_batches(frame: Any) -> Iterator[Batch]:
+def read(frame: Any) -> Source:
+    return source_of(_batches(frame), len(frame))
+
+
+def _batches(frame: Any) -> Iterator[Batch]:
     names = frame.columns.tolist()
     check_names(names)
     if not len(frame):
         return
-    # Each column whole, so that all its batches have one type.
+    # Each column is converted whole, so that all its batches have one type.
     columns = {name: _column(frame.iloc[:, number], name) for number, name in enumerate(names)}
     step = rows_per_batch(sum(map(_size_bytes, columns.values())), len(frame))
     for low in range(0, len(frame), step):
@@ -34,7 +39,7 @@ def _column(series: Any, name: Any) -> Any:
             # By default Arrow would take a NaN for a null.
             return pa.array(series.to_numpy(), from_pandas=False)
         return pa.array(series)
-    except _REFUSALS as error:
+    except _CONVERSION_ERRORS as error:
         raise RecordError(
             f"column {name}: its values of dtype {series.dtype} cannot be stored ({error}). Give them one "
             "type: numbers, booleans, text, bytes, or lists, arrays or dicts of these."

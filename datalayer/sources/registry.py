@@ -1,106 +1,66 @@
-"""Turns whatever a factory returned into chunks."""
+"""Chooses the reader for whatever a factory returned.
 
-import itertools
-import operator
+To add a kind of source, write a module in this package whose `read(value)` returns a `Source`, and add a
+row to `_KINDS`. A reader is imported only when its kind turns up, so nobody needs another's library.
+"""
+
+import functools
+import importlib
+import importlib.util
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sized
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
-import numpy as np
+from datalayer.errors import MissingDependencyError
+from datalayer.sources import iterables
+from datalayer.sources.base import Source
 
-from datalayer.api.ref import DataRef
-from datalayer.api.stream import Stream
-from datalayer.errors import RecordError
-from datalayer.records.chunks import Chunk
-from datalayer.records.encoder import CHUNK_BYTES, Encoder
-from datalayer.records.spec import Schema
-from datalayer.records.values import field_of, to_value
-from datalayer.sources.frames import open_frame
 
-_EXPECTED = "Return a tf.data.Dataset or another iterable of records, or yield them."
-_ENDLESS = (
-    "the dataset is infinite, so storing it would never end. Give each record once, without repeat(): "
-    "streams and trials repeat it for you."
+class _Kind(NamedTuple):
+    reader: str
+    """The module of this package that reads it."""
+    module: str
+    classes: tuple[str, ...]
+    """The names in `module` of the classes that it reads."""
+    needs_arrow: tuple[str, str] | None = None
+    """If its library works without pyarrow and the reader does not: what to call it, and the extra."""
+
+
+_SPARK = _Kind("spark", "pyspark.sql", ("DataFrame",), ("A Spark DataFrame", "spark"))
+_KINDS = (
+    _Kind("tf_data", "tensorflow", ("data.Dataset",)),
+    _SPARK,
+    _Kind("pandas", "pandas", ("DataFrame",), ("A pandas DataFrame", "frames")),
+    _Kind("arrow", "pyarrow", ("Table", "RecordBatch", "RecordBatchReader")),
+    # By submodule, because many projects have a `datasets.py` of their own.
+    _Kind("hugging_face", "datasets.arrow_dataset", ("Dataset",)),
+    _Kind("hugging_face", "datasets.dataset_dict", ("DatasetDict", "IterableDatasetDict")),
 )
 
 
-class EncoderStats(Protocol):
-    """What an encoder knows of the records that it has seen."""
-
-    count: int
-
-    @property
-    def schema(self) -> Schema: ...
-
-    @property
-    def common_shapes(self) -> tuple[tuple[int, ...] | None, ...]: ...
+def open_source(value: Any) -> Source:
+    """A value of no listed kind is read as an iterable of records."""
+    kind = _kind_of(value)
+    reader = importlib.import_module(f"{__package__}.{kind.reader}") if kind else iterables
+    source: Source = reader.read(value)
+    return source
 
 
-@dataclass(frozen=True)
-class Source:
-    """The encoder knows the schema and the count once the chunks have been read."""
-
-    encoder: EncoderStats
-    chunks: Iterator[Chunk]
-    length: int | None
+def is_spark_frame(value: Any) -> bool:
+    return _kind_of(value) is _SPARK
 
 
-def open_source(records: Any) -> Source:
-    if "tensorflow" in sys.modules:
-        from datalayer.sources import tf_data as drain
-
-        if drain.is_dataset(records):
-            if drain.is_infinite(records):
-                raise RecordError(_ENDLESS)
-            return Source(*drain.drain(records), drain.known_length(records))
-    if frame := open_frame(records):
-        return Source(*frame)
-    _check_iterable(records)
-    plain_array = type(records) in (np.ndarray, np.memmap) and records.dtype.isnative
-    if plain_array and records.dtype.kind in "biufc" and len(records):
-        return _array_source(records)
-    encoder = Encoder(records._schema if isinstance(records, DataRef | Stream) else None)
-    length = len(records) if isinstance(records, Sized) else None
-    if length is not None and not isinstance(records, Iterable):
-        # Python would call `__getitem__` until it fails, and that may be far beyond `__len__`.
-        records = map(records.__getitem__, range(length))
-    return Source(encoder, encoder.encode_records(records), length)
+def _kind_of(value: Any) -> _Kind | None:
+    for kind in _KINDS:
+        if any(_is_instance(value, kind.module, name) for name in kind.classes):
+            if kind.needs_arrow and importlib.util.find_spec("pyarrow") is None:
+                raise MissingDependencyError(kind.needs_arrow[0], "pyarrow", kind.needs_arrow[1])
+            return kind
+    return None
 
 
-def _check_iterable(records: Any) -> None:
-    if records is None:
-        raise RecordError(f"the factory returned None. {_EXPECTED}")
-    if _is_endless(records):
-        raise RecordError(_ENDLESS)
-    # Iterating over these works, but gives characters, keys or whole columns for records.
-    if isinstance(records, Mapping):
-        raise RecordError(
-            "found a dict, whose keys would become the records. For a dict of columns, use "
-            "(dict(zip(columns, row)) for row in zip(*columns.values()))."
-        )
-    if isinstance(records, tuple) and len(records) > 1 and all(getattr(item, "ndim", 0) for item in records):
-        raise RecordError(
-            f"found a tuple of {len(records)} arrays. If they are columns, such as images and labels, "
-            "use zip(*arrays). If each is a record, use list(arrays)."
-        )
-    if isinstance(records, set | frozenset):
-        raise RecordError("found a set, whose order differs from run to run. Use sorted(records).")
-    iterable = isinstance(records, Iterable) or hasattr(records, "__getitem__")
-    if not iterable or isinstance(records, str | bytes | bytearray) or getattr(records, "ndim", 1) == 0:
-        raise RecordError(f"found a value of type {type(records).__name__}. {_EXPECTED}")
-
-
-def _is_endless(records: Any) -> bool:
-    if isinstance(records, itertools.repeat):
-        return operator.length_hint(records, -1) == -1
-    if isinstance(records, Stream):
-        return records.epochs is None
-    return isinstance(records, itertools.count | itertools.cycle)
-
-
-def _array_source(array: Any) -> Source:
-    encoder = Encoder(Schema.from_spec(array[0, ...], lambda row: field_of(to_value(row))))
-    step = max(1, CHUNK_BYTES // max(array[:1].nbytes, 8))
-    chunks = (encoder.encode_batch([array[low : low + step]]) for low in range(0, len(array), step))
-    return Source(encoder, chunks, len(array))
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """This imports nothing: a class whose module is not loaded has no instances."""
+    found = functools.reduce(
+        lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module)
+    )
+    return isinstance(found, type) and isinstance(value, found)

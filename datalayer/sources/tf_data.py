@@ -8,77 +8,47 @@ import numpy as np
 import tensorflow as tf
 
 from datalayer.errors import RecordError
-from datalayer.frameworks.tensorflow.private import Stage, describe
+from datalayer.frameworks.tensorflow.endless import is_endless
+from datalayer.frameworks.tensorflow.private import describe
 from datalayer.records.chunks import Chunk
 from datalayer.records.encoder import CHUNK_BYTES, Encoder
 from datalayer.records.selection.user_batch import schema_of_spec
 from datalayer.records.spec import Field, Schema
 from datalayer.records.values import Array, Ragged, Sparse, objects
+from datalayer.sources.base import ENDLESS_MESSAGE, Source
 
 _BATCH_RECORDS = 8192
 # The size of a string is unknown until it has been read.
 _TEXT_BATCH_RECORDS = 32
-_NEVER_END_EARLY = (
-    "map",
-    "filter",
-    "batch",
-    "padded_batch",
-    "unbatch",
-    "prefetch",
-    "shuffle",
-    "skip",
-    "shard",
-)
 
 
-def is_dataset(value: Any) -> bool:
-    return isinstance(value, tf.data.Dataset)
-
-
-def is_infinite(dataset: Any) -> bool:
-    def endless(stage: Stage) -> bool:
-        if stage.op == "repeat" and stage.count == -1:
-            return True
-        return stage.op in (*_NEVER_END_EARLY, "flat_map", "interleave", "with_options") and endless(
-            stage.inputs[0]
-        )
-
-    length = int(dataset.cardinality())
-    return length == tf.data.INFINITE_CARDINALITY or (length < 0 and endless(describe(dataset)))
-
-
-def known_length(dataset: Any) -> int | None:
-    length = int(dataset.cardinality())
-    return length if length >= 0 else None
-
-
-def drain(dataset: Any) -> tuple[Encoder, Iterator[Chunk]]:
+def read(dataset: Any) -> Source:
+    cardinality = int(dataset.cardinality())
+    if cardinality == tf.data.INFINITE_CARDINALITY or (cardinality < 0 and is_endless(describe(dataset))):
+        raise RecordError(ENDLESS_MESSAGE)
     try:
         schema = schema_of_spec(dataset.element_spec)
     except RecordError as error:
         raise RecordError(f"record 0, {error}") from None
-    encoder = Encoder(schema)
-    if all(
-        field.kind == "dense" and field.shape is not None and None not in field.shape
-        for field in schema.fields
-    ):
-        return encoder, _in_batches(dataset, schema, encoder)
+    encoder, length = Encoder(schema), cardinality if cardinality >= 0 else None
+    if all(f.kind == "dense" and f.shape is not None and None not in f.shape for f in schema.fields):
+        return Source(encoder, _in_batches(dataset, schema, encoder), length)
     records = (
         schema.tree.build(list(map(_to_numpy, schema.fields, schema.tree.flatten(record))))
         for record in dataset
     )
-    return encoder, encoder.encode_records(records)
+    return Source(encoder, encoder.encode_records(records), length)
 
 
 def _in_batches(dataset: Any, schema: Schema, encoder: Encoder) -> Iterator[Chunk]:
-    record_bytes = sum(field.numpy_dtype.itemsize * _size(field) for field in schema.fields)
-    most = _TEXT_BATCH_RECORDS if any(field.is_text for field in schema.fields) else _BATCH_RECORDS
-    batches = dataset.batch(max(1, min(most, CHUNK_BYTES // max(record_bytes, 1)))).prefetch(1)
+    record_bytes = sum(field.numpy_dtype.itemsize * _element_count(field) for field in schema.fields)
+    max_records = _TEXT_BATCH_RECORDS if any(field.is_text for field in schema.fields) else _BATCH_RECORDS
+    batches = dataset.batch(max(1, min(max_records, CHUNK_BYTES // max(record_bytes, 1)))).prefetch(1)
     for batch in batches:
         yield encoder.encode_batch(list(map(_array, schema.tree.flatten(batch))))
 
 
-def _size(field: Field) -> int:
+def _element_count(field: Field) -> int:
     return math.prod(size or 0 for size in field.shape or ())
 
 

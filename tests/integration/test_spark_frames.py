@@ -114,4 +114,4 @@ def test_a_frame_can_be_streamed_through_the_driver(spark):
     source = open_source(spark.range(0, 10, numPartitions=3))
     data = np.concatenate([chunk.columns[0].data for chunk in source.chunks])
     assert data.view("<i8").tolist() == list(range(10))
-    assert source.encoder.schema.spec == {"id": Field("int64")}
+    assert source.encoder.shaped_schema.schema.spec == {"id": Field("int64")}
