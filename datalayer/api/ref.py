@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from datalayer.errors import RecordIndexError, UsageError
+from datalayer.base.indices import Indices, checked_indices
+from datalayer.errors import UsageError
 from datalayer.format.record_map import RecordMap
-from datalayer.order.permutation import Indices, Order, Span, UniformShuffle
+from datalayer.order.permutation import Order, Span, UniformShuffle
 from datalayer.order.windowed import WindowedOrder, WindowedShuffle
 from datalayer.records.selection.base import Selection, Shapes
 from datalayer.records.selection.user_batch import (
@@ -189,21 +190,3 @@ class DataRef(ABC):
 
     def _select(self, indices: Indices) -> Selection:
         return UserBatchSelection(self._schema, self.take(indices), len(indices), type(self).__name__)
-
-
-def checked_indices(indices: Any, length: int) -> Indices:
-    """Indices in range(length). As in a list, negative ones count from the end."""
-    try:
-        array = np.asarray(indices if hasattr(indices, "__len__") else list(indices))
-    except (TypeError, ValueError):
-        array = np.asarray(None)
-    whole = array.dtype.kind in "iu" or all(type(index) is int for index in array.flat)
-    if array.ndim != 1 or not whole:
-        raise UsageError(f"Record indices must be a list of whole numbers, but are {indices!r:.100}.")
-    outside = (array >= length) | (array < -length) if array.dtype.kind != "u" else array >= length
-    if outside.any():
-        raise RecordIndexError(
-            f"There is no record {int(array[outside][0]):,}: indices run from 0 to {length - 1:,}."
-        )
-    array = array.astype(np.int64)
-    return np.where(array < 0, array + length, array)

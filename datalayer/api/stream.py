@@ -13,8 +13,9 @@ import numpy as np
 from datalayer.api.ref import DataRef
 from datalayer.base.arguments import whole_number
 from datalayer.base.callers import calling_frame
+from datalayer.base.indices import MAX_POSITION, Indices
 from datalayer.errors import MissingDependencyError, UsageError
-from datalayer.order.permutation import MAX_POSITION, Indices, Order, Span, StoredOrder
+from datalayer.order.permutation import Order, Span, StoredOrder
 from datalayer.order.windowed import WindowedShuffle
 from datalayer.records.selection.base import Selection, Shapes
 from datalayer.records.selection.joined_fields import JoinedFields

@@ -7,8 +7,8 @@ from typing import Annotated, Any, NamedTuple
 import pydantic
 import xxhash
 
+from datalayer.base.indices import MAX_POSITION, ORDER_VERSION
 from datalayer.errors import DamagedDataError, UnsupportedFormatError
-from datalayer.order.permutation import MAX_POSITION, ORDER_VERSION
 from datalayer.records.spec import Schema
 
 FORMAT_VERSION = 1

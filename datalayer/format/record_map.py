@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from datalayer.base.indices import Indices
 from datalayer.format.manifest import Segment, Shard
-from datalayer.order.permutation import Indices
 
 
 class RecordMap:

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import xxhash
 
-from datalayer.order.permutation import Indices
+from datalayer.base.indices import Indices
 
 Words = npt.NDArray[np.uint64]
 Flags = npt.NDArray[np.bool_]

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
+from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import key_of, pieces_at, starts_of
 from datalayer.order.origins import Origins
 from datalayer.order.partition import Partition
-from datalayer.order.permutation import Indices, hashed
+from datalayer.order.permutation import hashed
 from datalayer.order.sides import Side, sides_of
 
 

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
+from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import Flags, HalvingTree, Words, grouped, key_of
-from datalayer.order.permutation import Indices, Order, UniformShuffle, hashed
+from datalayer.order.permutation import Order, UniformShuffle, hashed
 from datalayer.order.strata import StratifiedCut
 
 _ROUNDS = 8

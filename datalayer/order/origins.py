@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import Words, pieces_at, starts_of
-from datalayer.order.permutation import Indices, hashed
+from datalayer.order.permutation import hashed
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import Flags, HalvingTree, Words, grouped, key_of, scaled
-from datalayer.order.permutation import Indices, hashed
+from datalayer.order.permutation import hashed
 
 _BLOCK = 64
 _PATTERNS = 64

@@ -10,8 +10,9 @@ import itertools
 import numpy as np
 import numpy.typing as npt
 
+from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import Words, key_of
-from datalayer.order.permutation import Indices, hashed
+from datalayer.order.permutation import hashed
 
 _LEAST_ROWS = 400
 _FREE = -1

@@ -14,11 +14,9 @@ import numpy as np
 import numpy.typing as npt
 import xxhash
 
-Indices = npt.NDArray[np.int64]
-_Words = npt.NDArray[np.uint64]
+from datalayer.base.indices import MAX_POSITION, ORDER_VERSION, Indices
 
-ORDER_VERSION = 1
-MAX_POSITION = 2**62
+_Words = npt.NDArray[np.uint64]
 
 # A Feistel network over tiny halves is measurably uneven, so small datasets sort random keys instead.
 _SORT_UP_TO = 2**12

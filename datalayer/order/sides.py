@@ -12,9 +12,10 @@ from typing import Protocol
 
 import numpy as np
 
+from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import Words
 from datalayer.order.patterns import PatternTable
-from datalayer.order.permutation import Indices, hashed
+from datalayer.order.permutation import hashed
 from datalayer.order.strata import StratifiedCut
 
 _SMALL_PERIOD = 100

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import Flags, Numbers, Words, scaled, unit_interval
-from datalayer.order.permutation import Indices, hashed
+from datalayer.order.permutation import hashed
 
 
 class StratifiedCut:

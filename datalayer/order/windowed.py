@@ -13,9 +13,10 @@ import numpy as np
 import xxhash
 
 from datalayer.base.arguments import format_size, size_in_bytes, whole_number
+from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
 from datalayer.format.record_map import RecordMap
-from datalayer.order.permutation import Indices, Span, permute
+from datalayer.order.permutation import Span, permute
 
 _LEAST_SHARDS_A_LANE = 4
 _MOST_DEFAULT_LANES = 64

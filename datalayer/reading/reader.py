@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from datalayer.base.indices import Indices
 from datalayer.errors import DamagedDataError
 from datalayer.format import compression
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.format.record_map import RecordMap
-from datalayer.order.permutation import Indices
 from datalayer.reading import mapped_shards as mapped_shards
 from datalayer.reading import shard_table
 from datalayer.reading.page_ahead import PageAhead

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from datalayer.api.ref import DataRef, checked_indices
+from datalayer.api.ref import DataRef
+from datalayer.base.indices import Indices, checked_indices
 from datalayer.base.progress import warn
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.format.record_map import RecordMap
-from datalayer.order.permutation import Indices, Order, Span, UniformShuffle
+from datalayer.order.permutation import Order, Span, UniformShuffle
 from datalayer.order.windowed import WindowedOrder
 from datalayer.reading.mapped_shards import MAX_MAPPED_SHARDS
 from datalayer.reading.reader import Reader

@@ -3,7 +3,8 @@
 import functools
 from dataclasses import dataclass
 
-from datalayer.order.permutation import Indices, Span
+from datalayer.base.indices import Indices
+from datalayer.order.permutation import Span
 
 
 @dataclass(frozen=True)

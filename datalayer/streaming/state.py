@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from datalayer.base.arguments import whole_number
+from datalayer.base.indices import MAX_POSITION
 from datalayer.base.progress import warn
 from datalayer.errors import UsageError
-from datalayer.order.permutation import MAX_POSITION
 from datalayer.views.resuming import checkpoint_revision, how_to_keep_earlier_members
 
 if TYPE_CHECKING:

@@ -5,12 +5,13 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from datalayer.api.ref import DataRef, checked_indices
+from datalayer.api.ref import DataRef
 from datalayer.base.hashing import digest
+from datalayer.base.indices import Indices, checked_indices
 from datalayer.errors import RecordError, UsageError
 from datalayer.format.record_map import RecordMap
 from datalayer.order.lookahead import shards_around
-from datalayer.order.permutation import Indices, Order, Span, is_uniform
+from datalayer.order.permutation import Order, Span, is_uniform
 from datalayer.reading.stored import StoredRef
 from datalayer.records.selection.base import Selection, Shapes
 from datalayer.records.shaped_schema import ShapedSchema

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from datalayer.api.ref import DataRef
+from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import pieces_at, starts_of
-from datalayer.order.permutation import Indices, Order
+from datalayer.order.permutation import Order
 from datalayer.views.base import checked_refs, runs_of
 from datalayer.views.footprint import Run
 from datalayer.views.joined import Joined

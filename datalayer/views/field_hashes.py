@@ -10,8 +10,9 @@ import numpy as np
 import xxhash
 
 from datalayer.api.ref import DataRef
+from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import Words
-from datalayer.order.permutation import Indices, hashed
+from datalayer.order.permutation import hashed
 from datalayer.records.selection.base import Selection
 from datalayer.views.joined import Joined
 from datalayer.views.select import Selected

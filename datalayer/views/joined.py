@@ -5,9 +5,9 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
 from datalayer.api.ref import DataRef
+from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import grouped, pieces_at, starts_of
 from datalayer.order.mix_order import Draws, MixOrder
-from datalayer.order.permutation import Indices
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.copied import CopiedSelection
 from datalayer.records.shaped_schema import ShapedSchema

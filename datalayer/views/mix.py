@@ -9,10 +9,11 @@ import numpy as np
 
 from datalayer.api.ref import DataRef
 from datalayer.base.arguments import format_size
+from datalayer.base.indices import MAX_POSITION, Indices
 from datalayer.errors import UsageError
 from datalayer.order.mix_order import Draws, MixOrder
 from datalayer.order.partition import BlockCuts, Partition
-from datalayer.order.permutation import MAX_POSITION, Indices, Order, Span
+from datalayer.order.permutation import Order, Span
 from datalayer.order.windowed import WindowedOrder, WindowedShuffle
 from datalayer.views.base import checked_refs, places_of
 from datalayer.views.footprint import ShardRef, size_of

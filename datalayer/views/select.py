@@ -4,8 +4,9 @@ import dataclasses
 from typing import Any
 
 from datalayer.api.ref import DataRef
+from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
-from datalayer.order.permutation import Indices, Order, Span
+from datalayer.order.permutation import Order, Span
 from datalayer.order.windowed import WindowedShuffle
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.joined_fields import JoinedFields

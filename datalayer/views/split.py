@@ -9,12 +9,13 @@ import numpy as np
 
 from datalayer.api.ref import DataRef
 from datalayer.base.arguments import whole_number
+from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
 from datalayer.order.arithmetic import key_of, unit_interval
 from datalayer.order.members import Part, Share, shares_of
 from datalayer.order.origins import Origins, as_indices
 from datalayer.order.partition import Partition
-from datalayer.order.permutation import Indices, hashed
+from datalayer.order.permutation import hashed
 from datalayer.order.sides import weights_of
 from datalayer.reading.stored import StoredRef
 from datalayer.records.spec import describe_path

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from datalayer.api.ref import DataRef, checked_indices
+from datalayer.api.ref import DataRef
+from datalayer.base.indices import Indices, checked_indices
 from datalayer.errors import UsageError
 from datalayer.order.members import Part, Share
-from datalayer.order.permutation import Indices
 from datalayer.records.selection.base import Selection
 from datalayer.views.base import View, form_of, places_of, runs_of
 from datalayer.views.footprint import Run, ShardRef

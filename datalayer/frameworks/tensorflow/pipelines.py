@@ -8,11 +8,12 @@ import numpy as np
 import tensorflow as tf
 
 from datalayer.api.stream import Stream
+from datalayer.base.indices import MAX_POSITION
 from datalayer.frameworks.tensorflow.batch_wire import BatchWire
 from datalayer.frameworks.tensorflow.private import to_flat_tensors
 from datalayer.frameworks.tensorflow.private.functions import plain_flat_map, plain_map
 from datalayer.frameworks.tensorflow.wire import StackedWire, tensor_spec, wire_for
-from datalayer.order.permutation import MAX_POSITION, Span
+from datalayer.order.permutation import Span
 from datalayer.records.selection.base import Selection
 from datalayer.records.values import Array
 from datalayer.streaming.read_plan import ReadPlan

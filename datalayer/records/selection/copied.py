@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from datalayer.order.permutation import Indices
+from datalayer.base.indices import Indices
 from datalayer.records.selection.base import Bytes, Selection, Shapes
 from datalayer.records.spec import Schema
 from datalayer.records.values import Array

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from datalayer import DataRef
+from datalayer.base.indices import Indices
 from datalayer.frameworks.tensorflow.dataset import as_dataset
-from datalayer.order.permutation import Indices
 from datalayer.records.spec import Node, describe_path
 from harness.errors import HarnessError
 from harness.trial.env import EnvContext

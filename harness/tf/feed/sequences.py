@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from datalayer.order.permutation import MAX_POSITION, UniformShuffle
+from datalayer.base.indices import MAX_POSITION
+from datalayer.order.permutation import UniformShuffle
 from harness.errors import HarnessError
 from harness.tf.feed.arrays import as_keras_casts, as_nesting
 from harness.tf.feed.pipelines import start_odometer
