@@ -8,7 +8,12 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import requirements
 
-pytest_plugins = ["tests.support.buckets", "tests.support.contexts", "tests.support.projects"]
+pytest_plugins = [
+    "tests.support.buckets",
+    "tests.support.contexts",
+    "tests.support.projects",
+    "tests.support.storages",
+]
 has_estimator = importlib.util.find_spec("tensorflow_estimator") is not None
 collect_ignore = ["integration/test_frameworks.py", "unit/datalayer/cli/test_show.py"] * has_estimator
 collect_ignore_glob = ["integration/test_torch_*.py"] * has_estimator

@@ -40,7 +40,7 @@ def answer(call: Call, catalog: Catalog, provider: ShardProvider, pins: Pins | N
                 _make_newest(found, call, catalog, in_experiment=pins is not None)
         if isinstance(found, DataRef):
             return found
-        if pins is None or pins.add(call.id, len(seen), pin_for(call, found)):
+        if pins is None or pins.add(call.id, len(seen), pin_for(call, found, pins.clock_ns())):
             break
     _add_to_running_factories(found, call, catalog)
     return found

@@ -70,7 +70,7 @@ class Lease:
         self.status: Callable[[], Status] = lambda: self._record.status
 
     def acquire(self, is_done: Callable[[], bool], wait: bool = True) -> bool:
-        """Wait for the lease. Return False if `is_done()` comes true first, or it is held and `wait` is off."""
+        """Wait for the lease. Return False if `is_done()` first, or if it is held and `wait` is off."""
         seen: tuple[str, bytes] | None = None
         seen_at, pause_s, other = 0.0, 0.02, LeaseRecord()
         with contextlib.ExitStack() as waiting:

@@ -12,19 +12,13 @@ from typing import Any
 from datalayer.base.arguments import size_in_bytes, whole_number
 from datalayer.errors import UsageError
 from datalayer.format.paths import DatasetKey
-from datalayer.format.shard_writer import MAX_SHARD_BYTES
+from datalayer.format.shard_writer import MAX_SHARD_BYTES, WriteOptions
 from datalayer.revisions.drift import lookup
 from datalayer.revisions.watching.buckets import is_url
 from datalayer.revisions.watching.paths import normalized
 
 PART = object()
 ON_CHANGE = ("rebuild", "warn", "error")
-
-
-@dataclass(frozen=True)
-class WriteOptions:
-    shard_bytes: int
-    compress: bool
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The `parts=` of a factory: what identifies each, and whether two listings of them are the same call."""
 
 import os
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -21,9 +20,9 @@ class Listing(pydantic.BaseModel, frozen=True):
     names: list[str]
     taken_ns: int
 
-    def has_become(self, now: "Listing") -> bool:
+    def has_become(self, now: list[str]) -> bool:
         """Whether the same code could have listed both, so that only the files have changed in between."""
-        before, after = (dict(name.split("\0")[::-1] for name in each.names) for each in (self, now))
+        before, after = (dict(name.split("\0")[::-1] for name in each) for each in (self.names, now))
         same_order = [part for part in before if part in after] == [part for part in after if part in before]
         new, gone = (
             [one[part] for part in one.keys() - other.keys()]
@@ -31,7 +30,7 @@ class Listing(pydantic.BaseModel, frozen=True):
         )
         came = all(os.path.exists(path) and os.stat(path).st_ctime_ns >= self.taken_ns for path in new)
         went = all(path and not os.path.exists(path) for path in gone)
-        same_repeats = len(self.names) - len(before) == len(now.names) - len(after)
+        same_repeats = len(self.names) - len(before) == len(now) - len(after)
         return same_order and came and went and same_repeats
 
 
@@ -45,14 +44,14 @@ class Parts:
     def digest(self) -> str:
         return digest(*self.ids)
 
-    def listing(self, ids: Iterable[str] | None = None) -> Listing:
-        # File systems stamp with a clock that lags by up to a tick.
-        taken_ns, names = time.time_ns() - 10**7, []
+    def names(self, ids: Iterable[str] | None = None) -> list[str]:
+        """As a `Listing` has them."""
+        names = []
         for value, part_id in zip(self.values, ids or self.ids, strict=True):
             texts = (os.fsdecode(leaf) for leaf in leaves(value) if isinstance(leaf, str | os.PathLike))
             local = next(filter(os.path.exists, texts), None)
             names.append(f"{os.path.abspath(local) if local else ''}\0{part_id}")
-        return Listing(names=names, taken_ns=taken_ns)
+        return names
 
 
 def checked_parts(parts: Any) -> list[Any]:

@@ -4,12 +4,15 @@ import os
 
 from datalayer.format.manifest import Fingerprint, Manifest
 from datalayer.revisions.call import Call, id_of
+from datalayer.revisions.parts import Listing
 from datalayer.revisions.pins import Pin, Pins
 
 _VARIABLE = "variable "
+# File systems stamp with a clock that lags by up to a tick.
+_TICK_NS = 10**7
 
 
-def pin_for(call: Call, manifest: Manifest) -> Pin:
+def pin_for(call: Call, manifest: Manifest, now_ns: int) -> Pin:
     items = {label: tokens for label, tokens in call.current.items.items() if label.startswith("value ")}
     sources = call.watch.load(manifest.fingerprint.sources if manifest.fingerprint else ())
     for name, tokens in sources.variables.items() if sources else ():
@@ -17,7 +20,7 @@ def pin_for(call: Call, manifest: Manifest) -> Pin:
     return Pin(
         inputs=call.inputs(manifest.inputs.settings),
         revision=manifest.revision,
-        listing=call.parts.listing() if call.parts else None,
+        listing=Listing(names=call.parts.names(), taken_ns=now_ns - _TICK_NS) if call.parts else None,
         fingerprint=Fingerprint(items=items),
     )
 
@@ -50,8 +53,8 @@ def _has_inputs(call: Call, pin: Pin) -> bool:
         return False
     if not (pin.listing and call.parts):
         return not pin.listing and not call.parts
-    listing = call.version1.listing if call.version1 and _version(pin) == 1 else call.parts.listing()
-    return listing is not None and pin.listing.has_become(listing)
+    ids = call.version1.part_tokens if call.version1 and _version(pin) == 1 else None
+    return pin.listing.has_become(call.parts.names(ids))
 
 
 def _other_values(call: Call, pin: Pin) -> int:

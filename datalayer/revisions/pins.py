@@ -1,5 +1,7 @@
 """Keeps a group of processes, such as the ranks and trials of an experiment, on one revision a call."""
 
+import time
+from collections.abc import Callable
 from typing import Protocol
 
 import pydantic
@@ -35,7 +37,10 @@ class Pins:
     The first pin that fits a call wins, so no locks are needed.
     """
 
-    def __init__(self, store: PinStore, is_resuming: bool = False) -> None:
+    def __init__(
+        self, store: PinStore, is_resuming: bool = False, clock_ns: Callable[[], int] = time.time_ns
+    ) -> None:
+        self.clock_ns = clock_ns
         self._store, self.is_resuming = store, is_resuming
         self.claims: dict[tuple[str, str], str] = {}
         """For each pin that this process has used, the values of the call that used it."""

@@ -13,7 +13,7 @@ from datalayer.revisions.drift.current import CurrentFingerprint
 from datalayer.revisions.drift.findings import FACTORY, Captured, is_ignored
 from datalayer.revisions.drift.own_code import is_own
 from datalayer.revisions.drift.walk import Walk
-from datalayer.revisions.parts import Listing, Parts
+from datalayer.revisions.parts import Parts
 from datalayer.revisions.settings import Settings
 from datalayer.revisions.version1 import files as file_stamps
 from datalayer.revisions.version1 import tokens as old
@@ -51,8 +51,8 @@ class Version1:
         return digest(*self.part_ids) if self._parts else None
 
     @property
-    def listing(self) -> Listing | None:
-        return self._parts.listing(map(old.part_token, self._parts.values)) if self._parts else None
+    def part_tokens(self) -> list[str]:
+        return list(map(old.part_token, self._parts.values if self._parts else ()))
 
     def has_inputs(self, inputs: Inputs) -> bool:
         return inputs.arguments == self.arguments and all(

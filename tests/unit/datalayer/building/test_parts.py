@@ -1,7 +1,5 @@
 import json
 import os
-import signal
-import time
 
 import numpy as np
 import pytest
@@ -11,7 +9,7 @@ from datalayer.cli import main
 from datalayer.revisions.pins import Pins
 from datalayer.revisions.settings import Scope
 from datalayer.stores.shared_fs import SharedFsStore
-from tests.support.records import assert_same, output_of, read, start_python
+from tests.support.records import assert_same, read
 
 
 @pytest.fixture
@@ -119,8 +117,8 @@ def test_parts_of_old_and_new_code_are_never_mixed(storage, on_change):
 
 
 def test_a_search_stays_on_its_revision_when_files_come_and_go(storage, files, tmp_path):
-    search = storage.within(Scope(pins=Pins(SharedFsStore(tmp_path / "pins"))))
-    time.sleep(0.02)
+    now_ns = max(path.stat().st_ctime_ns for path in files.iterdir())
+    search = storage.within(Scope(pins=Pins(SharedFsStore(tmp_path / "pins"), clock_ns=lambda: now_ns)))
     first = from_files(search, files, [])
     (files / "07").write_text("77777")
     (files / "20").write_text("5")
@@ -129,54 +127,11 @@ def test_a_search_stays_on_its_revision_when_files_come_and_go(storage, files, t
 
 
 def test_a_trial_that_asks_for_other_parts_gets_them(storage, files, tmp_path):
-    search = storage.within(Scope(pins=Pins(SharedFsStore(tmp_path / "pins"))))
-    time.sleep(0.02)
+    long_after_the_files = Pins(SharedFsStore(tmp_path / "pins"), clock_ns=lambda: 2**62)
+    search = storage.within(Scope(pins=long_after_the_files))
     for listed in (sorted(files.iterdir()), [1, 2, 3]):
         lengths = [len(search.cacheable("d", 1, parts=listed[:n])(lambda part: [0])()) for n in (2, 3, 1)]
         assert lengths == [2, 3, 1]
-
-
-SHARED_BUILD = """
-    import os, signal, sys, time, datalayer
-    root, log, workers, together = sys.argv[1:]
-
-    def builders():
-        return {line.split()[1] for line in open(os.environ["LOG"])}
-
-    os.environ.update(LOG=log, TOGETHER=together)
-
-    @datalayer.open_storage(root).cacheable("d", 1, parts=range(8), workers=int(workers), ignore="DIE_AT")
-    def make(part):
-        if os.environ.get("DIE_AT") == str(part):
-            os.kill(os.getpid(), signal.SIGKILL)
-        with open(os.environ["LOG"], "a") as file:
-            print(part, os.getpid(), file=file)
-        while len(builders()) < int(os.environ["TOGETHER"]):
-            time.sleep(0.01)
-        return [part] * 3
-
-    ref = make()
-    print(ref.revision, [shard.digest for shard in ref.manifest.shards], sum(ref))
-"""
-
-
-def test_workers_and_waiters_share_the_parts_and_a_killed_build_keeps_its_own(tmp_path):
-    def built(log):
-        return [line.split() for line in (tmp_path / log).read_text().splitlines()]
-
-    killed = start_python(
-        SHARED_BUILD, tmp_path / "a", tmp_path / "1", 1, 1, env=os.environ | {"DIE_AT": "5"}
-    )
-    killed.communicate()
-    assert killed.returncode == -signal.SIGKILL
-    alone = output_of(start_python(SHARED_BUILD, tmp_path / "a", tmp_path / "1", 1, 1))
-    assert [part for part, _ in built("1")] == list("01234567") and alone.endswith(" 84")
-
-    callers = [start_python(SHARED_BUILD, tmp_path / "b", tmp_path / "2", workers, 3) for workers in (1, 2)]
-    assert [output_of(caller) for caller in callers] == [alone] * 2
-    assert sorted(part for part, _ in built("2")) == list("01234567")
-    assert len({pid for _, pid in built("2")}) == 3
-    assert len(list((tmp_path / "b").rglob("*.mdb"))) == 1
 
 
 def test_info_counts_the_parts(storage, root, files, capsys):

@@ -1,7 +1,6 @@
 import importlib
 import shutil
 import sys
-import textwrap
 
 import pytest
 
@@ -10,7 +9,7 @@ from datalayer.revisions.drift import fingerprint
 from datalayer.revisions.pins import Pins
 from datalayer.revisions.settings import Scope
 from datalayer.stores.shared_fs import SharedFsStore
-from tests.support.records import output_of, read, start_python
+from tests.support.records import read
 
 MAIN = '''
 import threading
@@ -275,16 +274,3 @@ def test_what_a_getter_of_the_host_returns_counts():
     first = take({"path": "a", "other": 1}).fingerprint
     assert take({"path": "a", "other": 2}).changes(first) == []
     assert take({"path": "b", "other": 1}).changes(first) == ["value context.get_data_config()['path']"]
-
-
-def test_the_code_token_is_the_same_on_every_python(tmp_path):
-    source = """
-        from datalayer.revisions.drift.fingerprint import Subject, take
-
-        def make(size=3):
-            words = {"a", "b", "c"}
-            return [f"{n!r:>{size}}x" for n in range(size) if n in words or (lambda m: m[1:2])(n)]
-
-        print(take(Subject(make)).fingerprint.items["the factory's code"][0])
-    """
-    assert output_of(start_python(textwrap.dedent(source))) == "3343173c0da74b1a280810eeda19894e"

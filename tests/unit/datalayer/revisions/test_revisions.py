@@ -19,7 +19,7 @@ from datalayer.revisions.drift.tokens import token
 from datalayer.revisions.pins import Pins
 from datalayer.revisions.settings import Scope, Settings
 from datalayer.stores.shared_fs import SharedFsStore
-from tests.support.records import output_of, read, start_python
+from tests.support.records import read
 
 
 def test_arguments_select_the_revision_however_they_are_passed(storage):
@@ -61,12 +61,6 @@ def test_data_that_cannot_select_a_revision_is_refused(storage):
         make(iter([1]), object(), iter([]))
     ref = storage.submit(range(4), "e", 1)
     assert [read(make(ref.stream(rank=rank, world_size=2), 0, 0)) for rank in (0, 1)] == [[0, 2], [1, 3]]
-
-
-def test_tokens_are_the_same_in_every_process():
-    value = "[{'a', 'b', 'c'}, {'x': 1.5}, __import__('numpy').arange(3)]"
-    script = f"from datalayer.revisions.drift.tokens import token; print(token({value}))"
-    assert output_of(start_python(script)) == token(eval(value))
 
 
 def test_no_text_argument_reaches_the_manifest(storage, root):

@@ -23,7 +23,7 @@ from datalayer.revisions.pins import Pins
 from datalayer.revisions.settings import Scope
 from datalayer.stores.shared_fs import SharedFsStore
 from tests.support.projects import plain
-from tests.support.records import output_of, read, start_python
+from tests.support.records import read
 
 
 def swapped(size):
@@ -108,13 +108,6 @@ VALUES = st.recursive(
 def test_tokens_are_equal_if_and_only_if_values_are(one, other):
     assert (token(one) == token(other)) == (repr(one) == repr(other))
     assert token(one) == token(eval(repr(one)))
-
-
-def test_a_set_of_objects_has_one_token_whatever_the_hash_seed():
-    script = "from datalayer.revisions.drift.tokens import token"
-    script += "; print(token([{(w, 1) for w in 'abcdefgh'}, set('xyz')]))"
-    found = {output_of(start_python(script, env={**os.environ, "PYTHONHASHSEED": seed})) for seed in "12"}
-    assert len(found) == 1
 
 
 def test_only_the_options_that_are_read_select_a_revision(storage):

@@ -1,3 +1,5 @@
+"""A storage in a temporary folder."""
+
 import pytest
 
 import datalayer
