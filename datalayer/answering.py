@@ -25,7 +25,7 @@ def answer(call: Call, catalog: Catalog, shelf: Shelf, pins: Pins | None) -> Man
     found: Manifest | DataRef | None = None
     while True:
         seen = pins.read(call.id) if pins else []
-        pin = find_pin(call, pins, seen, _has_version1(catalog, call.key)) if pins else None
+        pin = find_pin(call, pins, seen, catalog.newest_first(call.key)) if pins else None
         if pin is not None:
             if not isinstance(found, Manifest) or found.revision != pin.revision:
                 found = find_pinned(catalog, call.key, pin, functools.partial(_choose_pinned, call, pin))
@@ -68,10 +68,6 @@ def note_opened(found: Manifest, catalog: Catalog, call_digest: str = "") -> Non
 def _choose_pinned(call: Call, pin: Pin, newest_first: list[Manifest]) -> Manifest | None:
     same = [found for found in newest_first if found.revision == pin.revision]
     return call.choose(same) or next(iter(same), None)
-
-
-def _has_version1(catalog: Catalog, key: DatasetKey) -> bool:
-    return any(found.fingerprint_version == 1 for found in catalog.last_seen(key))
 
 
 def _make_newest(found: Manifest, call: Call, catalog: Catalog, in_experiment: bool) -> None:

@@ -74,11 +74,14 @@ class Catalog:
             )
             return found
 
+    def newest_first(self, key: DatasetKey) -> list[Manifest]:
+        """The revisions, or those last seen if the store is unreachable."""
+        self.find(key, lambda newest_first: next(iter(newest_first), None))
+        return self._last_seen[key]
+
     def last_seen(self, key: DatasetKey) -> list[Manifest]:
         """The revisions, newest first, without a request if they have been listed before."""
-        if key not in self._last_seen:
-            self.find(key, lambda newest_first: next(iter(newest_first), None))
-        return self._last_seen[key]
+        return self._last_seen[key] if key in self._last_seen else self.newest_first(key)
 
     def read_unchanging(self, location: str) -> bytes:
         """An object that is named by its digest. Empty if it is absent."""

@@ -1,6 +1,7 @@
 """Which of an experiment's pins a call belongs to."""
 
 import os
+from types import FunctionType
 
 from datalayer.call import Call, id_of
 from datalayer.format.manifest import Fingerprint, Manifest
@@ -22,11 +23,12 @@ def pin_for(call: Call, manifest: Manifest) -> Pin:
     )
 
 
-def find_pin(call: Call, pins: Pins, seen: list[Pin], has_version1: bool) -> Pin | None:
+def find_pin(call: Call, pins: Pins, seen: list[Pin], stored: list[Manifest]) -> Pin | None:
     """Files and code that change during an experiment make no new call. Other values and variables do.
 
     A resumed trial has made its calls before, so there the nearest pin is its own, whatever was edited.
     """
+    has_version1 = any(found.fingerprint_version == 1 for found in stored)
     if has_version1 and call.version1 and (old_id := id_of(call.key, call.version1.arguments)) != call.id:
         seen = pins.read(old_id) + seen
     distances = {
@@ -38,7 +40,20 @@ def find_pin(call: Call, pins: Pins, seen: list[Pin], has_version1: bool) -> Pin
         if not distances[number] or (pins.is_resuming and pins.claims.get(claim, values) == values):
             pins.claims.setdefault(claim, values)
             return seen[number]
-    return None
+    # Another lambda may be an edit of the same call, whose lost records must not be replaced.
+    revisions = {found.revision for found in stored}
+    lost = (seen[number] for number in distances if seen[number].revision not in revisions)
+    return next((pin for pin in lost if _differs_only_in_lambdas(call, pin)), None)
+
+
+def _differs_only_in_lambdas(call: Call, pin: Pin) -> bool:
+    labels = call.present.changed_values(pin.fingerprint) if pin.fingerprint else []
+    values = (
+        each.value for label in labels for each in call.present.findings.values[label.removeprefix("value ")]
+    )
+    return bool(labels) and all(
+        isinstance(value, FunctionType) and value.__name__ == "<lambda>" for value in values
+    )
 
 
 def _version(pin: Pin) -> int:

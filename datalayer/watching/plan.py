@@ -40,8 +40,7 @@ class Plan:
     def revisions_at(self, location: str, key: DatasetKey) -> list[Manifest]:
         """Newest first."""
         catalog = self.catalogs.get(location) or Catalog(self.open_bucket(location))
-        catalog.find(key, lambda newest_first: next(iter(newest_first), None))
-        return catalog.last_seen(key)
+        return catalog.newest_first(key)
 
     def name_digest(self, name: str) -> str:
         return digest(self.places.anchors.staying(name))
