@@ -43,8 +43,7 @@ class WatchPlan:
     def revisions_at(self, location: str, key: DatasetKey) -> list[Manifest]:
         """Newest first."""
         catalog = self.catalogs.get(location) or Catalog(self.open_bucket(location))
-        catalog.find(key, lambda newest_first: next(iter(newest_first), None))
-        return catalog.last_seen(key)
+        return catalog.newest_first(key)
 
     def name_digest(self, name: str) -> str:
         return digest(self.rules.anchors.fixed_spelling(name))
