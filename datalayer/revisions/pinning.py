@@ -50,9 +50,9 @@ def find_pin(call: Call, pins: Pins, seen: list[Pin], stored: list[Manifest]) ->
 
 
 def _differs_only_in_lambdas(call: Call, pin: Pin) -> bool:
-    labels = call.present.changed_values(pin.fingerprint) if pin.fingerprint else []
+    labels = call.current.changed_values(pin.fingerprint) if pin.fingerprint else []
     values = (
-        each.value for label in labels for each in call.present.findings.values[label.removeprefix("value ")]
+        each.value for label in labels for each in call.current.findings.values[label.removeprefix("value ")]
     )
     return bool(labels) and all(
         isinstance(value, FunctionType) and value.__name__ == "<lambda>" for value in values
