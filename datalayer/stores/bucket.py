@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
 
 from datalayer.errors import StorageError, UnreachableError
-from datalayer.stores import retries as faults
+from datalayer.stores import retries
 from datalayer.stores.base import Entry
 from datalayer.stores.credentials import Credentials
 from datalayer.stores.local_files import fill_in_place, opened_for_upload
 from datalayer.stores.retries import Cause, Fault, Result
 
-PIECE_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 20
 CONNECTIONS = 32
 # Above this, an upload goes in parts that the SDK retries singly. Starting again would cost too much.
 LARGE_BYTES = 256 << 20
@@ -55,7 +55,7 @@ class Address:
 
 @dataclass(frozen=True)
 class Page:
-    """One reply to a listing, with the bucket's own names."""
+    """One page of a listing. Its names include the store's prefix."""
 
     entries: list[Entry]
     folders: list[str]
@@ -70,7 +70,7 @@ class _ProcessState(Generic[Client]):
 
 
 class BucketStore(abc.ABC, Generic[Client]):
-    """A subclass makes single attempts, and lets its SDK's errors out for `_diagnose` to read."""
+    """A subclass tries each request once, and its `_diagnose` classifies the errors that the SDK raises."""
 
     advice: ClassVar[dict[Cause, str]]
 
@@ -121,7 +121,7 @@ class BucketStore(abc.ABC, Generic[Client]):
             for page in self._pages(folder, delimiter="")
             for entry in page.entries
         )
-        # Web consoles stand an empty object, whose name ends in a slash, for a folder.
+        # Web consoles represent a folder by an empty object whose name ends in a slash.
         wanted = (entry for entry in found if entry.key[-1:] not in "/" and not entry.key.startswith(_PROBE))
         return sorted(wanted, key=lambda entry: entry.key)
 
@@ -155,8 +155,8 @@ class BucketStore(abc.ABC, Generic[Client]):
 
     def _fetch(self, key: str, consume: Callable[[Iterator[bytes]], Result]) -> Result | Fault:
         def attempt(client: Client) -> Result:
-            with contextlib.closing(self._get(client, self.address.name(key))) as pieces:
-                return consume(pieces)
+            with contextlib.closing(self._get(client, self.address.name(key))) as blocks:
+                return consume(blocks)
 
         return self._request("read", key, attempt, Cause.ABSENT)
 
@@ -173,20 +173,21 @@ class BucketStore(abc.ABC, Generic[Client]):
         if fault is None:
             return True
         if fault.cause is Cause.UNSUPPORTED:
-            raise self._no_conditions("refuses")
-        # What stands in the way may be our own earlier attempt, whose reply was lost.
+            raise self._conditions_error("refuses")
+        # The object may come from our own earlier attempt, whose reply was lost.
         return attempts > 1 and self.read(key) == data
 
     def _probe(self) -> None:
+        """Raise unless the server refuses to create one object twice."""
         key = _PROBE + uuid.uuid4().hex
         self._create(key, b"first")
         overwrote = self._create(key, b"second")
-        with contextlib.suppress(StorageError):  # Left behind, it is a few bytes that no listing shows.
+        with contextlib.suppress(StorageError):  # If it stays, it is a few bytes that no listing shows.
             self.delete(key)
         if overwrote:
-            raise self._no_conditions("ignores")
+            raise self._conditions_error("ignores")
 
-    def _no_conditions(self, verb: str) -> StorageError:
+    def _conditions_error(self, verb: str) -> StorageError:
         return StorageError(
             f"The server of {self._where('')} {verb} conditional writes, which builders need to agree on "
             "one result. Upgrade it, or build in a storage that honours them: Amazon S3, Google Cloud "
@@ -206,18 +207,18 @@ class BucketStore(abc.ABC, Generic[Client]):
     def _request(
         self, action: str, key: str, attempt: Callable[[Client], Result], *expected: Cause
     ) -> Result | Fault:
-        """The attempt's result, or a fault whose cause is expected. Any other is raised."""
-        result = faults.retrying(lambda: attempt(self._client()), self._diagnose)
+        """Return the attempt's result, or a fault with an `expected` cause. Raise for any other fault."""
+        result = retries.retrying(lambda: attempt(self._client()), self._diagnose)
         if not isinstance(result, Fault) or result.cause in expected:
             return result
         cause = result.cause
         lacks_keys = cause in _KEY_CAUSES and self.credentials is not None and self.credentials.pair is None
         if lacks_keys or cause in (Cause.NO_CREDENTIALS, Cause.WRONG_CREDENTIALS):
-            self._process().client = None  # A client keeps what it found, and the user may now log in.
+            self._process().client = None  # It caches credentials, and the user may now log in.
         advice = {**_ADVICE, **self.advice}.get(cause, "Check the bucket's settings and the endpoint.")
-        passing = cause is Cause.TRANSIENT
-        how_long = f" for {faults.RETRY_FOR_S:g} s" if passing else ""
-        raise (UnreachableError if passing else StorageError)(
+        is_transient = cause is Cause.TRANSIENT
+        how_long = f" for {retries.RETRY_FOR_S:g} s" if is_transient else ""
+        raise (UnreachableError if is_transient else StorageError)(
             f"Cannot {action} {self._where(key)}: {cause.value}{how_long} ({result.detail}). "
             f"{_UNPICKLED if lacks_keys else advice}"
         )

@@ -1,7 +1,7 @@
 """Keys that were given to a storage, and that a pickle must not hold.
 
-A pickle has only a name for them, which finds them again in any process that was given the same keys.
-The keys themselves go only to workers: those of multiprocessing, and those of `dumps_for_worker`.
+A pickle holds only a name, by which any process that was given the same keys finds them again.
+The keys themselves are sent only to worker processes, by multiprocessing or by `dumps_for_worker`.
 """
 
 import hashlib
@@ -29,7 +29,7 @@ class Credentials:
     ) -> "Credentials | None":
         if access_key is None or secret_key is None:
             return None
-        # The secret key is left out, so that nobody can try guesses at it against the name.
+        # The secret key is left out, so that the name cannot be used to check guesses at it.
         user = f"{(endpoint_url or '').rstrip('/')} {access_key}"
         return cls(hashlib.sha256(user.encode()).hexdigest()[:16], (access_key, secret_key))
 
@@ -81,6 +81,6 @@ def dumps_for_worker(value: Any) -> bytes:
 
 class _WorkerPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        # By the method's name, since a factory may also capture an experiment's config.
+        # Looked up by name, because an experiment's config has this method too.
         reduce = getattr(type(value), "_reduce_for_worker", None)
         return reduce(value) if reduce else super().reducer_override(value)

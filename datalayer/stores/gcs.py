@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, ClassVar
 
 from datalayer.errors import MissingDependencyError
 from datalayer.stores import bucket as buckets
-from datalayer.stores import retries as faults
+from datalayer.stores import retries
 from datalayer.stores.base import Entry
 from datalayer.stores.bucket import BucketStore, Page
 from datalayer.stores.retries import Cause, Fault
@@ -49,10 +49,6 @@ class _AbsentError(Exception):
     """The bucket exists, and the object does not."""
 
 
-class _WrongChecksumError(Exception):
-    """A download is not what the server said it would send."""
-
-
 @dataclass
 class _Client:
     bucket: Any
@@ -86,26 +82,26 @@ class GcsStore(BucketStore[_Client]):
             session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=buckets.CONNECTIONS))
         options = {"api_endpoint": endpoint_url.rstrip("/")} if endpoint_url else None
         client = storage.Client(project=None, credentials=credentials, _http=session, client_options=options)
-        # Or a thread of the SDK's fetches the bucket's details for its traces, with retries of its own.
+        # Otherwise an SDK thread fetches the bucket's details for its traces, with retries of its own.
         client._bucket_metadata_cache = None
         return _Client(client.bucket(self.address.bucket), session, client.api_endpoint)
 
     def _get(self, client: _Client, name: str) -> Generator[bytes, None, None]:
-        # Not Blob.download_to_file, whose 8 KiB pieces keep parallel downloads waiting for the GIL.
+        # Not Blob.download_to_file, whose 8 KiB reads keep parallel downloads waiting for the GIL.
         path = f"download/storage/v1/b/{self.address.bucket}/o/{urllib.parse.quote(name, safe='')}"
         url = f"{client.endpoint_url}/{path}?alt=media"
-        with client.session.get(url, stream=True, timeout=faults.SILENCE_LIMIT_S) as reply:
+        with client.session.get(url, stream=True, timeout=retries.TIMEOUT_S) as reply:
             if reply.status_code != 200:
                 raise self._absent_or(client, exceptions.from_http_response(reply))
             checksum = google_crc32c.Checksum()
-            for piece in reply.iter_content(buckets.PIECE_BYTES):
-                checksum.update(piece)
-                yield piece
-            stated = re.search(r"crc32c=([^,\s]+)", reply.headers.get("x-goog-hash", ""))
+            for block in reply.iter_content(buckets.BLOCK_BYTES):
+                checksum.update(block)
+                yield block
+            expected = re.search(r"crc32c=([^,\s]+)", reply.headers.get("x-goog-hash", ""))
             # The checksum of an object that is stored with gzip is not that of its content.
             is_plain = reply.headers.get("x-goog-stored-content-encoding") != "gzip"
-            if stated and is_plain and base64.b64decode(stated[1]) != checksum.digest():
-                raise _WrongChecksumError
+            if expected and is_plain and base64.b64decode(expected[1]) != checksum.digest():
+                raise DataCorruption(reply)
 
     def _put(
         self, client: _Client, name: str, file: BinaryIO, size_bytes: int, if_absent: bool = False
@@ -116,8 +112,8 @@ class GcsStore(BucketStore[_Client]):
             file,
             size=size_bytes,
             if_generation_match=0 if if_absent else None,
-            timeout=faults.SILENCE_LIMIT_S,
-            retry=DEFAULT_RETRY.with_timeout(faults.RETRY_FOR_S) if is_large else None,
+            timeout=retries.TIMEOUT_S,
+            retry=DEFAULT_RETRY.with_timeout(retries.RETRY_FOR_S) if is_large else None,
         )
 
     def _list(self, client: _Client, prefix: str, delimiter: str, token: str | None) -> Page:
@@ -126,7 +122,7 @@ class GcsStore(BucketStore[_Client]):
             delimiter=delimiter or None,
             page_token=token,
             fields=_LISTED_FIELDS,
-            timeout=faults.SILENCE_LIMIT_S,
+            timeout=retries.TIMEOUT_S,
             retry=None,
         )
         page = next(listing.pages)
@@ -136,7 +132,7 @@ class GcsStore(BucketStore[_Client]):
 
     def _delete(self, client: _Client, name: str) -> None:
         try:
-            client.bucket.blob(name).delete(timeout=faults.SILENCE_LIMIT_S, retry=None)
+            client.bucket.blob(name).delete(timeout=retries.TIMEOUT_S, retry=None)
         except exceptions.NotFound as error:
             raise self._absent_or(client, error) from None
 
@@ -153,11 +149,11 @@ class GcsStore(BucketStore[_Client]):
         if isinstance(error, _AbsentError):
             return Fault(Cause.ABSENT, "HTTP 404")
         if isinstance(error, _CONNECTION_ERRORS):
-            return faults.connection_fault(error)
-        if isinstance(error, _WrongChecksumError | DataCorruption):
+            return retries.connection_fault(error)
+        if isinstance(error, DataCorruption):
             return Fault(Cause.TRANSIENT, "a transfer with the wrong checksum")
         if isinstance(error, exceptions.GoogleAPICallError):
-            return _refusal(int(error.code or 0), str(error.message))
+            return _http_fault(int(error.code or 0), str(error.message))
         # The text of these can quote a key file, or the key itself if the variable holds it by mistake.
         if isinstance(error, auth_exceptions.RefreshError):
             return Fault(
@@ -168,9 +164,9 @@ class GcsStore(BucketStore[_Client]):
         return Fault(Cause.OTHER, _masked(f"{type(error).__name__}: {error}"))
 
 
-def _refusal(status: int, message: str) -> Fault:
+def _http_fault(status: int, message: str) -> Fault:
     # 410 ends an upload session that the server has lost, and a new attempt starts another.
-    cause = {404: Cause.NO_BUCKET, 410: Cause.TRANSIENT}.get(status) or faults.cause_of_status(status)
+    cause = {404: Cause.NO_BUCKET, 410: Cause.TRANSIENT}.get(status) or retries.cause_of_status(status)
     if status == 404 and "upload_id=" in message:
         cause = Cause.TRANSIENT
     return Fault(cause, f"HTTP {status}: {_masked(message)}" if cause is Cause.OTHER else f"HTTP {status}")
@@ -178,7 +174,7 @@ def _refusal(status: int, message: str) -> Fault:
 
 def _masked(text: str) -> str:
     # Whoever has an upload session's id may write to it.
-    return faults.without_secrets(text, re.findall(r"upload_id=([^&\s]+)", text))
+    return retries.without_secrets(text, re.findall(r"upload_id=([^&\s]+)", text))
 
 
 def _has_credentials_file() -> bool:

@@ -1,4 +1,4 @@
-"""The local end of a transfer. Its errors are the disk's, and must not pass for the network's."""
+"""The local end of a transfer. A disk's error must not be mistaken for the network's, and retried."""
 
 import contextlib
 import io
@@ -11,20 +11,20 @@ from typing import BinaryIO
 from datalayer.base.files import wrap_os_errors
 
 
-def fill_in_place(path: Path, pieces: Iterator[bytes]) -> None:
-    """Make the pieces a file's content. The file is not touched until the first has come."""
-    first = next(pieces, b"")
+def fill_in_place(path: Path, blocks: Iterator[bytes]) -> None:
+    """Write the blocks over a file's content. The file is not touched until the first arrives."""
+    first = next(blocks, b"")
     with wrap_os_errors("write", path):
-        # Not truncated yet: its size may stand for space that the caller has reserved.
+        # Not truncated yet: its size may represent space that the caller has reserved.
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
     try:
         size_bytes = 0
-        for piece in itertools.chain([first], pieces):
-            rest = memoryview(piece)
+        for block in itertools.chain([first], blocks):
+            rest = memoryview(block)
             with wrap_os_errors("write", path):
                 while rest:
                     rest = rest[os.write(descriptor, rest) :]
-            size_bytes += len(piece)
+            size_bytes += len(block)
         with wrap_os_errors("write", path):
             os.ftruncate(descriptor, size_bytes)
     finally:
@@ -32,7 +32,7 @@ def fill_in_place(path: Path, pieces: Iterator[bytes]) -> None:
             os.close(descriptor)
 
 
-class _WatchedFile(io.BufferedReader):
+class _UploadFile(io.BufferedReader):
     failure: OSError | None = None
 
     def read(self, size: int | None = -1, /) -> bytes:
@@ -45,9 +45,9 @@ class _WatchedFile(io.BufferedReader):
 
 @contextlib.contextmanager
 def opened_for_upload(path: Path) -> Iterator[BinaryIO]:
-    """A file for an SDK to read, which would report a failed read as a broken connection."""
+    """Open a file for an SDK. A failed read is raised as such, where the SDK would blame the connection."""
     with wrap_os_errors("read", path):
-        file = _WatchedFile(io.FileIO(path))
+        file = _UploadFile(io.FileIO(path))
     with file:
         try:
             yield file

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, ClassVar
 
 from datalayer.errors import MissingDependencyError
 from datalayer.stores import bucket as buckets
-from datalayer.stores import retries as faults
+from datalayer.stores import retries
 from datalayer.stores.base import Entry
 from datalayer.stores.bucket import BucketStore, Page
 from datalayer.stores.retries import Cause, Fault
@@ -75,9 +75,8 @@ class S3Store(BucketStore[Any]):
 
     def _connect(self, attempts: int = 1) -> Any:
         config = Config(
-            connect_timeout=faults.SILENCE_LIMIT_S,
-            read_timeout=faults.SILENCE_LIMIT_S,
-            # boto3 retries neither a 409 nor a cut-off body, and would hide that a write was sent twice.
+            connect_timeout=retries.TIMEOUT_S,
+            read_timeout=retries.TIMEOUT_S,
             retries={"mode": "standard", "total_max_attempts": attempts},
             max_pool_connections=buckets.CONNECTIONS,
             tcp_keepalive=True,
@@ -92,7 +91,7 @@ class S3Store(BucketStore[Any]):
 
     def _get(self, client: Any, name: str) -> Generator[bytes, None, None]:
         with contextlib.closing(client.get_object(Bucket=self.address.bucket, Key=name)["Body"]) as body:
-            yield from body.iter_chunks(buckets.PIECE_BYTES)
+            yield from body.iter_chunks(buckets.BLOCK_BYTES)
 
     def _put(self, client: Any, name: str, file: BinaryIO, size_bytes: int, if_absent: bool = False) -> None:
         # The managed transfer takes no condition.
@@ -106,8 +105,8 @@ class S3Store(BucketStore[Any]):
             max_concurrency=4,
             preferred_transfer_client="classic",
         )
-        with contextlib.closing(self._connect(_PART_ATTEMPTS)) as patient:
-            patient.upload_fileobj(file, self.address.bucket, name, Config=parts)
+        with contextlib.closing(self._connect(_PART_ATTEMPTS)) as retrying_client:
+            retrying_client.upload_fileobj(file, self.address.bucket, name, Config=parts)
 
     def _list(self, client: Any, prefix: str, delimiter: str, token: str | None) -> Page:
         optional = {"Delimiter": delimiter, "ContinuationToken": token}
@@ -129,9 +128,9 @@ class S3Store(BucketStore[Any]):
 
     def _diagnose(self, error: Exception) -> Fault:
         if isinstance(error, exceptions.ClientError):
-            return self._refusal(error.response)
+            return self._http_fault(error.response)
         if isinstance(error, _CONNECTION_ERRORS):
-            return faults.connection_fault(error)
+            return retries.connection_fault(error)
         if isinstance(error, exceptions.FlexibleChecksumError):
             return Fault(Cause.TRANSIENT, "a reply with the wrong checksum")
         if isinstance(error, ResponseParserError):
@@ -143,13 +142,13 @@ class S3Store(BucketStore[Any]):
             return Fault(Cause.OTHER, "it could not be sent; a credential may have a line break in it")
         return Fault(Cause.OTHER, self._masked(f"{type(error).__name__}: {error}"))
 
-    def _refusal(self, response: dict[str, Any]) -> Fault:
+    def _http_fault(self, response: dict[str, Any]) -> Fault:
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         code, message = (str(response.get("Error", {}).get(part) or "") for part in ("Code", "Message"))
-        cause = _CAUSES.get(code) or faults.cause_of_status(status)
+        cause = _CAUSES.get(code) or retries.cause_of_status(status)
         detail = f"HTTP {status} {code}" if code != str(status) else f"HTTP {status}"
         return Fault(cause, self._masked(f"{detail}: {message}" if cause is Cause.OTHER else detail))
 
     def _masked(self, text: str) -> str:
         secrets = (*self._keys(), *map(os.environ.get, _SECRET_VARIABLES))
-        return faults.without_secrets(text, secrets)
+        return retries.without_secrets(text, secrets)

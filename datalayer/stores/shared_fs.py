@@ -11,7 +11,7 @@ from datalayer.base.files import flush, temporary_beside, wrap_os_errors
 from datalayer.errors import StorageError
 from datalayer.stores.base import Entry
 
-_PLACE_ATTEMPTS = 8
+_STAGING_ATTEMPTS = 8
 
 
 class SharedFsStore:
@@ -87,7 +87,7 @@ class SharedFsStore:
     def delete(self, key: str) -> None:
         with wrap_os_errors("delete", self.path(key)):
             self.path(key).unlink(missing_ok=True)
-        # As in a bucket, a folder ends with its last object.
+        # As in a bucket, a folder disappears with its last object.
         with contextlib.suppress(OSError):
             for folder in list(Path(key).parents)[:-1]:
                 (self.root / folder).rmdir()
@@ -101,10 +101,10 @@ class SharedFsStore:
 
     @contextlib.contextmanager
     def _staged(self, key: str, fill: Callable[[Path], object]) -> Iterator[Path]:
-        """A complete file on the disk beside the key's own, for the caller to give its final name."""
+        """Write and flush a temporary file in the key's folder. The caller gives it its final name."""
         path = self.path(key)
         with wrap_os_errors("write", path), temporary_beside(path) as temporary:
-            for attempts_left in reversed(range(_PLACE_ATTEMPTS)):
+            for attempts_left in reversed(range(_STAGING_ATTEMPTS)):
                 try:
                     path.parent.mkdir(parents=True, exist_ok=True)
                     fill(temporary)

@@ -13,7 +13,7 @@ import pytest
 
 from datalayer.errors import StorageError, UnreachableError
 from datalayer.stores import bucket as buckets
-from datalayer.stores import retries as faults
+from datalayer.stores import retries
 from datalayer.stores.urls import open_store
 from tests.support.proxy import ALWAYS
 from tests.support.servers import free_port
@@ -79,7 +79,7 @@ def test_a_body_with_the_wrong_checksum_is_fetched_again(gcs_bucket):
 
 def test_a_request_that_gets_no_answer_is_sent_again(bucket, monkeypatch):
     bucket.direct.write("a", b"content")
-    monkeypatch.setattr(faults, "SILENCE_LIMIT_S", 0.5)
+    monkeypatch.setattr(retries, "TIMEOUT_S", 0.5)
     bucket.proxy.fail("silent", "read")
     assert bucket.store.read("a") == b"content"
     assert bucket.proxy.count("read") >= 2
@@ -107,8 +107,24 @@ def test_retries_back_off_and_end(bucket, pauses, fault):
 
 def test_a_server_that_is_not_there_is_unreachable(bucket, short_retries):
     store = open_store(bucket.url, **bucket.options | {"endpoint_url": f"http://127.0.0.1:{free_port()}"})
-    with pytest.raises(UnreachableError, match="connection"):
+    with pytest.raises(UnreachableError, match="a refused connection"):
         store.entries("")
+
+
+@pytest.mark.parametrize(("fault", "detail"), [("silent", "a time-out"), ("reset", "a broken connection")])
+def test_the_error_says_how_the_connection_failed(bucket, short_retries, monkeypatch, fault, detail):
+    bucket.direct.write("a", b"content")
+    if fault == "silent":
+        monkeypatch.setattr(retries, "TIMEOUT_S", 0.3)
+    bucket.proxy.fail(fault, times=ALWAYS)
+    with pytest.raises(UnreachableError, match=detail):
+        bucket.store.read("a")
+
+
+def test_a_server_without_tls_is_reported_and_not_retried(bucket):
+    endpoint_url = bucket.proxy.url.replace("http:", "https:")
+    with pytest.raises(StorageError, match="no trusted TLS connection"):
+        open_store(bucket.url, **bucket.options | {"endpoint_url": endpoint_url}).read("a")
 
 
 def test_a_large_file_goes_in_parts_that_are_retried_singly(bucket, tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from datalayer.stores import retries as faults
+from datalayer.stores import retries
 from datalayer.stores.urls import open_store
 from tests.support import servers
 from tests.support.proxy import Proxy
@@ -70,4 +70,4 @@ def bucket(request):
 @pytest.fixture
 def short_retries(monkeypatch):
     """Makes this process give up on a failing server after half a second."""
-    monkeypatch.setattr(faults, "RETRY_FOR_S", 0.5)
+    monkeypatch.setattr(retries, "RETRY_FOR_S", 0.5)
