@@ -8,10 +8,21 @@ import pytest
 
 import datalayer
 from datalayer.format import manifest
-from datalayer.shards import integrity
 from tests.support.records import assert_same, read
 
 RECORDS = tuple((n, "x" * n, np.full((n % 3, 2), n)) for n in range(40))
+
+
+@pytest.fixture
+def advance_clock(monkeypatch):
+    """`advance_clock(seconds)` moves the wall clock and the monotonic clock forward."""
+
+    def advance(seconds):
+        time_ns, monotonic = time.time_ns, time.monotonic
+        monkeypatch.setattr(time, "time_ns", lambda: time_ns() + seconds * 10**9)
+        monkeypatch.setattr(time, "monotonic", lambda: monotonic() + seconds)
+
+    return advance
 
 
 def flip(path, offset):
@@ -20,13 +31,15 @@ def flip(path, offset):
         byte = os.pread(file.fileno(), 1, offset)[0]
         os.pwrite(file.fileno(), bytes([byte ^ 1]), offset)
     os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    while path.stat().st_ctime_ns == stat.st_ctime_ns:  # The file system's own clock ticks coarsely.
+        os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
 
 
 @pytest.mark.parametrize("already_open", [False, True])
 @pytest.mark.parametrize("damage", [lambda path: flip(path, 9000), lambda path: os.truncate(path, 4096)])
-def test_a_damaged_shard_is_named_with_a_remedy(storage, root, damage, already_open):
+def test_a_damaged_shard_is_named_with_a_remedy(storage, root, advance_clock, damage, already_open):
     ref = storage.submit(range(5000), "d", 1)
-    time.sleep(0.03)
+    advance_clock(3)
     assert ref[0] == 0
     (path,) = root.rglob("*.mdb")
     damage(path)
@@ -35,11 +48,11 @@ def test_a_damaged_shard_is_named_with_a_remedy(storage, root, damage, already_o
     assert str(path) in str(caught.value)
 
 
-def test_damage_between_two_batches_is_noticed_in_any_of_many_shards(storage, root):
+def test_damage_between_two_batches_is_noticed_in_any_of_many_shards(storage, root, advance_clock):
     batches = storage.submit(range(2000), "d", 1, shard_size=160).stream(shuffle=True).batches(500)
     next(batches), next(batches)
     os.truncate(sorted(root.rglob("*.mdb"))[57], 0)
-    time.sleep(2)
+    advance_clock(2)
     with pytest.raises(datalayer.DamagedDataError):
         next(batches)
 
@@ -52,13 +65,13 @@ def test_a_missing_shard_is_named(storage, root):
         ref[0]
 
 
-def test_a_passed_check_is_remembered(storage, monkeypatch):
+def test_a_passed_check_is_remembered(storage, advance_clock, monkeypatch):
     storage.submit(range(5), "d", 1)
-    time.sleep(0.03)
-    digested, digest_of = [], integrity.digest_of
-    monkeypatch.setattr(integrity, "digest_of", lambda file: digested.append(file) or digest_of(file))
+    advance_clock(3)
+    offsets, preadv = [], os.preadv
+    monkeypatch.setattr(os, "preadv", lambda *call: offsets.append(call[2]) or preadv(*call))
     assert [storage.fetch("d", 1)[2] for _ in range(3)] == [2, 2, 2]
-    assert len(digested) == 1
+    assert offsets.count(0) == 1, "the file was read through once"
 
 
 @pytest.mark.parametrize("pattern", ["000001.json", "*.mdb"])

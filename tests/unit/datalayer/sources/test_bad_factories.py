@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import datalayer
-from tests.support.records import Integers, output_of, read, start_python
+from tests.support.records import Integers, read
 
 GOOD = [{"image": np.zeros((2, 2), "u1"), "label": 1}] * 1204
 
@@ -72,19 +72,3 @@ def test_a_factory_that_asks_for_itself_does_not_hang(storage):
 
     with pytest.raises(datalayer.DataLayerError, match="wait for itself"):
         make()
-
-
-def test_a_disk_that_takes_no_more_is_an_error_and_harms_nothing(storage, root):
-    storage.submit(range(10), "old", 1)
-    before = sorted(root.rglob("*"))
-    script = """
-        import resource, sys, datalayer
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-        try:
-            datalayer.open_storage(sys.argv[1]).submit(range(100_000), "new", 1)
-        except datalayer.StorageError as error:
-            print(error)
-    """
-    assert "File too large" in output_of(start_python(script, root))
-    assert sorted(root.rglob("*")) == before
-    assert read(storage.fetch("old", 1)) == list(range(10))

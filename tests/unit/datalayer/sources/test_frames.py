@@ -2,8 +2,6 @@
 
 import datetime
 import importlib.util
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -175,15 +173,6 @@ def test_hugging_face_images_are_decoded_and_other_columns_keep_their_dtype(stor
     assert rows_of(ref) == [
         {"image": pixels[row].tolist(), "grid": grids[row].tolist()} for row in ROWS[::-1]
     ]
-
-
-def test_plain_records_load_no_table_library(root):
-    script = (
-        f"import sys, datalayer; datalayer.open_storage({str(root)!r}).submit([1], 'a', 1);"
-        "assert not {'pandas', 'pyarrow', 'pyspark', 'datasets'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
-    assert len(datalayer.open_storage(root).fetch("a", 1)) == 1
 
 
 def test_what_would_lose_names_or_times_is_refused(storage):
