@@ -20,7 +20,7 @@ class RecordIndexError(DataLayerError, IndexError):
 
 
 class RecordError(DataLayerError):
-    """A factory gave something that cannot be stored, or a DataRef something that its spec rules out."""
+    """A factory gave something that cannot be stored, or a DataRef something that breaks its spec."""
 
 
 class DatasetNotFoundError(DataLayerError, LookupError):

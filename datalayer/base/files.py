@@ -1,4 +1,4 @@
-"""Local files: writing them whole, and explaining why that failed."""
+"""Local files: atomic writes, and errors that say what to do."""
 
 import contextlib
 import errno
@@ -37,7 +37,7 @@ def wrap_os_errors(action: str, path: Path | str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def temporary_beside(path: Path) -> Iterator[Path]:
-    """A free name in the folder of `path`. Whatever has that name afterwards is removed."""
+    """An unused name in the folder of `path`. A file of that name is removed when the block ends."""
     # Not tempfile's: its files are private to their owner, and teams share a storage.
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:

@@ -1,7 +1,7 @@
 """Lets many task attempts store shards in one build, and removes those of the attempts that lost.
 
-An attempt notes a shard, checks that the job is still open, and only then uploads. The driver closes the
-job and then reads the notes. So it learns of every shard that may ever arrive.
+An attempt writes a note that names its shard, checks that the job is still open, and only then uploads.
+The driver closes the job and then reads the notes. So it learns of every shard that may ever arrive.
 """
 
 import tempfile
@@ -58,13 +58,13 @@ class Uploads:
         self._store.delete(f"{self._folder}/open")
         notes = self._store.entries(f"{self._folder}/notes")
         digests = {note.key.rpartition("/")[2].partition("-")[0] for note in notes if "/." not in note.key}
-        strays = {self._key.shard(Shard(self._build, digest, 1, 1)) for digest in digests} - set(keep)
+        unwanted = {self._key.shard(Shard(self._build, digest, 1, 1)) for digest in digests} - set(keep)
         deadline = time.monotonic() + _WAIT_FOR_LATE_UPLOAD_S
-        while strays and not strays <= set(self._stored()) and time.monotonic() < deadline:
+        while unwanted and not unwanted <= set(self._stored()) and time.monotonic() < deadline:
             time.sleep(_POLL_S)
         # In a folder, an attempt that was killed in mid-upload leaves its temporary file.
-        halves = [key for key in self._stored() if key.endswith(".tmp") and key not in keep]
-        for key in [*strays, *halves, *(note.key for note in notes)]:
+        temporary_files = [key for key in self._stored() if key.endswith(".tmp") and key not in keep]
+        for key in [*unwanted, *temporary_files, *(note.key for note in notes)]:
             self._store.delete(key)
 
     def _stored(self) -> list[str]:

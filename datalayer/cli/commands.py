@@ -21,7 +21,7 @@ from datalayer.revisions.watching.contents import forget_old_digests
 from datalayer.shards.integrity import forget_old_checks
 from master_config import load_data_layer
 
-PRINTED_RECORDS, DRAWN_RECORDS, MOST_RECORDS = 5, 25, 1024
+PRINTED_RECORDS, DRAWN_RECORDS, MAX_RECORDS = 5, 25, 1024
 
 
 class Report(NamedTuple):
@@ -66,10 +66,10 @@ def info(options: Namespace) -> Report:
 def show(options: Namespace) -> Report:
     if options.field is not None and options.png is None:
         raise UsageError("--field chooses the image that --png draws. Add --png FILE.")
-    usual = PRINTED_RECORDS if options.png is None else DRAWN_RECORDS
-    count = whole_number("--count", usual if options.count is None else options.count, 1, MOST_RECORDS)
+    default = PRINTED_RECORDS if options.png is None else DRAWN_RECORDS
+    count = whole_number("--count", default if options.count is None else options.count, 1, MAX_RECORDS)
     storage = _open(options)
-    keys = _chosen(storage._catalog, options, storage._catalog.datasets)
+    keys = _selected_keys(storage._catalog, options, storage._catalog.datasets)
     key = next((key for key in keys if key.split == "train"), keys[0])
     ref = storage.fetch(key.name, key.version, split=key.split, revision=options.revision)
     start = whole_number("--start", options.start, 0, len(ref) - 1)
@@ -97,7 +97,7 @@ def show(options: Namespace) -> Report:
 def verify(options: Namespace) -> Report:
     catalog = _open(options)._catalog
     rows = []
-    for key in _chosen(catalog, options, catalog.datasets):
+    for key in _selected_keys(catalog, options, catalog.datasets):
         verdict = verification.verify(catalog.store, key)
         rows.append(dataclasses.asdict(key) | {"ok": not verdict.problems} | dataclasses.asdict(verdict))
     # Nothing to check is a failure, or a scheduled check of a mistyped prefix would pass for ever.
@@ -111,7 +111,8 @@ def rm(options: Namespace) -> Report:
     if options.old_revisions:
         keep = whole_number("--keep", 1 if options.keep is None else options.keep, 1)
         files = {
-            key: removal.old_files(catalog, key, keep) for key in _chosen(catalog, options, catalog.datasets)
+            key: removal.old_files(catalog, key, keep)
+            for key in _selected_keys(catalog, options, catalog.datasets)
         }
         what = f"all but the newest {keep} for each set of arguments among the revisions"
     else:
@@ -120,7 +121,8 @@ def rm(options: Namespace) -> Report:
             return [key for key in catalog.folders(name, version) if removal.stored_files(catalog.store, key)]
 
         files = {
-            key: removal.stored_files(catalog.store, key) for key in _chosen(catalog, options, with_files)
+            key: removal.stored_files(catalog.store, key)
+            for key in _selected_keys(catalog, options, with_files)
         }
         what = "all revisions"
     sizes = {key: sum(entry.size_bytes for entry in found) for key, found in files.items() if found}
@@ -175,10 +177,10 @@ def _open(options: Namespace) -> Storage:
     return open_storage(location, **keywords | {name: value for name, value in given.items() if value})
 
 
-def _chosen(
+def _selected_keys(
     catalog: Catalog, options: Namespace, search: Callable[[str | None, str | None], list[DatasetKey]]
 ) -> list[DatasetKey]:
-    """The datasets that the command line names. To name some and find none is an error."""
+    """The datasets that the command line names. If it names some and none exists, this raises."""
     wanted = {
         role: key_part(role, value)
         for role in ("name", "version", "split")
@@ -196,7 +198,7 @@ def _describe_all(
     catalog: Catalog, options: Namespace, more: Callable[[DatasetKey, list[Manifest]], dict[str, Any]]
 ) -> Report:
     rows = []
-    for key in _chosen(catalog, options, catalog.datasets):
+    for key in _selected_keys(catalog, options, catalog.datasets):
         try:
             manifests = catalog.revisions(key).newest_first
             if not manifests:

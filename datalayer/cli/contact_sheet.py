@@ -16,7 +16,7 @@ try:
 except ImportError as missing:
     raise MissingDependencyError("--png", "pillow", "images") from missing
 
-# Pillow knows many more, and hands some of them to other programs.
+# Pillow reads many more formats, but runs other programs for some of them.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP")
 _CHANNELS = (1, 3, 4)
 _TILE, _GAP, _CAPTION = 128, 4, 14

@@ -92,7 +92,7 @@ def _add_show_arguments(show: argparse.ArgumentParser) -> None:
         metavar="N",
         type=int,
         help=f"how many records (default: {commands.PRINTED_RECORDS}, or {commands.DRAWN_RECORDS} with "
-        f"--png; at most {commands.MOST_RECORDS})",
+        f"--png; at most {commands.MAX_RECORDS})",
     )
     show.add_argument("--png", metavar="FILE", help="draw a contact sheet instead (needs the images extra)")
     show.add_argument("--field", help="the field to draw, as info names it (default: the first image)")

@@ -7,22 +7,22 @@ import numpy as np
 
 from datalayer.records.values import Ragged, Sparse, elements
 
-_MOST_ELEMENTS = 8
-_MOST_CHARACTERS = 200
-_MOST_BYTES = 32
+_MAX_ELEMENTS = 8
+_MAX_CHARACTERS = 200
+_MAX_BYTES = 32
 
 
 def preview(value: Any) -> dict[str, Any]:
-    """One leaf of a record: its shape, its first elements, and the range of a long one's numbers."""
+    """One leaf of a record: its shape, its first elements, and their range if there are more."""
     if not isinstance(value, Ragged | Sparse):
         value = np.array(value, object) if isinstance(value, str | bytes) else np.asarray(value)
     flat = elements(value).reshape(-1)
     shown: dict[str, Any] = {
         "shape": list(value.shape),
         "elements": flat.size,
-        "first": list(map(_element, flat[:_MOST_ELEMENTS])),
+        "first": list(map(_element, flat[:_MAX_ELEMENTS])),
     }
-    if flat.size > _MOST_ELEMENTS and flat.dtype.kind not in "Oc":
+    if flat.size > _MAX_ELEMENTS and flat.dtype.kind not in "Oc":
         with np.errstate(invalid="ignore"):
             shown["range"] = [_element(np.fmin.reduce(flat)), _element(np.fmax.reduce(flat))]
     return shown
@@ -31,9 +31,9 @@ def preview(value: Any) -> dict[str, Any]:
 def _element(value: Any) -> Any:
     """A JSON number, or else Python's notation, in which no control character is left."""
     if isinstance(value, str):
-        return _shortened(value, _MOST_CHARACTERS, "characters")
+        return _shortened(value, _MAX_CHARACTERS, "characters")
     if isinstance(value, bytes):
-        return _shortened(value, _MOST_BYTES, "bytes")
+        return _shortened(value, _MAX_BYTES, "bytes")
     number = value.item()
     if isinstance(number, int):
         return number
@@ -41,5 +41,5 @@ def _element(value: Any) -> Any:
     return float(str(value)) if isinstance(number, float) and math.isfinite(number) else str(value)
 
 
-def _shortened(text: str | bytes, most: int, unit: str) -> str:
-    return repr(text[:most]) + (f"... ({len(text):,} {unit})" if len(text) > most else "")
+def _shortened(text: str | bytes, limit: int, unit: str) -> str:
+    return repr(text[:limit]) + (f"... ({len(text):,} {unit})" if len(text) > limit else "")

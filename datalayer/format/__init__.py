@@ -1,1 +1,1 @@
-"""The stored format: record specs, codecs, shards and manifests."""
+"""The stored bytes: shards, manifests and their paths. Only this package imports LMDB."""

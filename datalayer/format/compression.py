@@ -14,8 +14,8 @@ _LARGEST_FRAME_BYTES = 2**30 + FRAME_BYTES
 
 def compress(data: bytes | memoryview, offsets: Lengths) -> tuple[bytes, Lengths]:
     """Cut `data` into frames at some of its records' `offsets`. Returns the frames and their bounds."""
-    cuts = offsets[np.searchsorted(offsets, np.arange(0, len(data), FRAME_BYTES))]
-    plain = np.unique(np.append(cuts, len(data)))
+    starts = offsets[np.searchsorted(offsets, np.arange(0, len(data), FRAME_BYTES))]
+    plain = np.unique(np.append(starts, len(data)))
     compressor, view = zstandard.ZstdCompressor(level=3), memoryview(data)
     frames = [compressor.compress(view[low:high]) for low, high in itertools.pairwise(plain.tolist())]
     packed = np.cumsum([0, *map(len, frames)])
@@ -23,14 +23,14 @@ def compress(data: bytes | memoryview, offsets: Lengths) -> tuple[bytes, Lengths
 
 
 def extract(frames: memoryview, bounds: Lengths, starts: Lengths, lengths: Lengths) -> Sequence[bytes]:
-    """The strings at these places in the plain bytes. Raises ValueError if the frames do not hold them."""
+    """The strings at these offsets in the plain bytes. Raises ValueError if the frames do not hold them."""
     numbers = np.searchsorted(bounds[:-1, 0], starts, side="right") - 1
     by_frame = np.argsort(numbers, kind="stable")
     rows = np.column_stack([numbers, bounds[numbers], bounds[numbers + 1], starts, lengths])[by_frame]
     strings = [b""] * len(starts)
     decompressor = zstandard.ZstdDecompressor()
     current, plain = -1, b""
-    for place, (number, plain_low, low, plain_high, high, start, length) in zip(
+    for position, (number, plain_low, low, plain_high, high, start, length) in zip(
         by_frame.tolist(), rows.tolist(), strict=True
     ):
         if number != current:
@@ -38,7 +38,7 @@ def extract(frames: memoryview, bounds: Lengths, starts: Lengths, lengths: Lengt
             plain = _unpack(decompressor, frames[low:high], plain_high - plain_low)
         if start + length > plain_high:
             raise ValueError("a record crosses the end of its frame")
-        strings[place] = plain[start - plain_low : start - plain_low + length]
+        strings[position] = plain[start - plain_low : start - plain_low + length]
     return strings
 
 

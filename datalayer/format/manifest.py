@@ -20,7 +20,7 @@ _Count = Annotated[int, pydantic.Field(gt=0, le=2**40)]
 
 
 class Shard(NamedTuple):
-    """A shard file. Its place follows from two hex strings, so a manifest can name no other path."""
+    """A shard file. Its path follows from two hex strings, so a manifest can name no other path."""
 
     build: Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{16}$")]
     digest: Digest
@@ -101,7 +101,7 @@ class Manifest(pydantic.BaseModel, frozen=True):
 
     @functools.cached_property
     def records(self) -> int:
-        return sum(piece.records for piece in self.segments or self.shards)
+        return sum(run.records for run in self.segments or self.shards)
 
     @functools.cached_property
     def size_bytes(self) -> int:
@@ -113,7 +113,7 @@ class Manifest(pydantic.BaseModel, frozen=True):
 
     @property
     def split_keys(self) -> list[str]:
-        """For each part, the digest that seeds its splits. It stays when any part changes."""
+        """For each part, the digest that seeds its splits. It stays the same when a part's records change."""
         return [self.first_digests.get(part.id, part.digest) for part in self.parts or ()]
 
     @pydantic.model_validator(mode="after")

@@ -20,12 +20,12 @@ class RecordMap:
         self.records = int(self.counts.sum())
         self._whole_shards = not segments
         even = (self.counts[:-1] == self.counts[0]).all() and self.counts[-1] <= self.counts[0]
-        self._records_a_segment = int(self.counts[0]) if even else None
+        self._records_per_segment = int(self.counts[0]) if even else None
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         """The shard number and the row of each record."""
-        if self._records_a_segment:
-            segments = indices // self._records_a_segment
+        if self._records_per_segment:
+            segments = indices // self._records_per_segment
         else:
             segments = np.searchsorted(self.firsts, indices, side="right") - 1
         rows = indices - self.firsts.take(segments)

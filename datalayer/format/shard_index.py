@@ -81,7 +81,7 @@ def read_index(path: Path, size_bytes: int, records: int, column_count: int) -> 
 
 
 def _file_offset(transaction: lmdb.Transaction, key: str, size_bytes: int, page_bytes: int) -> int:
-    """Read off the key's node, because asking py-lmdb for the value makes it read every page of it."""
+    """Read the offset from the key's node. Asking py-lmdb for the value would read every page of it."""
     cursor = transaction.cursor()
     if not cursor.set_key(key.encode()):
         raise ValueError(f"its block {key} is missing")

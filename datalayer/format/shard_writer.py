@@ -19,9 +19,9 @@ Block = bytes | memoryview
 DEFAULT_SHARD_BYTES = 64 * 2**20
 MAX_SHARD_BYTES = 2**29
 
-# Below these a frame to unpack for each record costs more than the space is worth.
-_LEAST_SHARE_TO_COMPRESS = 0.01
-_LEAST_SAVING = 0.1
+# A column is compressed only if it is this share of the shard and shrinks by this much: unpacking takes time.
+_MIN_SHARE_TO_COMPRESS = 0.01
+_MIN_SAVING = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class WriteOptions:
 
 
 def group_into_shards(chunks: Iterable[Chunk], shard_bytes: int) -> Iterator[list[Chunk]]:
-    """End a shard with the record that fills it, so the cuts do not depend on how records were chunked."""
+    """End a shard with the record that fills it, so that its end does not depend on the chunks' sizes."""
     shard: list[Chunk] = []
     room = shard_bytes
     for chunk in chunks:
@@ -58,26 +58,50 @@ class EncodedShard:
     blocks: dict[str, Block]
 
     @property
-    def most_bytes(self) -> int:
-        """The file will be no larger: each value is rounded up to pages, and LMDB has a few of its own."""
+    def max_file_bytes(self) -> int:
+        """An upper bound: each value is rounded up to pages, and LMDB has a few of its own."""
         values: list[Block] = [self.header, *self.blocks.values()]
         pages = sum((len(value) + PAGE_HEADER_BYTES) // mmap.PAGESIZE + 1 for value in values)
         return (pages + 4 + len(values) // 32) * mmap.PAGESIZE
 
     def write(self, path: Path) -> None:
-        """Raises OSError if the disk does not take it."""
-        _write_environment(path, self.header, self.blocks)
+        """Raises OSError if the write fails."""
+        map_bytes = 2 * len(self.header) + sum(len(block) + 2**17 for block in self.blocks.values()) + 2**22
+        # Made first because LMDB's own errors lose the error number.
+        path.touch()
+        try:
+            # lib_version: otherwise an environment variable can select a format that older readers refuse.
+            with lmdb.open(
+                str(path), map_size=map_bytes, subdir=False, lock=False, sync=False, mode=0o666, lib_version=0
+            ) as environment:
+                # Half a page or less would be kept among the keys, where readers cannot map it as a block.
+                min_bytes = environment.stat()["psize"] - PAGE_HEADER_BYTES
+                with environment.begin(write=True) as transaction:
+                    transaction.put(HEADER_KEY, self.header)
+                    for key, block in self.blocks.items():
+                        is_short = len(block) < min_bytes
+                        transaction.put(
+                            key.encode(), bytes(block).ljust(min_bytes, b"\0") if is_short else block
+                        )
+        except lmdb.Error as error:
+            # LMDB reports a write that a full disk cut short as an I/O error. The next write says why.
+            with path.open("ab", buffering=0) as file:
+                for _ in range(16):
+                    file.write(bytes(2**16))
+            raise OSError(
+                errno.ENOSPC if isinstance(error, lmdb.DiskError) else errno.EIO, str(error)
+            ) from error
 
 
 def encode_shard(chunks: Sequence[Chunk], compress: bool) -> EncodedShard:
     total_bytes = sum(len(column.data) for chunk in chunks for column in chunk.columns)
     blocks: dict[str, Any] = {}
     columns = []
-    for number, pieces in enumerate(zip(*(chunk.columns for chunk in chunks), strict=True)):
-        worth = (
-            compress and sum(len(piece.data) for piece in pieces) >= total_bytes * _LEAST_SHARE_TO_COMPRESS
+    for number, slices in enumerate(zip(*(chunk.columns for chunk in chunks), strict=True)):
+        is_worthwhile = (
+            compress and sum(len(each.data) for each in slices) >= total_bytes * _MIN_SHARE_TO_COMPRESS
         )
-        header, column_blocks = _encode_column(pieces, is_layout=number % 2 == 1, compress=worth)
+        header, column_blocks = _encode_column(slices, is_layout=number % 2 == 1, compress=is_worthwhile)
         columns.append(header)
         blocks |= {f"{number}{suffix}": block for suffix, block in column_blocks.items() if len(block)}
     sizes = {key: len(block) for key, block in blocks.items()}
@@ -86,48 +110,22 @@ def encode_shard(chunks: Sequence[Chunk], compress: bool) -> EncodedShard:
 
 
 def _encode_column(
-    pieces: Sequence[Column], is_layout: bool, compress: bool
+    slices: Sequence[Column], is_layout: bool, compress: bool
 ) -> tuple[ColumnHeader, dict[str, Block]]:
-    widths = {piece.width for piece in pieces}
+    widths = {each.width for each in slices}
     width = widths.pop() if len(widths) == 1 else None
     # NumPy asks the kernel for huge pages, which makes this several times faster than `bytes.join`.
-    joined = np.concatenate([piece.data for piece in pieces])
+    joined = np.concatenate([each.data for each in slices])
     if is_layout and width and np.array_equal(joined[width:], joined[:-width]):
         return ColumnHeader(width=width, repeated=True), {"": joined[:width].tobytes()}
     data = joined.data
     blocks: dict[str, Block] = {"": data}
     if width is None or compress:
-        offsets = np.cumsum(np.concatenate([[0], *(piece.lengths for piece in pieces)]), dtype="<i8")
+        offsets = np.cumsum(np.concatenate([[0], *(each.lengths for each in slices)]), dtype="<i8")
         if width is None:
             blocks[".offsets"] = offsets.tobytes()
         if compress and data:
             frames, bounds = compression.compress(data, offsets)
-            if len(frames) <= len(data) * (1 - _LEAST_SAVING):
+            if len(frames) <= len(data) * (1 - _MIN_SAVING):
                 blocks |= {"": frames, ".frames": bounds.astype("<i8").tobytes()}
     return ColumnHeader(width=width, compressed=".frames" in blocks), blocks
-
-
-def _write_environment(path: Path, header: bytes, blocks: dict[str, Block]) -> None:
-    map_bytes = 2 * len(header) + sum(len(block) + 2**17 for block in blocks.values()) + 2**22
-    # Made first because LMDB's own errors lose the error number.
-    path.touch()
-    try:
-        # lib_version: otherwise an environment variable can select a format that older readers refuse.
-        with lmdb.open(
-            str(path), map_size=map_bytes, subdir=False, lock=False, sync=False, mode=0o666, lib_version=0
-        ) as environment:
-            # Half a page or less would be kept among the keys, where readers cannot map it as a block.
-            least_bytes = environment.stat()["psize"] - PAGE_HEADER_BYTES
-            with environment.begin(write=True) as transaction:
-                transaction.put(HEADER_KEY, header)
-                for key, block in blocks.items():
-                    is_short = len(block) < least_bytes
-                    transaction.put(
-                        key.encode(), bytes(block).ljust(least_bytes, b"\0") if is_short else block
-                    )
-    except lmdb.Error as error:
-        # LMDB reports a write that a full disk cut short as an I/O error. The next write says why.
-        with path.open("ab", buffering=0) as file:
-            for _ in range(16):
-                file.write(bytes(2**16))
-        raise OSError(errno.ENOSPC if isinstance(error, lmdb.DiskError) else errno.EIO, str(error)) from error

@@ -8,7 +8,7 @@ A layout is a list of little-endian int64:
                     the number of row splits and the splits
     sparse          its values (likewise), then the rank, the dense shape and the indices
 
-It is empty where the data's length says it all: for a number, a vector of numbers, or one string.
+It is empty where the data's length is enough: for a number, a vector of numbers, or one string.
 """
 
 import itertools
@@ -47,21 +47,21 @@ def encode(field: Field, value: Value) -> tuple[bytes, bytes]:
     array = elements(value)
     if field.is_array and not field.is_text:
         return array.tobytes(), shape_layout(field, array.shape)
-    pieces: list[Any] = [[array.ndim], array.shape]
+    parts: list[Any] = [[array.ndim], array.shape]
     if field.is_text:
         strings = [encode_text(text) for text in array.flat]
         data = b"".join(strings)
-        pieces.append([len(string) for string in strings])
+        parts.append([len(string) for string in strings])
     else:
         data = array.tobytes()
     if isinstance(value, Ragged):
         for splits in value.nested_row_splits:
-            pieces += [[len(splits)], splits]
+            parts += [[len(splits)], splits]
     elif isinstance(value, Sparse):
-        pieces += [[len(value.dense_shape)], value.dense_shape, value.indices.ravel()]
+        parts += [[len(value.dense_shape)], value.dense_shape, value.indices.ravel()]
     if not needs_layout(field):
         return data, b""
-    return data, b"".join(np.asarray(piece, "<i8").tobytes() for piece in pieces)
+    return data, b"".join(np.asarray(part, "<i8").tobytes() for part in parts)
 
 
 def decode(field: Field, data: bytes | memoryview, layout: bytes | memoryview) -> Any:
@@ -75,7 +75,7 @@ def decode(field: Field, data: bytes | memoryview, layout: bytes | memoryview) -
     if field.is_array and not field.is_text:
         return _scalar_or_array(_numbers(field, data, numbers.tolist()))
     cursor = _Cursor(numbers)
-    shape = cursor.counted().tolist()
+    shape = cursor.take_list().tolist()
     if field.is_text:
         bounds = [0, *itertools.accumulate(cursor.take(math.prod(shape)).tolist())]
         array = objects([decode_text(field, data[a:b]) for a, b in itertools.pairwise(bounds)]).reshape(shape)
@@ -84,9 +84,9 @@ def decode(field: Field, data: bytes | memoryview, layout: bytes | memoryview) -
     if field.is_array:
         return _scalar_or_array(array)
     if field.kind == "ragged":
-        levels = [cursor.counted().astype(field.row_splits_dtype) for _ in range(field.ragged_rank)]
+        levels = [cursor.take_list().astype(field.row_splits_dtype) for _ in range(field.ragged_rank)]
         return Ragged(array, tuple(levels))
-    dense_shape = cursor.counted().copy()
+    dense_shape = cursor.take_list().copy()
     indices = cursor.take(len(array) * len(dense_shape)).reshape(len(array), len(dense_shape))
     return Sparse(indices.copy(), array, dense_shape)
 
@@ -108,8 +108,9 @@ class _Cursor:
     def take(self, count: int) -> Array:
         if not 0 <= count <= len(self._rest):
             raise ValueError("the layout ends too early")
-        taken, self._rest = self._rest[:count], self._rest[count:]
-        return taken
+        head, self._rest = self._rest[:count], self._rest[count:]
+        return head
 
-    def counted(self) -> Array:
+    def take_list(self) -> Array:
+        """Read a length, and then that many numbers."""
         return self.take(int(self.take(1)[0]))

@@ -18,7 +18,7 @@ _QUANTIZED = {"qint8", "quint8", "qint16", "quint16", "qint32"}
 
 @functools.lru_cache(maxsize=256)
 def numpy_dtype(name: str) -> np.dtype[Any] | None:
-    """The NumPy type that holds a field's elements, or None if `name` is no type of ours."""
+    """The NumPy type that holds a field's elements, or None if that type cannot be stored."""
     if name in TEXT:
         return np.dtype(object)
     if name in _NUMPY or _TIME.fullmatch(name):

@@ -15,8 +15,8 @@ from datalayer.records.values import Array
 
 CHUNK_BYTES = 2 * 2**20
 _CHUNK_VALUES = 2**16
-# After a change of types so many records go the slow way, or frequent changes would make tiny chunks.
-_RECORDS_IN_DOUBT = 100
+# After a change of types, this many records take the slow path. Otherwise frequent changes make tiny chunks.
+_SLOW_RECORDS = 100
 
 
 class Encoder:
@@ -43,12 +43,12 @@ class Encoder:
 
     def encode_records(self, records: Iterable[Any]) -> Iterator[Chunk]:
         """Each record is copied before the next is asked for, so a generator may reuse its arrays."""
-        # A chain, because it stays at its end. Some iterators start again.
+        # A chain stays exhausted, whereas some iterators start again.
         rest = itertools.chain(records)
-        odd = list(itertools.islice(rest, 1))
-        while odd:
-            yield from self._encode_each(itertools.chain(odd, itertools.islice(rest, _RECORDS_IN_DOUBT)))
-            odd = yield from self._encode_alike(rest)
+        mismatch = list(itertools.islice(rest, 1))
+        while mismatch:
+            yield from self._encode_checked(itertools.chain(mismatch, itertools.islice(rest, _SLOW_RECORDS)))
+            mismatch = yield from self._encode_same_types(rest)
 
     def encode_batch(self, leaves: Sequence[Array]) -> Chunk:
         """Encode one array for each field, whose first axis counts records. The schema must be declared."""
@@ -57,61 +57,61 @@ class Encoder:
             try:
                 columns += encoder.encode_batch(batch)
             except UsageError as error:
-                raise self._refusal(encoder, error, len(encoder.data)) from None
+                raise self._error(encoder, error, len(encoder.data)) from None
         self.count += len(leaves[0])
         return Chunk(columns)
 
-    def _encode_each(self, records: Iterable[Any]) -> Iterator[Chunk]:
-        size = held = 0
+    def _encode_checked(self, records: Iterable[Any]) -> Iterator[Chunk]:
+        size = value_count = 0
         for record in records:
             leaves = self._leaves(record)
             try:
                 for encoder, leaf in zip(self._fields, leaves, strict=True):
                     size += encoder.add(leaf)
             except UsageError as error:
-                raise self._refusal(encoder, error) from None
+                raise self._error(encoder, error) from None
             self.count += 1
-            held += len(leaves)
-            if size >= CHUNK_BYTES or held >= _CHUNK_VALUES:
-                yield self._drain({})
-                size = held = 0
-        if held:
-            yield self._drain({})
+            value_count += len(leaves)
+            if size >= CHUNK_BYTES or value_count >= _CHUNK_VALUES:
+                yield self._take_chunk({})
+                size = value_count = 0
+        if value_count:
+            yield self._take_chunk({})
 
-    def _encode_alike(self, records: Iterator[Any]) -> Generator[Chunk, None, list[Any]]:
-        """Goes on while numbers keep their types, and returns the record where one does not."""
+    def _encode_same_types(self, records: Iterator[Any]) -> Generator[Chunk, None, list[Any]]:
+        """The fast path. It stops at a record whose numbers have other types, and returns [record]."""
         assert self._tree is not None
         numbers = NumberRows(self._fields)
         others = [
-            (place, encoder) for place, encoder in enumerate(self._fields) if place not in numbers.places
+            (index, encoder) for index, encoder in enumerate(self._fields) if index not in numbers.indices
         ]
         flatten, pick, types, pack = self._tree.flattener, numbers.pick, numbers.types, numbers.pack
-        most, odd = max(1, _CHUNK_VALUES // len(self._fields)), list[Any]()
-        while not odd:
+        max_records, mismatch = max(1, _CHUNK_VALUES // len(self._fields)), list[Any]()
+        while not mismatch:
             size, rows = 0, list[bytes]()
-            for record in itertools.islice(records, most):
+            for record in itertools.islice(records, max_records):
                 try:
                     leaves = flatten(record)
                     picked = pick(leaves)
                     row = pack(picked) if [*map(type, picked)] == types else None
-                except (RecordError, struct.error):  # The slow way says what is wrong.
+                except (RecordError, struct.error):  # The slow path says what is wrong.
                     row = None
                 if row is None:
-                    odd.append(record)
+                    mismatch.append(record)
                     break
                 rows.append(row)
                 try:
-                    for place, encoder in others:
-                        size += encoder.add(leaves[place])
+                    for index, encoder in others:
+                        size += encoder.add(leaves[index])
                 except UsageError as error:
-                    raise self._refusal(encoder, error) from None
+                    raise self._error(encoder, error) from None
                 self.count += 1
                 if size >= CHUNK_BYTES:
                     break
             if not rows:
                 break
-            yield self._drain(numbers.columns(rows))
-        return odd
+            yield self._take_chunk(numbers.columns(rows))
+        return mismatch
 
     def _leaves(self, record: Any) -> Sequence[Any]:
         try:
@@ -124,11 +124,11 @@ class Encoder:
         except RecordError as error:
             raise RecordError(f"record {self.count:,}, {error}") from None
 
-    def _drain(self, ready: Mapping[int, tuple[Column, Column]]) -> Chunk:
-        pairs = (ready.get(place) or encoder.drain() for place, encoder in enumerate(self._fields))
+    def _take_chunk(self, ready: Mapping[int, tuple[Column, Column]]) -> Chunk:
+        pairs = (ready.get(index) or encoder.take_columns() for index, encoder in enumerate(self._fields))
         return Chunk([column for pair in pairs for column in pair])
 
-    def _refusal(self, encoder: FieldEncoder, error: UsageError, offset: int = 0) -> RecordError:
+    def _error(self, encoder: FieldEncoder, error: UsageError, offset: int = 0) -> RecordError:
         assert self._tree is not None
         path = self._tree.paths()[self._fields.index(encoder)]
         return RecordError(f"record {self.count + offset:,}, {describe_path(path)}: {error}")

@@ -34,18 +34,18 @@ class FieldEncoder:
         self._layouts: list[bytes] = []
         self._declared = declared is not None
         self._first = True
-        # An empty list has no dtype, so it neither sets the field's nor breaks with it.
+        # An empty list has no dtype, so it neither sets the field's nor conflicts with it.
         self._typed = self._declared
         # A value like the last one that was checked in full is encoded directly.
         self._plain_type: type | None = None
         self._pack: Callable[[Any], bytes] = bytes
-        self._array_form: tuple[Any, ...] = ()
+        self._array_signature: tuple[Any, ...] = ()
         self._any_length = False
         self._layout = b""
 
     @property
     def number_type(self) -> type | None:
-        """The type of the last value, if that was a number. More of that type need no check."""
+        """The type of the last value, if that was a number. Others of that type need no check."""
         return None if self.field.is_text else self._plain_type
 
     def add(self, leaf: Any) -> int:
@@ -56,7 +56,7 @@ class FieldEncoder:
             except struct.error:
                 data = self._encode(leaf)
         elif kind is np.ndarray and (leaf.dtype, leaf.ndim if self._any_length else leaf.shape) == (
-            self._array_form
+            self._array_signature
         ):
             data = leaf.tobytes()
         else:
@@ -68,7 +68,7 @@ class FieldEncoder:
         self._layouts.append(self._layout)
         return size
 
-    def drain(self) -> tuple[Column, Column]:
+    def take_columns(self) -> tuple[Column, Column]:
         columns = Column.of_strings(self.data), Column.of_strings(self._layouts)
         self.data, self._layouts = [], []
         return columns
@@ -77,16 +77,16 @@ class FieldEncoder:
         if batch.dtype.hasobject or batch[:1].nbytes > MAX_VALUE_BYTES:
             for leaf in batch:
                 self.add(leaf)
-            return self.drain()
-        self._admit(batch[0, ...], untyped=False)
+            return self.take_columns()
+        self._check(batch[0, ...], untyped=False)
         return stacked_columns(self.field, batch)
 
     def _encode(self, leaf: Any) -> bytes:
         value = to_value(leaf)
         array = elements(value)
-        self._admit(value, untyped=array.size == 0 and (isinstance(leaf, list) or array.dtype.hasobject))
+        self._check(value, untyped=array.size == 0 and (isinstance(leaf, list) or array.dtype.hasobject))
         data, self._layout = codec.encode(self.field, value)
-        self._plain_type, self._array_form = None, ()
+        self._plain_type, self._array_signature = None, ()
         if type(leaf) in _PLAIN_TYPES:
             self._plain_type, self._pack = type(leaf), _PLAIN_TYPES[type(leaf)]
         elif isinstance(leaf, np.number | np.bool_) and array.dtype.kind in "biufc":
@@ -94,10 +94,10 @@ class FieldEncoder:
         elif value is leaf and self._typed and self.field.is_array and not self.field.is_text:
             self._any_length = self.field.shape == (None,) and self.common_shape is None
             if array.dtype == self.field.numpy_dtype:
-                self._array_form = (array.dtype, array.ndim if self._any_length else array.shape)
+                self._array_signature = (array.dtype, array.ndim if self._any_length else array.shape)
         return data
 
-    def _admit(self, value: Value, untyped: bool) -> None:
+    def _check(self, value: Value, untyped: bool) -> None:
         found = field_of(value)
         shape: Any = value.shape
         if self._first and not self._declared:

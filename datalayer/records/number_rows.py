@@ -1,4 +1,4 @@
-"""Packs the numbers of a record in one call, and later deals the packed rows out into columns."""
+"""Packs the numbers of a record in one call, and later splits the packed rows into columns."""
 
 import struct
 from collections.abc import Callable, Sequence
@@ -12,31 +12,31 @@ from datalayer.records.field_encoder import STRUCT_CODES, FieldEncoder
 
 
 class NumberRows:
-    """For the fields whose last value was a number: Python's own or NumPy's, whichever are more.
+    """Covers the fields whose last value was a Python number, or a NumPy number if more fields had that.
 
-    `pick` takes their values from a record's leaves. If those have the `types`, `pack` makes a row of them.
+    `pick` takes their values from a record's leaves. If those have the `types`, `pack` makes them a row.
     """
 
     def __init__(self, encoders: Sequence[FieldEncoder]) -> None:
-        types = {place: kind for place, encoder in enumerate(encoders) if (kind := encoder.number_type)}
-        of_python = [place for place in types if types[place] in STRUCT_CODES]
-        of_numpy = [place for place in types if types[place] not in STRUCT_CODES]
-        self.places = max(of_numpy, of_python, key=len)
-        self.types = [types[place] for place in self.places]
-        low, high = (self.places[0], self.places[-1] + 1) if self.places else (0, 0)
+        types = {index: kind for index, encoder in enumerate(encoders) if (kind := encoder.number_type)}
+        of_python = [index for index in types if types[index] in STRUCT_CODES]
+        of_numpy = [index for index in types if types[index] not in STRUCT_CODES]
+        self.indices = max(of_numpy, of_python, key=len)
+        self.types = [types[index] for index in self.indices]
+        low, high = (self.indices[0], self.indices[-1] + 1) if self.indices else (0, 0)
         self.pick = (
-            itemgetter(slice(low, high)) if high - low == len(self.places) else itemgetter(*self.places)
+            itemgetter(slice(low, high)) if high - low == len(self.indices) else itemgetter(*self.indices)
         )
         self.pack: Callable[[Sequence[Any]], bytes] = b"".join
-        if self.places is of_python:
+        if self.indices is of_python:
             pack = struct.Struct("<" + "".join(STRUCT_CODES[kind] for kind in self.types)).pack
-            self.pack = lambda numbers: pack(*numbers)
-        self._fields = {place: encoders[place].field for place in self.places}
-        self._dtype = np.dtype([(str(place), field.numpy_dtype) for place, field in self._fields.items()])
+            self.pack = lambda values: pack(*values)
+        self._fields = {index: encoders[index].field for index in self.indices}
+        self._dtype = np.dtype([(str(index), field.numpy_dtype) for index, field in self._fields.items()])
 
     def columns(self, rows: Sequence[bytes]) -> dict[int, tuple[Column, Column]]:
-        """By the place of the field."""
-        if not self.places:
+        """The two columns of each field, by its index."""
+        if not self.indices:
             return {}
         table = np.frombuffer(b"".join(rows), self._dtype)
-        return {place: stacked_columns(field, table[str(place)]) for place, field in self._fields.items()}
+        return {index: stacked_columns(field, table[str(index)]) for index, field in self._fields.items()}

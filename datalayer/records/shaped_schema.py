@@ -1,4 +1,4 @@
-"""The form of records that were encoded apart, as parts are, and are to be read as one dataset."""
+"""A schema with the shapes that its records turned out to have, and how two of them merge."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ class ShapedSchema:
     """For each numeric field, the shape that all its values turned out to have."""
 
     def merged(self, other: "ShapedSchema") -> "ShapedSchema":
-        """The form of both together. Raises RecordError if `other` does not fit this one."""
+        """The schema of both sets of records. Raises RecordError if `other` does not fit this one."""
         ours, theirs = self.schema, other.schema
         if ours.tree != theirs.tree:
             raise RecordError(

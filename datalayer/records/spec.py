@@ -71,7 +71,7 @@ class Field:
         return self.is_array and not self.is_text and self.shape is not None and None not in self.shape
 
     def admits(self, shape: Sequence[int | None]) -> bool:
-        """Whether a value may have this shape. Its ragged dimensions (None) are not judged."""
+        """Whether a value may have this shape. Its ragged dimensions (None) are not checked."""
         return self.shape is None or (
             len(shape) == len(self.shape)
             and all(None in sizes or sizes[0] == sizes[1] for sizes in zip(self.shape, shape, strict=True))
@@ -199,7 +199,7 @@ class Node:
 
 @dataclass(frozen=True)
 class Schema:
-    """A spec in the form that the library works with: the nesting, and the fields in a flat list."""
+    """A spec as the library uses it: the nesting, and the fields in a flat list."""
 
     tree: Node
     fields: tuple[Field, ...]

@@ -49,13 +49,15 @@ class CachedShards:
             )
 
     def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
-        self.require_room(encoded.most_bytes, f"A shard of {key}", "build it with a smaller shard_size")
+        self.require_room(encoded.max_file_bytes, f"A shard of {key}", "build it with a smaller shard_size")
         name = uuid.uuid4().hex
         with wrap_os_errors("write to", self.cache.folder), contextlib.ExitStack() as stack:
-            room = stack.enter_context(self.cache.reserve(name, encoded.most_bytes))
+            room = stack.enter_context(self.cache.reserve(name, encoded.max_file_bytes))
             if room is None:
                 with self.turn():
-                    while (room := stack.enter_context(self.cache.reserve(name, encoded.most_bytes))) is None:
+                    while (
+                        room := stack.enter_context(self.cache.reserve(name, encoded.max_file_bytes))
+                    ) is None:
                         self._wait_for_room()
             shard = write_and_upload(self.store, key, build, encoded, room.path)
             if (pin := self.cache.keep(room, shard.digest)) is not None:
