@@ -9,6 +9,7 @@ from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
+from datalayer.shards.eviction import Holder
 from datalayer.shards.integrity import digest_of
 from datalayer.stores.base import Store
 
@@ -33,6 +34,10 @@ class ShardProvider(Protocol):
     @property
     def store(self) -> Store: ...
 
+    @property
+    def cache_limit_bytes(self) -> int | None:
+        """None where shards are read in place."""
+
     def status(self, key: DatasetKey, shard: Shard) -> ShardStatus: ...
 
     def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
@@ -45,6 +50,23 @@ class ShardProvider(Protocol):
 
         None if a cache has no room for it, unless the caller has the cache's `turn` and may `wait`.
         """
+
+    def must_download(self, shard: Shard) -> bool: ...
+
+    def prefetch(self, key: DatasetKey, shard: Shard) -> bool:
+        """Make a shard quick to read. False if there is no room for it."""
+
+    def require_room(self, size_bytes: int, what: str, other_remedy: str) -> None:
+        """Raise if the cache is smaller than this."""
+
+    def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
+        """Tell the cache, which evicts the least recently used shards first."""
+
+    def add_holder(self, holder: Holder) -> None:
+        """Ask `holder` to unmap its shards whenever the cache needs their room."""
+
+    def turn(self) -> AbstractContextManager[None]:
+        """The right to wait for room in the cache."""
 
 
 def write_shard(build: str, encoded: EncodedShard, path: Path) -> Shard:

@@ -17,7 +17,7 @@ from datalayer.format.shard_writer import EncodedShard
 from datalayer.shards import locks
 from datalayer.shards.base import ShardFile, ShardStatus, damaged_shard, missing_shard, write_and_upload
 from datalayer.shards.cache import CacheDirectory
-from datalayer.shards.eviction import Pressure, pressure_on
+from datalayer.shards.eviction import Holder, Pressure, pressure_on
 from datalayer.shards.integrity import find_damage
 from datalayer.stores.base import Store
 
@@ -35,6 +35,19 @@ class CachedShards:
     @property
     def pressure(self) -> Pressure:
         return pressure_on(self.cache.folder)
+
+    @property
+    def cache_limit_bytes(self) -> int:
+        return self.cache.limit_bytes
+
+    def must_download(self, shard: Shard) -> bool:
+        return not self.cache.path(shard.digest).exists()
+
+    def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
+        self.cache.note_use(shard.digest, when_ns)
+
+    def add_holder(self, holder: Holder) -> None:
+        self.pressure.add(holder)
 
     def status(self, key: DatasetKey, shard: Shard) -> ShardStatus:
         with wrap_os_errors("use the local cache", self.cache.folder):

@@ -9,11 +9,16 @@ from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
 from datalayer.shards.base import ShardFile, ShardStatus, damaged_shard, missing_shard, write_and_upload
+from datalayer.shards.eviction import Holder
 from datalayer.shards.integrity import find_damage, last_checked_ns
 from datalayer.stores.shared_fs import SharedFsStore
 
+_PAGE_IN_BYTES = 2**23
+
 
 class InPlaceShards:
+    cache_limit_bytes = None
+
     def __init__(self, store: SharedFsStore) -> None:
         self.store = store
 
@@ -40,3 +45,27 @@ class InPlaceShards:
                 yield ShardFile(path, descriptor)
             finally:
                 os.close(descriptor)
+
+    def prefetch(self, key: DatasetKey, shard: Shard) -> bool:
+        """Fill the page cache with `sendfile`, which copies nothing. The reader reports any error."""
+        path = self.store.path(key.shard(shard))
+        with contextlib.suppress(OSError), path.open("rb") as file, open(os.devnull, "wb") as nowhere:
+            offset = 0
+            while count := os.sendfile(nowhere.fileno(), file.fileno(), offset, _PAGE_IN_BYTES):
+                offset += count
+        return True
+
+    def must_download(self, shard: Shard) -> bool:
+        return False
+
+    def require_room(self, size_bytes: int, what: str, other_remedy: str) -> None:
+        pass
+
+    def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
+        pass
+
+    def add_holder(self, holder: Holder) -> None:
+        pass
+
+    def turn(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
