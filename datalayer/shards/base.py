@@ -48,7 +48,7 @@ class ShardProvider(Protocol):
     ) -> AbstractContextManager[ShardFile | None]:
         """Open and check a stored shard. A mapping of it stays valid afterwards.
 
-        None if a cache has no room for it, unless the caller has the cache's `turn` and may `wait`.
+        Gives None if a cache has no room for it. With `wait`, inside the cache's `turn`, it waits for room.
         """
 
     def must_download(self, shard: Shard) -> bool: ...

@@ -3,7 +3,7 @@
     shards/DIGEST.mdb         a shard. Readers pin it with a shared lock
     shards/DIGEST.used        its mtime is the shard's last use
     shards/DIGEST-SIZE.part   SIZE bytes that are reserved, for as long as their writer holds its lock
-    shards/usage              at least the bytes of all these, which saves a scan while there is room
+    shards/usage              an upper bound on the bytes of all these, to save a scan while there is room
     shards/limit              the budget of the last process that added a shard, for `datalayer gc`
 
 Nothing with another name is ever deleted.
@@ -24,7 +24,7 @@ import platformdirs
 from datalayer.base.files import wrap_os_errors
 from datalayer.shards import locks
 
-_OURS = re.compile(r"(?P<digest>[0-9a-f]{32})(\.mdb|-(?P<reserved>\d+)\.part)")
+_FILE_NAME = re.compile(r"(?P<digest>[0-9a-f]{32})(\.mdb|-(?P<reserved>\d+)\.part)")
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class CacheDirectory:
         return self.folder / f"{digest}-{size_bytes}.part"
 
     def pin(self, digest: str) -> int | None:
-        """A descriptor that keeps the shard from being collected, as does a mapping made from it."""
+        """Open a shard, if it is cached. It is not evicted while the descriptor or a mapping of it lives."""
         descriptor = locks.open_existing(self.path(digest))
         if descriptor is None:
             return None
@@ -89,7 +89,7 @@ class CacheDirectory:
         return None
 
     def note_use(self, digest: str, when_ns: int | None = None) -> None:
-        # Not on the shard itself, whose times tell readers whether it must be checked again.
+        # In a marker file, because readers check a shard again whenever its own times change.
         marker, when_ns = self.path(digest).with_suffix(".used"), when_ns or time.time_ns()
         with contextlib.suppress(OSError):
             if self.path(digest).exists() and when_ns > self.last_use_ns(digest):
@@ -104,13 +104,13 @@ class CacheDirectory:
 
     @contextlib.contextmanager
     def reserve(self, digest: str, size_bytes: int) -> Iterator[Reservation | None]:
-        """Room for a shard, to be filled and then `keep`t. None if pinned shards leave none.
+        """Reserve room for a shard, to fill and then `commit`. None if pinned shards leave no room.
 
-        Raises FileExistsError if the shard is here, or somebody else is getting it.
+        Raises FileExistsError if the shard is cached, or somebody else is downloading it.
         """
         path = self.part_path(digest, size_bytes)
         with self._locked():
-            with locks.unless_in_use(path) as abandoned:
+            with locks.lock_if_unused(path) as abandoned:
                 if abandoned:
                     path.unlink()
             if path.exists() or self.path(digest).exists():
@@ -130,7 +130,7 @@ class CacheDirectory:
             fcntl.flock(descriptor, fcntl.LOCK_UN)
             os.close(descriptor)
 
-    def keep(self, reservation: Reservation, digest: str) -> int | None:
+    def commit(self, reservation: Reservation, digest: str) -> int | None:
         """Make a filled reservation a cached shard, and pin it. None if it was deleted meanwhile."""
         with self._locked():
             if not locks.is_at(reservation.descriptor, reservation.path):
@@ -141,7 +141,7 @@ class CacheDirectory:
             return self.pin(digest)
 
     def discard(self, descriptor: int, path: Path) -> None:
-        """Delete a file that is of no use, pinned or not, unless it has been replaced already."""
+        """Delete a damaged or stalled file, pinned or not, unless it has been replaced already."""
         with self._locked():
             if locks.is_at(descriptor, path):
                 _remove(path)
@@ -158,7 +158,7 @@ class CacheDirectory:
         found = []
         with os.scandir(self.folder) as items:
             for item in items:
-                match = _OURS.fullmatch(item.name)
+                match = _FILE_NAME.fullmatch(item.name)
                 with contextlib.suppress(FileNotFoundError):
                     if match and match["reserved"]:
                         found.append(CachedFile(Path(item.path), int(match["reserved"]), 0))
@@ -176,11 +176,11 @@ class CacheDirectory:
         if usage is None:
             usage = self.limit_bytes
         # Other programs fill the disk too, so its free space can be a tighter limit than the budget.
-        lacking = size_bytes - shutil.disk_usage(self.folder).free
-        if usage + size_bytes > self.limit_bytes or lacking > 0:
+        missing_bytes = size_bytes - shutil.disk_usage(self.folder).free
+        if usage + size_bytes > self.limit_bytes or missing_bytes > 0:
             target = self.limit_bytes - size_bytes
-            if lacking > 0:
-                target = min(target, sum(file.size_bytes for file in self.files()) - lacking)
+            if missing_bytes > 0:
+                target = min(target, sum(file.size_bytes for file in self.files()) - missing_bytes)
             usage = self._collect(target, dry_run=False).kept_bytes
         fits = usage + size_bytes <= self.limit_bytes
         if fits:
@@ -194,7 +194,7 @@ class CacheDirectory:
         for file in files:
             if usage <= target_bytes and file.used_ns:
                 break
-            with locks.unless_in_use(file.path) as unused:
+            with locks.lock_if_unused(file.path) as unused:
                 if unused:
                     if not dry_run:
                         _remove(file.path)
@@ -211,7 +211,7 @@ class CacheDirectory:
             return None
 
     def _write_number(self, name: str, number: int) -> None:
-        # In place and of one length: that works on a full disk, and leaves no moment with a short number.
+        # Overwritten at a fixed width: that works on a full disk, and a reader never sees half a number.
         descriptor = os.open(self.folder / name, os.O_WRONLY | os.O_CREAT, 0o666)
         try:
             os.write(descriptor, b"%020d" % number)

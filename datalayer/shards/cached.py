@@ -63,17 +63,15 @@ class CachedShards:
 
     def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
         self.require_room(encoded.max_file_bytes, f"A shard of {key}", "build it with a smaller shard_size")
-        name = uuid.uuid4().hex
+        name, size_bytes = uuid.uuid4().hex, encoded.max_file_bytes
         with wrap_os_errors("write to", self.cache.folder), contextlib.ExitStack() as stack:
-            room = stack.enter_context(self.cache.reserve(name, encoded.max_file_bytes))
-            if room is None:
+            reservation = stack.enter_context(self.cache.reserve(name, size_bytes))
+            if reservation is None:
                 with self.turn():
-                    while (
-                        room := stack.enter_context(self.cache.reserve(name, encoded.max_file_bytes))
-                    ) is None:
+                    while (reservation := stack.enter_context(self.cache.reserve(name, size_bytes))) is None:
                         self._wait_for_room()
-            shard = write_and_upload(self.store, key, build, encoded, room.path)
-            if (pin := self.cache.keep(room, shard.digest)) is not None:
+            shard = write_and_upload(self.store, key, build, encoded, reservation.path)
+            if (pin := self.cache.commit(reservation, shard.digest)) is not None:
                 os.close(pin)
         return shard
 
@@ -82,7 +80,7 @@ class CachedShards:
         path, damaged_downloads = self.cache.path(shard.digest), 0
         with wrap_os_errors("use the local cache", self.cache.folder):
             while True:
-                descriptor, downloaded = self._pinned(key, shard, wait)
+                descriptor, downloaded = self._pin_or_download(key, shard, wait)
                 if descriptor is None:
                     yield None
                     return
@@ -100,8 +98,8 @@ class CachedShards:
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
-        """The right to wait for room while holding pins. One reader has it at a time, so none deadlock."""
-        self.pressure.release_here(only_idle=False)
+        """The lock for waiting for room while holding pins. Two readers doing that could deadlock."""
+        self.pressure.release_local(only_idle=False)
         limit = format_size(self.cache.limit_bytes)
         status = Status(f"downloading, or waiting for other readers to free some of its {limit}")
         with (
@@ -112,7 +110,7 @@ class CachedShards:
             yield
 
     def prefetch(self, key: DatasetKey, shard: Shard) -> bool:
-        """Download a shard unless it is here or on its way. False if there is no room."""
+        """Download a shard unless it is cached or being downloaded. False if there is no room."""
         with wrap_os_errors("use the local cache", self.cache.folder), contextlib.suppress(FileExistsError):
             if not self.cache.path(shard.digest).exists():
                 descriptor = self._download(key, shard)
@@ -121,8 +119,8 @@ class CachedShards:
                 os.close(descriptor)
         return True
 
-    def _pinned(self, key: DatasetKey, shard: Shard, wait: bool) -> tuple[int | None, bool]:
-        """A pinned descriptor, unless there is no room; and whether this call downloaded the file."""
+    def _pin_or_download(self, key: DatasetKey, shard: Shard, wait: bool) -> tuple[int | None, bool]:
+        """Return a pinned descriptor (None if there is no room), and whether this call downloaded it."""
         while (descriptor := self.cache.pin(shard.digest)) is None:
             try:
                 descriptor = self._download(key, shard)
@@ -138,17 +136,17 @@ class CachedShards:
         for _ in range(_ATTEMPTS):
             with (
                 contextlib.suppress(FileNotFoundError),
-                self.cache.reserve(shard.digest, shard.size_bytes) as room,
+                self.cache.reserve(shard.digest, shard.size_bytes) as reservation,
             ):
-                if room is None:
+                if reservation is None:
                     return None
                 try:
-                    if not self.store.download(key.shard(shard), room.path):
+                    if not self.store.download(key.shard(shard), reservation.path):
                         raise missing_shard(self.store.locate(key.shard(shard)), key)
                 except StorageError:
-                    if locks.is_at(room.descriptor, room.path):
+                    if locks.is_at(reservation.descriptor, reservation.path):
                         raise
-                if (descriptor := self.cache.keep(room, shard.digest)) is not None:
+                if (descriptor := self.cache.commit(reservation, shard.digest)) is not None:
                     return descriptor
         raise StorageError(
             f"Something keeps deleting downloads from the local cache {self.cache.folder}. Stop it, or "
@@ -172,6 +170,6 @@ class CachedShards:
             os.close(descriptor)
 
     def _wait_for_room(self) -> None:
-        self.pressure.ask_everybody()
-        self.pressure.release_here(only_idle=True)
+        self.pressure.signal_others()
+        self.pressure.release_local(only_idle=True)
         time.sleep(10 * _POLL_S)

@@ -1,7 +1,7 @@
-"""Gets pinned shards released when somebody needs their room.
+"""Makes readers unpin their shards when the cache is full.
 
 A reader keeps its shards mapped, and so pinned, between reads. A process that finds no room touches a
-file, and a thread in every other process answers by unmapping what has lain idle there.
+signal file. A thread in every other process sees that, and unmaps the shards that are idle there.
 """
 
 import contextlib
@@ -17,17 +17,17 @@ from datalayer.base.threads import reset_after_fork
 POLL_S = 0.2
 
 
-class Holder(Protocol):
+class PinOwner(Protocol):
     def release(self, only_idle: bool) -> None:
         """Unmap shards. Those that a read is copying from stay until it ends."""
 
 
 class Pressure:
-    """There is one for each cache folder in a process: see `pressure_on`."""
+    """Sends and watches the signal of one cache folder. `pressure_on` gives a process its only instance."""
 
     def __init__(self, folder: Path) -> None:
         self._signal = folder / "wanted"
-        self._holders: weakref.WeakSet[Holder] = weakref.WeakSet()
+        self._owners: weakref.WeakSet[PinOwner] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._watching = False
         reset_after_fork(self)
@@ -35,20 +35,20 @@ class Pressure:
     def after_fork(self) -> None:
         self._lock, self._watching = threading.Lock(), False
 
-    def add(self, holder: Holder) -> None:
+    def add(self, owner: PinOwner) -> None:
         with self._lock:
-            self._holders.add(holder)
+            self._owners.add(owner)
             if not self._watching:
                 self._watching = True
                 threading.Thread(target=self._watch, name="datalayer-pins", daemon=True).start()
 
-    def release_here(self, only_idle: bool) -> None:
+    def release_local(self, only_idle: bool) -> None:
         with self._lock:
-            holders = list(self._holders)
-        for holder in holders:
-            holder.release(only_idle)
+            owners = list(self._owners)
+        for owner in owners:
+            owner.release(only_idle)
 
-    def ask_everybody(self) -> None:
+    def signal_others(self) -> None:
         with contextlib.suppress(OSError):
             self._signal.touch()
 
@@ -57,11 +57,11 @@ class Pressure:
         while True:
             time.sleep(POLL_S)
             with self._lock:
-                if not self._holders:
+                if not self._owners:
                     self._watching = False
                     return
             if seen != (seen := self._last_signal()):
-                self.release_here(only_idle=True)
+                self.release_local(only_idle=True)
 
     def _last_signal(self) -> int:
         try:

@@ -31,7 +31,7 @@ def digest_of(descriptor: int) -> str:
 
 
 def compare(descriptor: int, shard: Shard) -> str | None:
-    """How an open file differs from the shard that it should be, if it does."""
+    """Say how an open file differs from its shard's size or digest. None if it does not."""
     size_bytes = os.fstat(descriptor).st_size
     if size_bytes != shard.size_bytes:
         return f"it has {size_bytes:,} bytes, but should have {shard.size_bytes:,}"
@@ -39,16 +39,16 @@ def compare(descriptor: int, shard: Shard) -> str | None:
 
 
 def find_damage(path: Path, descriptor: int, shard: Shard, flushed: bool = True) -> str | None:
-    """What is wrong with the open file, if anything. A pass is remembered until the file changes.
+    """What is wrong with the open file, if anything. A passed check is remembered until the file changes.
 
     A file that was not `flushed` to the disk can lose its content in a power cut and keep its stamp, so
-    its pass also ends when the machine restarts.
+    it is also checked again after the machine restarts.
     """
     stat = os.fstat(descriptor)
     memo = _memo_path(path)
-    passed = f"{shard.digest} {shard.size_bytes} {stamp_of(stat)} {'' if flushed else boot_id()}".encode()
+    signature = f"{shard.digest} {shard.size_bytes} {stamp_of(stat)} {'' if flushed else boot_id()}".encode()
     with contextlib.suppress(OSError):
-        if memo.read_bytes() == passed:
+        if memo.read_bytes() == signature:
             with contextlib.suppress(OSError):
                 memo.touch()
             return None
@@ -58,7 +58,7 @@ def find_damage(path: Path, descriptor: int, shard: Shard, flushed: bool = True)
     reason = compare(descriptor, shard)
     if reason is None:
         with contextlib.suppress(OSError):
-            replace_content(memo, passed if settled else b"")
+            replace_content(memo, signature if settled else b"")
     return reason
 
 
@@ -80,7 +80,7 @@ def forget_old_checks() -> None:
 
 @functools.cache
 def boot_id() -> str:
-    """Differs after each restart of a machine. Empty where the system does not tell."""
+    """Differs after each restart of a machine. Empty if /proc is not mounted."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     except OSError:

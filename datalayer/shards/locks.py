@@ -52,8 +52,8 @@ def exclusive(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def unless_in_use(path: Path) -> Iterator[bool]:
-    """Whether the file is there and nobody has it locked. If so, nobody can lock it meanwhile."""
+def lock_if_unused(path: Path) -> Iterator[bool]:
+    """Lock a file for the block. Gives False if it is absent, or if somebody else has it locked."""
     descriptor = open_existing(path)
     if descriptor is None:
         yield False

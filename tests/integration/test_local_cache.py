@@ -13,7 +13,7 @@ import pytest
 
 import datalayer
 from datalayer.base.threads import all_in_parallel
-from datalayer.shards import cached as provider
+from datalayer.shards import cached
 from datalayer.shards.cache import CacheDirectory
 from tests.support.records import output_of, start_python
 
@@ -278,7 +278,7 @@ def test_a_shard_is_pinned_while_it_is_mapped_though_its_descriptor_is_closed(s3
 
 def test_the_download_of_a_killed_or_stopped_process_is_taken_over(s3_bucket, machines, build, monkeypatch):
     build(s3_bucket, "d", 1)
-    monkeypatch.setattr(provider, "STALLED_AFTER_S", 0.2)
+    monkeypatch.setattr(cached, "STALLED_AFTER_S", 0.2)
     for kill in (True, False):
         machine, hold = machines(s3_bucket, f"killed-{kill}"), s3_bucket.proxy.hold("read", SHARD)
         other = machine.start("d")
