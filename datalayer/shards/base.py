@@ -9,6 +9,7 @@ from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
+from datalayer.shards.eviction import PinOwner
 from datalayer.shards.integrity import digest_of
 from datalayer.stores.base import Store
 
@@ -33,6 +34,10 @@ class ShardProvider(Protocol):
     @property
     def store(self) -> Store: ...
 
+    @property
+    def cache_limit_bytes(self) -> int | None:
+        """None where shards are read in place."""
+
     def status(self, key: DatasetKey, shard: Shard) -> ShardStatus: ...
 
     def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
@@ -43,8 +48,25 @@ class ShardProvider(Protocol):
     ) -> AbstractContextManager[ShardFile | None]:
         """Open and check a stored shard. A mapping of it stays valid afterwards.
 
-        None if a cache has no room for it, unless the caller has the cache's `turn` and may `wait`.
+        Gives None if a cache has no room for it. With `wait`, inside the cache's `turn`, it waits for room.
         """
+
+    def must_download(self, shard: Shard) -> bool: ...
+
+    def prefetch(self, key: DatasetKey, shard: Shard) -> bool:
+        """Make a shard quick to read. False if there is no room for it."""
+
+    def require_room(self, size_bytes: int, what: str, other_remedy: str) -> None:
+        """Raise if the cache is smaller than this."""
+
+    def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
+        """Tell the cache, which evicts the least recently used shards first."""
+
+    def add_holder(self, owner: PinOwner) -> None:
+        """Ask `holder` to unmap its shards whenever the cache needs their room."""
+
+    def turn(self) -> AbstractContextManager[None]:
+        """The right to wait for room in the cache."""
 
 
 def write_shard(build: str, encoded: EncodedShard, path: Path) -> Shard:
