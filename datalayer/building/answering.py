@@ -8,7 +8,6 @@ from datalayer.building.builder import Builder, say_reused
 from datalayer.building.part_builder import PartBuilder
 from datalayer.errors import StorageError
 from datalayer.format.manifest import Manifest
-from datalayer.format.paths import DatasetKey
 from datalayer.revisions import settings
 from datalayer.revisions.call import Call
 from datalayer.revisions.catalog import Catalog
