@@ -5,6 +5,7 @@ ref = storage.submit(zip(images, labels), "mnist", "v1")
 dataset = ref.stream(shuffle=True).to_tf_dataset().batch(64)
 """
 
+from datalayer.api.combining import concat, mix
 from datalayer.api.ref import DataRef
 from datalayer.api.storage import Storage, open_storage
 from datalayer.api.stream import Stream
@@ -20,8 +21,6 @@ from datalayer.errors import (
 from datalayer.order.windowed import WindowedShuffle
 from datalayer.records.spec import Field
 from datalayer.records.values import Ragged, Sparse
-from datalayer.views.concat import concat
-from datalayer.views.mix import mix
 
 __all__ = [
     "CacheLimitError",

@@ -4,17 +4,17 @@ import functools
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import platformdirs
 
-from datalayer.api.ref import DataRef
+from datalayer.api.ref import DataRef, StoredRef
 from datalayer.base.arguments import size_in_bytes, whole_number
 from datalayer.building.answering import answer
 from datalayer.errors import UsageError
+from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import DEFAULT_SHARD_BYTES
-from datalayer.reading.stored import StoredRef
 from datalayer.revisions.call import Call
 from datalayer.revisions.call_setup import CallSetup
 from datalayer.revisions.catalog import Catalog
@@ -153,7 +153,7 @@ class Storage:
 
     def _answer(self, call: Call) -> DataRef:
         found = answer(call, self._catalog, self._provider, self._scope.pins)
-        return found if isinstance(found, DataRef) else StoredRef(found, self._provider)
+        return StoredRef(found, self._provider) if isinstance(found, Manifest) else cast(DataRef, found)
 
 
 def open_storage(

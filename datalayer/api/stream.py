@@ -1,113 +1,26 @@
 """One worker's way through a dataset: records, NumPy batches, or a framework's dataset."""
 
-import copy
-import functools
 import importlib.util
-import itertools
-import os
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
-
-from datalayer.api.ref import DataRef
 from datalayer.base.arguments import whole_number
 from datalayer.base.callers import calling_frame
-from datalayer.base.indices import MAX_POSITION, Indices
-from datalayer.errors import MissingDependencyError, UsageError
-from datalayer.order.permutation import Order, Span, StoredOrder
-from datalayer.order.windowed import WindowedShuffle
-from datalayer.records.selection.base import Selection, Shapes
-from datalayer.records.selection.joined_fields import JoinedFields
-from datalayer.records.selection.user_batch import UserBatchSelection
-from datalayer.records.spec import Field, Node, Schema
-from datalayer.streaming.passes import Passes, PassPlan, SharedPasses
-from datalayer.streaming.ranks import Ranks, loader_worker
+from datalayer.errors import MissingDependencyError
+from datalayer.records.selection.base import Selection
+from datalayer.streaming.engine import StreamEngine
+from datalayer.streaming.passes import Passes, SharedPasses
+from datalayer.streaming.ranks import loader_worker
 from datalayer.streaming.read_plan import ReadPlan
 
-_RECORDS_AT_ONCE = 1024
-_POSITION = Schema(Node(), (Field("int64"),))
 
-
-class Stream:
+class Stream(StreamEngine):
     """Made by `DataRef.stream`. Each pass over a finite stream goes on to the next epochs.
 
     stream = ref.stream(shuffle=True)
     for epoch in range(3):
         for batch in stream.batches(256): ...  # Another order each time.
     """
-
-    def __init__(
-        self,
-        ref: DataRef,
-        *,
-        shuffle: bool | WindowedShuffle = False,
-        seed: int = 0,
-        rank: int | Literal["auto"] | None = None,
-        world_size: int | Literal["auto"] | None = None,
-        start: int = 0,
-        epochs: int | None = 1,
-        even: bool = False,
-        skip_shuffle_at_epoch_end: bool = False,
-        with_position: bool = False,
-    ) -> None:
-        self.ref = ref
-        self._length = len(ref)
-        if not self._length:
-            raise UsageError(f"{type(ref).__name__} has no records, but a stream needs at least one.")
-        if not isinstance(shuffle, bool | np.bool_ | WindowedShuffle):
-            raise UsageError(
-                f"shuffle is {shuffle!r}, but must be True, False or a datalayer.WindowedShuffle."
-            )
-        self.shuffle = shuffle
-        self.seed = whole_number("seed", seed)
-        self._ranks = Ranks(rank, world_size)
-        self.start = whole_number("start", start, 0, MAX_POSITION // 2)
-        self._most_epochs = max(1, MAX_POSITION // 4 // self._length)
-        self.epochs = None if epochs is None else whole_number("epochs", epochs, 1, self._most_epochs)
-        self.even, self.with_position = even, with_position
-        self.order: Order = StoredOrder(self._length)
-        if isinstance(shuffle, WindowedShuffle):
-            self.order = ref._windowed_order(shuffle, self.seed, not skip_shuffle_at_epoch_end)
-        elif shuffle:
-            self.order = ref._shuffled_order(self.seed, not skip_shuffle_at_epoch_end)
-        self._keeps_its_order = not shuffle or skip_shuffle_at_epoch_end
-        self._checked_size = self._ranks.size_for_now()
-        ref._check_order(self.order, self._checked_size)
-        self._passes: Passes | SharedPasses = Passes()
-        self._made_in = os.getpid()
-
-    @property
-    def rank(self) -> int:
-        return self._ranks.get()[0]
-
-    @property
-    def world_size(self) -> int:
-        return self._ranks.get()[1]
-
-    def __len__(self) -> int:
-        """How many records the next pass gives."""
-        if self.epochs is None:
-            raise UsageError("A stream with epochs=None is endless, so it has no length.")
-        return self.next_span().count
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __copy__(self) -> "Stream":
-        copied = object.__new__(type(self))
-        vars(copied).update(vars(self), _passes=copy.deepcopy(self._passes))
-        return copied
-
-    def __iter__(self) -> Iterator[Any]:
-        for selection in self._selections(ReadPlan(1, self._records_at_once)):
-            records = selection.records(slice(0, selection.count))
-            selection.unpin()
-            yield from records
-
-    def batches(self, batch_size: int, drop_remainder: bool = False) -> Iterator[Any]:
-        """One pass as NumPy batches in the record's structure. They run on across the ends of epochs."""
-        return self._batches(whole_number("batch_size", batch_size, 1), drop_remainder)
 
     def to_tf_dataset(self) -> Any:
         """A `tf.data.Dataset` of records. Call its `batch` first and `map` after it, where you can."""
@@ -138,124 +51,14 @@ class Stream:
             raise MissingDependencyError("to_torch()", "torch", "torch")
         from datalayer.frameworks.torch.dataset import TorchDataset
 
-        if isinstance(self._passes, Passes):
-            self._passes = SharedPasses(self._passes)
+        if isinstance(self.passes, Passes):
+            self.passes = SharedPasses(self.passes)
         size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
         return TorchDataset(self, size, drop_remainder)
 
-    def set_epoch(self, epoch: int) -> None:
-        """Make every pass from now on begin with this epoch. The epoch that `start` is in begins there."""
-        epoch = whole_number("epoch", epoch, 0, self._most_epochs)
-        with self._passes.changing() as passes:
-            passes.fixed_start = self.start if epoch == self.start // self._length else epoch * self._length
-
-    def next_span(self) -> Span:
-        """The positions of the next pass."""
-        with self._passes.changing() as passes:
-            return self._plan.next(passes)
-
-    def begin_pass(self) -> Span:
-        """Count a pass, at its first read, and give its positions."""
-        with self._passes.changing() as passes:
-            return self._plan.begin(passes)
-
-    def select(self, span: Span, first: int, limit: int) -> Selection:
-        """Up to `limit` of this rank's records in a pass, after the `first` ones."""
-        return self._select_at(span, span.steps(first, limit))
-
-    @functools.cached_property
-    def _schema(self) -> Schema:
-        record = self.ref._schema
-        if not self.with_position:
-            return record
-        return Schema(Node("tuple", (0, 1), (_POSITION.tree, record.tree)), _POSITION.fields + record.fields)
-
-    @property
-    def _reshuffles(self) -> bool:
-        """Whether the stream itself moves on to another order with each pass."""
-        return not self._keeps_its_order and self.epochs is not None
-
-    @property
-    def _passes_differ(self) -> bool:
-        """Whether the next two passes would give different records, side by side."""
-        with self._passes.changing() as passes:
-            is_fixed = passes.fixed_start is not None or self.epochs is None
-        return not is_fixed and (self._reshuffles or self.start % self._length > 0)
-
-    @property
-    def _common_shapes(self) -> Shapes:
-        return [()] * bool(self.with_position) + list(self.ref._common_shapes)
-
-    @property
-    def _records_at_once(self) -> int:
-        """How many are worth turning into Python objects in one go."""
-        return min(self.ref._records_per_read, _RECORDS_AT_ONCE * self.ref._reads_at_once)
-
-    def _select_at(self, span: Span, steps: Indices) -> Selection:
-        """The records that this rank reads after so many others. `steps` ascend."""
-        self.ref._expect(self.order, span, int(steps[0]), int(steps[-1] - steps[0]) + 1)
-        positions = span.at(steps)
-        records = self.ref._select(self.order.indices(positions))
-        if not self.with_position:
-            return records
-        position = UserBatchSelection(_POSITION, positions, len(positions), "Stream")
-        fields = [(records, number) for number in range(len(records.common_shapes))]
-        return JoinedFields(self._schema, [(position, 0), *fields])
-
-    @property
-    def _plan(self) -> PassPlan:
-        rank, size = self._ranks.get()
-        if size != self._checked_size:
-            self.ref._check_order(self.order, size)
-            self._checked_size = size
-        return PassPlan(self._length, self.start, self.epochs, rank, size, self.even)
-
-    @property
-    def _plan_of_all_ranks(self) -> PassPlan:
-        """Tells where passes begin, even before this process knows its rank."""
-        return PassPlan(self._length, self.start, self.epochs, 0, 1, False)
-
-    def _share_out(self, rank: int, world_size: int) -> None:
-        self._ranks = Ranks(rank, world_size)
-
-    def _next_position(self) -> int:
-        with self._passes.changing() as passes:
-            return self._plan_of_all_ranks.next(passes).start
-
-    def _first_span(self) -> Span:
-        with self._passes.changing() as passes:
-            return self._plan.next(Passes(0, passes.fixed_start))
-
-    def _resume_at(self, position: int) -> None:
-        with self._passes.changing() as passes:
-            self._plan_of_all_ranks.resume_at(passes, position)
-
-    def _catch_up(self, number: int) -> None:
-        with self._passes.changing() as passes:
-            self._plan_of_all_ranks.catch_up(passes, number)
-
-    def _batches(self, batch_size: int, drop_remainder: bool) -> Iterator[Any]:
-        for selection in self._selections(ReadPlan(batch_size, self.ref._records_at_hand, drop_remainder)):
-            for low in range(0, selection.count, batch_size):
-                selection.resume()
-                batch = selection.batch(slice(low, min(low + batch_size, selection.count)))
-                selection.unpin()
-                yield batch
-
-    def _selections(self, cuts: ReadPlan) -> Iterator[Selection]:
+    def read_pass(self, plan: ReadPlan) -> Iterator[Selection]:
         if loader_worker() or calling_frame("torch.utils.data._utils.fetch"):
             from datalayer.frameworks.torch.own_datasets import check_bare_stream
 
             check_bare_stream(self)
-        # The first read is one batch. A peek at it by one rank must not put that rank in another epoch.
-        with self._passes.changing() as passes:
-            mark, may_be_a_peek = passes.mark, passes.resume_at is not None or self._ranks.has_peers
-            begun = self._plan.begin(passes, True) if may_be_a_peek else None
-        span = begun or self.begin_pass()
-        count = cuts.count(span.count)
-        reads = (self.select(span, *cuts.at(span.count, number)) for number in range(count))
-        if begun:
-            yield from itertools.islice(reads, int(count > 1))
-            with self._passes.changing() as passes:
-                passes.confirm(mark)
-        yield from reads
+        return super().read_pass(plan)

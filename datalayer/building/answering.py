@@ -3,12 +3,11 @@
 import contextlib
 import functools
 
-from datalayer.api.ref import DataRef
 from datalayer.building.builder import Builder, say_reused
 from datalayer.building.part_builder import PartBuilder
 from datalayer.errors import StorageError
 from datalayer.format.manifest import Manifest
-from datalayer.format.paths import DatasetKey
+from datalayer.reading.refs import BaseRef
 from datalayer.revisions import settings
 from datalayer.revisions.call import Call
 from datalayer.revisions.catalog import Catalog
@@ -19,10 +18,10 @@ from datalayer.revisions.watching.recording import active
 from datalayer.shards.base import ShardProvider
 
 
-def answer(call: Call, catalog: Catalog, provider: ShardProvider, pins: Pins | None) -> Manifest | DataRef:
+def answer(call: Call, catalog: Catalog, provider: ShardProvider, pins: Pins | None) -> Manifest | BaseRef:
     # What cannot be compared cannot be pinned either: the next trial's may be other data.
     pins = None if call.must_run else pins
-    found: Manifest | DataRef | None = None
+    found: Manifest | BaseRef | None = None
     while True:
         seen = pins.read(call.id) if pins else []
         pin = find_pin(call, pins, seen, catalog.newest_first(call.key)) if pins else None
@@ -38,7 +37,7 @@ def answer(call: Call, catalog: Catalog, provider: ShardProvider, pins: Pins | N
             if isinstance(found, Manifest) and not builder.has_built:
                 call.report_drift(found.fingerprint)
                 _make_newest(found, call, catalog, in_experiment=pins is not None)
-        if isinstance(found, DataRef):
+        if isinstance(found, BaseRef):
             return found
         if pins is None or pins.add(call.id, len(seen), pin_for(call, found, pins.clock_ns())):
             break

@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from datalayer.api.ref import DataRef
 from datalayer.base.arguments import format_size
 from datalayer.base.hashing import digest
 from datalayer.base.progress import Progress, say
@@ -17,6 +16,7 @@ from datalayer.building.lease import Lease
 from datalayer.building.writing import Writer
 from datalayer.errors import RecordError, StorageError, UsageError
 from datalayer.format.manifest import Manifest
+from datalayer.reading.refs import BaseRef
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.revisions import settings
 from datalayer.revisions.call import Call
@@ -40,7 +40,7 @@ class Builder:
         self._found: Manifest | None = None
         self.has_built = False
 
-    def answer(self) -> Manifest | DataRef:
+    def answer(self) -> Manifest | BaseRef:
         with self._not_within_itself():
             self._found = self._catalog.find(self._key, self._call.choose)
             # A builder that stalled, and lost its lease, comes round again to wait for the new holder.
@@ -71,7 +71,7 @@ class Builder:
     def _delete_receipts(self) -> None:
         """Clear up after `_prepare`, once the revision is published or cannot be."""
 
-    def _build(self, build: str, lease: Lease) -> Manifest | DataRef | None:
+    def _build(self, build: str, lease: Lease) -> Manifest | BaseRef | None:
         """None if somebody aborted the build."""
         if self._attempts == self._most_attempts:
             raise StorageError(
@@ -94,7 +94,7 @@ class Builder:
             if aborted:
                 return None
             raise
-        if result is None or isinstance(result, DataRef):
+        if result is None or isinstance(result, BaseRef):
             return result
         earlier = self._catalog.last_seen(self._key)
         same_records = next((each for each in earlier if each.revision == result.revision), None)
@@ -114,7 +114,7 @@ class Builder:
             )
         return manifest
 
-    def _run_factory(self, writer: Writer) -> Manifest | DataRef | None:
+    def _run_factory(self, writer: Writer) -> Manifest | BaseRef | None:
         call, key = self._call, self._key
         say(explaining.why_building(call, self._catalog.last_seen(key), self._catalog.location))
         inventory = call.watch.inventory if call.subject else None
@@ -125,7 +125,7 @@ class Builder:
             recording() if inventory else contextlib.nullcontext() as seen,
         ):
             records = call.run()
-            if isinstance(records, DataRef):
+            if isinstance(records, BaseRef):
                 return records
             try:
                 shards = writer.write(records)

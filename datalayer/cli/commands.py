@@ -15,6 +15,7 @@ from datalayer.cli.preview import preview
 from datalayer.errors import DamagedDataError, DatasetNotFoundError, UnsupportedFormatError, UsageError
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey, key_part
+from datalayer.reading.refs import source_of
 from datalayer.revisions.catalog import Catalog
 from datalayer.revisions.watching.file_digests import forget_old_digests
 from datalayer.shards.integrity import forget_old_checks
@@ -71,9 +72,10 @@ def show(options: Namespace) -> Report:
     keys = _selected_keys(storage._catalog, options, storage._catalog.datasets)
     key = next((key for key in keys if key.split == "train"), keys[0])
     ref = storage.fetch(key.name, key.version, split=key.split, revision=options.revision)
+    schema = source_of(ref).schema
     start = whole_number("--start", options.start, 0, len(ref) - 1)
     records = {
-        index: dict(zip(ref._schema.paths, ref._schema.tree.flatten(ref[index]), strict=True))
+        index: dict(zip(schema.paths, schema.tree.flatten(ref[index]), strict=True))
         for index in range(start, min(start + count, len(ref)))
     }
     data = dataclasses.asdict(key) | {"revision": ref.revision, "records": len(ref)}
@@ -83,9 +85,7 @@ def show(options: Namespace) -> Report:
         field, path = contact_sheet.image_field(records, options.field), Path(options.png).expanduser()
         unreadable = contact_sheet.draw(records, field, path)
         data["png"] = {"file": str(path), "field": field, "unreadable": unreadable}
-    data["dtypes"] = {
-        path: field.dtype for path, field in zip(ref._schema.paths, ref._schema.fields, strict=True)
-    }
+    data["dtypes"] = {path: field.dtype for path, field in zip(schema.paths, schema.fields, strict=True)}
     data["shown"] = [
         {"index": index, "fields": {path: preview(value) for path, value in record.items()}}
         for index, record in records.items()

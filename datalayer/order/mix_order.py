@@ -13,7 +13,8 @@ import xxhash
 
 from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import Flags, HalvingTree, Words, grouped, key_of
-from datalayer.order.permutation import Order, UniformShuffle, hashed
+from datalayer.order.base import Order
+from datalayer.order.permutation import UniformShuffle, hashed
 from datalayer.order.strata import StratifiedCut
 
 _ROUNDS = 8
@@ -37,8 +38,10 @@ class Draws:
         return -(-self.count // self.length)
 
 
-class MixOrder:
+class MixOrder(Order):
     """Gives a source's index plus that source's place in `starts`. See `Joined`."""
+
+    is_mix = True
 
     def __init__(self, draws: Sequence[Draws], starts: Indices, seed: int, reshuffle: bool) -> None:
         self.draws, self._starts, self._seed, self._reshuffle = draws, starts, seed, reshuffle
@@ -61,11 +64,12 @@ class MixOrder:
         for source, places in grouped(sources[own]):
             where, order = own[places], self.draws[source].order
             at = self._in_own_order(source, epochs[where], draws[where], may_stop_early)
-            if isinstance(order, MixOrder):
-                indices[where] = order.indices(at, may_stop_early=True)
-            elif order is not None:
-                indices[where] = order.indices(at)
+            assert order is not None
+            indices[where] = order.lap_indices(at)
         return indices + self._starts[sources]
+
+    def lap_indices(self, positions: Indices) -> Indices:
+        return self.indices(positions, may_stop_early=True)
 
     @property
     def identity(self) -> str:
@@ -84,7 +88,13 @@ class MixOrder:
     def bytes_needed(self, world_size: int) -> int:
         return sum(each.bytes_needed or 0 for each in self.draws)
 
-    def about(self, source: int, position: int, may_stop_early: bool) -> int:
+    def source_positions(self, position: int, may_stop_early: bool) -> list[tuple[Order | None, int]]:
+        return [
+            (each.order, self._position_in(source, position, may_stop_early) if each.order else 0)
+            for source, each in enumerate(self.draws)
+        ]
+
+    def _position_in(self, source: int, position: int, may_stop_early: bool) -> int:
         """Near which position of its own order a source is, when the mix is at this one."""
         epoch, offset = divmod(position, self._length)
         draw = offset * self.draws[source].count // self._length
@@ -120,7 +130,7 @@ class MixOrder:
         each = self.draws[source]
         laps, places = np.divmod(draws, each.length)
         is_short, laps = (laps == each.count // each.length) | may_stop_early, epochs * each.laps + laps
-        if not isinstance(each.order, MixOrder):
+        if not (each.order and each.order.is_mix):
             # Some shards are always early in a windowed order, so a short lap begins anywhere in it.
             shifts = hashed(self._turn_keys[source : source + 1], laps) % np.uint64(each.length)
             places = (places + shifts.view(np.int64) * is_short) % each.length

@@ -1,4 +1,4 @@
-"""Which record stands at which position.
+"""The uniform shuffle, and the keyed permutations that other orders build on.
 
 The arithmetic here is frozen: checkpoints store positions, so a change would repeat some records of
 a resumed run and skip others. It uses none of NumPy's generators, which may change between releases.
@@ -8,13 +8,13 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import numpy.typing as npt
 import xxhash
 
-from datalayer.base.indices import MAX_POSITION, ORDER_VERSION, Indices
+from datalayer.base.indices import ORDER_VERSION, Indices
+from datalayer.order.base import Order
 
 _Words = npt.NDArray[np.uint64]
 
@@ -28,64 +28,13 @@ _SORT_CELLS = 2**17
 
 
 @dataclass(frozen=True)
-class Span:
-    """The positions of one pass, and one rank's share of them. Without a `stop` it is endless."""
-
-    start: int
-    stop: int | None
-    rank: int = 0
-    world_size: int = 1
-
-    @property
-    def count(self) -> int:
-        """How many positions this rank reads. For an endless span, more than anyone can."""
-        stop = MAX_POSITION if self.stop is None else self.stop
-        return len(range(self.start + self.rank, stop, self.world_size))
-
-    def steps(self, first: int, limit: int) -> Indices:
-        """The numbers of this rank's next `limit` records after it has read `first`; fewer at the end."""
-        return np.arange(first, min(first + limit, self.count), dtype=np.int64)
-
-    def positions(self, first: int, limit: int) -> Indices:
-        return self.at(self.steps(first, limit))
-
-    def at(self, steps: Indices) -> Indices:
-        """The positions that this rank reads after so many others."""
-        return steps * self.world_size + (self.start + self.rank)
-
-
-class Order(Protocol):
-    """A pure function from positions to record indices, which makes each epoch a permutation."""
-
-    def indices(self, positions: Indices) -> Indices:
-        """The record at each of the ascending `positions`."""
-
-    @property
-    def identity(self) -> str:
-        """All that decides the order. Checkpoints store it, so its spelling is frozen too."""
-
-
-@dataclass(frozen=True)
-class StoredOrder:
-    """Every epoch in the order in which the records were written."""
-
-    length: int
-
-    def indices(self, positions: Indices) -> Indices:
-        return positions % self.length
-
-    @property
-    def identity(self) -> str:
-        return f"stored({self.length})"
-
-
-@dataclass(frozen=True)
-class UniformShuffle:
+class UniformShuffle(Order):
     """A shuffle of the whole dataset that depends on (length, seed, epoch) alone."""
 
     length: int
     seed: int
     reshuffle: bool = True
+    is_uniform = True
 
     def indices(self, positions: Indices) -> Indices:
         epochs = positions // self.length
@@ -95,11 +44,6 @@ class UniformShuffle:
     @property
     def identity(self) -> str:
         return f"uniform({self.length}, seed {self.seed}, reshuffle {self.reshuffle:d})"
-
-
-def is_uniform(order: Order) -> bool:
-    """Whether any record may come next, so that a reader needs all the shards at hand."""
-    return isinstance(order, UniformShuffle) or getattr(order, "is_uniform", False)
 
 
 def permute(length: int, seed: str, epochs: Indices, offsets: Indices) -> Indices:

@@ -16,7 +16,8 @@ from datalayer.base.arguments import format_size, size_in_bytes, whole_number
 from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
 from datalayer.format.record_map import RecordMap
-from datalayer.order.permutation import Span, permute
+from datalayer.order.base import Order, Span
+from datalayer.order.permutation import permute
 
 _LEAST_SHARDS_A_LANE = 4
 _MOST_DEFAULT_LANES = 64
@@ -55,7 +56,7 @@ class _Epoch:
     """As `window_lows`, were each lane's windows laid out in the order in which it reads them."""
 
 
-class WindowedOrder:
+class WindowedOrder(Order):
     def __init__(self, shuffle: WindowedShuffle, layout: RecordMap, seed: int, reshuffle: bool) -> None:
         self._seed, self._reshuffle, self._length = seed, reshuffle, layout.records
         self._window_bytes, self._total_bytes = int(shuffle.window), int(layout.sizes.sum())
@@ -99,7 +100,7 @@ class WindowedOrder:
             result[places] = self._in_epoch(epoch * self._reshuffle, positions[places] % self._length)
         return result
 
-    def shards_around(self, span: Span, first: int) -> tuple[list[int], list[int]]:
+    def shards_around(self, layout: RecordMap, span: Span, first: int) -> tuple[list[int], list[int]]:
         """The shards of the windows that a rank is in after `first` records, and of the next in its lanes."""
         positions = span.positions(first, self.lanes // math.gcd(span.world_size, self.lanes))
         epoch = int(positions[0]) // self._length

@@ -13,7 +13,6 @@ from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.reading.shard_table import ShardTable
 from datalayer.shards.base import ShardProvider, damaged_shard
-from datalayer.shards.cached import CachedShards
 from datalayer.shards.integrity import stamp_of
 
 # Linux allows a process 65,530 mappings, and a shard and the gap after it are two.
@@ -49,7 +48,6 @@ class MappedShards:
     def __init__(self, manifest: Manifest, provider: ShardProvider, table: ShardTable) -> None:
         self._manifest, self._provider, self._table = manifest, provider, table
         self._key = DatasetKey.of_manifest(manifest)
-        self._cached = provider if isinstance(provider, CachedShards) else None
         self._recent: dict[int, Mapped] = {}
         self._latest: Held | None = None
         self._idle_after_s = _IDLE_AFTER_S
@@ -59,7 +57,9 @@ class MappedShards:
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
-        if self._cached:  # No thread is left that would release them when asked.
+        if (
+            self._provider.cache_limit_bytes is not None
+        ):  # No thread is left that would release them when asked.
             self._recent, self._latest = {}, None
 
     def hold(self, numbers: Sequence[int]) -> Held:
@@ -67,8 +67,7 @@ class MappedShards:
         self.recheck(numbers)
         held = self._try_to_hold(numbers, wait=False)
         if held is None:
-            assert self._cached
-            with self._cached.turn():
+            with self._provider.turn():
                 held = self._try_to_hold(numbers, wait=True)
         assert held is not None
         self._latest = held
@@ -91,9 +90,8 @@ class MappedShards:
                 del self._recent[number]
             if self._latest is not None and not self._latest.keys() <= self._recent.keys():
                 self._latest = None
-        if self._cached:
-            for number, mapped in released.items():
-                self._cached.cache.note_use(self._manifest.shards[number].digest, mapped.used_ns)
+        for number, mapped in released.items():
+            self._provider.note_use(self._manifest.shards[number], mapped.used_ns)
 
     def _try_to_hold(self, numbers: Sequence[int], wait: bool) -> Held | None:
         held, now_ns = Held(), time.time_ns()
@@ -118,8 +116,7 @@ class MappedShards:
         def status() -> Status:
             return Status(f"{len(held)} of {total} shards", len(held), total)
 
-        if self._cached:
-            self._cached.pressure.add(self)
+        self._provider.add_holder(self)
         if len(numbers) == 1:
             return open_one(numbers[0])
         with Progress(f"Opening {self._key.name}", status):

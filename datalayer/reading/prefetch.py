@@ -1,83 +1,104 @@
-"""Keeps the cache a step ahead of a stream, and lets go of what the stream has passed."""
+"""Fetches a stored dataset's shards before a stream needs them: into the local cache, or into memory."""
 
 import functools
+import os
 import weakref
-from collections.abc import Iterable
+from typing import NamedTuple
 
 from datalayer.base.threads import Prefetcher
-from datalayer.format.manifest import Manifest
+from datalayer.format.manifest import Manifest, Shard
 from datalayer.format.paths import DatasetKey
-from datalayer.format.record_map import RecordMap
-from datalayer.order.lookahead import shards_around
-from datalayer.order.permutation import Order, Span, UniformShuffle
-from datalayer.order.windowed import WindowedOrder
+from datalayer.order.base import Span
 from datalayer.reading.mapped_shards import MappedShards
-from datalayer.shards.cached import CachedShards
+from datalayer.shards.base import ShardProvider
 
-_DOWNLOADS = 6
-_SHARE_AHEAD = 0.25
-# A shuffled stream that gave its shards up after every pause would have to download them all again.
-_PATIENCE_WITH_SHUFFLE_S = 20.0
+SHARE_AHEAD = 0.25
+_DOWNLOAD_THREADS = 6
+_PAGING_THREADS = 2
+_SHARE_OF_MEMORY = 0.5
 
 
-class ReadAhead:
-    def __init__(
-        self, manifest: Manifest, layout: RecordMap, provider: CachedShards, mapped_shards: MappedShards
-    ) -> None:
-        self._manifest, self._layout, self._provider, self._mapped_shards = (
-            manifest,
-            layout,
-            provider,
-            mapped_shards,
-        )
-        self._prefetcher = Prefetcher(
-            functools.partial(provider.prefetch, DatasetKey.of_manifest(manifest)), _DOWNLOADS
-        )
+class Demand(NamedTuple):
+    """What a stream's next read asks of all its datasets."""
+
+    uniform_pass: Span | None
+    """The pass, if it is a uniform shuffle and so needs all its shards throughout."""
+    needed_bytes: int
+    """The size of the shards that the shuffle needs at once, for all ranks. 0 in stored order."""
+    share_ahead: float
+    """How much of the rest of the cache a dataset may fill with the shards that come next."""
+    can_wait: bool
+    """Whether prefetching would only delay the first batch."""
+
+
+class CachePrefetcher:
+    """Keeps the cache a step ahead of a stream, and releases the shards that the stream has passed."""
+
+    is_finished = False
+
+    def __init__(self, manifest: Manifest, provider: ShardProvider, mapped_shards: MappedShards) -> None:
+        self._manifest, self._provider, self._mapped_shards = manifest, provider, mapped_shards
+        self._limit_bytes = provider.cache_limit_bytes or 0
         self._planned: object = None
-        weakref.finalize(self, self._prefetcher.cancel)
+        fetch = functools.partial(provider.prefetch, DatasetKey.of_manifest(manifest))
+        self._queue = Prefetcher(fetch, _DOWNLOAD_THREADS)
+        weakref.finalize(self, self._queue.cancel)
 
-    def advance(self, order: Order, span: Span, first: int, count: int) -> None:
-        """A rank is about to read `count` records of a pass, after the `first` ones."""
-        shuffled = isinstance(order, UniformShuffle | WindowedOrder)
-        self._mapped_shards.set_idle_timeout(
-            _PATIENCE_WITH_SHUFFLE_S if shuffled and first + count < span.count else None
-        )
-        limit_bytes = self._provider.cache.limit_bytes
-        if isinstance(order, UniformShuffle):
-            if self._planned != span:
-                self._planned = span
-                self._want(range(len(self._manifest.shards)))
-        elif first:  # The first batch has the network to itself.
-            room_bytes = limit_bytes * _SHARE_AHEAD
-            if isinstance(order, WindowedOrder):
-                # Other ranks may share the cache, each with a share of the window like ours.
-                share = order.bytes_needed(span.world_size) / order.bytes_needed(1)
-                room_bytes = share * (limit_bytes - order.bytes_needed(1)) / 2
-            self._move_to(*shards_around(order, self._layout, span, first), room_bytes)
-
-    def follow(self, now: list[int], following: list[int], needed_bytes: int, goes_on: bool) -> None:
-        """For a stream whose own order is not over this dataset. Without a shuffle, it needs 0 bytes."""
-        self._mapped_shards.set_idle_timeout(_PATIENCE_WITH_SHUFFLE_S if needed_bytes and goes_on else None)
-        self._move_to(now, following, (self._provider.cache.limit_bytes - needed_bytes) * _SHARE_AHEAD)
-
-    def _move_to(self, now: list[int], following: Iterable[int], room_bytes: float) -> None:
-        wanted = list(now)
+    def move_to(self, now: list[int], following: list[int], demand: Demand) -> None:
+        if demand.can_wait and not demand.uniform_pass:
+            return
+        wanted, room_bytes = list(now), (self._limit_bytes - demand.needed_bytes) * demand.share_ahead
         for number in following:
             room_bytes -= self._manifest.shards[number].size_bytes
             if room_bytes < 0:
                 break
             wanted.append(number)
-        if self._planned != wanted:
-            self._planned = wanted
-            if self._manifest.size_bytes > self._provider.cache.limit_bytes * _SHARE_AHEAD:
-                self._mapped_shards.release_all_but(set(wanted))
-            self._want(wanted)
+        if self._planned == (wanted, demand.uniform_pass):
+            return
+        self._planned = wanted, demand.uniform_pass
+        if self._manifest.size_bytes > self._limit_bytes * SHARE_AHEAD:
+            self._mapped_shards.release_all_but(set(wanted))
+        shards = [self._manifest.shards[number] for number in wanted]
+        for shard in shards:  # Otherwise the downloads could evict those that are cached already.
+            self._provider.note_use(shard)
+        self._queue.want(filter(self._provider.must_download, shards))
 
-    def _want(self, numbers: Iterable[int]) -> None:
-        shards = [self._manifest.shards[number] for number in numbers]
-        # Or the downloads would push out those that are here already.
-        for shard in shards:
-            self._provider.cache.note_use(shard.digest)
-        self._prefetcher.want(
-            shard for shard in shards if not self._provider.cache.path(shard.digest).exists()
-        )
+
+class PagePrefetcher:
+    """Brings shards that are read in place into the page cache.
+
+    Without it, a shuffled stream would wait for the disk once for each record.
+    """
+
+    def __init__(self, manifest: Manifest, provider: ShardProvider) -> None:
+        self._shards, key = manifest.shards, DatasetKey.of_manifest(manifest)
+        self._room_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * _SHARE_OF_MEMORY
+        self._fits = manifest.size_bytes <= self._room_bytes
+        self._planned: list[int] = []
+        self._begun = begun = set[Shard]()
+
+        def fetch(shard: Shard) -> bool:
+            if shard not in begun:
+                begun.add(shard)
+                provider.prefetch(key, shard)
+            return True
+
+        self._queue = Prefetcher(fetch, _PAGING_THREADS)
+        weakref.finalize(self, self._queue.cancel)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the whole dataset is in memory, or on its way there."""
+        return self._fits and len(self._shards) in (len(self._begun), len(self._planned))
+
+    def move_to(self, now: list[int], following: list[int], demand: Demand) -> None:
+        wanted = now + following
+        # Paging in more than fits would only push the first shards out again.
+        if demand.uniform_pass and (demand.can_wait or demand.needed_bytes > self._room_bytes):
+            wanted = []
+        if wanted != self._planned:
+            self._planned = wanted
+            shards = [self._shards[number] for number in wanted]
+            if not self._fits:
+                self._begun.intersection_update(shards)
+            self._queue.want(shard for shard in shards if shard not in self._begun)

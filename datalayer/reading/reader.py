@@ -14,10 +14,8 @@ from datalayer.format import compression
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.format.record_map import RecordMap
-from datalayer.reading import mapped_shards as mapped_shards
-from datalayer.reading import shard_table
-from datalayer.reading.page_ahead import PageAhead
-from datalayer.reading.prefetch import ReadAhead
+from datalayer.reading import mapped_shards, shard_table
+from datalayer.reading.prefetch import CachePrefetcher, PagePrefetcher
 from datalayer.reading.shard_table import (
     DATA,
     DATA_BYTES,
@@ -31,12 +29,10 @@ from datalayer.reading.shard_table import (
 from datalayer.records import codec
 from datalayer.records.chunks import Lengths
 from datalayer.records.selection.base import Bytes, Selection
-from datalayer.records.selection.copied import CopiedSelection, groups
+from datalayer.records.selection.copied import CopiedSelection, shard_groups
 from datalayer.records.selection.strings import Strings
 from datalayer.records.values import Array
 from datalayer.shards.base import ShardProvider, damaged_shard
-from datalayer.shards.cached import CachedShards
-from datalayer.shards.in_place import InPlaceShards
 
 _RECHECK_AFTER_S = 0.01
 
@@ -54,35 +50,31 @@ class Reader:
         self.table = shard_table.ShardTable(manifest, self.widths)
         self.mapped_shards = mapped_shards.MappedShards(manifest, provider, self.table)
         self.layout = RecordMap(manifest.shards, manifest.segments)
-        self._cache = provider.cache if isinstance(provider, CachedShards) else None
-        self._room_bytes = math.inf
-        self.read_ahead: ReadAhead | PageAhead | None = None
-        if isinstance(provider, CachedShards):
-            self._room_bytes = provider.cache.limit_bytes
-            self.read_ahead = ReadAhead(manifest, self.layout, provider, self.mapped_shards)
-        elif isinstance(provider, InPlaceShards):
-            key, store = DatasetKey.of_manifest(manifest), provider.store
-            self.read_ahead = PageAhead(manifest, self.layout, lambda shard: store.path(key.shard(shard)))
+        self._provider = provider
+        self.room_bytes = provider.cache_limit_bytes or math.inf
+        self.prefetcher = (
+            PagePrefetcher(manifest, provider)
+            if provider.cache_limit_bytes is None
+            else CachePrefetcher(manifest, provider, self.mapped_shards)
+        )
 
     def select(self, indices: Indices) -> Selection:
         shards, rows = self.layout.locate(indices)
         few_shards = len(self.layout.sizes) <= 8 * len(indices)
         numbers = np.flatnonzero(np.bincount(shards)) if few_shards else np.unique(shards)
         sizes = self.layout.sizes[numbers]
-        if len(numbers) <= mapped_shards.MAX_MAPPED_SHARDS and sizes.sum() <= self._room_bytes:
+        if len(numbers) <= mapped_shards.MAX_MAPPED_SHARDS and sizes.sum() <= self.room_bytes:
             return _StoredSelection(self, shards, rows, numbers.tolist())
         copied = CopiedSelection(self.manifest.record, self.manifest.common_shapes, len(indices))
-        # What is cached goes first, and then what is finished with soonest, so that those are evicted first.
+        # Cached shards are read first, and those needed longest last, so the cache ends up with the latter.
         last_use = dict(zip(shards.tolist(), range(len(shards)), strict=True))
-        in_turn = sorted(last_use, key=lambda number: (self._must_download(number), last_use[number]))
-        pairs = ((number, self.manifest.shards[number].size_bytes) for number in in_turn)
-        for group in groups(pairs, self._room_bytes / 2, mapped_shards.MAX_MAPPED_SHARDS):
+        stored, must_download = self.manifest.shards, self._provider.must_download
+        in_order = sorted(last_use, key=lambda number: (must_download(stored[number]), last_use[number]))
+        pairs = ((number, stored[number].size_bytes) for number in in_order)
+        for group in shard_groups(pairs, self.room_bytes / 2, mapped_shards.MAX_MAPPED_SHARDS):
             places = np.flatnonzero(np.isin(shards, group))
             copied.copy_from(_StoredSelection(self, shards[places], rows[places], group), places)
         return copied
-
-    def _must_download(self, number: int) -> bool:
-        return self._cache is not None and not self._cache.path(self.manifest.shards[number].digest).exists()
 
     def damaged(self, number: int, reason: str) -> DamagedDataError:
         key = DatasetKey.of_manifest(self.manifest)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from datalayer.api.ref import DataRef
-from datalayer.api.stream import Stream
 from datalayer.errors import RecordError
+from datalayer.reading.refs import BaseRef, source_of
+from datalayer.reading.source import RecordSource
 from datalayer.records.encoder import CHUNK_BYTES, Encoder
 from datalayer.records.spec import Schema
 from datalayer.records.values import field_of, to_value
 from datalayer.sources.base import ENDLESS_MESSAGE, Source
+from datalayer.streaming.engine import StreamEngine
 
 _EXPECTED = "Return a tf.data.Dataset or another iterable of records, or yield them."
 
@@ -23,7 +24,8 @@ def read(records: Any) -> Source:
     plain_array = type(records) in (np.ndarray, np.memmap) and records.dtype.isnative
     if plain_array and records.dtype.kind in "biufc" and len(records):
         return _array_source(records)
-    encoder = Encoder(records._schema if isinstance(records, DataRef | Stream) else None)
+    dataset = source_of(records) if isinstance(records, BaseRef) else records
+    encoder = Encoder(dataset.schema if isinstance(dataset, RecordSource | StreamEngine) else None)
     length = len(records) if isinstance(records, Sized) else None
     if length is not None and not isinstance(records, Iterable):
         # Python would call `__getitem__` until it fails, and that may be far beyond `__len__`.
@@ -62,7 +64,7 @@ def _check_iterable(records: Any) -> None:
 def _is_endless(records: Any) -> bool:
     if isinstance(records, itertools.repeat):
         return operator.length_hint(records, -1) == -1
-    if isinstance(records, Stream):
+    if isinstance(records, StreamEngine):
         return records.epochs is None
     return isinstance(records, itertools.count | itertools.cycle)
 

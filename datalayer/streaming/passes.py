@@ -18,7 +18,7 @@ from typing import Any
 from datalayer.base.indices import MAX_POSITION
 from datalayer.base.threads import reset_after_fork
 from datalayer.errors import UsageError
-from datalayer.order.permutation import Span
+from datalayer.order.base import Span
 from datalayer.streaming.ranks import loader_worker
 
 # A loop that takes each of its batches from a new iterator must move on too.

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass
 
 from datalayer.base.indices import Indices
-from datalayer.order.permutation import Span
+from datalayer.order.base import Span
 
 
 @dataclass(frozen=True)

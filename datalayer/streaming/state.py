@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from datalayer.base.arguments import whole_number
 from datalayer.base.indices import MAX_POSITION
 from datalayer.base.progress import warn
 from datalayer.errors import UsageError
+from datalayer.streaming.engine import StreamEngine
 from datalayer.views.resuming import checkpoint_revision, how_to_keep_earlier_members
-
-if TYPE_CHECKING:
-    from datalayer.api.stream import Stream
 
 _PARTS = {
     "the dataset's revision": r"^revision (\w+)",
@@ -22,22 +20,22 @@ _PARTS = {
 }
 
 
-def identity(stream: "Stream") -> str:
+def identity(stream: StreamEngine) -> str:
     """All that decides which record stands at a position."""
-    return f"revision {checkpoint_revision(stream.ref)}, {stream.order.identity}"
+    return f"revision {checkpoint_revision(stream.source)}, {stream.order.identity}"
 
 
-def state_at(stream: "Stream", position: int) -> dict[str, Any]:
+def state_at(stream: StreamEngine, position: int) -> dict[str, Any]:
     return {"order": identity(stream), "position": position}
 
 
-def position_in(state: Any, stream: "Stream") -> int:
+def position_in(state: Any, stream: StreamEngine) -> int:
     """Where `stream` goes on from a state."""
     is_stale = _is_of_an_earlier_mix(state, stream)
     if not is_stale:
         check_fits(state, stream)
     position = whole_number("The state's position", state.get("position"), 0, MAX_POSITION // 2)
-    if is_stale and (done := position % len(stream.ref)):
+    if is_stale and (done := position % len(stream.source)):
         warn(
             "This state is from a release that shuffled mixes in another order, so it goes on from the start "
             f"of its epoch. {done:,} records of that epoch were read before."
@@ -46,7 +44,7 @@ def position_in(state: Any, stream: "Stream") -> int:
     return position
 
 
-def check_fits(state: Any, stream: "Stream") -> None:
+def check_fits(state: Any, stream: StreamEngine) -> None:
     saved = state.get("order") if isinstance(state, Mapping) else None
     if not isinstance(saved, str):
         raise UsageError(
@@ -54,23 +52,18 @@ def check_fits(state: Any, stream: "Stream") -> None:
             "a position. The state of a StatefulDataLoader loads only into one of those."
         )
     if saved != (ours := identity(stream)):
-        is_same_data = saved.startswith(f"revision {checkpoint_revision(stream.ref)},")
+        is_same_data = saved.startswith(f"revision {checkpoint_revision(stream.source)},")
         raise UsageError(
             f"This state does not fit the stream: {_differences(saved, ours)}. Open the same revision, with "
             "the same shuffle and seed, and for a windowed shuffle the same shard_size."
-            + ("" if is_same_data else how_to_keep_earlier_members(stream.ref))
+            + ("" if is_same_data else how_to_keep_earlier_members(stream.source))
         )
 
 
-def _is_of_an_earlier_mix(state: Any, stream: "Stream") -> bool:
+def _is_of_an_earlier_mix(state: Any, stream: StreamEngine) -> bool:
     saved = state.get("order") if isinstance(state, Mapping) else None
     revision, _, order = str(saved).partition(", ")
-    replaces = getattr(stream.order, "replaces", None)
-    return (
-        revision == f"revision {checkpoint_revision(stream.ref)}"
-        and replaces is not None
-        and bool(replaces(order))
-    )
+    return revision == f"revision {checkpoint_revision(stream.source)}" and stream.order.replaces(order)
 
 
 def _differences(saved: str, ours: str) -> str:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from datalayer.api.ref import DataRef
 from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import Words
 from datalayer.order.permutation import hashed
+from datalayer.reading.source import RecordSource
 from datalayer.records.selection.base import Selection
 from datalayer.views.joined import Joined
 from datalayer.views.select import Selected
@@ -22,20 +22,20 @@ _RECORDS_AT_ONCE = 2**16
 _NOT_A_NUMBER = 0x7FF8000000000000
 
 
-def field_hashes(ref: DataRef, fields: Sequence[int], indices: Indices) -> Words:
+def field_hashes(dataset: RecordSource, fields: Sequence[int], indices: Indices) -> Words:
     """One hash of these fields for each record. It goes round the views, which would copy every field."""
-    if isinstance(ref, Selected):
-        return field_hashes(ref._source, [ref._numbers[field] for field in fields], indices)
-    if isinstance(ref, Subset):
-        return field_hashes(ref._source, fields, ref._in_source(indices))
+    if isinstance(dataset, Selected):
+        return field_hashes(dataset.source, [dataset.numbers[field] for field in fields], indices)
+    if isinstance(dataset, Subset):
+        return field_hashes(dataset.source, fields, dataset.in_source(indices))
     hashes = np.zeros(len(indices), np.uint64)
-    if isinstance(ref, Joined):
-        for source, places, within in ref._shares(indices):
+    if isinstance(dataset, Joined):
+        for source, places, within in dataset.by_source(indices):
             hashes[places] = field_hashes(source, fields, within)
         return hashes
-    step = min(ref._records_at_hand, _RECORDS_AT_ONCE)
+    step = min(dataset.read_size.lazy_records, _RECORDS_AT_ONCE)
     for low in range(0, len(indices), step):
-        selection, rows = ref._select(indices[low : low + step]), slice(low, low + step)
+        selection, rows = dataset.select(indices[low : low + step]), slice(low, low + step)
         for field in fields:
             hashes[rows] = hashed(hashes[rows], _column_words(selection, field))
     return hashes

@@ -7,105 +7,62 @@ from fractions import Fraction
 
 import numpy as np
 
-from datalayer.api.ref import DataRef
 from datalayer.base.arguments import format_size
 from datalayer.base.indices import MAX_POSITION, Indices
 from datalayer.errors import UsageError
-from datalayer.order.mix_order import Draws, MixOrder
+from datalayer.order.base import Order
+from datalayer.order.mix_order import Draws
 from datalayer.order.partition import BlockCuts, Partition
-from datalayer.order.permutation import Order, Span
-from datalayer.order.windowed import WindowedOrder, WindowedShuffle
-from datalayer.views.base import checked_refs, places_of
-from datalayer.views.footprint import ShardRef, size_of
+from datalayer.order.windowed import WindowedShuffle
+from datalayer.reading.footprint import Footprint
+from datalayer.reading.source import RecordSource
+from datalayer.views.base import merged_schema
 from datalayer.views.joined import Joined
-from datalayer.views.select import Selected
-from datalayer.views.subset import Subset, positive_numbers
+from datalayer.views.subset import positive_numbers
 
 _LONGEST = MAX_POSITION // 2**12
 
 
-def mix(refs: Sequence[DataRef], weights: Sequence[float] | None = None) -> DataRef:
-    """The records of several datasets, in proportion to `weights`, or in equal numbers. Nothing is copied.
-
-    An epoch has every record at least once, so datasets that are small for their weight repeat in it. A
-    shuffled stream uses each dataset up before any of its records comes again.
-
-        both = datalayer.mix([web, books], weights=[3, 1])  # Three of four records are from `web`.
-    """
-    return Mixture(refs, weights)
-
-
 class Mixture(Joined):
-    def __init__(self, refs: Sequence[DataRef], weights: Sequence[float] | None) -> None:
-        sources, form = checked_refs("mix", refs)
-        counts = _counts(list(map(len, sources)), [1] * len(sources) if weights is None else weights)
-        super().__init__(sources, counts, form, "mix", repr(counts))
-        self._repeats = len(self) > sum(map(len, self._used))
+    def __init__(self, sources: Sequence[RecordSource], weights: Sequence[float] | None) -> None:
+        shaped = merged_schema("mix", sources)
+        counts = _epoch_counts(list(map(len, sources)), [1] * len(sources) if weights is None else weights)
+        super().__init__(sources, counts, shaped, "mix", repr(counts))
+        self.repeats = len(self) > sum(map(len, self.used))
 
-    def _locate(self, indices: Indices) -> tuple[Indices, Indices]:
+    def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         return self._stored_order.locate(indices)
 
     @functools.cached_property
     def _stored_order(self) -> "_StoredMix":
-        return _StoredMix(list(map(len, self._used)), self._counts)
+        return _StoredMix(list(map(len, self.used)), self.counts)
 
-    @functools.cached_property
-    def _source_places(self) -> list[list[ShardRef]]:
-        return list(map(places_of, self._used))
+    def find_footprint(self, name: str) -> Footprint:
+        mixed = [source.footprint for source in self.used]
+        return Footprint(name, [shard for each in mixed for shard in each.shards], mixed=mixed)
 
-    @functools.cached_property
-    def _as_views(self) -> list[Subset]:
-        return [Subset(source, range(len(source))) for source in self._used]
+    def shuffled_order(self, seed: int, reshuffle: bool) -> Order:
+        return self.mixed_order(self.uniform_draws(seed), seed, reshuffle)
 
-    def _places(self) -> list[ShardRef]:
-        return [place for places in self._source_places for place in places]
-
-    def _shuffled_order(self, seed: int, reshuffle: bool) -> Order:
-        return self._mixed_order(self._uniform_draws(seed), seed, reshuffle)
-
-    def _windowed_order(self, shuffle: WindowedShuffle, seed: int, reshuffle: bool) -> Order:
+    def windowed_order(self, shuffle: WindowedShuffle, seed: int, reshuffle: bool) -> Order:
         # Any rank may draw from any source, so lanes would save no downloads.
-        share = WindowedShuffle(max(1, int(shuffle.window) // len(self._used)), lanes=1)
+        share = WindowedShuffle(max(1, int(shuffle.window) // len(self.used)), lanes=1)
         try:
-            draws = [self._windowed_draws(number, share, seed) for number in range(len(self._used))]
+            draws = [self._windowed_draws(number, share, seed) for number in range(len(self.used))]
         except UsageError as error:
             raise UsageError(
                 f"This mix divides its window of {format_size(int(shuffle.window))} into "
-                f"{len(self._used)} equal ones. {error}"
+                f"{len(self.used)} equal ones. {error}"
             ) from None
-        return self._mixed_order(draws, seed, reshuffle)
+        return self.mixed_order(draws, seed, reshuffle)
 
     def _windowed_draws(self, number: int, share: WindowedShuffle, seed: int) -> Draws:
-        source, size_bytes = self._used[number], size_of(self._source_places[number])
-        order = source._windowed_order(share, self._seed_of(number, seed), True)
+        source, size_bytes = self.used[number], self.used[number].footprint.size_bytes()
+        order = source.windowed_order(share, self.seed_of(number, seed), True)
         # One that fits its window is shuffled whole, which is done for all such sources in one go.
-        fits = isinstance(order, WindowedOrder) and size_bytes <= int(share.window)
+        fits = not order.is_mix and size_bytes <= int(share.window)
         needed_bytes = min(size_bytes, int(share.window))
-        return Draws(self._counts[number], len(source), None if fits else order, needed_bytes)
-
-    def _places_around(self, order: Order, span: Span, first: int) -> tuple[list[ShardRef], list[ShardRef]]:
-        if not isinstance(order, MixOrder):
-            return [], []
-        return self._places_at(order, int(span.positions(first, 1)[0]), is_inner=False)
-
-    def _places_at(
-        self, order: MixOrder, position: int, is_inner: bool
-    ) -> tuple[list[ShardRef], list[ShardRef]]:
-        now, following = list[ShardRef](), list[ShardRef]()
-        for number, (source, draws) in enumerate(zip(self._used, order.draws, strict=True)):
-            if draws.order is None:
-                now += self._source_places[number]
-                continue
-            while isinstance(source, Selected):
-                source = source._source
-            about = order.about(number, position, is_inner)
-            if isinstance(source, Mixture) and isinstance(draws.order, MixOrder):
-                found = source._places_at(draws.order, about, is_inner=True)
-            else:
-                found = self._as_views[number]._places_around(draws.order, Span(about, None), 0)
-            now += found[0]
-            following += found[1]
-        return now, following
+        return Draws(self.counts[number], len(source), None if fits else order, needed_bytes)
 
 
 class _StoredMix:
@@ -130,7 +87,7 @@ class _StoredMix:
         return self._sources[strands], within
 
 
-def _counts(lengths: Sequence[int], weights: Sequence[float]) -> list[int]:
+def _epoch_counts(lengths: Sequence[int], weights: Sequence[float]) -> list[int]:
     """How many records an epoch has from each dataset."""
     listed = positive_numbers("weights", weights, "[3, 1]", zero_allowed=True)
     if len(listed) != len(lengths):

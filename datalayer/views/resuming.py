@@ -2,29 +2,29 @@
 
 from collections.abc import Sequence
 
-from datalayer.api.ref import DataRef
 from datalayer.base.hashing import digest
 from datalayer.order.sides import weights_of
+from datalayer.reading.source import RecordSource
 from datalayer.views.base import FractionSplit, views_in
 
 
-def checkpoint_revision(ref: DataRef) -> str | None:
+def checkpoint_revision(source: RecordSource) -> str | None:
     """What a checkpoint notes of its data. Of data without a revision, that is how it was split."""
-    if ref.revision is None and (splits := _splits_in(ref)):
+    if source.revision is None and (splits := _splits_in(source)):
         return digest(
             *(f"side {split.side} of {weights_of(split.fractions)}, seed {split.seed}" for split in splits)
         )
-    return ref.revision
+    return source.revision
 
 
-def how_to_keep_earlier_members(ref: DataRef) -> str:
+def how_to_keep_earlier_members(source: RecordSource) -> str:
     """Sentences for the refusal of a checkpoint, if `ref` is made of a split by fractions."""
     # A split by counts still has the first release's arithmetic. The counts of a split of a split depend on
     # those of the first, so the next refusal gives them.
     calls = dict.fromkeys(
         f"split({_earlier_counts(len(split.source), split.fractions)}, seed={split.seed}) in place of "
         f"split({list(split.fractions)}, seed={split.seed})"
-        for split in _splits_in(ref)
+        for split in _splits_in(source)
         if not _splits_in(split.source)
     )
     if not calls:
@@ -36,8 +36,8 @@ def how_to_keep_earlier_members(ref: DataRef) -> str:
     )
 
 
-def _splits_in(ref: DataRef) -> list[FractionSplit]:
-    return [view._split for view in views_in(ref) if view._split]
+def _splits_in(source: RecordSource) -> list[FractionSplit]:
+    return [view.split for view in views_in(source) if view.split]
 
 
 def _earlier_counts(total: int, shares: Sequence[float]) -> list[int]:

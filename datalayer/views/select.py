@@ -3,58 +3,54 @@
 import dataclasses
 from typing import Any
 
-from datalayer.api.ref import DataRef
 from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
-from datalayer.order.permutation import Order, Span
+from datalayer.order.base import Order
 from datalayer.order.windowed import WindowedShuffle
+from datalayer.reading.footprint import Footprint
+from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.joined_fields import JoinedFields
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Node, Schema
-from datalayer.views.base import View, runs_of
-from datalayer.views.footprint import Run, ShardRef
+from datalayer.views.base import View
 
 
 class Selected(View):
-    """Has the records of its source, in their order, so it leaves all questions of order to that."""
+    """Has the records of its source, in their order, so it shuffles as the source does."""
 
-    def __init__(self, source: DataRef, fields: Any) -> None:
-        self._source, self._fields, schema = source, fields, source._schema
-        tree, self._numbers = _pruned(schema.tree, fields)
-        form = ShapedSchema(
-            Schema(tree, tuple(schema.fields[number] for number in self._numbers)),
-            tuple(source._common_shapes[number] for number in self._numbers),
+    def __init__(self, source: RecordSource, fields: Any) -> None:
+        self.source, self.fields, schema = source, fields, source.schema
+        tree, self.numbers = _pruned(schema.tree, fields)
+        shaped = ShapedSchema(
+            Schema(tree, tuple(schema.fields[number] for number in self.numbers)),
+            tuple(source.common_shapes[number] for number in self.numbers),
         )
-        super().__init__([source], len(source), form, "selection of fields", repr((tree.kind, self._numbers)))
+        super().__init__(
+            [source], len(source), shaped, "selection of fields", repr((tree.kind, self.numbers))
+        )
 
-    def _select(self, indices: Indices) -> Selection:
-        selection = self._source._select(indices)
-        return JoinedFields(self._schema, [(selection, number) for number in self._numbers])
+    def select(self, indices: Indices) -> Selection:
+        selection = self.source.select(indices)
+        return JoinedFields(self.schema, [(selection, number) for number in self.numbers])
 
-    def _runs(self) -> list[Run] | None:
-        return runs_of(self._source)
+    def find_footprint(self, name: str) -> Footprint:
+        return self.source.footprint
 
     @property
-    def _index_limit(self) -> int:
-        return self._source._index_limit
+    def read_size(self) -> ReadSize:
+        size = self.source.read_size
+        return size._replace(lazy_records=size.records)
 
-    def _shuffled_order(self, seed: int, reshuffle: bool) -> Order:
-        return self._source._shuffled_order(seed, reshuffle)
+    @property
+    def index_limit(self) -> int:
+        return self.source.index_limit
 
-    def _windowed_order(self, shuffle: WindowedShuffle, seed: int, reshuffle: bool) -> Order:
-        return self._source._windowed_order(shuffle, seed, reshuffle)
+    def shuffled_order(self, seed: int, reshuffle: bool) -> Order:
+        return self.source.shuffled_order(seed, reshuffle)
 
-    def _places_around(self, order: Order, span: Span, first: int) -> tuple[list[ShardRef], list[ShardRef]]:
-        if isinstance(self._source, View):
-            return self._source._places_around(order, span, first)
-        return super()._places_around(order, span, first)
-
-    def _check_order(self, order: Order, world_size: int) -> None:
-        self._source._check_order(order, world_size)
-
-    def _expect(self, order: Order, span: Span, first: int, count: int) -> None:
-        self._source._expect(order, span, first, count)
+    def windowed_order(self, shuffle: WindowedShuffle, seed: int, reshuffle: bool) -> Order:
+        return self.source.windowed_order(shuffle, seed, reshuffle)
 
 
 def _pruned(tree: Node, fields: Any) -> tuple[Node, list[int]]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from datalayer.api.ref import DataRef
 from datalayer.base.arguments import whole_number
 from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
@@ -17,9 +16,10 @@ from datalayer.order.origins import Origins, as_indices
 from datalayer.order.partition import Partition
 from datalayer.order.permutation import hashed
 from datalayer.order.sides import weights_of
-from datalayer.reading.stored import StoredRef
+from datalayer.reading.source import RecordSource
+from datalayer.reading.stored import StoredSource
 from datalayer.records.spec import describe_path
-from datalayer.views.base import FractionSplit, View, views_in
+from datalayer.views.base import FractionSplit, View, unwrapped, views_in
 from datalayer.views.concat import Concatenation
 from datalayer.views.field_hashes import field_hashes
 from datalayer.views.mix import Mixture
@@ -29,9 +29,9 @@ from datalayer.views.subset import Subset, positive_numbers
 _KEYS_AT_ONCE = 2**20
 
 
-def split(ref: DataRef, shares: Any, seed: int, key: Any) -> list[DataRef]:
+def split(dataset: RecordSource, shares: Any, seed: int, key: Any) -> list[View]:
     listed, seed = positive_numbers("split()'s argument", shares, "[0.9, 0.1]"), whole_number("seed", seed)
-    if any(isinstance(view, Mixture) and view._repeats for view in views_in(ref)):
+    if any(isinstance(view, Mixture) and view.repeats for view in views_in(dataset)):
         raise UsageError(
             "split() got a mix that repeats records, so one record could land on several sides. Split each "
             "dataset first, and mix the sides afterwards."
@@ -39,97 +39,101 @@ def split(ref: DataRef, shares: Any, seed: int, key: Any) -> list[DataRef]:
     if (
         key is None
         and all(isinstance(share, numbers.Integral) for share in listed)
-        and sum(listed) == len(ref)
+        and sum(listed) == len(dataset)
     ):
-        return _by_counts(ref, tuple(map(int, listed)), seed)
+        return _by_counts(dataset, tuple(map(int, listed)), seed)
     if not math.isclose(sum(listed), 1, abs_tol=1e-6):
-        counts = f", or whole numbers that add up to the {len(ref):,} records" if key is None else ""
+        counts = f", or whole numbers that add up to the {len(dataset):,} records" if key is None else ""
         raise UsageError(
             f"split() got {listed}, which add up to {sum(listed):g}. Give fractions that add up to 1{counts}."
         )
     weights = weights_of(listed)
-    sides = _by_fractions(ref, weights, seed) if key is None else _by_key(ref, weights, seed, key)
+    sides = _by_fractions(dataset, weights, seed) if key is None else _by_key(dataset, weights, seed, key)
     if not all(map(len, sides)):
         again = "" if key is None else " To split a side by the same key and fractions, it must be another."
         raise UsageError(
-            f"{listed} of {len(ref):,} records leaves a part empty. Give that part a larger share, or try "
-            f"another seed.{again}"
+            f"{listed} of {len(dataset):,} records leaves a part empty. Give that part a larger share, or "
+            f"try another seed.{again}"
         )
     if key is None:
         for number, side in enumerate(sides):
-            side._split = FractionSplit(ref, tuple(map(float, listed)), seed, number)
-    return list(sides)
+            side.split = FractionSplit(dataset, tuple(map(float, listed)), seed, number)
+    return sides
 
 
-def _by_counts(ref: DataRef, counts: tuple[int, ...], seed: int) -> list[DataRef]:
-    if any(map(_repeats_a_record, views_in(ref))):
+def _by_counts(dataset: RecordSource, counts: tuple[int, ...], seed: int) -> list[View]:
+    if any(map(_repeats_a_record, views_in(dataset))):
         raise UsageError(
             "split() got counts for a view that has a record more than once, which could land on several "
             "sides. Give fractions, which keep the copies of a record together, or split first."
         )
     partition = Partition(counts, f"split/{seed}")
-    return [Subset(ref, Part(partition, number)) for number in range(len(counts))]
+    return [Subset(dataset, Part(partition, number)) for number in range(len(counts))]
 
 
-def _repeats_a_record(view: DataRef) -> bool:
+def _repeats_a_record(view: RecordSource) -> bool:
     if isinstance(view, Subset):
-        return isinstance(view._members, np.ndarray) and len(np.unique(view._members)) < len(view)
+        return isinstance(view.members, np.ndarray) and len(np.unique(view.members)) < len(view)
     if isinstance(view, Concatenation | Mixture):
-        sources = [source.revision or id(source) for source in view._used]
+        sources = [source.revision or id(unwrapped(source)) for source in view.used]
         return len(set(sources)) < len(sources)
     return False
 
 
-def _by_fractions(ref: DataRef, weights: tuple[int, ...], seed: int) -> list[View]:
-    if isinstance(ref, Selected):
-        return [Selected(side, ref._fields) for side in _by_fractions(ref._source, weights, seed)]
-    if isinstance(ref, Mixture):  # Each side is a mix again, so it needs no list of its members.
-        each = zip(*(_by_fractions(source, weights, seed) for source in ref._used), strict=True)
+def _by_fractions(dataset: RecordSource, weights: tuple[int, ...], seed: int) -> list[View]:
+    if isinstance(dataset, Selected):
+        return [Selected(side, dataset.fields) for side in _by_fractions(dataset.source, weights, seed)]
+    if isinstance(dataset, Mixture):  # Each side is a mix again, so it needs no list of its members.
+        each = zip(*(_by_fractions(source, weights, seed) for source in dataset.used), strict=True)
         return [Mixture(sides, list(map(len, sides))) if any(map(len, sides)) else sides[0] for sides in each]
-    return [Subset(ref, share) for share in shares_of(_origins(ref, range(len(ref))), weights, seed)]
+    return [
+        Subset(dataset, share) for share in shares_of(_origins(dataset, range(len(dataset))), weights, seed)
+    ]
 
 
-def _origins(ref: DataRef, which: range | Indices) -> Origins:
-    """Those of some of a reference's records."""
-    if isinstance(ref, Selected):
-        return _origins(ref._source, which)
-    if isinstance(ref, Subset):
-        members = ref._members
+def _origins(dataset: RecordSource, which: range | Indices) -> Origins:
+    """The origins of some of a dataset's records."""
+    if isinstance(dataset, Selected):
+        return _origins(dataset.source, which)
+    if isinstance(dataset, Subset):
+        members = dataset.members
         if isinstance(members, Part | Share):
             return members.origins.picked(which)
         if isinstance(members, range) and isinstance(which, range):
             first, step = members.start + which.start * members.step, members.step * which.step
-            return _origins(ref._source, range(first, first + len(which) * step, step))
-        return _origins(ref._source, ref._in_source(as_indices(which)))
-    if isinstance(ref, Concatenation):
-        return Origins.joined([_origins(source, range(len(source))) for source in ref._sources]).picked(which)
-    if isinstance(ref, Mixture) and len(which):
-        shares = list(ref._shares(as_indices(which)))
-        by_source = Origins.joined([_origins(source, indices) for source, _, indices in shares])
-        return by_source.picked(np.argsort(np.concatenate([places for _, places, _ in shares])))
-    if isinstance(ref, StoredRef) and ref.manifest.parts:
-        lengths = [part.records for part in ref.manifest.parts]
-        return Origins.of_parts(ref.manifest.split_keys, lengths).picked(which)
-    return Origins.of_sequence(len(ref)).picked(which)
+            return _origins(dataset.source, range(first, first + len(which) * step, step))
+        return _origins(dataset.source, dataset.in_source(as_indices(which)))
+    if isinstance(dataset, Concatenation):
+        return Origins.joined([_origins(source, range(len(source))) for source in dataset.sources]).picked(
+            which
+        )
+    if isinstance(dataset, Mixture) and len(which):
+        shares = list(dataset.by_source(as_indices(which)))
+        joined = Origins.joined([_origins(source, indices) for source, _, indices in shares])
+        return joined.picked(np.argsort(np.concatenate([places for _, places, _ in shares])))
+    if isinstance(dataset, StoredSource) and dataset.manifest.parts:
+        lengths = [part.records for part in dataset.manifest.parts]
+        return Origins.of_parts(dataset.manifest.split_keys, lengths).picked(which)
+    return Origins.of_sequence(len(dataset)).picked(which)
 
 
-def _by_key(ref: DataRef, weights: tuple[int, ...], seed: int, key: Any) -> list[View]:
+def _by_key(dataset: RecordSource, weights: tuple[int, ...], seed: int, key: Any) -> list[View]:
     try:
-        keys = Selected(ref, key)
+        keys = Selected(dataset, key)
     except UsageError as error:
         raise UsageError(f"split() cannot use key={key!r}. {error}") from None
-    for field, path in zip(keys._schema.fields, keys._schema.paths, strict=True):
+    for field, path in zip(keys.schema.fields, keys.schema.paths, strict=True):
         if not field.is_array:
             raise UsageError(
                 f"split() cannot use key={key!r}, since {describe_path(path)} is {field.kind}. Choose a "
                 "field of numbers or strings."
             )
     # The fractions count too, so that a side can be split again by others with the same seed.
-    rule, fields = key_of(f"key, weights {weights}, seed {seed}"), range(len(keys._schema.fields))
+    rule, fields = key_of(f"key, weights {weights}, seed {seed}"), range(len(keys.schema.fields))
     bounds = [bound / sum(weights) for bound in itertools.accumulate(weights[:-1])]
-    sides = np.empty(len(ref), np.min_scalar_type(len(weights)))
-    for low in range(0, len(ref), _KEYS_AT_ONCE):
-        hashes = field_hashes(keys, fields, np.arange(low, min(low + _KEYS_AT_ONCE, len(ref))))
+    sides = np.empty(len(dataset), np.min_scalar_type(len(weights)))
+    for low in range(0, len(dataset), _KEYS_AT_ONCE):
+        hashes = field_hashes(keys, fields, np.arange(low, min(low + _KEYS_AT_ONCE, len(dataset))))
         luck = unit_interval(hashed(rule, hashes.view(np.int64)))
         sides[low : low + len(luck)] = np.searchsorted(bounds, luck, side="right")
-    return [Subset(ref, np.flatnonzero(sides == number)) for number in range(len(weights))]
+    return [Subset(dataset, np.flatnonzero(sides == number)) for number in range(len(weights))]

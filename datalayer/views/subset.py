@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from datalayer.api.ref import DataRef
 from datalayer.base.indices import Indices, checked_indices
 from datalayer.errors import UsageError
 from datalayer.order.members import Part, Share
+from datalayer.reading.footprint import Footprint, Run
+from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.base import Selection
-from datalayer.views.base import View, form_of, places_of, runs_of
-from datalayer.views.footprint import Run, ShardRef
+from datalayer.views.base import View, shaped_schema_of
 
 
 class Subset(View):
-    def __init__(self, source: DataRef, members: range | Indices | Part | Share) -> None:
-        self._source, self._members = source, members
+    def __init__(self, source: RecordSource, members: range | Indices | Part | Share) -> None:
+        self.source, self.members = source, members
         if isinstance(members, Part | Share):
             length, recipe = len(members), members.recipe
             self._ascends = True
@@ -29,58 +29,55 @@ class Subset(View):
         else:
             length, recipe = len(members), ("subset", xxhash.xxh3_128_hexdigest(members.astype("<i8").data))
             self._ascends = bool((members[1:] >= members[:-1]).all())
-        super().__init__([source], length, form_of(source), *recipe)
+        super().__init__([source], length, shaped_schema_of(source), *recipe)
 
-    def _in_source(self, indices: Indices) -> Indices:
-        if isinstance(self._members, range):
-            return self._members.start + indices * self._members.step
-        return self._members[indices]
+    def in_source(self, indices: Indices) -> Indices:
+        if isinstance(self.members, range):
+            return self.members.start + indices * self.members.step
+        return self.members[indices]
 
-    def _select(self, indices: Indices) -> Selection:
-        return self._source._select(self._in_source(indices))
+    def select(self, indices: Indices) -> Selection:
+        return self.source.select(self.in_source(indices))
 
     @property
-    def _records_at_hand(self) -> int:
-        return self._source._records_at_hand
+    def read_size(self) -> ReadSize:
+        return self.source.read_size
 
-    def _runs(self) -> list[Run] | None:
-        runs = runs_of(self._source) if self._ascends and len(self) else None
-        if runs is None:
-            return None
+    def find_footprint(self, name: str) -> Footprint:
+        if not (self._ascends or isinstance(self.members, Part | Share)):
+            ascending = self.members[::-1] if isinstance(self.members, range) else np.unique(self.members)
+            return Footprint(name, Subset(self.source, ascending).footprint.shards)
+        runs = self.source.footprint.runs()
+        if not (runs and len(self)):
+            return super().find_footprint(name)
         ends = self._count_below(np.cumsum([run.records for run in runs]))
-        counts = np.diff(ends, prepend=0).tolist()
-        return [Run(run.place, count) for run, count in zip(runs, counts, strict=True) if count]
-
-    def _places(self) -> list[ShardRef]:
-        if self._ascends or isinstance(self._members, Part | Share):
-            return super()._places()
-        members = self._members[::-1] if isinstance(self._members, range) else np.unique(self._members)
-        return places_of(Subset(self._source, members))
+        pairs = zip(runs, np.diff(ends, prepend=0).tolist(), strict=True)
+        return Footprint.of_runs(name, [Run(run.shard, count) for run, count in pairs if count])
 
     def _count_below(self, bounds: Indices) -> Indices:
         """How many members come before each of these records of the source, by bisection."""
         low, high = np.zeros_like(bounds), np.full_like(bounds, len(self))
         while (open_ := np.flatnonzero(low < high)).size:
             middle = (low[open_] + high[open_]) // 2
-            is_below = self._in_source(middle) < bounds[open_]
+            is_below = self.in_source(middle) < bounds[open_]
             low[open_[is_below]], high[open_[~is_below]] = middle[is_below] + 1, middle[~is_below]
         return low
 
 
-def subset(ref: DataRef, which: Any) -> DataRef:
+def subset(source: RecordSource, which: Any) -> View:
     if isinstance(which, slice):
         try:
-            return Subset(ref, range(len(ref))[which])
+            return Subset(source, range(len(source))[which])
         except (TypeError, ValueError):
             raise UsageError(
                 f"subset() got {which!r}, but needs whole numbers and a step other than 0."
             ) from None
     if isinstance(which, range) and which and min(which[0], which[-1]) >= 0:
-        checked_indices([which[0], which[-1]], len(ref))
-        return Subset(ref, which)
+        checked_indices([which[0], which[-1]], len(source))
+        return Subset(source, which)
     if getattr(which, "dtype", None) == np.bool_:
         raise UsageError("subset() got a mask, but needs a slice or indices. Pass np.flatnonzero(mask).")
-    return Subset(ref, checked_indices(which, len(ref)))
+    return Subset(source, checked_indices(which, len(source)))
 
 
 def positive_numbers(name: str, values: Any, example: str, zero_allowed: bool = False) -> list[Any]:

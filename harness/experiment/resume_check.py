@@ -50,7 +50,7 @@ def revisions_of(opened: Iterable[TrialStream]) -> dict[str, list[str]]:
     """What a checkpoint notes of the trial's cached datasets, by split."""
     found: dict[str, set[str]] = {}
     for stream in opened:
-        if (revision := checkpoint_revision(stream.ref)) is not None:
+        if (revision := checkpoint_revision(stream.source)) is not None:
             found.setdefault(stream.split, set()).add(revision)
     return {split: sorted(revisions) for split, revisions in found.items()}
 
@@ -65,7 +65,7 @@ def check_revisions(saved: Mapping[str, Sequence[str]], opened: Sequence[TrialSt
 def refuse_other_data(saved: Mapping[str, Sequence[str]], opened: Sequence[TrialStream]) -> None:
     """Validation data may change, unless it is a side of a split: another may hold trained records."""
     for stream, found in _other_data(saved, opened):
-        advice = how_to_keep_earlier_members(stream.ref)
+        advice = how_to_keep_earlier_members(stream.source)
         if stream.split != "validation" or advice:
             raise UsageError(
                 f"{found} Give the dataset the name, version and arguments that it had, a mix or a split its "
@@ -78,7 +78,7 @@ def _other_data(
     saved: Mapping[str, Sequence[str]], opened: Sequence[TrialStream]
 ) -> Iterator[tuple[TrialStream, str]]:
     for stream in opened:
-        revision, before = checkpoint_revision(stream.ref), saved.get(stream.split, ())
+        revision, before = checkpoint_revision(stream.source), saved.get(stream.split, ())
         # The first release noted nothing for a split of data that has no revision.
         if revision is not None and revision not in before and (before or stream.ref.revision is None):
             had = f"the checkpoint's {stream.split} data is revision {', '.join(before) or 'unknown'}"

@@ -16,4 +16,4 @@ def prepare_datasets(job: Job) -> None:
     env.seeds.same_on_all_ranks()
     trial_class.open_datasets(trial_class(context), context)
     for stream in context.data_layer.opened if job.downloads else ():
-        stream.ref._warm()
+        stream.source.footprint.warm()

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from datalayer.api.stream import Stream
 from datalayer.frameworks.tensorflow.batch_wire import batch_wire_for
 from datalayer.frameworks.tensorflow.branches import check_branches
 from datalayer.frameworks.tensorflow.pipelines import Pipelines
@@ -16,6 +15,7 @@ from datalayer.frameworks.tensorflow.private.descendants import check_descendant
 from datalayer.frameworks.tensorflow.private.functions import inline_if_small
 from datalayer.frameworks.tensorflow.private.iterators import QuickIterator
 from datalayer.records.spec import picker
+from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import ReadPlan
 
 # A read has a fixed cost inside tf.data, which even batches of megabytes notice.
@@ -24,7 +24,7 @@ _LEAST_BATCHES_A_READ = 4
 _MOST_PADDED_BATCHES_A_READ = 32
 
 
-def as_dataset(stream: Stream, assert_length: bool = True) -> "Records":
+def as_dataset(stream: StreamEngine, assert_length: bool = True) -> "Records":
     """Without `assert_length`, a pass may have any length, and only `cardinality()` tells the usual one."""
     return Records(Pipelines(stream, assert_length))
 
@@ -111,10 +111,8 @@ class Records(_Counted):
         wires = [wire for wire in map(batch_wire_for, itertools.count(), *each) if wire]
         if len(wires) < len(specs):
             return plain
-        ref = self.stream.ref
-        records = max(
-            ref._records_per_read, min(_LEAST_BATCHES_A_READ * int(size), ref._records_at_hand // 2)
-        )
+        usual, lazy, _ = self.stream.source.read_size
+        records = max(usual, min(_LEAST_BATCHES_A_READ * int(size), lazy // 2))
         if paddings:
             records = min(records, _MOST_PADDED_BATCHES_A_READ * int(size))
         batches = source.batches(ReadPlan(int(size), records, bool(drop)), wires, specs)

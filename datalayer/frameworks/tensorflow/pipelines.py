@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from datalayer.api.stream import Stream
 from datalayer.base.indices import MAX_POSITION
 from datalayer.frameworks.tensorflow.batch_wire import BatchWire
 from datalayer.frameworks.tensorflow.private import to_flat_tensors
 from datalayer.frameworks.tensorflow.private.functions import plain_flat_map, plain_map
 from datalayer.frameworks.tensorflow.wire import StackedWire, tensor_spec, wire_for
-from datalayer.order.permutation import Span
+from datalayer.order.base import Span
 from datalayer.records.selection.base import Selection
 from datalayer.records.values import Array
+from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import ReadPlan
 
 _PARALLEL_READS = 2
@@ -27,11 +27,11 @@ class Pipelines:
     From then on a read is a pure function of the pass's bounds, so reads can run in parallel.
     """
 
-    def __init__(self, stream: Stream, assert_length: bool) -> None:
+    def __init__(self, stream: StreamEngine, assert_length: bool) -> None:
         self.stream = stream
-        self.schema = stream._schema
+        self.schema = stream.schema
         self.specs = list(map(tensor_spec, self.schema.fields, self.schema.paths))
-        shapes = stream._common_shapes
+        shapes = stream.common_shapes
         self.wires = list(map(wire_for, itertools.count(), self.schema.fields, self.specs, shapes))
         self._assert_length = assert_length
         self.flat_order = tf.nest.flatten(self.schema.tree.build(range(len(self.specs))))
@@ -52,7 +52,7 @@ class Pipelines:
 
         stacked = all(isinstance(wire, StackedWire) for wire in wires)
         stacked = stacked and all(field.kind == "dense" for field in self.schema.fields)
-        cuts = ReadPlan(1, self.stream.ref._records_per_read)
+        cuts = ReadPlan(1, self.stream.source.read_size.records)
         reads = self._reads(cuts, send, [spec for wire in wires for spec in wire.specs])
         return self._counted(plain_flat_map(reads, self._slices if stacked else decoded), cuts)
 
@@ -80,7 +80,7 @@ class Pipelines:
     def length(self, batch_size: int, drop_remainder: bool) -> int:
         if self.stream.epochs is None:
             return int(tf.data.INFINITE_CARDINALITY)
-        records = self.stream._plan.steady_length()
+        records = self.stream.plan.steady_length()
         if records is None:
             return int(tf.data.UNKNOWN_CARDINALITY)
         return records // batch_size if drop_remainder else -(-records // batch_size)

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from datalayer.api.stream import Stream
 from datalayer.base.callers import calling_frame
 from datalayer.errors import UsageError
+from datalayer.streaming.engine import StreamEngine
 
 _LOADERS = "accelerate.data_loader"
 
@@ -21,7 +21,7 @@ _LOADERS = "accelerate.data_loader"
 class AcceleratedLoader:
     """The names that an Accelerator looks for on a loader."""
 
-    stream: Stream
+    stream: StreamEngine
     use_stateful_dataloader = True
     """Makes `save_state` and `load_state` include the loader's state."""
     end_of_dataloader = False
@@ -62,7 +62,7 @@ class AcceleratedLoader:
                 "The Accelerator has split_batches=True, but the batch size of to_torch_loader() is that of "
                 "each process. Turn split_batches off, and divide the batch size by num_processes."
             )
-        ranks = self.stream._ranks
+        ranks = self.stream.ranks
         if ranks.is_auto or ranks.get()[1] == 1:
             parallelism = getattr(accelerator, "parallelism_config", None)
             if getattr(parallelism, "non_data_parallel_size", 1) > 1:
@@ -72,7 +72,7 @@ class AcceleratedLoader:
                         "the stream with the data-parallel rank and world_size as numbers."
                     )
             else:
-                self.stream._share_out(accelerator.process_index, accelerator.num_processes)
+                self.stream.set_rank(accelerator.process_index, accelerator.num_processes)
         places = accelerator.device_placement if device_placement is None else device_placement
         self._accelerator, self._device = accelerator, accelerator.device if places else None
 
@@ -112,7 +112,7 @@ def _gather_unequal(gather: Any, tensor: Any) -> Any:
     return recursively_apply(gather_one, tensor, error_on_other_type=True)
 
 
-def check_wrapped_stream(stream: Stream) -> bool:
+def check_wrapped_stream(stream: StreamEngine) -> bool:
     """Whether a loader of Accelerate's own is reading the stream. If it would go wrong, raise."""
     frame = calling_frame(_LOADERS)
     if frame is None:
@@ -128,9 +128,9 @@ def check_wrapped_stream(stream: Stream) -> bool:
     return True
 
 
-def check_count_is_known(stream: Stream, records: int | None) -> None:
+def check_count_is_known(stream: StreamEngine, records: int | None) -> None:
     """Accelerate reads a batch ahead, and on several processes reads everyone's records in the first."""
-    is_alone = (stream._ranks.group or (0, 1))[1] == 1
+    is_alone = (stream.ranks.group or (0, 1))[1] == 1
     if not is_alone or (records is None and not calling_frame(_LOADERS)):
         raise UsageError(
             "Accelerate reads ahead in a to_torch() dataset, so its state would skip records. Give prepare() "

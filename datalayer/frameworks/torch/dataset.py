@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
-from datalayer.api.stream import Stream
 from datalayer.base.arguments import whole_number
 from datalayer.errors import UsageError
 from datalayer.frameworks.torch import accelerate as torch_accelerate
 from datalayer.frameworks.torch import handouts as torch_handouts
 from datalayer.frameworks.torch import lightning as torch_lightning
-from datalayer.order.permutation import Span
+from datalayer.order.base import Span
 from datalayer.streaming import state as stream_state
+from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.passes import Passes
 
 _PASSES_REMEMBERED = 8
@@ -46,7 +46,7 @@ class _Progress:
 class TorchDataset(IterableDataset):  # type: ignore[misc]
     """Made by `Stream.to_torch`."""
 
-    def __init__(self, stream: Stream, batch_size: int | None, drop_remainder: bool) -> None:
+    def __init__(self, stream: StreamEngine, batch_size: int | None, drop_remainder: bool) -> None:
         self.stream = stream
         self._batch_size, self._drop_remainder = batch_size, drop_remainder
         self._progress: _Progress | None = None
@@ -67,8 +67,8 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             self._follow_lightning(loop)
         records, size = len(self.stream), self._batch_size or 1
         if loop is not None:
-            with self.stream._passes.changing() as passes:  # Lightning keeps this length for every epoch.
-                records = self.stream._plan.whole(passes).count
+            with self.stream.passes.changing() as passes:  # Lightning keeps this length for every epoch.
+                records = self.stream.plan.whole(passes).count
         return records // size if self._drop_remainder else -(-records // size)
 
     def __iter__(self) -> Iterator[Any]:
@@ -76,7 +76,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         if torch_accelerate.check_wrapped_stream(self.stream):
             self._is_under_accelerate = True
         if not self._is_under_accelerate:
-            self.stream._ranks.refuse_default_in_a_group()
+            self.stream.ranks.refuse_default_in_a_group()
         self._progress = progress = self._loaded or _Progress()
         if worker is None:
             return self._read(progress, 0, 1)
@@ -93,7 +93,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             return
         # Accelerate calls this unasked, and counts from 0 even after a resume.
         self._is_under_accelerate = True
-        self.stream._catch_up(epoch)
+        self.stream.catch_up(epoch)
 
     def state_dict(self, records: int | None = None) -> dict[str, Any]:
         """Where to go on after this rank has trained on so many `records` of the latest pass.
@@ -116,7 +116,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 "records": progress.records,
                 "turn": progress.turn,
             }
-        with self.stream._passes.changing() as passes:
+        with self.stream.passes.changing() as passes:
             latest = passes.by_workers[-1] if passes.by_workers else None
         if latest is not None:
             if records is None:
@@ -139,14 +139,14 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             position = span.start + done * span.world_size
             if span.stop is None or (position < span.stop and not (progress.ended and records is None)):
                 return state | {"position": position}
-            return state | {"position": self.stream._plan_of_all_ranks.end_of(span)}
-        return state | {"position": self.stream._next_position()}
+            return state | {"position": self.stream.plan_of_all_ranks.end_of(span)}
+        return state | {"position": self.stream.next_position()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from there. The number of ranks and of workers may have changed."""
         self._progress, self._was_resumed = None, True
         if not (isinstance(state, Mapping) and "worker" in state):
-            self.stream._resume_at(stream_state.position_in(state, self.stream))
+            self.stream.resume_at(stream_state.position_in(state, self.stream))
             return
         stream_state.check_fits(state, self.stream)
         span, worker = Span(**state["span"]), get_worker_info()
@@ -158,25 +158,25 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             )
         self._loaded = _Progress(span, state["records"], turn=state["turn"])
         if span.stop is not None:
-            self.stream._resume_at(self.stream._plan.end_of(span))
+            self.stream.resume_at(self.stream.plan.end_of(span))
 
     def _follow_lightning(self, loop: Any) -> None:
         if not (self._was_resumed or self.stream.start or torch_lightning.restores_loaders(loop)):
             torch_lightning.refuse_resume_in_mid_epoch(loop)
-            self.stream._catch_up(torch_lightning.next_epoch(loop))
+            self.stream.catch_up(torch_lightning.next_epoch(loop))
 
     def _begin(self, progress: _Progress, passes: Passes) -> Span:
         progress.mark = passes.mark
         can_tell = progress.loader is None or self._is_watched or torch_handouts.is_forked_by_watched_loader
-        may_be_a_peek = can_tell and (passes.resume_at is not None or self.stream._ranks.has_peers)
-        progress.span = self.stream._plan.begin(passes, may_be_a_peek)
+        may_be_a_peek = can_tell and (passes.resume_at is not None or self.stream.ranks.has_peers)
+        progress.span = self.stream.plan.begin(passes, may_be_a_peek)
         return progress.span
 
     def _join(self, progress: _Progress, worker: Any) -> None:
         """Take part in the pass that this worker's fellows have begun, or begin one if it is the first."""
         self._passes_as_worker += 1
         progress.loader = loader = [worker.seed - worker.id, worker.num_workers, self._passes_as_worker]
-        with self.stream._passes.changing() as passes:
+        with self.stream.passes.changing() as passes:
             for begun in reversed(passes.by_workers):
                 if begun["loader"] == loader:
                     if worker.id in begun["workers"]:
@@ -197,20 +197,20 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def _report(self, progress: _Progress, worker: int, records: int) -> None:
         """Tell the main process that a worker has given up to so many records."""
-        with self.stream._passes.changing() as passes:
+        with self.stream.passes.changing() as passes:
             for begun in reversed(passes.by_workers):
                 if begun["loader"] == progress.loader:
                     begun["read"][str(worker)] = records
                     break
 
     def _is_past_a_peek(self, worker_pids: list[int]) -> None:
-        with self.stream._passes.changing() as passes:
+        with self.stream.passes.changing() as passes:
             if own := [begun for begun in passes.by_workers if begun["pid"] in worker_pids]:
                 passes.confirm(own[-1]["mark"])
 
     def _confirm(self, progress: _Progress) -> None:
         if progress.mark is not None:
-            with self.stream._passes.changing() as passes:
+            with self.stream.passes.changing() as passes:
                 passes.confirm(progress.mark)
             progress.mark = None
 
@@ -224,18 +224,18 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             )
         progress.turn = turn
         if progress.span is None:
-            with self.stream._passes.changing() as passes:
+            with self.stream.passes.changing() as passes:
                 progress.span, passes.by_workers = self._begin(progress, passes), []
         span, stream = progress.span, self.stream
         count = span.count - span.count % item * self._drop_remainder
-        step = max(1, stream._records_at_once // item) * item
+        step = max(1, stream.records_at_once // item) * item
         reported = 0
         while True:
             turns, within = np.divmod(np.arange(progress.records, progress.records + step), turn)
             places = (turns * workers + worker) * turn + within
             if not len(places := places[places < count]):
                 break
-            selection = stream._select_at(span, places)
+            selection = stream.select_at(span, places)
             if self._batch_size is None:
                 items = selection.records(slice(0, len(places)))
             else:

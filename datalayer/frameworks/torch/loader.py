@@ -10,12 +10,12 @@ from typing import Any
 
 from torch.utils.data import DataLoader, DistributedSampler
 
-from datalayer.api.stream import Stream
 from datalayer.errors import UsageError
 from datalayer.frameworks.torch.accelerate import AcceleratedLoader
 from datalayer.frameworks.torch.loader_pass import LoaderPass
 from datalayer.frameworks.torch.tensors import Batches, Request, as_it_is
 from datalayer.streaming import state as stream_state
+from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import Steps
 
 _USE_A_SAMPLER = "Choose records with ref.subset() or datalayer.mix(), or give your sampler DataLoader(ref)."
@@ -26,7 +26,7 @@ _REFUSED = {
 }
 
 
-def make_loader(stream: Stream, batch_size: int, options: dict[str, Any]) -> "StreamLoader":
+def make_loader(stream: StreamEngine, batch_size: int, options: dict[str, Any]) -> "StreamLoader":
     known = set(inspect.signature(DataLoader.__init__).parameters) - {"self", "dataset"}
     if unknown := sorted(set(options) - known):
         usable = ", ".join(sorted(known - set(_REFUSED) - {"batch_size", "in_order"}))
@@ -52,7 +52,7 @@ def make_loader(stream: Stream, batch_size: int, options: dict[str, Any]) -> "St
 class StepSampler(DistributedSampler):  # type: ignore[misc]
     """Asks for the batches of a pass. Lightning leaves a DistributedSampler alone, and tells it the epoch."""
 
-    def __init__(self, stream: Stream, batch_size: int, drop_last: bool) -> None:
+    def __init__(self, stream: StreamEngine, batch_size: int, drop_last: bool) -> None:
         self.stream, self.batch_size, self.drop_last = stream, batch_size, drop_last
         self.epoch = 0
         self.steps: Steps | None = None
@@ -70,8 +70,8 @@ class StepSampler(DistributedSampler):  # type: ignore[misc]
     def __len__(self) -> int:
         if self.stream.epochs is None:
             raise UsageError("A stream with epochs=None is endless, so its loader has no length.")
-        with self.stream._passes.changing() as passes:
-            return Steps(self.stream._plan.whole(passes), self.batch_size, self.drop_last).own_count
+        with self.stream.passes.changing() as passes:
+            return Steps(self.stream.plan.whole(passes), self.batch_size, self.drop_last).own_count
 
     def set_epoch(self, epoch: int) -> None:
         """A loader that is behind this epoch catches up, unless a state has told it its place."""
@@ -107,11 +107,11 @@ class StreamLoader(AcceleratedLoader, DataLoader):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed out, as JSON. It is the same on all ranks."""
-        position = self.stream._next_position() if self._position is None else self._position
+        position = self.stream.next_position() if self._position is None else self._position
         return stream_state.state_at(self.stream, position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from there, with any number of ranks and workers and any batch size."""
         position = stream_state.position_in(state, self.stream)
-        self.stream._resume_at(position)
+        self.stream.resume_at(position)
         self._position, self._current, self._was_resumed = position, None, True

@@ -60,14 +60,14 @@ class LoaderPass:
 
     def _begin(self) -> Iterator[Any]:
         loader, stream, fetcher = self._loader, self._stream, torch_lightning.fetcher()
-        stream._ranks.refuse_default_in_a_group()
+        stream.ranks.refuse_default_in_a_group()
         other = loader._current() if loader._current else None
         is_inside_another = other is not None and not other.is_at_end and fetcher is None
-        with stream._passes.changing() as passes:
+        with stream.passes.changing() as passes:
             self._steps, self._mark = self._plan(passes, fetcher), passes.mark
             # Where counting a peek would skip records, or put the ranks in different epochs.
-            peeks_matter = passes.resume_at is not None or not stream.epochs or stream._ranks.has_peers
-            stream._plan.begin(passes, fetcher is None and (peeks_matter or is_inside_another))
+            peeks_matter = passes.resume_at is not None or not stream.epochs or stream.ranks.has_peers
+            stream.plan.begin(passes, fetcher is None and (peeks_matter or is_inside_another))
             self._is_counted, self._is_confirmed = passes.mark != self._mark, False
         self._held_back = torch_lightning.batches_held_back()
         self._number = loader._passes_begun = loader._passes_begun + 1
@@ -81,13 +81,13 @@ class LoaderPass:
         return batches
 
     def _plan(self, passes: Passes, fetcher: Any) -> Steps:
-        sampler, plan, is_resumed = self._loader.sampler, self._stream._plan, passes.resume_at is not None
+        sampler, plan, is_resumed = self._loader.sampler, self._stream.plan, passes.resume_at is not None
         # With limit_train_batches, Lightning ends an epoch in the middle of a pass.
         was_left_early = torch_lightning.begins_an_epoch(fetcher) and plan.next(passes) != plan.whole(passes)
         if was_left_early or not self._loader._was_resumed:
             plan.catch_up(passes, sampler.epoch)
         steps = Steps(plan.next(passes), sampler.batch_size, sampler.drop_last)
-        if self._stream._ranks.has_peers and not steps.is_equal:
+        if self._stream.ranks.has_peers and not steps.is_equal:
             raise _unequal(steps)
         whole = dataclasses.replace(steps, span=plan.whole(passes))
         if is_resumed and not torch_lightning.has_room(fetcher, steps, whole):
@@ -97,15 +97,15 @@ class LoaderPass:
     def _record(self, handed_out: int) -> None:
         loader, stream, is_finished = self._loader, self._stream, handed_out == self._steps.own_count
         if not self._is_confirmed and (handed_out > 1 or is_finished):
-            with stream._passes.changing() as passes:
+            with stream.passes.changing() as passes:
                 passes.confirm(self._mark)
             self._is_counted, self._is_confirmed, loader._current = True, True, weakref.ref(self)
         if loader._current is None or loader._current() is not self:
             return
-        end = stream._plan_of_all_ranks.end_of(self._steps.span) if is_finished else None
+        end = stream.plan_of_all_ranks.end_of(self._steps.span) if is_finished else None
         loader._position = self._steps.position(handed_out) if end is None else end
         if self._is_counted and stream.epochs is None:  # The next loop goes on from here.
-            with stream._passes.changing() as passes:
+            with stream.passes.changing() as passes:
                 if passes.fixed_start is None:
                     passes.resume_at = loader._position
 

@@ -4,32 +4,32 @@ import os
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from datalayer.api.stream import Stream
 from datalayer.errors import UsageError
 from datalayer.frameworks.torch import accelerate as torch_accelerate
+from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.passes import Passes
 
 
-def check_bare_stream(stream: Stream) -> None:
+def check_bare_stream(stream: StreamEngine) -> None:
     """Refuse a stream that a user's own dataset reads in a way that repeats records or orders."""
     worker = get_worker_info()
     if worker is not None and not isinstance(worker.dataset, IterableDataset):
         return
     if not torch_accelerate.check_wrapped_stream(stream) and stream.shuffle:
-        stream._ranks.refuse_default_in_a_group()
+        stream.ranks.refuse_default_in_a_group()
     if worker is None:
         return
-    is_inherited, ranks = stream._made_in != os.getpid(), stream._ranks
+    is_inherited, ranks = stream.made_in_pid != os.getpid(), stream.ranks
     processes, left = divmod(stream.world_size, worker.num_workers)
     is_shared_out = not (is_inherited or ranks.is_auto or left) and worker.id in (
         stream.rank % worker.num_workers,
         stream.rank // processes,
     )
-    with stream._passes.changing() as passes:
-        forgets_its_epoch = is_inherited and stream._reshuffles and passes.fixed_start is None
+    with stream.passes.changing() as passes:
+        forgets_its_epoch = is_inherited and stream.reshuffles and passes.fixed_start is None
     if worker.num_workers > 1 and not is_shared_out:
         harm = f"each of its {worker.num_workers} workers would give every record"
-    elif forgets_its_epoch and isinstance(stream._passes, Passes):
+    elif forgets_its_epoch and isinstance(stream.passes, Passes):
         harm = "its worker has only a copy of the stream, so every epoch would have the same order"
     else:
         return

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, get_worker_info
 
-from datalayer.api.stream import Stream
 from datalayer.errors import UsageError
 from datalayer.records.selection.base import Selection
+from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import Steps
 
 
@@ -22,12 +22,12 @@ class Request(NamedTuple):
 class Batches(Dataset):  # type: ignore[misc]
     """The dataset of a stream's loader. With `as_records`, a batch is a list for the user's `collate_fn`."""
 
-    def __init__(self, stream: Stream, as_records: bool) -> None:
+    def __init__(self, stream: StreamEngine, as_records: bool) -> None:
         self.stream, self._as_records = stream, as_records
         self._ready: dict[Request, Any] = {}
 
     def __len__(self) -> int:
-        return len(self.stream.ref)
+        return len(self.stream.source)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_ready": {}}
@@ -47,9 +47,9 @@ class Batches(Dataset):  # type: ignore[misc]
         steps, first = request
         worker = get_worker_info()
         stride = worker.num_workers if worker else 1
-        at_once = 1 if first < stride else max(1, self.stream._records_at_once // steps.batch_size)
+        at_once = 1 if first < stride else max(1, self.stream.records_at_once // steps.batch_size)
         records = {step: steps.records(step) for step in range(first, steps.own_count, stride)[:at_once]}
-        selection = self.stream._select_at(steps.span, np.concatenate(list(records.values())))
+        selection = self.stream.select_at(steps.span, np.concatenate(list(records.values())))
         ready, low = {}, 0
         for step, numbers in records.items():
             rows, low = slice(low, low + len(numbers)), low + len(numbers)

@@ -46,7 +46,7 @@ class CopiedSelection(Selection):
         return data[rows], layouts[rows]
 
 
-def groups(sizes: Iterable[tuple[int, int]], most_bytes: float, most_shards: int) -> list[list[int]]:
+def shard_groups(sizes: Iterable[tuple[int, int]], most_bytes: float, most_shards: int) -> list[list[int]]:
     """Cut (shard number, size) pairs into runs within both limits. A shard over the limit is a run alone."""
     runs: list[list[int]] = []
     total = 0

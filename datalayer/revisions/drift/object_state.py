@@ -16,9 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from datalayer.api.ref import DataRef
-from datalayer.api.stream import Stream
+from datalayer.reading.refs import BaseRef
+from datalayer.reading.source import RecordSource
 from datalayer.revisions.drift.own_code import is_own
+from datalayer.streaming.engine import StreamEngine
+from datalayer.views.base import made_of
 
 _CLIENT_PACKAGES = {
     *("logging", "threading", "_thread", "concurrent", "multiprocessing", "asyncio", "queue", "weakref"),
@@ -63,10 +65,10 @@ def is_random_generator(value: Any) -> bool:
 
 def of_dataset(value: Any) -> list[Any] | None:
     """What stands for a reference or a stream, whatever its class is called. None for other values."""
-    if isinstance(value, DataRef) and (value.revision is not None or value._made_of):
-        return [value.revision] if value.revision is not None else list(value._made_of)
-    if isinstance(value, Stream):
-        span = value._first_span()
+    if isinstance(value, BaseRef | RecordSource) and (value.revision is not None or made_of(value)):
+        return [value.revision] if value.revision is not None else made_of(value)
+    if isinstance(value, StreamEngine):
+        span = value.first_span()
         return [
             value.ref,
             value.order.identity,

@@ -27,9 +27,11 @@ import numpy as np
 import pydantic
 import xxhash
 
-from datalayer.api.ref import DataRef
-from datalayer.api.stream import Stream
 from datalayer.base.hashing import digest
+from datalayer.reading.refs import BaseRef
+from datalayer.reading.source import RecordSource
+from datalayer.streaming.engine import StreamEngine
+from datalayer.views.base import made_of
 
 _BY_TEXT = (
     complex,
@@ -164,15 +166,15 @@ def _parts(value: Any, ancestors: tuple[int, ...], cycles: list[int]) -> list[st
         return ["slice", *each([value.start, value.stop, value.step])]
     if isinstance(value, re.Pattern):
         return ["pattern", *each([value.pattern, value.flags])]
-    if isinstance(value, DataRef):
+    if isinstance(value, BaseRef | RecordSource):
         if value.revision is None:  # Two parts of such a dataset must still be told apart.
-            return ["view", *each(value._made_of)] if value._made_of else None
+            return ["view", *each(made_of(value))] if made_of(value) else None
         return ["dataset", value.revision]
     if isinstance(value, functools.partial):
         return ["partial", *each([value.func, value.args, value.keywords])]
-    if isinstance(value, Stream):
+    if isinstance(value, StreamEngine):
         name = "stream with positions" if value.with_position else "stream"
-        parts = [value.ref, value.order.identity, value._first_span()]
+        parts = [value.ref, value.order.identity, value.first_span()]
         return [name, *each(parts)] if value.ref.revision else None
     if isinstance(value, types.CodeType):
         return ["code", *each([value.co_code, value.co_names, value.co_consts])]

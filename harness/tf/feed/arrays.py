@@ -9,6 +9,7 @@ import tensorflow as tf
 from datalayer import DataRef
 from datalayer.base.indices import Indices
 from datalayer.frameworks.tensorflow.dataset import as_dataset
+from datalayer.reading.refs import SourceRef, UserSource
 from datalayer.records.spec import Node, describe_path
 from harness.errors import HarnessError
 from harness.trial.env import EnvContext
@@ -41,15 +42,16 @@ class Arrays(DataRef):
         return self._tree.build([as_keras_casts(array[rows], self._floatx) for array in self._arrays])
 
     @property
-    def _records_per_read(self) -> int:
+    def records_per_read(self) -> int:
         record_bytes = sum(array[:1].nbytes for array in self._arrays)
         return max(1, min(_MOST_RECORDS_A_READ, _BYTES_A_READ // max(1, record_bytes)))
 
 
 def batch_arrays(arrays: tuple[Any, ...], role: str, env: EnvContext, shuffle: bool) -> Any:
     """An exact pipeline over the arrays' rows."""
+    rows = Arrays(arrays, role)
     stream = TrialStream(
-        Arrays(arrays, role),
+        SourceRef(UserSource(rows, rows.records_per_read)),
         split="train" if role == "training" else role,
         shuffle=shuffle,
         skip_shuffle_at_epoch_end=False,

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from datalayer import DataRef, Stream, WindowedShuffle
-from datalayer.order.permutation import Span
+from datalayer import Stream, WindowedShuffle
+from datalayer.order.base import Span
+from datalayer.reading.refs import BaseRef
 from harness.job.spec import Slot
 
 
@@ -17,7 +18,7 @@ class TrialStream(Stream):
 
     def __init__(
         self,
-        ref: DataRef,
+        ref: BaseRef,
         *,
         split: str,
         shuffle: bool | WindowedShuffle,
@@ -51,8 +52,8 @@ class TrialStream(Stream):
 
     def read_equal_shares(self) -> None:
         """From now on a pass is this rank's share of the next epoch, less what the ranks cannot divide."""
-        self.ref._check_order(self.order, self._slot.size)
-        self._share_out(self._slot.rank, self._slot.size)
+        self.lookahead.require_room(self._slot.size)
+        self.set_rank(self._slot.rank, self._slot.size)
         self.even = True
 
     @contextmanager
@@ -77,9 +78,9 @@ class TrialStream(Stream):
         return super().begin_pass()
 
     @property
-    def _reshuffles(self) -> bool:
+    def reshuffles(self) -> bool:
         # In a trial the harness sets each pass's epoch, and checks the pipeline itself.
-        return self.even and super()._reshuffles
+        return self.even and super().reshuffles
 
     def _share_of(self, epoch: int) -> Span:
         # The positions that an endless pass gives this rank. So where the ranks do not divide the

@@ -10,8 +10,8 @@ import tensorflow as tf
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 
-from datalayer.api.stream import Stream
 from datalayer.records.spec import Node
+from datalayer.streaming.engine import StreamEngine
 
 # Classes whose names differ from the method that makes them.
 _METHODS = {
@@ -33,7 +33,9 @@ class StreamBacked(tf.data.Dataset):  # type: ignore[misc]
     `inner` gives the flat tensors of each element (see `to_flat_tensors`).
     """
 
-    def __init__(self, inner: Any, element_spec: Any, stream: Stream, fused: "Stage | None" = None) -> None:
+    def __init__(
+        self, inner: Any, element_spec: Any, stream: StreamEngine, fused: "Stage | None" = None
+    ) -> None:
         self._inner = inner
         self._spec = element_spec
         self.stream = stream
@@ -59,7 +61,7 @@ class Stage:
     drop_remainder: bool = False
     count: int | None = None
     """For "repeat", "take" and "skip", likewise. -1 is endless."""
-    stream: Stream | None = None
+    stream: StreamEngine | None = None
 
     def walk(self) -> Iterator["Stage"]:
         """This stage and all that feed it."""
@@ -67,7 +69,7 @@ class Stage:
         for stage in self.inputs:
             yield from stage.walk()
 
-    def zipped_with_themselves(self) -> list[Stream]:
+    def zipped_with_themselves(self) -> list[StreamEngine]:
         """For a "zip", the streams that feed more than one of its inputs."""
         branches = [{leaf.stream for leaf in branch.walk()} for branch in self.inputs if self.op == "zip"]
         uses = collections.Counter(stream for streams in branches for stream in streams if stream)

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import datalayer
-from datalayer.order.permutation import Span
+from datalayer.order.base import Span
 from datalayer.streaming.read_plan import Steps
 from tests.support.records import Integers, read
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import datalayer
+from datalayer.api.ref import StoredRef
 from datalayer.format.manifest import Manifest, Part
-from datalayer.reading.stored import StoredRef
 from tests.support.records import Integers
 
 FRACTIONS = [
@@ -178,7 +178,9 @@ def with_parts(ref, lengths):
     """A reference whose manifest lists these parts. Building so many would take minutes."""
     parts = tuple(Part("0" * 32, f"{number:032x}", length, 8) for number, length in enumerate(lengths))
     shards = (ref.manifest.shards[0]._replace(records=sum(lengths)),)
-    return StoredRef(Manifest(**dict(ref.manifest) | {"parts": parts, "shards": shards}), ref._provider)
+    return StoredRef(
+        Manifest(**dict(ref.manifest) | {"parts": parts, "shards": shards}), ref.source.dataset.provider
+    )
 
 
 def test_parts_of_one_record_split_near_the_fractions(storage):

@@ -1,0 +1,83 @@
+"""Which stored shards lie behind a source, so that a stream needs, fetches and shuffles only those."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from datalayer.format.manifest import Segment
+from datalayer.format.record_map import RecordMap
+from datalayer.order.base import Order, Span
+from datalayer.reading.dataset import StoredDataset
+
+
+class ShardRef(NamedTuple):
+    dataset: StoredDataset
+    number: int
+
+
+class Run(NamedTuple):
+    """Consecutive records of a source that lie in one shard."""
+
+    shard: ShardRef
+    records: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    name: str
+    """What messages call the source."""
+    shards: list[ShardRef]
+    layout: RecordMap | None = None
+    """Where each record is among `shards`. None unless the records follow the order of stored ones."""
+    mixed: Sequence["Footprint"] = ()
+    """For a mix, the footprints of its sources."""
+
+    @classmethod
+    def of_runs(cls, name: str, runs: Sequence[Run]) -> "Footprint":
+        shards = list(dict.fromkeys(run.shard for run in runs))
+        numbers = {shard: number for number, shard in enumerate(shards)}
+        stored = [dataset.manifest.shards[number] for dataset, number in shards]
+        segments = [Segment(numbers[shard], 0, records) for shard, records in runs]
+        return cls(name, shards, RecordMap(stored, segments))
+
+    def runs(self) -> list[Run]:
+        """All the records in order. Empty without a layout."""
+        if self.layout is None:
+            return []
+        shards = map(self.shards.__getitem__, self.layout.shards.tolist())
+        return list(map(Run, shards, self.layout.counts.tolist()))
+
+    def size_bytes(self) -> int:
+        """The room that the shards take in a cache, which holds equal shards once."""
+        stored = (dataset.manifest.shards[number] for dataset, number in self.shards)
+        return sum({shard.digest: shard.size_bytes for shard in stored}.values())
+
+    def around(
+        self, order: Order, span: Span, first: int, is_in_mix: bool = False
+    ) -> tuple[list[ShardRef], list[ShardRef]]:
+        """The shards that a rank is reading after `first` records of a pass, and those that come next."""
+        if self.layout is not None:
+            numbers, next_numbers = order.shards_around(self.layout, span, first)
+            return [self.shards[n] for n in numbers], [self.shards[n] for n in next_numbers]
+        now, following = list[ShardRef](), list[ShardRef]()
+        positions = order.source_positions(int(span.positions(first, 1)[0]), is_in_mix)
+        for source, (own_order, position) in zip(self.mixed, positions, strict=False):
+            if own_order is None:
+                now += source.shards
+            else:
+                found = source.around(own_order, Span(position, None), 0, is_in_mix=True)
+                now += found[0]
+                following += found[1]
+        return now, following
+
+    def warm(self) -> None:
+        """Bring the shards into the local cache and check them: all, or the first ones if not all fit."""
+        for dataset, numbers in by_dataset(self.shards).items():
+            dataset.warm(numbers)
+
+
+def by_dataset(shards: Iterable[ShardRef]) -> dict[StoredDataset, list[int]]:
+    numbers: dict[StoredDataset, list[int]] = {}
+    for dataset, number in dict.fromkeys(shards):
+        numbers.setdefault(dataset, []).append(number)
+    return numbers

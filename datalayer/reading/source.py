@@ -1,0 +1,64 @@
+"""`RecordSource`, the interface through which the library reads stored data, views and users' datasets."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from datalayer.base.indices import Indices
+from datalayer.errors import UsageError
+from datalayer.order.base import Order
+from datalayer.order.permutation import UniformShuffle
+from datalayer.order.windowed import WindowedOrder, WindowedShuffle
+from datalayer.reading.footprint import Footprint
+from datalayer.records.selection.base import Selection, Shapes
+from datalayer.records.spec import Schema
+
+
+class ReadSize(NamedTuple):
+    """How many records are worth selecting at once."""
+
+    records: int
+    lazy_records: int
+    """For a reader that copies them out of the selection a batch at a time."""
+    scale: int = 1
+    """How many times larger than usual these are, because a read is spread over many datasets."""
+
+
+class RecordSource(ABC):
+    """Records that can be read by index. Only mixes, and views that may hold one, override the orders."""
+
+    schema: Schema
+    common_shapes: Shapes
+    """For each numeric field, the shape that all its values have, if there is one."""
+    revision: str | None
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def select(self, indices: Indices) -> Selection:
+        """The records at these indices, which the caller has checked."""
+
+    @property
+    @abstractmethod
+    def footprint(self) -> Footprint:
+        """The stored shards that hold the records."""
+
+    @property
+    @abstractmethod
+    def read_size(self) -> ReadSize: ...
+
+    @property
+    def index_limit(self) -> int:
+        """The indices that its orders give, and that `select` takes, are below this."""
+        return len(self)
+
+    def shuffled_order(self, seed: int, reshuffle: bool) -> Order:
+        return UniformShuffle(len(self), seed, reshuffle)
+
+    def windowed_order(self, shuffle: WindowedShuffle, seed: int, reshuffle: bool) -> Order:
+        if self.footprint.layout is None:
+            raise UsageError(
+                "A windowed shuffle needs records that follow the order of stored shards, but "
+                f"{self.footprint.name} has others. Sort a subset's indices, mix last, or use shuffle=True."
+            )
+        return WindowedOrder(shuffle, self.footprint.layout, seed, reshuffle)

@@ -1,0 +1,223 @@
+"""A stream without the frameworks: its order, its passes, and the reads that give its records."""
+
+import copy
+import functools
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from datalayer.base.arguments import whole_number
+from datalayer.base.indices import MAX_POSITION, Indices
+from datalayer.errors import UsageError
+from datalayer.order.base import Order, Span, StoredOrder
+from datalayer.order.windowed import WindowedShuffle
+from datalayer.reading.refs import BaseRef, source_of
+from datalayer.records.selection.base import Selection, Shapes
+from datalayer.records.selection.joined_fields import JoinedFields
+from datalayer.records.selection.user_batch import UserBatchSelection
+from datalayer.records.spec import Field, Node, Schema
+from datalayer.streaming.lookahead import Lookahead
+from datalayer.streaming.passes import Passes, PassPlan, SharedPasses
+from datalayer.streaming.ranks import Ranks
+from datalayer.streaming.read_plan import ReadPlan
+
+_RECORDS_AT_ONCE = 1024
+_POSITION = Schema(Node(), (Field("int64"),))
+
+
+class StreamEngine:
+    """The base of `Stream`. The frameworks' adapters read through it, and the harness directs its passes."""
+
+    def __init__(
+        self,
+        ref: BaseRef,
+        *,
+        shuffle: bool | WindowedShuffle = False,
+        seed: int = 0,
+        rank: int | Literal["auto"] | None = None,
+        world_size: int | Literal["auto"] | None = None,
+        start: int = 0,
+        epochs: int | None = 1,
+        even: bool = False,
+        skip_shuffle_at_epoch_end: bool = False,
+        with_position: bool = False,
+    ) -> None:
+        self.ref, self.source = ref, source_of(ref)
+        self._length = len(ref)
+        if not self._length:
+            raise UsageError(
+                f"A stream needs at least one record, but {self.source.footprint.name} has no records."
+            )
+        if not isinstance(shuffle, bool | np.bool_ | WindowedShuffle):
+            raise UsageError(
+                f"shuffle is {shuffle!r}, but must be True, False or a datalayer.WindowedShuffle."
+            )
+        self.shuffle = shuffle
+        self.seed = whole_number("seed", seed)
+        self.ranks = Ranks(rank, world_size)
+        self.start = whole_number("start", start, 0, MAX_POSITION // 2)
+        self._most_epochs = max(1, MAX_POSITION // 4 // self._length)
+        self.epochs = None if epochs is None else whole_number("epochs", epochs, 1, self._most_epochs)
+        self.even, self.with_position = even, with_position
+        self.order: Order = StoredOrder(self._length)
+        if isinstance(shuffle, WindowedShuffle):
+            self.order = self.source.windowed_order(shuffle, self.seed, not skip_shuffle_at_epoch_end)
+        elif shuffle:
+            self.order = self.source.shuffled_order(self.seed, not skip_shuffle_at_epoch_end)
+        self._keeps_its_order = not shuffle or skip_shuffle_at_epoch_end
+        self._checked_size = self.ranks.size_for_now()
+        self.lookahead = Lookahead(self.source.footprint, self.order)
+        self.lookahead.require_room(self._checked_size)
+        self.passes: Passes | SharedPasses = Passes()
+        self.made_in_pid = os.getpid()
+
+    @property
+    def rank(self) -> int:
+        return self.ranks.get()[0]
+
+    @property
+    def world_size(self) -> int:
+        return self.ranks.get()[1]
+
+    def __len__(self) -> int:
+        """How many records the next pass gives."""
+        if self.epochs is None:
+            raise UsageError("A stream with epochs=None is endless, so it has no length.")
+        return self.next_span().count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __copy__(self) -> "StreamEngine":
+        copied = object.__new__(type(self))
+        vars(copied).update(vars(self), passes=copy.deepcopy(self.passes))
+        return copied
+
+    def __iter__(self) -> Iterator[Any]:
+        for selection in self.read_pass(ReadPlan(1, self.records_at_once)):
+            records = selection.records(slice(0, selection.count))
+            selection.unpin()
+            yield from records
+
+    def batches(self, batch_size: int, drop_remainder: bool = False) -> Iterator[Any]:
+        """One pass as NumPy batches in the record's structure. They run on across the ends of epochs."""
+        return self._batches(whole_number("batch_size", batch_size, 1), drop_remainder)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make every pass from now on begin with this epoch. The epoch that `start` is in begins there."""
+        epoch = whole_number("epoch", epoch, 0, self._most_epochs)
+        with self.passes.changing() as passes:
+            passes.fixed_start = self.start if epoch == self.start // self._length else epoch * self._length
+
+    def next_span(self) -> Span:
+        """The positions of the next pass."""
+        with self.passes.changing() as passes:
+            return self.plan.next(passes)
+
+    def begin_pass(self) -> Span:
+        """Count a pass, at its first read, and give its positions."""
+        with self.passes.changing() as passes:
+            return self.plan.begin(passes)
+
+    def select(self, span: Span, first: int, limit: int) -> Selection:
+        """Up to `limit` of this rank's records in a pass, after the `first` ones."""
+        return self.select_at(span, span.steps(first, limit))
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        record = self.source.schema
+        if not self.with_position:
+            return record
+        return Schema(Node("tuple", (0, 1), (_POSITION.tree, record.tree)), _POSITION.fields + record.fields)
+
+    @property
+    def reshuffles(self) -> bool:
+        """Whether the stream itself moves on to another order with each pass."""
+        return not self._keeps_its_order and self.epochs is not None
+
+    @property
+    def passes_differ(self) -> bool:
+        """Whether the next two passes would give different records, side by side."""
+        with self.passes.changing() as passes:
+            is_fixed = passes.fixed_start is not None or self.epochs is None
+        return not is_fixed and (self.reshuffles or self.start % self._length > 0)
+
+    @property
+    def common_shapes(self) -> Shapes:
+        return [()] * bool(self.with_position) + list(self.source.common_shapes)
+
+    @property
+    def records_at_once(self) -> int:
+        """How many are worth turning into Python objects in one go."""
+        size = self.source.read_size
+        return min(size.records, _RECORDS_AT_ONCE * size.scale)
+
+    def select_at(self, span: Span, steps: Indices) -> Selection:
+        """The records that this rank reads after so many others. `steps` ascend."""
+        self.lookahead.advance(span, int(steps[0]), int(steps[-1] - steps[0]) + 1)
+        positions = span.at(steps)
+        records = self.source.select(self.order.indices(positions))
+        if not self.with_position:
+            return records
+        position = UserBatchSelection(_POSITION, positions, len(positions), "Stream")
+        fields = [(records, number) for number in range(len(records.common_shapes))]
+        return JoinedFields(self.schema, [(position, 0), *fields])
+
+    @property
+    def plan(self) -> PassPlan:
+        rank, size = self.ranks.get()
+        if size != self._checked_size:
+            self.lookahead.require_room(size)
+            self._checked_size = size
+        return PassPlan(self._length, self.start, self.epochs, rank, size, self.even)
+
+    @property
+    def plan_of_all_ranks(self) -> PassPlan:
+        """Tells where passes begin, even before this process knows its rank."""
+        return PassPlan(self._length, self.start, self.epochs, 0, 1, False)
+
+    def set_rank(self, rank: int, world_size: int) -> None:
+        self.ranks = Ranks(rank, world_size)
+
+    def next_position(self) -> int:
+        with self.passes.changing() as passes:
+            return self.plan_of_all_ranks.next(passes).start
+
+    def first_span(self) -> Span:
+        with self.passes.changing() as passes:
+            return self.plan.next(Passes(0, passes.fixed_start))
+
+    def resume_at(self, position: int) -> None:
+        with self.passes.changing() as passes:
+            self.plan_of_all_ranks.resume_at(passes, position)
+
+    def catch_up(self, number: int) -> None:
+        with self.passes.changing() as passes:
+            self.plan_of_all_ranks.catch_up(passes, number)
+
+    def _batches(self, batch_size: int, drop_remainder: bool) -> Iterator[Any]:
+        plan = ReadPlan(batch_size, self.source.read_size.lazy_records, drop_remainder)
+        for selection in self.read_pass(plan):
+            for low in range(0, selection.count, batch_size):
+                selection.resume()
+                batch = selection.batch(slice(low, min(low + batch_size, selection.count)))
+                selection.unpin()
+                yield batch
+
+    def read_pass(self, plan: ReadPlan) -> Iterator[Selection]:
+        """Begin a pass, and select its records a read at a time."""
+        # The first read is one batch. A peek at it by one rank must not put that rank in another epoch.
+        with self.passes.changing() as passes:
+            mark, may_be_a_peek = passes.mark, passes.resume_at is not None or self.ranks.has_peers
+            begun = self.plan.begin(passes, True) if may_be_a_peek else None
+        span = begun or self.begin_pass()
+        count = plan.count(span.count)
+        reads = (self.select(span, *plan.at(span.count, number)) for number in range(count))
+        if begun:
+            yield from itertools.islice(reads, int(count > 1))
+            with self.passes.changing() as passes:
+                passes.confirm(mark)
+        yield from reads
