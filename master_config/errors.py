@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 KeyPath = tuple[object, ...]
@@ -16,7 +16,7 @@ _LONGEST_QUOTE = 60
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a value was typed. Relative paths in it start at `folder`, or at the working directory."""
+    """Where a value was typed. Relative paths start at `folder`, or else at the working directory."""
 
     source: str
     line: int | None = None
@@ -25,10 +25,14 @@ class Origin:
     def __str__(self) -> str:
         return self.source if self.line is None else f"{self.source}:{self.line}"
 
+    def at_line(self, line: int) -> Origin:
+        """This origin with a line number, if it is a file."""
+        return self if self.folder is None else replace(self, line=line)
+
 
 @dataclass(frozen=True)
 class Problem:
-    """One mistake."""
+    """One mistake, and where it was typed."""
 
     origin: Origin
     key: KeyPath
@@ -57,8 +61,8 @@ class ConfigError(Exception):
 
 
 def dotted(key: KeyPath) -> str:
-    """Spell a key path as `--set` takes it."""
-    # In `{secret_key:abc}` the missing space makes the value a part of the key.
+    """A key path as `a.b.c`."""
+    # In `{secret_key:abc}` the missing space makes the secret a part of the key, so cut it off.
     return ".".join(re.sub(r"(?s)([:=\s]).+", r"\1...", str(part)) for part in key)
 
 
@@ -81,6 +85,6 @@ def describe(value: object) -> str:
 
 
 def nearest(word: object, valid: Iterable[str]) -> str | None:
-    """The valid spelling that `word` was most likely meant to be."""
+    """The valid word that is closest to a mistyped one, if any is close."""
     typed = re.split("[:=]", str(word))[0].lower().replace("-", "_")
     return next(iter(difflib.get_close_matches(typed, list(valid), n=1)), None)

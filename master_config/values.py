@@ -6,6 +6,9 @@ import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+# The sections in which the user chooses the keys.
+USER_SECTIONS = {("data",), ("hyperparameters",)}
+
 
 class _Spelled:
     text: str

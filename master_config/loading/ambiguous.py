@@ -1,4 +1,4 @@
-"""Refuses those of the user's own values that could mean two things, such as `no` and `0,01`."""
+"""Finds values in the user's sections that could mean two things, such as `no` and `0,01`."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from master_config.errors import KeyPath
-from master_config.loading.layers import USERS_SECTIONS
 from master_config.sections.base import Mistake
-from master_config.values import DigitsWithComma, NegativeWord
+from master_config.values import USER_SECTIONS, DigitsWithComma, NegativeWord
 
 
 def ambiguous_values(settings: Mapping[Any, Any]) -> list[Mistake]:
-    return [found for key in sorted(USERS_SECTIONS) for found in _within(settings.get(key[0]), key)]
+    return [found for key in sorted(USER_SECTIONS) for found in _within(settings.get(key[0]), key)]
 
 
 def _within(value: object, key: KeyPath) -> Iterator[Mistake]:

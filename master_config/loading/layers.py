@@ -8,15 +8,14 @@ from typing import Any
 
 from master_config.errors import KeyPath, Origin, Problem
 from master_config.sections.checkpoints import DATA_LAYER_SPELLINGS
+from master_config.sections.data_layer import DEFAULT_TYPE
 from master_config.sections.fields import as_word
-from master_config.sections.hyperparameters import is_typed_form
-from master_config.sections.storage_section import DEFAULT_TYPE
-from master_config.values import thaw
+from master_config.sections.hyperparameters import is_range_or_const
+from master_config.values import USER_SECTIONS, thaw
 
-USERS_SECTIONS = {("data",), ("hyperparameters",)}
 _STORAGE_SECTIONS = {("data_layer",), ("checkpoint_storage",)}
 _LENGTHS = {("searcher", "max_length"), ("min_validation_period",), ("min_checkpoint_period",)}
-# Keys of a section that say the same thing, so that a layer with one displaces the other.
+# Pairs of keys that mean the same. A layer that sets one removes the other from weaker layers.
 _SYNONYMS: dict[KeyPath, Collection[tuple[str, str]]] = {
     ("searcher",): [("max_length", "max_steps")],
     ("checkpoint_storage",): DATA_LAYER_SPELLINGS.items(),
@@ -43,7 +42,7 @@ class Layer:
         return next((self.origins[part] for part in known if part in self.origins), Origin("config"))
 
     def without(self, sections: Collection[str]) -> Layer:
-        """This layer less those of `sections` that it has, which become its `skipped`."""
+        """A copy without `sections`. Those that this layer had are listed in the copy's `skipped`."""
         kept = {key: value for key, value in self.settings.items() if key not in sections}
         return replace(self, settings=kept, skipped=tuple(key for key in self.settings if key in sections))
 
@@ -58,7 +57,7 @@ def merge(layers: Sequence[Layer]) -> Layer:
         settings = _overlay(settings, given, ())
         for key, origin in layer.origins.items():
             value = _value_at(given, key)
-            # A section's other mistakes are to be mended in the file that opened it, not at a --set into it.
+            # A --set of one key does not move its section's origin away from the file.
             if value is not _ABSENT and (is_file or key not in origins or not isinstance(value, Mapping)):
                 origins[key] = origin
         origins = {key: origin for key, origin in origins.items() if _value_at(settings, key) is not _ABSENT}
@@ -73,8 +72,8 @@ def _value_at(value: Any, key: KeyPath) -> Any:
 
 
 def _without_blanks(strong: Any, weak: Any, key: KeyPath) -> Any:
-    """A key with nothing after it hides no weaker value, unless it is the user's own, where null is one."""
-    if not (isinstance(weak, Mapping) and isinstance(strong, Mapping)) or key in USERS_SECTIONS:
+    """Drop blank keys that would hide a weaker value. In the user's sections null is a value, and stays."""
+    if not (isinstance(weak, Mapping) and isinstance(strong, Mapping)) or key in USER_SECTIONS:
         return strong
     return {
         name: _without_blanks(value, weak.get(name), (*key, name))
@@ -94,9 +93,10 @@ def _overlay(weak: Any, strong: Any, key: KeyPath) -> Any:
 
 
 def _replaces(weak: Mapping[Any, Any], strong: Mapping[Any, Any], key: KeyPath) -> bool:
+    """Whether `strong` replaces `weak` whole, instead of being merged into it."""
     if key in _LENGTHS:
         return True
-    is_range = key[:1] == ("hyperparameters",) and (is_typed_form(strong) or is_typed_form(weak))
+    is_range = key[:1] == ("hyperparameters",) and (is_range_or_const(strong) or is_range_or_const(weak))
     return (is_range or key in _STORAGE_SECTIONS) and "type" in strong and _type_of(strong) != _type_of(weak)
 
 

@@ -16,13 +16,12 @@ from master_config.loading.ambiguous import ambiguous_values
 from master_config.loading.layers import Layer, merge
 from master_config.loading.sources import file_layer, mapping_layer, override_layer
 from master_config.parsing.yaml_writer import write_yaml
-from master_config.sections.base import Mistake, Reading, Section, mistakes_in
+from master_config.sections.base import Mistake, Section, ValidationContext, mistakes_in
 from master_config.sections.checkpoints import DATA_LAYER_SPELLINGS
-from master_config.sections.data_layer import DataLayer, SharedFsStorage
+from master_config.sections.data_layer import DataLayer, SharedFsStorage, WithKeys
 from master_config.sections.experiment import ExperimentConfig
 from master_config.sections.ignored import MASTER_SECTIONS, split_ignored
 from master_config.sections.masking import MASK, Secrets
-from master_config.sections.storage_section import WithKeys
 from master_config.sections.unsupported import Unsupported
 
 File = str | os.PathLike[str]
@@ -44,15 +43,18 @@ def load_experiment(
     >>> load_experiment("const.yaml", ["resources.slots_per_trial=2"]).resources.slots_per_trial
     2
     """
-    return _runnable(_read(path, overrides, template, master_config), complete=True)
+    return _supported_experiment(_merged(path, overrides, template, master_config))
 
 
 def load_saved_experiment(path: File, overrides: Iterable[str] = ()) -> ExperimentConfig:
-    """Read a checkpoint's copy, whose values stay as its trial had them. A storage loses its masked keys."""
-    config = _experiment(_read(path, overrides, None, None), complete=True)
-    places = {name: place for name, place in config if isinstance(place, WithKeys)}
-    masked = (name for name, place in places.items() if place.secret_key == SecretStr(MASK))
-    return config.model_copy(update={name: places[name].without_secrets() for name in masked})
+    """Read the config in a checkpoint. Storage keys that were saved as masks are left out.
+
+    The checks for typos are skipped, because the values must stay as the trial had them.
+    """
+    config = _experiment(merge([replace(file_layer(path), problems=()), override_layer(overrides)]))
+    storages = {name: section for name, section in config if isinstance(section, WithKeys)}
+    masked = (name for name, storage in storages.items() if storage.secret_key == SecretStr(MASK))
+    return config.model_copy(update={name: storages[name].without_secrets() for name in masked})
 
 
 def parse_experiment(settings: Mapping[str, Any]) -> ExperimentConfig:
@@ -61,12 +63,12 @@ def parse_experiment(settings: Mapping[str, Any]) -> ExperimentConfig:
     >>> parse_experiment({"hyperparameters": {"global_batch_size": 32}}).data_layer.type
     'shared_fs'
     """
-    return _runnable(mapping_layer(settings), complete=False)
+    return _supported_experiment(mapping_layer(settings), for_run=False)
 
 
 @dataclass(frozen=True)
 class Preview:
-    """An experiment without mistakes, to look at. `obstacles` are what would keep it from running."""
+    """A valid experiment, for display. `obstacles` are the settings that `harness run` would refuse."""
 
     yaml: str
     mounts: list[tuple[Path, Path]]
@@ -81,16 +83,16 @@ def preview_experiment(
     template: File | None = None,
     master_config: File | None = None,
 ) -> Preview:
-    """As `load_experiment`, but it also takes what only Determined could run."""
-    layer = _read(path, overrides, template, master_config)
+    """Like `load_experiment`, but also accepts settings that only Determined can run."""
+    layer = _merged(path, overrides, template, master_config)
     unsupported = Unsupported(layer.settings)
-    problems = (*layer.problems, *_located(ambiguous_values(layer.settings), layer))
-    config = _experiment(replace(layer, settings=unsupported.settings, problems=problems), complete=True)
+    problems = (*layer.problems, *_as_problems(ambiguous_values(layer.settings), layer))
+    config = _experiment(replace(layer, settings=unsupported.settings, problems=problems))
     return Preview(
         write_yaml(unsupported.restore(config.to_dict(), config.secrets())),
         list(dict.fromkeys(config.data_layer.mounts() + config.checkpoint_storage.mounts())),
-        [key for key in config.ignored_keys if not unsupported.is_shown(key)],
-        _located(unsupported.reasons, layer),
+        [key for key in config.ignored_keys if not unsupported.is_restored(key)],
+        _as_problems(unsupported.reasons, layer),
     )
 
 
@@ -105,7 +107,7 @@ class _DataLayerAlone(Section):
 def load_data_layer(path: File) -> DataLayer:
     """The `data_layer` section of an experiment file, a template or a master config.
 
-    An unknown section is still refused: it may be this one misspelt, and the default is another storage.
+    An unknown section is still refused: if it is `data_layer` misspelt, the wrong storage would be used.
 
     >>> load_data_layer("master.yaml").location
     's3://team/cache'
@@ -113,10 +115,10 @@ def load_data_layer(path: File) -> DataLayer:
     layer = file_layer(path)
     others = {*ExperimentConfig.spellings(), *MASTER_SECTIONS} - {"data_layer"}
     settings = {key: value for key, value in layer.settings.items() if key not in others}
-    return _validate(_DataLayerAlone, replace(layer, settings=settings), complete=False).data_layer
+    return _validate(_DataLayerAlone, replace(layer, settings=settings), for_run=False).data_layer
 
 
-def _read(path: File, overrides: Iterable[str], template: File | None, master_config: File | None) -> Layer:
+def _merged(path: File, overrides: Iterable[str], template: File | None, master_config: File | None) -> Layer:
     layers: list[Layer] = []
     unreadable: list[Problem | str] = []
     for file, skipped in ((master_config, MASTER_SECTIONS), (template, ()), (path, ())):
@@ -130,35 +132,35 @@ def _read(path: File, overrides: Iterable[str], template: File | None, master_co
     return merge([*layers, override_layer(overrides)])
 
 
-def _runnable(layer: Layer, *, complete: bool) -> ExperimentConfig:
+def _supported_experiment(layer: Layer, *, for_run: bool = True) -> ExperimentConfig:
     unsupported = Unsupported(layer.settings)
-    problems = (*layer.problems, *_located(unsupported.reasons + ambiguous_values(layer.settings), layer))
-    return _experiment(replace(layer, settings=unsupported.settings, problems=problems), complete=complete)
+    problems = (*layer.problems, *_as_problems(unsupported.reasons + ambiguous_values(layer.settings), layer))
+    return _experiment(replace(layer, settings=unsupported.settings, problems=problems), for_run=for_run)
 
 
-def _experiment(layer: Layer, *, complete: bool) -> ExperimentConfig:
+def _experiment(layer: Layer, *, for_run: bool = True) -> ExperimentConfig:
     settings, ignored_keys = split_ignored(layer.settings)
-    config = _validate(ExperimentConfig, replace(layer, settings=settings), complete=complete)
+    config = _validate(ExperimentConfig, replace(layer, settings=settings), for_run=for_run)
     config._ignored_keys = tuple(sorted({*ignored_keys, *layer.skipped}))
     return config
 
 
-def _validate(model: type[_Model], layer: Layer, *, complete: bool) -> _Model:
+def _validate(model: type[_Model], layer: Layer, *, for_run: bool) -> _Model:
     folders = {key[-1]: origin.folder for key, origin in layer.origins.items() if key[:-1] == ("data_layer",)}
     for key, origin in layer.origins.items():
         if key[:-1] == ("checkpoint_storage",):
             folders[DATA_LAYER_SPELLINGS.get(str(key[-1]), key[-1])] = origin.folder
     problems = list(layer.problems)
     try:
-        section = model.model_validate(layer.settings, context=Reading(complete, folders))
+        section = model.model_validate(layer.settings, context=ValidationContext(for_run, folders))
     except ValidationError as error:
-        problems += _located(mistakes_in(error), layer)
+        problems += _as_problems(mistakes_in(error), layer)
     if problems:
         raise ConfigError(*sorted(problems, key=lambda p: (p.origin.source, p.origin.line or 0)))
     return section
 
 
-def _located(mistakes: Sequence[Mistake], layer: Layer) -> list[Problem]:
+def _as_problems(mistakes: Sequence[Mistake], layer: Layer) -> list[Problem]:
     if not mistakes:
         return []
     secrets = Secrets(layer.settings)

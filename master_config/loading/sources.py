@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -11,18 +11,11 @@ from typing import Any
 
 from master_config.errors import ConfigError, KeyPath, Origin, Problem, nearest
 from master_config.loading.layers import Layer
-from master_config.parsing.yaml_reader import MAX_DEPTH, TOO_DEEP, at_line, read_yaml
+from master_config.parsing.yaml_reader import MAX_DEPTH, TOO_DEEP, read_yaml
 
 MAX_FILE_BYTES = 1 << 20
-# Text copied from a web page has no-break spaces here, which YAML would take for parts of keys.
-_LAYOUT = re.compile(r"^[ \xa0-]*(?:[\w.-]+:[ \xa0]*)?", re.MULTILINE)
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# Text copied from a web page has no-break spaces before and after its keys, which YAML takes for text.
+_LINE_START = re.compile(r"^[ \xa0-]*(?:[\w.-]+:[ \xa0]*)?", re.MULTILINE)
 
 
 def file_layer(path: str | os.PathLike[str]) -> Layer:
@@ -38,25 +31,22 @@ def file_layer(path: str | os.PathLike[str]) -> Layer:
         raise ConfigError(Problem(origin, (), f"cannot be read: {error.strerror}. {advice}")) from None
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(Problem(origin, (), "the file is over 1 MiB. Move bulk values to a data file."))
-    return read_yaml(_decode(content, origin), origin)
+    return Layer(*read_yaml(_decode(content, origin), origin))
 
 
 def _decode(content: bytes, origin: Origin) -> str:
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS.items() if content.startswith(mark)), None)
-    if encoding is None and b"\0" in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
     try:
-        text = content.decode(encoding or "utf-8-sig")
+        text = content.decode(json.detect_encoding(content))  # JSON and YAML share these rules.
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         message = "found bytes that are neither UTF-8 nor UTF-16. Save the file as UTF-8."
-        raise ConfigError(Problem(at_line(origin, line), (), message)) from None
+        raise ConfigError(Problem(origin.at_line(line), (), message)) from None
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return _LAYOUT.sub(lambda layout: layout[0].replace("\xa0", " "), text)
+    return _LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text)
 
 
 def override_layer(overrides: Iterable[str]) -> Layer:
-    """Read `a.b=value` arguments into one layer, so that `type=` does not discard the ones before it."""
+    """Read `a.b=value` arguments into a single layer, so that a `type=` keeps the arguments before it."""
     origin = Origin("--set")
     settings: dict[Any, Any] = {}
     origins: dict[KeyPath, Origin] = {}
@@ -65,11 +55,11 @@ def override_layer(overrides: Iterable[str]) -> Layer:
         name, equals, text = override.partition("=")
         key = tuple(name.strip().split("."))
         if not equals or not all(key):
-            # Not quoted: it may be a secret that lost its key.
+            # The argument is not quoted: it may be a secret without its key.
             problems.append(Problem(origin, (), f"argument {number} is not of the form a.b=value."))
             continue
         try:
-            layer = read_yaml(text, origin, key)
+            layer = Layer(*read_yaml(text, origin, key))
         except ConfigError as error:
             problems += [Problem(origin, key, p.message) for p in error.problems if isinstance(p, Problem)]
             continue

@@ -1,4 +1,4 @@
-"""The base of every config section: frozen, and explains all of its mistakes at once."""
+"""The base of every config section: it is frozen, and reports all of its mistakes at once."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ MISSING = "this key is required. Add it."
 
 
 @dataclass(frozen=True)
-class Reading:
-    """What validators know beyond the values: pydantic's validation context."""
+class ValidationContext:
+    """What validators need to know besides the values."""
 
-    complete: bool = False
+    for_run: bool = False
     """Whether `entrypoint` and `searcher` are required."""
-    storage_folders: Mapping[object, Path | None] = field(default_factory=dict)
+    base_folders: Mapping[object, Path | None] = field(default_factory=dict)
+    """For each storage key, the folder at which a relative path starts."""
 
 
 class Section(BaseModel):
@@ -59,13 +60,13 @@ class Section(BaseModel):
             section = validate({k: v for k, v in given.items() if k in cls.model_fields and v is not None})
         except ValidationError as error:
             misspelt = [((nearest(key, cls.spellings()),), MISSING) for key in unknown]
-            raise refusal(mistakes + [m for m in mistakes_in(error) if m not in misspelt]) from None
+            raise validation_error(mistakes + [m for m in mistakes_in(error) if m not in misspelt]) from None
         if mistakes:
-            raise refusal(mistakes)
+            raise validation_error(mistakes)
         return section
 
 
-def refusal(mistakes: Iterable[Mistake]) -> ValidationError:
+def validation_error(mistakes: Iterable[Mistake]) -> ValidationError:
     """The error for a validator to raise about keys below the one that it checks."""
     details = [
         InitErrorDetails(
@@ -79,7 +80,7 @@ def refusal(mistakes: Iterable[Mistake]) -> ValidationError:
 
 
 def mistakes_in(error: ValidationError) -> list[Mistake]:
-    """Pydantic's findings in our words."""
+    """The key and the message of each error that pydantic found."""
     return [
         (item["loc"], MISSING if item["type"] == "missing" else item["msg"].removeprefix("Value error, "))
         for item in error.errors()

@@ -8,9 +8,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ValidationInfo, model_validator
 
-from master_config.sections.base import refusal
-from master_config.sections.fields import Folder, Natural, expand_path
-from master_config.sections.storage_section import (
+from master_config.sections.base import validation_error
+from master_config.sections.data_layer import (
     Bucket,
     BucketFolder,
     Endpoint,
@@ -18,8 +17,9 @@ from master_config.sections.storage_section import (
     WithKeys,
     bucket_url,
     mount,
-    path_here,
+    visible_path,
 )
+from master_config.sections.fields import Folder, Natural, expand_path
 
 # What `data_layer` calls the same things, so that one section can be copied to the other.
 DATA_LAYER_SPELLINGS = {
@@ -31,7 +31,7 @@ _InnerPath = Annotated[str, BeforeValidator(lambda path: "" if path == "" else e
 
 
 class _Checkpoints(StorageSection):
-    # Two, so that a damaged checkpoint leaves one to fall back on.
+    # Two, so that one is left if the latest is damaged.
     save_trial_latest: Natural = 2
     save_trial_best: Natural = 1
     save_experiment_best: Natural = 0
@@ -50,10 +50,10 @@ class SharedFsCheckpoints(_Checkpoints):
     storage_path: _InnerPath | None = None
 
     @model_validator(mode="after")
-    def _names_a_folder(self) -> SharedFsCheckpoints:
+    def _check_relative_path(self) -> SharedFsCheckpoints:
         if self.storage_path and not (self.mounts() or Path(self.storage_path).is_absolute()):
-            message = "found a relative path, but no host_path for it to lie in. Set host_path."
-            raise refusal([(("storage_path",), message)])
+            message = "found a relative path, but no host_path that it is relative to. Set host_path."
+            raise validation_error([(("storage_path",), message)])
         return self
 
     def mounts(self) -> list[tuple[Path, Path]]:
@@ -62,7 +62,7 @@ class SharedFsCheckpoints(_Checkpoints):
     @property
     def location(self) -> str | None:
         """The folder as this process sees it, or None for the run's output folder."""
-        root, inner = path_here(self.host_path, self.container_path), Path(self.storage_path or "")
+        root, inner = visible_path(self.host_path, self.container_path), Path(self.storage_path or "")
         if self.host_path and inner.is_relative_to(self.host_path):
             inner = inner.relative_to(self.host_path)
         return str(root / inner) if root else self.storage_path or None
@@ -98,7 +98,9 @@ def _read_section(given: object, info: ValidationInfo) -> StorageSection:
     if isinstance(given, Mapping):
         for other, own in DATA_LAYER_SPELLINGS.items():
             if other in given and own in given:
-                raise refusal([((other,), f"{own} is set too, and means the same. Remove one of them.")])
+                raise validation_error(
+                    [((other,), f"{own} is set too, and means the same. Remove one of them.")]
+                )
         given = {DATA_LAYER_SPELLINGS.get(key, key): value for key, value in given.items()}
     return _Checkpoints.read(given, info)
 

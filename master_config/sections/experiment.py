@@ -21,9 +21,9 @@ from pydantic import (
 
 from master_config.errors import describe, dotted
 from master_config.parsing.yaml_writer import write_yaml
-from master_config.sections.base import MISSING, Section, refusal
+from master_config.sections.base import MISSING, Section, validation_error
 from master_config.sections.checkpoints import CheckpointStorage, SharedFsCheckpoints
-from master_config.sections.data_layer import DataLayer, SharedFsStorage
+from master_config.sections.data_layer import DataLayer, SharedFsStorage, StorageSection, WithKeys
 from master_config.sections.environment import Environment
 from master_config.sections.fields import Count, Flag, Natural, Text, read_choice, read_text
 from master_config.sections.hyperparameters import read_hyperparameters, smallest_batch_size
@@ -33,7 +33,6 @@ from master_config.sections.masking import Secrets, masks_in
 from master_config.sections.pickling import SectionWithSecrets
 from master_config.sections.ranges import draw_values
 from master_config.sections.searcher import Searcher, check_grid, read_searcher
-from master_config.sections.storage_section import StorageSection, WithKeys
 from master_config.values import FrozenDict, freeze, thaw
 
 
@@ -117,7 +116,7 @@ class ExperimentConfig(SectionWithSecrets):
     @field_validator("entrypoint", "searcher")
     @classmethod
     def _is_given_for_a_run(cls, value: object, info: ValidationInfo) -> object:
-        if value is None and info.context and info.context.complete:
+        if value is None and info.context and info.context.for_run:
             raise ValueError(MISSING)
         return value
 
@@ -140,7 +139,7 @@ class ExperimentConfig(SectionWithSecrets):
         size, slots = smallest_batch_size(value), info.data.get("resources", Resources()).slots_per_trial
         if size < slots:
             message = f"{size} records cannot fill {slots} slots. Raise it, or lower slots_per_trial."
-            raise refusal([(("global_batch_size",), message)])
+            raise validation_error([(("global_batch_size",), message)])
         return value
 
     @property

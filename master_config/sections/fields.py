@@ -1,4 +1,4 @@
-"""Scalar settings, read the ways people type them."""
+"""The types of single settings. Each accepts the ways in which people type it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, SecretStr, ValidationInfo
+from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, WithJsonSchema
 
 from master_config.errors import describe, nearest
 
@@ -50,7 +50,7 @@ def read_whole(value: Any, minimum: int | None = None) -> int:
 
 
 def as_word(value: object) -> str:
-    """`Shared-FS` as `shared_fs`."""
+    """Normalise a choice: `Shared-FS` becomes `shared_fs`."""
     return str(value).strip().lower().replace("-", "_")
 
 
@@ -75,6 +75,7 @@ def _read_secret(value: object) -> SecretStr:
 
 
 def _read_size(value: object) -> int:
+    """Not pydantic's `ByteSize`, which reads `1,5 GB` as one byte and `4.1GB` as one byte too few."""
     if isinstance(value, int | float):
         return read_whole(value, minimum=1)
     if match := _SIZE.fullmatch(str(value).strip()):
@@ -110,16 +111,18 @@ def expand_path(value: object) -> str:
 
 
 def _read_path(value: object, info: ValidationInfo) -> Path:
-    folder = info.context.storage_folders.get(info.field_name) if info.context else None
+    folder = info.context.base_folders.get(info.field_name) if info.context else None
     return Path(os.path.abspath(os.path.join(folder or "", expand_path(value))))
 
+
+_TEXT_SCHEMA = WithJsonSchema({"type": ["string", "number"]})
 
 Text = Annotated[str, BeforeValidator(read_text)]
 Number = Annotated[float, BeforeValidator(read_number)]
 Whole = Annotated[int, BeforeValidator(lambda value: read_whole(value))]
-Natural = Annotated[int, BeforeValidator(lambda value: read_whole(value, minimum=0))]
-Count = Annotated[int, BeforeValidator(lambda value: read_whole(value, minimum=1))]
-Flag = Annotated[bool, BeforeValidator(_read_flag)]
-Secret = Annotated[SecretStr, BeforeValidator(_read_secret)]
-SizeBytes = Annotated[int, BeforeValidator(_read_size)]
-Folder = Annotated[Path, BeforeValidator(_read_path)]
+Natural = Annotated[int, Field(ge=0), BeforeValidator(lambda value: read_whole(value, minimum=0))]
+Count = Annotated[int, Field(ge=1), BeforeValidator(lambda value: read_whole(value, minimum=1))]
+Flag = Annotated[bool, BeforeValidator(_read_flag), WithJsonSchema({"enum": [True, False, *FLAGS]})]
+Secret = Annotated[SecretStr, BeforeValidator(_read_secret), _TEXT_SCHEMA]
+SizeBytes = Annotated[int, BeforeValidator(_read_size), _TEXT_SCHEMA]
+Folder = Annotated[Path, BeforeValidator(_read_path), _TEXT_SCHEMA]

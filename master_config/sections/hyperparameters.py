@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from master_config.errors import KeyPath, describe, nearest
-from master_config.sections.base import MISSING, Mistake, Section, mistakes_in, refusal
+from master_config.sections.base import MISSING, Mistake, Section, mistakes_in, validation_error
 from master_config.sections.fields import read_choice, read_whole
 from master_config.sections.ranges import Categorical, DoubleRange, IntRange, LogRange, Range
 from master_config.values import FrozenDict, freeze
@@ -19,7 +19,7 @@ class _Const(Section):
     val: Any = None
 
 
-FORMS: dict[str, type[Section]] = {
+MODELS_BY_TYPE: dict[str, type[Section]] = {
     "const": _Const,
     "int": IntRange,
     "double": DoubleRange,
@@ -28,29 +28,29 @@ FORMS: dict[str, type[Section]] = {
 }
 
 
-def is_typed_form(value: Mapping[Any, Any]) -> bool:
+def is_range_or_const(value: Mapping[Any, Any]) -> bool:
     """Tell `{type: int, ...}` from a group of the user's own, such as `{type: adam, beta: 0.9}`."""
-    form_keys = {"val", "vals", "minval", "maxval"}
-    return "type" in value and (str(value["type"]).lower() in FORMS or not form_keys.isdisjoint(value))
+    has_range_keys = not {"val", "vals", "minval", "maxval"}.isdisjoint(value)
+    return "type" in value and (str(value["type"]).lower() in MODELS_BY_TYPE or has_range_keys)
 
 
 def _read(value: object, key: KeyPath, mistakes: list[Mistake]) -> Any:
     if not isinstance(value, Mapping):
         return freeze(value)
-    if not is_typed_form(value):
+    if not is_range_or_const(value):
         return FrozenDict({name: _read(item, (*key, name), mistakes) for name, item in value.items()})
     try:
-        name = read_choice(value["type"], FORMS)
-        form = FORMS[name].model_validate({**value, "type": name})
+        name = read_choice(value["type"], MODELS_BY_TYPE)
+        model = MODELS_BY_TYPE[name].model_validate({**value, "type": name})
     except ValidationError as error:
         mistakes.extend(((*key, *inner), message) for inner, message in mistakes_in(error))
     except ValueError as error:
         mistakes.append(((*key, "type"), str(error)))
     else:
-        if not isinstance(form, _Const):
-            return form
+        if not isinstance(model, _Const):
+            return model
         if "val" in value:
-            return freeze(form.val)
+            return freeze(model.val)
         mistakes.append(((*key, "val"), MISSING))
     return None
 
@@ -74,9 +74,9 @@ def read_hyperparameters(given: object) -> FrozenDict:
     tree = {name: _read(value, (name,), mistakes) for name, value in given.items()}
     name = "global_batch_size"
     if name not in tree:
-        typed = nearest(name, map(str, tree))
+        misspelt = nearest(name, map(str, tree))
         mistakes.append(
-            ((typed,), f"{name} is required. Did you mean that?") if typed else ((name,), MISSING)
+            ((misspelt,), f"{name} is required. Did you mean that?") if misspelt else ((name,), MISSING)
         )
     elif not any(key[0] == name for key, _ in mistakes):
         try:
@@ -84,7 +84,7 @@ def read_hyperparameters(given: object) -> FrozenDict:
         except ValueError as error:
             mistakes.append(((name,), str(error)))
     if mistakes:
-        raise refusal(mistakes)
+        raise validation_error(mistakes)
     return FrozenDict(tree)
 
 

@@ -45,7 +45,7 @@ IGNORED_WITHIN = {
         "slots",
         "weight",
     ),
-    # With these, `--set searcher.name=` runs a file written for another searcher. `random` reads max_trials.
+    # Ignored so that `--set searcher.name=` can run another searcher's file. `random` does use max_trials.
     "searcher": (
         "bracket_rungs",
         "budget",

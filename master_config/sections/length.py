@@ -48,7 +48,7 @@ class Length(Section):
 
 
 def steps_as_length(steps: int, info: ValidationInfo) -> Length:
-    """Convert the 2020 unit, from a validator of the experiment's own fields."""
+    """Convert Determined's steps to batches. `info` comes from a validator of `ExperimentConfig`."""
     return Length(batches=steps * info.data.get("batches_per_step", DEFAULT_BATCHES_PER_STEP))
 
 

@@ -10,14 +10,14 @@ from typing import Any
 
 from master_config.errors import KeyPath
 from master_config.sections.ranges import Categorical
-from master_config.sections.secret_names import holds_secrets, is_secret
+from master_config.sections.secret_names import is_secret, is_secret_name
 from master_config.values import FrozenDict
 
 MASK = "*" * 10
 # A shorter secret, such as a test server's `test`, is masked only under its own name.
 _SHORTEST_ALIAS = 5
 _SHORTEST_INSIDE_A_WORD = 8
-_SECRET_BY_FORM = re.compile(
+_SECRET_PATTERNS = re.compile(
     r"://[^\s/:@\[]*:(?!\d+[/?])(?P<password>\S{1,2000})@"
     r"|https?://(?P<user>[^\s/:@]+)@"
     r"|[?&](?i:sig|key|[\w-]*signature)=(?P<signature>[^\s&'\"]+)"
@@ -45,7 +45,7 @@ class Secrets:
 
     def __init__(self, settings: Mapping[Any, Any], keys: Iterable[str] = ()) -> None:
         found = {*keys, *_secrets_in(settings)}
-        # PWD and GOOGLE_APPLICATION_CREDENTIALS are paths, and a short value is likelier a switch.
+        # PWD and GOOGLE_APPLICATION_CREDENTIALS are paths, and a short value is more likely a switch.
         variables = {name: text for name, text in os.environ.items() if not _is_path(text)}
         found |= {text for text in _secrets_in(variables) if len(text) >= _SHORTEST_INSIDE_A_WORD}
         found |= {urllib.parse.quote(text, safe="", errors="replace") for text in found}
@@ -54,35 +54,37 @@ class Secrets:
         self._known = re.compile("|".join(map(_pattern_of, known))) if known else None
 
     def masked_text(self, text: str) -> str:
-        """For a message. Outside a URL, its `api_key=name` is a line of code, and stays."""
-        spans = [span for url in _URL.finditer(text) for span in _assigned(text, *url.span())]
-        return self._without(text, spans)
+        """Mask the secrets in a message. Outside a URL, `api_key=name` is taken for code and is kept."""
+        spans = [span for url in _URL.finditer(text) for span in _assignment_spans(text, *url.span())]
+        return self._mask_spans(text, spans)
 
-    def _without(self, text: str, spans: Iterable[tuple[int, int]]) -> str:
-        spans = [*spans, *_by_form(text)]
+    def _mask_spans(self, text: str, spans: Iterable[tuple[int, int]]) -> str:
+        spans = [*spans, *_pattern_spans(text)]
         if self._known:
             spans += [match.span() for match in self._known.finditer(text)]
-        pieces: list[str] = []
+        parts: list[str] = []
         done = 0
         for start, end in sorted(spans):
-            if start > done or not pieces:
-                pieces += [text[done:start], MASK]
+            if start > done or not parts:
+                parts += [text[done:start], MASK]
             done = max(done, end)
-        return "".join(pieces) + text[done:] if pieces else text
+        return "".join(parts) + text[done:] if parts else text
 
     def masked(self, settings: Any) -> Any:
-        """A copy of the user's own settings, in the same kinds of containers."""
+        """A copy of the user's settings with secrets masked, in the same kinds of containers."""
 
         def mask(key: KeyPath, value: Any) -> Any:
             if _is_named_secret(key, value):
                 return MASK
-            return self._without(value, _assigned(value, 0, len(value))) if isinstance(value, str) else value
+            if not isinstance(value, str):
+                return value
+            return self._mask_spans(value, _assignment_spans(value, 0, len(value)))
 
-        return _mapped(settings, mask)
+        return _map_leaves(settings, mask)
 
 
 def masks_in(settings: Any) -> list[KeyPath]:
-    """Where settings that were masked have lost a value."""
+    """The keys whose values contain a mask."""
     found = [key for key, value in _leaves(settings) if isinstance(value, str) and _ONE_MASK.search(value)]
     return list(dict.fromkeys(found))
 
@@ -110,14 +112,14 @@ def _pattern_of(secret: str) -> str:
 
 def _is_named_secret(key: KeyPath, value: object) -> bool:
     is_text = isinstance(value, str) and len(value) > 0
-    return bool(key) and (is_secret(key[-1], value) or (is_text and any(map(holds_secrets, key))))
+    return bool(key) and (is_secret(key[-1], value) or (is_text and any(map(is_secret_name, key))))
 
 
-def _by_form(text: str) -> list[tuple[int, int]]:
-    return [match.span(match.lastgroup or 0) for match in _SECRET_BY_FORM.finditer(text)]
+def _pattern_spans(text: str) -> list[tuple[int, int]]:
+    return [match.span(match.lastgroup or 0) for match in _SECRET_PATTERNS.finditer(text)]
 
 
-def _assigned(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+def _assignment_spans(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
     for match in _ASSIGNMENT.finditer(text, start, end):
         if is_secret(match["name"] or match["option"], match["value"]):
             yield match.span("value")
@@ -128,23 +130,23 @@ def _secrets_in(settings: Any) -> Iterator[str]:
         if _is_named_secret(key, value):
             yield str(value).strip()
         if isinstance(value, str):
-            for start, end in (*_by_form(value), *_assigned(value, 0, len(value))):
+            for start, end in (*_pattern_spans(value), *_assignment_spans(value, 0, len(value))):
                 yield from (value[start:end], urllib.parse.unquote(value[start:end]))
 
 
 def _leaves(settings: Any) -> list[tuple[KeyPath, Any]]:
     found: list[tuple[KeyPath, Any]] = []
-    _mapped(settings, lambda key, value: found.append((key, value)))
+    _map_leaves(settings, lambda key, value: found.append((key, value)))
     return found
 
 
-def _mapped(value: Any, change: Callable[[KeyPath, Any], Any], key: KeyPath = ()) -> Any:
-    """The items of a list, and the options of a categorical, go by its name."""
+def _map_leaves(value: Any, change: Callable[[KeyPath, Any], Any], key: KeyPath = ()) -> Any:
+    """Apply `change` to every leaf. The items of a list or a categorical get the key of that list."""
     if isinstance(value, Mapping):
-        items = {name: _mapped(item, change, (*key, name)) for name, item in value.items()}
+        items = {name: _map_leaves(item, change, (*key, name)) for name, item in value.items()}
         return FrozenDict(items) if isinstance(value, FrozenDict) else items
     if type(value) in (list, tuple):
-        return type(value)(_mapped(item, change, key) for item in value)
+        return type(value)(_map_leaves(item, change, key) for item in value)
     if isinstance(value, Categorical):
-        return value.model_copy(update={"vals": _mapped(value.vals, change, key)})
+        return value.model_copy(update={"vals": _map_leaves(value.vals, change, key)})
     return change(key, value)

@@ -10,13 +10,13 @@ from typing import Any, Literal
 from pydantic import ValidationInfo, model_validator
 
 from master_config.errors import describe, dotted, nearest
-from master_config.sections.base import MISSING, Section, refusal
+from master_config.sections.base import MISSING, Section, validation_error
 from master_config.sections.fields import Count, Flag, Text, as_word
 from master_config.sections.length import Duration, steps_as_length
 from master_config.sections.ranges import ranges_in
 
 SEARCHERS = ("single", "random", "grid")
-# Determined's, which a file may name but which cannot run.
+# Determined's other searchers. A file may name them, but they cannot run here.
 OTHER_SEARCHERS = (
     "adaptive",
     "adaptive_asha",
@@ -26,8 +26,8 @@ OTHER_SEARCHERS = (
     "pbt",
     "sync_halving",
 )
-# Trials run one after another, so a search above this is a slip of the finger and would never end.
-MOST_TRIALS = 10_000
+# Trials run one after another, so a search above this is a typing mistake and would never end.
+MAX_TRIALS = 10_000
 _WORD = re.compile(r"mAP|m?IoU|[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
 _MORE_IS_BETTER = re.compile(
     r"[a-z]*(?:accuracy|precision|recall|auc|iou|bleu|score|correlation|similarity)\d*|(?:acc|top|map|ap|ndcg|"
@@ -50,7 +50,7 @@ class Searcher(Section):
     max_trials: int | None = None
 
 
-class TypedSearcher(Section):
+class SearcherInput(Section):
     """The section as people type it."""
 
     name: Literal["single", "random", "grid"]
@@ -61,7 +61,7 @@ class TypedSearcher(Section):
     max_trials: Count | None = None
 
     @model_validator(mode="after")
-    def _is_complete(self) -> TypedSearcher:
+    def _is_complete(self) -> SearcherInput:
         mistakes = []
         if self.max_length is None and self.max_steps is None:
             mistakes.append((("max_length",), MISSING))
@@ -81,10 +81,10 @@ class TypedSearcher(Section):
             mistakes.append((("max_trials",), "without a name, one trial would run. Add `name: random`."))
         if self.name == "random" and self.max_trials is None:
             mistakes.append((("max_trials",), MISSING))
-        if (self.max_trials or 0) > MOST_TRIALS:
-            mistakes.append((("max_trials",), f"found {self.max_trials}, expected {MOST_TRIALS:,} or fewer."))
+        if (self.max_trials or 0) > MAX_TRIALS:
+            mistakes.append((("max_trials",), f"found {self.max_trials}, expected {MAX_TRIALS:,} or fewer."))
         if mistakes:
-            raise refusal(mistakes)
+            raise validation_error(mistakes)
         return self
 
 
@@ -103,18 +103,18 @@ def read_searcher(given: object, info: ValidationInfo) -> dict[str, Any]:
     if isinstance(given, Mapping):
         name = searcher_name(given)
         if name not in SEARCHERS:
-            # The other keys belong to that searcher, so faulting them too would only mislead.
+            # The other keys belong to that searcher, so errors about them would only mislead.
             meant = nearest(name, SEARCHERS + OTHER_SEARCHERS)
             advice = f"Did you mean {meant}?" if meant else "Choose one of them."
             found = f"found {describe(given['name'])}, but the searchers are single, random and grid."
-            raise refusal([(("name",), f"{found} {advice}")])
+            raise validation_error([(("name",), f"{found} {advice}")])
         given = {**given, "name": name}
-    typed = dict(TypedSearcher.model_validate(given))
-    if typed["name"] == "single":
-        typed["max_trials"] = None
-    if steps := typed.pop("max_steps"):
-        typed["max_length"] = steps_as_length(steps, info)
-    return typed
+    values = dict(SearcherInput.model_validate(given))
+    if values["name"] == "single":
+        values["max_trials"] = None
+    if steps := values.pop("max_steps"):
+        values["max_length"] = steps_as_length(steps, info)
+    return values
 
 
 def check_grid(hyperparameters: Mapping[str, Any]) -> None:
@@ -122,12 +122,12 @@ def check_grid(hyperparameters: Mapping[str, Any]) -> None:
     sizes = {key: axis.grid_size for key, axis in ranges_in(hyperparameters)}
     advice = "the grid searcher needs to know how many values to take from this range. Add it."
     if uncounted := [key for key, size in sizes.items() if size is None]:
-        raise refusal([(("hyperparameters", *key, "count"), advice) for key in uncounted])
+        raise validation_error([(("hyperparameters", *key, "count"), advice) for key in uncounted])
     points = math.prod(size or 1 for size in sizes.values())
-    if points > MOST_TRIALS:
+    if points > MAX_TRIALS:
         factors = " x ".join(f"{size:,} of {dotted(key)}" for key, size in sizes.items())
         message = (
-            f"the grid has {points:,} trials ({factors}), but at most {MOST_TRIALS:,} can run. "
+            f"the grid has {points:,} trials ({factors}), but at most {MAX_TRIALS:,} can run. "
             "Lower the counts, or use the random searcher with max_trials."
         )
-        raise refusal([(("searcher", "name"), message)])
+        raise validation_error([(("searcher", "name"), message)])

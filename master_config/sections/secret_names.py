@@ -19,17 +19,17 @@ _SECRET = re.compile(
     rf"(?:^|_)(?:(?:{_SECRET_WORDS})(?:_|$)|(?:auth|pwd)$)|(?:^|db_|mail_|proxy_|smtp_|user_)pass$"
 )
 _ENDS_IN_SECRET = re.compile(rf"(?:^|_)(?:{_SECRET_WORDS})(?<!s)$")
-# `password_file` says where a secret is, and is none.
+# `password_file` says where a secret is, but is not one itself.
 _ABOUT_A_SECRET = re.compile(
     r"_(?:col|column|count|dim|dir|env|feature|field|file|folder|len|length|mode|name|path|size|type|var)s?$"
 )
-_OF_A_TOKENIZER = re.compile(
+_TOKENIZER_WORD = re.compile(
     r"(?:^|_)(?:audio|begin|blank|bos|class|cls|delimiter|empty|end|eod|eos|eot|first|image|initializer|"
     r"instance|lang|last|mask|newline|next|null|oov|pad|padding|placeholder|prefix|sep|separator|sos|space|"
     r"special|split|start|stop|suffix|target|task|trigger|unk|unknown|video)_"
 )
-_OF_DATA = re.compile(r"(?:^|_)(?:cache|data|dataset|file|hash|object|partition|record|row|run|s|sort)_key$")
-_COULD_BE_ISSUED = re.compile(r"[\w.:+/=~!@#$%^&*-]{6,}", re.ASCII)
+_DATA_KEY = re.compile(r"(?:^|_)(?:cache|data|dataset|file|hash|object|partition|record|row|run|s|sort)_key$")
+_TOKEN_LIKE = re.compile(r"[\w.:+/=~!@#$%^&*-]{6,}", re.ASCII)
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[A-Za-z\d+/=_-]{20,200}")
 _LONG_RUN = re.compile(r"[A-Za-z\d]{12}")
 
@@ -39,22 +39,22 @@ def _snake_case(name: str) -> str:
     return "_".join(_WORD.findall(name)).lower()
 
 
-def holds_secrets(name: object) -> bool:
-    """Whether the name alone says so of all text below it."""
+def is_secret_name(name: object) -> bool:
+    """Whether all text under this name is secret, whatever its value."""
     words = _snake_case(str(name))
     return bool(_SECRET.search(words)) and not _ABOUT_A_SECRET.search(words)
 
 
 def is_secret(name: object, value: object) -> bool:
-    """A bare `token` or an unknown `*_key` is judged by its value too."""
+    """Whether a setting is a secret. For `token` and an unknown `*_key`, the value decides."""
     words = _snake_case(str(name))
     if isinstance(value, int) and not isinstance(value, bool):
         return bool(_ENDS_IN_SECRET.search(words)) and abs(value) >= 1000
     if not isinstance(value, str) or not value:
         return False
-    if holds_secrets(name):
+    if is_secret_name(name):
         return True
     if words.rpartition("_")[2] == "token":
-        return bool(_COULD_BE_ISSUED.fullmatch(value)) and not _OF_A_TOKENIZER.search(words)
-    is_some_key = words.endswith("_key") and not _OF_DATA.search(words)
+        return bool(_TOKEN_LIKE.fullmatch(value)) and not _TOKENIZER_WORD.search(words)
+    is_some_key = words.endswith("_key") and not _DATA_KEY.search(words)
     return is_some_key and bool(_RANDOM.fullmatch(value) and _LONG_RUN.search(value))

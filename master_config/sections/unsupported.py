@@ -1,6 +1,6 @@
-"""What is right in one of Determined's files but cannot run here, such as an adaptive search.
+"""Settings that are valid for Determined but cannot run here, such as an adaptive search.
 
-Each is swapped for a stand-in, so that the rest of the file is checked as usual.
+Each is replaced by a placeholder, so that the rest of the file is checked as usual.
 """
 
 from __future__ import annotations
@@ -26,12 +26,12 @@ _ANY_LENGTH = {"batches": 1}
 
 
 class Unsupported:
-    """`settings` with stand-ins, and the `reasons` why each was needed. They are never to be run."""
+    """`settings` with placeholders, which must never be run, and the `reasons` for each placeholder."""
 
     def __init__(self, settings: Mapping[Any, Any]) -> None:
         self.settings: dict[Any, Any] = thaw(settings)
         self.reasons: list[Mistake] = []
-        self._typed: dict[KeyPath, Any] = {}
+        self._originals: dict[KeyPath, Any] = {}
         self._searcher()
         self._warm_start()
         self._entrypoint()
@@ -39,13 +39,13 @@ class Unsupported:
         self._slots()
         self._mixed_precision()
 
-    def is_shown(self, dotted_key: str) -> bool:
+    def is_restored(self, dotted_key: str) -> bool:
         """Whether `restore` brings this key back, although it has no effect."""
-        return (dotted_key.partition(".")[0],) in self._typed
+        return (dotted_key.partition(".")[0],) in self._originals
 
     def restore(self, validated: dict[str, Any], secrets: Secrets) -> dict[str, Any]:
-        """Puts what was typed back in place of the stand-ins, secrets masked."""
-        for key, value in self._typed.items():
+        """Replace the placeholders by the original values, with secrets masked."""
+        for key, value in self._originals.items():
             section: dict[Any, Any] = validated if len(key) == 1 else validated[str(key[0])]
             if value is None:
                 section.pop(key[-1], None)
@@ -61,7 +61,7 @@ class Unsupported:
         searcher = self._section("searcher")
         if (name := searcher_name(searcher)) not in OTHER_SEARCHERS:
             return
-        self._typed["searcher",] = searcher | {"name": name}
+        self._originals["searcher",] = searcher | {"name": name}
         searcher["name"] = "single"
         if searcher.get("max_length") is None and searcher.get("max_steps") is None:
             searcher["max_length"] = _ANY_LENGTH
@@ -71,7 +71,7 @@ class Unsupported:
     def _warm_start(self) -> None:
         for key in WARM_START_KEYS:
             if (source := self._section("searcher").pop(key, None)) is not None:
-                self._typed["searcher", key] = source
+                self._originals["searcher", key] = source
                 advice = "Remove it, and load the weights in your trial."
                 self.reasons.append((("searcher", key), f"a trial cannot start from another's. {advice}"))
 
@@ -80,7 +80,7 @@ class Unsupported:
         is_command = isinstance(given, list) and given and all(isinstance(word, str | int) for word in given)
         if not is_command and not (isinstance(given, str) and _NOT_A_CLASS.fullmatch(given.strip())):
             return
-        self._typed["entrypoint",], self.settings["entrypoint"] = given, "module:Class"
+        self._originals["entrypoint",], self.settings["entrypoint"] = given, "module:Class"
         expected = "only a trial class can run. Name it as module:Class, such as model_def:MnistTrial."
         self.reasons.append((("entrypoint",), f"found {describe(given)}, but {expected}"))
 
@@ -88,10 +88,10 @@ class Unsupported:
         if self.settings.get("hyperparameters") is None:
             self.settings["hyperparameters"] = {}
         if "global_batch_size" not in (hyperparameters := self._section("hyperparameters")):
-            self._typed["hyperparameters", "global_batch_size"] = None
+            self._originals["hyperparameters", "global_batch_size"] = None
             hyperparameters["global_batch_size"] = 2**31
         if isinstance(length := self._section("searcher").get("max_length"), int):
-            self._typed["searcher", "max_length"] = length
+            self._originals["searcher", "max_length"] = length
             self._section("searcher")["max_length"] = _ANY_LENGTH
 
     def _checkpoints(self) -> None:
@@ -99,18 +99,18 @@ class Unsupported:
         if (name := as_word(storage.get("type"))) not in OTHER_CHECKPOINT_TYPES:
             return
         del storage["type"]
-        self._typed["checkpoint_storage", "type"] = name
+        self._originals["checkpoint_storage", "type"] = name
         for key in OTHER_CHECKPOINT_TYPES[name]:
             if (value := storage.pop(key, None)) is not None:
                 is_secret = key in ("connection_string", "credential") or re.search("[?@]", str(value))
-                self._typed["checkpoint_storage", key] = MASK if is_secret else value
+                self._originals["checkpoint_storage", key] = MASK if is_secret else value
         found = f"found {name!r}, but checkpoints can go to one of: shared_fs, s3, gcs."
         self.reasons.append((("checkpoint_storage", "type"), f"{found} Choose one of them."))
 
     def _slots(self) -> None:
         resources, key = self._section("resources"), ("resources", "slots_per_trial")
         if str(resources.get("slots_per_trial")) == "0":
-            self._typed[key], resources["slots_per_trial"] = 0, 1
+            self._originals[key], resources["slots_per_trial"] = 0, 1
             self.reasons.append((key, "found 0, expected 1 or more. A slot is a process, and needs no GPU."))
 
     def _mixed_precision(self) -> None:

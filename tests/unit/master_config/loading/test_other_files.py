@@ -105,11 +105,15 @@ def test_the_schema_takes_good_files_and_finds_mistakes():
         EXPERIMENT,
         ADAPTIVE,
         EXPERIMENT + "data_layer: {type: s3, bucket: b, local_cache_limit: 50g}",
+        "data_layer: {bucket: 2020}\nresources:\nmin_validation_period: {batches: 0}",
+        "checkpoint_storage: {type: GCS, bucket_directory_path: a, propagation: rprivate}",
     ):
         validator.validate(yaml.safe_load(text))
     for text in (
         "max_restart: 1",
         "resources: {slots_per_trial: many}",
         "data_layer: {type: s4}",
+        "max_restarts: -1",
+        "hyperparameters: {group: {rate: {type: log, minvalue: 1}}}",
     ):
         assert not validator.is_valid(yaml.safe_load(EXPERIMENT + text)), text

@@ -121,7 +121,8 @@ def test_any_value_that_is_accepted_means_the_same_once_saved(file, typed):
 def test_a_checkpoints_copy_keeps_the_values_that_its_trial_had(file):
     file.write_text(
         "entrypoint: a:B\nhyperparameters: {global_batch_size: 8}\nsearcher: {max_steps: 1}\n"
-        "data:\n  augment: no\n  gpus: 0,1\n"
+        "data:\n  augment: no\n  gpus: 0,1\n  mark: \u201c\n",
+        encoding="utf-8",
     )
     data = load_saved_experiment(file).data_values()
-    assert data == {"augment": "no", "gpus": "0,1"} and not data["augment"]
+    assert data == {"augment": "no", "gpus": "0,1", "mark": "\u201c"} and not data["augment"]

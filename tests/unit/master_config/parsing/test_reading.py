@@ -91,6 +91,11 @@ def test_own_keys_beat_merged_ones_and_earlier_anchors_beat_later_ones(load):
     assert data["c"] == {"x": 3, "y": 1, "z": 2}
 
 
+def test_an_anchor_can_be_defined_again_and_the_first_merge_key_wins(load):
+    data = load("data: {a: &a {x: 1}, b: &b {x: 2}, c: {<<: *a, <<: *b}, d: &a 3, e: *a}").data_values()
+    assert (data["c"], data["e"]) == ({"x": 1}, 3)
+
+
 def test_an_override_changes_only_one_use_of_an_anchor(load):
     data = load("data: {a: &a {x: 1}, b: *a}", "data.a.x=2").data_values()
     assert data == {"a": {"x": 2}, "b": {"x": 1}}
@@ -102,6 +107,7 @@ EXPLOSION = "data:\n  k0: &k0 [1, 1]\n" + "".join(
 ALIAS_TOWER = "data:\n  k0: &k0 [1]\n" + "".join(f"  k{n}: &k{n} [*k{n - 1}]\n" for n in range(1, 60))
 UNREADABLE = {
     "const.yaml:5: found a tab": "data:\n\ta: 1",
+    "const.yaml:6: found a tab": "data:\n  a: 1\n  b:\t2",
     "const.yaml:6: data.a: this key is already set on line 5": "data:\n  a: 1\n  a: 2",
     "starts on line 4": "data: {a: 1\nname: x",
     "Markdown fence": "```",
@@ -121,6 +127,16 @@ UNREADABLE = {
 @pytest.mark.parametrize("cause", UNREADABLE)
 def test_unreadable_yaml_is_refused_with_its_cause(refusal, cause):
     assert cause in refusal(UNREADABLE[cause])
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["name: <x>", "data: {a: <x>}", "data: {<a>: 1}", "data: {a: [<x, y>]}", "description: <x # y>"],
+)
+@pytest.mark.parametrize("quotes", ["\u201c\u201d", "\u2018\u2019", "\u201e\u201c"])
+def test_curly_quotes_never_become_part_of_a_value(refusal, text, quotes):
+    message = refusal(text.translate(str.maketrans("<>", quotes)))
+    assert message.startswith("const.yaml:4: ") and "found curly quotes" in message
 
 
 def test_a_missing_file_suggests_its_neighbour(tmp_path):

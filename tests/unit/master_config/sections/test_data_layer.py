@@ -44,7 +44,14 @@ def test_paths_expand_and_start_where_they_were_typed(load, tmp_path, monkeypatc
 
 @pytest.mark.parametrize(
     ("typed", "size_bytes"),
-    [("50GB", 50 * 10**9), ("50 GiB", 50 * 2**30), ("50g", 50 * 2**30), ("1.5 kb", 1500), ("1e6", 10**6)],
+    [
+        ("50GB", 50 * 10**9),
+        ("50 GiB", 50 * 2**30),
+        ("50g", 50 * 2**30),
+        ("1.5 kb", 1500),
+        ("4.1GB", 41 * 10**8),
+        ("1e6", 10**6),
+    ],
 )
 def test_sizes_take_the_usual_units(load, typed, size_bytes):
     assert load(f"data_layer: {{local_cache_limit: {typed}}}").data_layer.local_cache_limit == size_bytes
@@ -62,6 +69,7 @@ def test_sizes_take_the_usual_units(load, typed, size_bytes):
         ("{type: s3, bucket: team, endpoint_url: 'http://host:90000'}", "Port out of range"),
         ("{type: s3, bucket: team, access_key: id}", "only one of access_key and secret_key"),
         ("{type: gcs, bucket: team, endpoint_url: 'localhost:9'}", "starts with https://"),
+        ("{type: gcs, bucket: team, endpoint_url: 'http:host'}", "starts with https://"),
         ("{host_storage_path: 's3://team'}", "expected a folder"),
         ("{host_storage_path: '${NOT_SET_ANYWHERE}/a'}", "NOT_SET_ANYWHERE is not set"),
         ("{local_cache_limit: '1,5 GB'}", "expected a size"),
