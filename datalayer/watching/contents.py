@@ -102,7 +102,7 @@ class Digests:
             with contextlib.suppress(OSError, ValueError, TypeError):
                 self._known[folder] = {name: (a, b, c) for name, a, b, c in json.loads(memo.read_bytes())}
         known = self._known[folder]
-        old = [name for name in names if name in known]
+        old = [name for name in dict.fromkeys(names) if name in known]
         for name, size, stamp in zip(old, *look_at(folder, old), strict=True) if old else ():
             if known[name][:2] != (size, stamp) or stamp == NO_STAMP:
                 del known[name]
