@@ -2,11 +2,12 @@
 
 The positions of an epoch are dealt out to the sources, evenly and afresh in each epoch. A source's draws go
 through its records in laps, each in an order of its own. Where the draws are no whole number of laps, the
-last lap is short, and the records take turns to be in it.
+last lap is short, and the records take turns to be in it. A source that is itself a mix has one lap an epoch,
+stretched to all of its draws, so that these rules hold for its own sources.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xxhash
@@ -35,11 +36,18 @@ class Draws:
     def laps(self) -> int:
         return -(-self.count // self.length)
 
+    def in_one_lap(self) -> "Draws":
+        """For a mix. In laps, each would cut a lap of its sources short, and begin another."""
+        if not isinstance(self.order, MixOrder) or self.count == self.length:
+            return self
+        return replace(self, length=self.count, order=self.order.stretched(self.count))
+
 
 class MixOrder:
     """Gives a source's index plus that source's place in `starts`. See `Joined`."""
 
     def __init__(self, draws: Sequence[Draws], starts: Indices, seed: int, reshuffle: bool) -> None:
+        draws = [each.in_one_lap() for each in draws]
         self.draws, self._starts, self._seed, self._reshuffle = draws, starts, seed, reshuffle
         self.is_uniform = all(each.bytes_needed is None for each in draws)
         self._counts, self._lengths, self._laps = np.array([(d.count, d.length, d.laps) for d in draws]).T
@@ -49,8 +57,13 @@ class MixOrder:
         self._lap_keys = hashed(key_of(f"mix/laps/{seed}"), np.arange(len(draws)))
         self._turn_keys = hashed(key_of(f"mix/turns/{seed}"), np.arange(len(draws)))
 
-    def indices(self, positions: Indices, may_stop_early: bool = False) -> Indices:
-        """`may_stop_early` says that these are laps of an outer mix, which can be short."""
+    def stretched(self, length: int) -> "MixOrder":
+        """The same mix with a longer epoch."""
+        ends = [0, *(end * length // self._length for end in np.cumsum(self._counts).tolist())]
+        draws = [replace(each, count=ends[n + 1] - ends[n]) for n, each in enumerate(self.draws)]
+        return MixOrder(draws, self._starts, self._seed, self._reshuffle)
+
+    def indices(self, positions: Indices) -> Indices:
         epochs, offsets = np.divmod(positions, self._length)
         epochs *= self._reshuffle
         sources, draws = self._deal(epochs, offsets)
@@ -59,11 +72,8 @@ class MixOrder:
         indices[uniform] = self._uniform(sources[uniform], epochs[uniform], draws[uniform])
         for source, places in grouped(sources[own]):
             where, order = own[places], self.draws[source].order
-            at = self._in_own_order(source, epochs[where], draws[where], may_stop_early)
-            if isinstance(order, MixOrder):
-                indices[where] = order.indices(at, may_stop_early=True)
-            elif order is not None:
-                indices[where] = order.indices(at)
+            if order is not None:
+                indices[where] = order.indices(self._in_own_order(source, epochs[where], draws[where]))
         return indices + self._starts[sources]
 
     @property
@@ -83,12 +93,12 @@ class MixOrder:
     def bytes_needed(self, world_size: int) -> int:
         return sum(each.bytes_needed or 0 for each in self.draws)
 
-    def about(self, source: int, position: int, may_stop_early: bool) -> int:
+    def about(self, source: int, position: int) -> int:
         """Near which position of its own order a source is, when the mix is at this one."""
         epoch, offset = divmod(position, self._length)
         draw = offset * self.draws[source].count // self._length
         epochs, draws = np.array([epoch * self._reshuffle]), np.array([draw])
-        return int(self._in_own_order(source, epochs, draws, may_stop_early)[0])
+        return int(self._in_own_order(source, epochs, draws)[0])
 
     def _deal(self, epochs: Indices, offsets: Indices) -> tuple[Indices, Indices]:
         """The source at each offset, and how often the epoch has drawn from it before."""
@@ -115,10 +125,10 @@ class MixOrder:
             places[short] = _shuffled(keys, lengths, (epochs * sizes + places[short]) % lengths)
         return places
 
-    def _in_own_order(self, source: int, epochs: Indices, draws: Indices, may_stop_early: bool) -> Indices:
+    def _in_own_order(self, source: int, epochs: Indices, draws: Indices) -> Indices:
         each = self.draws[source]
         laps, places = np.divmod(draws, each.length)
-        is_short, laps = (laps == each.count // each.length) | may_stop_early, epochs * each.laps + laps
+        is_short, laps = laps == each.count // each.length, epochs * each.laps + laps
         if not isinstance(each.order, MixOrder):
             # Some shards are always early in a windowed order, so a short lap begins anywhere in it.
             shifts = hashed(self._turn_keys[source : source + 1], laps) % np.uint64(each.length)

@@ -85,9 +85,9 @@ class Mixture(Joined):
     def _places_around(self, order: Order, span: Span, first: int) -> tuple[list[Place], list[Place]]:
         if not isinstance(order, MixOrder):
             return [], []
-        return self._places_at(order, int(span.positions(first, 1)[0]), is_inner=False)
+        return self._places_at(order, int(span.positions(first, 1)[0]))
 
-    def _places_at(self, order: MixOrder, position: int, is_inner: bool) -> tuple[list[Place], list[Place]]:
+    def _places_at(self, order: MixOrder, position: int) -> tuple[list[Place], list[Place]]:
         now, following = list[Place](), list[Place]()
         for number, (source, draws) in enumerate(zip(self._used, order.draws, strict=True)):
             if draws.order is None:
@@ -95,9 +95,9 @@ class Mixture(Joined):
                 continue
             while isinstance(source, Selected):
                 source = source._source
-            about = order.about(number, position, is_inner)
+            about = order.about(number, position)
             if isinstance(source, Mixture) and isinstance(draws.order, MixOrder):
-                found = source._places_at(draws.order, about, is_inner=True)
+                found = source._places_at(draws.order, about)
             else:
                 found = self._as_views[number]._places_around(draws.order, Span(about, None), 0)
             now += found[0]

@@ -103,6 +103,23 @@ def test_every_rank_gets_the_weights(world_size):
         assert np.bincount(found) / 2000 == pytest.approx([0.5, 0.25, 0.25], abs=0.04)
 
 
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("join", [datalayer.mix, lambda refs: datalayer.concat([datalayer.mix(refs)])])
+def test_a_mix_within_a_mix_uses_each_source_up_and_favours_no_record(join, depth):
+    lengths = (100, 7, 150)
+    a, b, c = sources(*lengths)
+    mixed = join([a, b])
+    for _ in range(depth):
+        mixed = datalayer.mix([mixed, c], [5, 1])
+    epochs = epochs_of(mixed, 20)
+    for source, length in enumerate(lengths[:2]):
+        for epoch in epochs:
+            draws = epoch[epoch // APART == source].tolist()
+            laps = [draws[low : low + length] for low in range(0, len(draws), length)]
+            assert len(laps) > 1 and all(len(set(lap)) == len(lap) for lap in laps)
+        assert np.ptp(np.bincount(epochs[epochs // APART == source] % APART)) <= 1
+
+
 ARRANGEMENTS = {
     "plain": lambda a, b, c: datalayer.mix([a, b, c]).select(0),
     "of selections": lambda a, b, c: datalayer.mix([each.select(0) for each in (a, b, c)]),
