@@ -20,14 +20,14 @@ from pydantic import (
 )
 
 from master_config.checkpoints import CheckpointStorage, SharedFsCheckpoints
-from master_config.environment import Environment
+from master_config.environment import VARIABLES, Environment
 from master_config.errors import describe, dotted
 from master_config.fields import Count, Flag, Natural, Text, read_choice, read_text
 from master_config.hyperparameters import read_hyperparameters, smallest_batch_size
 from master_config.ignored import IGNORED_SECTIONS, IGNORED_WITHIN
 from master_config.length import DEFAULT_BATCHES_PER_STEP, Period
 from master_config.masking import Secrets, masks_in
-from master_config.pickling import SectionWithSecrets
+from master_config.pickling import SectionWithSecrets, guarded
 from master_config.place import Place, WithKeys
 from master_config.ranges import draw_values
 from master_config.searcher import Searcher, check_grid, read_searcher
@@ -132,6 +132,18 @@ class ExperimentConfig(SectionWithSecrets):
     def _has_a_grid_that_can_run(self) -> ExperimentConfig:
         if self.searcher is not None and self.searcher.name == "grid":
             check_grid(self.hyperparameters)
+        return self
+
+    @model_validator(mode="after")
+    def _guard_sections(self) -> ExperimentConfig:
+        """A section that is printed or pickled on its own hides what the whole config would."""
+        masked = self._masked()
+        for name in ("hyperparameters", "data"):
+            vars(self)[name] = guarded(getattr(self, name), getattr(masked, name))
+        if self.environment and masked.environment:
+            shown = masked.environment.environment_variables
+            variables = guarded(self.environment.environment_variables, shown)
+            vars(self)["environment"] = self.environment.model_copy(update={VARIABLES: variables})
         return self
 
     @field_validator("hyperparameters")
