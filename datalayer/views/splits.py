@@ -35,12 +35,14 @@ def split(ref: DataRef, shares: Any, seed: int, key: Any) -> list[DataRef]:
             "split() got a mix that repeats records, so one record could land on several sides. Split each "
             "dataset first, and mix the sides afterwards."
         )
-    if (
-        key is None
-        and all(isinstance(share, numbers.Integral) for share in listed)
-        and sum(listed) == len(ref)
-    ):
+    are_counts = all(isinstance(share, numbers.Integral) for share in listed)
+    if key is None and are_counts and sum(listed) == len(ref):
         return _by_counts(ref, tuple(map(int, listed)), seed)
+    if key is not None and are_counts and len(listed) > 1:
+        raise UsageError(
+            f"split() got the counts {listed} and key={key!r}, but records with one key stay together, so "
+            "the sizes cannot be exact. Leave key= out, or give fractions that add up to 1."
+        )
     if not math.isclose(sum(listed), 1, abs_tol=1e-6):
         counts = f", or whole numbers that add up to the {len(ref):,} records" if key is None else ""
         raise UsageError(
@@ -49,11 +51,14 @@ def split(ref: DataRef, shares: Any, seed: int, key: Any) -> list[DataRef]:
     weights = weights_of(listed)
     sides = _by_fractions(ref, weights, seed) if key is None else _by_key(ref, weights, seed, key)
     if not all(map(len, sides)):
-        again = "" if key is None else " To split a side by the same key and fractions, it must be another."
-        raise UsageError(
-            f"{listed} of {len(ref):,} records leaves a part empty. Give that part a larger share, or try "
-            f"another seed.{again}"
-        )
+        remedy = "Give that part a larger share, or try another seed."
+        if key is not None:
+            remedy = (
+                "If this is a side of a split with the same key, fractions and seed, its records all land "
+                f"on that side again: pass another seed, such as seed={seed + 1}. Otherwise {key!r} has too "
+                "few different values for that part's share."
+            )
+        raise UsageError(f"{listed} of {len(ref):,} records leaves a part empty. {remedy}")
     if key is None:
         for number, side in enumerate(sides):
             side._split = FractionSplit(ref, tuple(map(float, listed)), seed, number)

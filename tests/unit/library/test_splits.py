@@ -327,7 +327,11 @@ def test_a_split_by_key_reads_no_other_field(storage):
     [
         (lambda ref: ref.split([0.5, 0.5], key="name"), r"no field 'name'. Choose from \['user'\]"),
         (lambda ref: ref.select("user").split([0.5, 0.5], key="user"), "single values"),
-        (lambda ref: ref.split([5, 5], key="user"), r"Give fractions that add up to 1\.$"),
+        (lambda ref: ref.split([5, 5], key="user"), "cannot be exact. Leave key= out, or give fractions"),
+        (
+            lambda ref: ref.split([0.5, 0.5], key="user")[0].split([0.5, 0.5], key="user"),
+            "land on that side again: pass another seed, such as seed=1",
+        ),
         (lambda ref: ref.subset([0, 0]).split([0.5, 0.5], key="user"), "leaves a part empty"),
         (
             lambda ref: datalayer.mix([ref, ref], [1, 2]).select(["user"]).split([0.5, 0.5], key="user"),
