@@ -41,6 +41,10 @@ class Passes:
         """Names the next pass, for `confirm`."""
         return [self.count, self.resume_at]
 
+    @property
+    def counts_a_peek(self) -> bool:
+        return self.peeks >= _PEEKS_IN_A_ROW
+
     def confirm(self, mark: list[int | None]) -> None:
         """The pass that began at `mark` is no mere peek. Count it, if that is still to do."""
         self.peeks = 0
@@ -80,7 +84,7 @@ class PassPlan:
     def begin(self, passes: Passes, may_be_a_peek: bool = False) -> Span:
         """A pass that may be a peek remains the next one until `Passes.confirm`."""
         span = self.next(passes)
-        if may_be_a_peek and passes.peeks < _PEEKS_IN_A_ROW:
+        if may_be_a_peek and not passes.counts_a_peek:
             passes.peeks += 1
         else:
             passes.count, passes.resume_at = passes.count + 1, None

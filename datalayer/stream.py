@@ -233,6 +233,14 @@ class Stream:
         with self._passes.changing() as passes:
             self._plan_of_all_ranks.catch_up(passes, number)
 
+    def _refuse_a_peek_that_would_count(self, passes: Passes) -> None:
+        if passes.counts_a_peek and passes.fixed_start is None and self._ranks.has_peers:
+            raise UsageError(
+                f"{passes.peeks} loops in a row over this stream took only their first batch. Another would "
+                "move this rank on, and the other ranks might not follow. Peek at a second stream, keep one "
+                "iterator and call next() on it, or name each epoch with set_epoch()."
+            )
+
     def _batches(self, batch_size: int, drop_remainder: bool) -> Iterator[Any]:
         for selection in self._selections(Cuts(batch_size, self.ref._records_at_hand, drop_remainder)):
             for low in range(0, selection.count, batch_size):
@@ -249,6 +257,8 @@ class Stream:
         # The first read is one batch. A peek at it by one rank must not put that rank in another epoch.
         with self._passes.changing() as passes:
             mark, may_be_a_peek = passes.mark, passes.resume_at is not None or self._ranks.has_peers
+            if self._reshuffles:
+                self._refuse_a_peek_that_would_count(passes)
             begun = self._plan.begin(passes, True) if may_be_a_peek else None
         span = begun or self.begin_pass()
         count = cuts.count(span.count)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from datalayer.stream import Stream
 
 _PARTS = {
-    "the dataset's revision": r"^revision (\w+)",
+    "the records' id": r"^revision (\w+)",
     "the kind of order": r"^revision \w+, ([\w ]+)",
     "the number of records": r", [\w ]+\((\d+)",
     "the seed": r"seed (-?\d+)",
@@ -55,10 +55,16 @@ def check_fits(state: Any, stream: "Stream") -> None:
         )
     if saved != (ours := identity(stream)):
         is_same_data = saved.startswith(f"revision {checkpoint_revision(stream.ref)},")
+        if is_same_data:
+            raise UsageError(
+                f"This state does not fit the stream: {_differences(saved, ours)}. Make the stream with the "
+                "same shuffle and seed, and for a windowed shuffle the same shard_size."
+            )
         raise UsageError(
-            f"This state does not fit the stream: {_differences(saved, ours)}. Open the same revision, with "
-            "the same shuffle and seed, and for a windowed shuffle the same shard_size."
-            + ("" if is_same_data else how_to_keep_earlier_members(stream.ref))
+            "This state was saved for other records: another dataset or revision, or another split, subset "
+            f"or mix of it ({_differences(saved, ours)}). Open the same revision, and apply the same calls "
+            "to it with the same arguments. To train on the new records, load no state."
+            + how_to_keep_earlier_members(stream.ref)
         )
 
 

@@ -167,6 +167,8 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         progress.mark = passes.mark
         can_tell = progress.loader is None or self._is_watched or torch_handouts.is_forked_by_watched_loader
         may_be_a_peek = can_tell and (passes.resume_at is not None or self.stream._ranks.has_peers)
+        if may_be_a_peek and self.stream._reshuffles:
+            self.stream._refuse_a_peek_that_would_count(passes)
         progress.span = self.stream._plan.begin(passes, may_be_a_peek)
         return progress.span
 

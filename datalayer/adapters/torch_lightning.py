@@ -56,6 +56,34 @@ def restores_loaders(loop: Any) -> bool:
     return bool(loop.restarting and is_stateful)
 
 
+def _is_resuming(loop: Any) -> bool:
+    return loop.trainer.ckpt_path is not None and loop._data_fetcher is None
+
+
+def unloaded_state(loop: Any, loader: Any) -> Any:
+    """The loader's state in the checkpoint, which Lightning leaves unloaded if it begins a new epoch."""
+    if loop.restarting or not (_is_resuming(loop) and (states := loop._combined_loader_states_to_load)):
+        return None
+    stateful = [each for each in loop._combined_loader.flattened if hasattr(each, "load_state_dict")]
+    return next((state for each, state in zip(stateful, states, strict=False) if each is loader), None)
+
+
+def was_in_mid_epoch(loop: Any) -> bool:
+    """Whether it is resuming from a checkpoint that was saved before its epoch's last batch."""
+    batches = loop.epoch_loop.batch_progress
+    return bool(
+        (loop.restarting or _is_resuming(loop)) and batches.current.ready and not batches.is_last_batch
+    )
+
+
+def would_skip_the_rest(loop: Any) -> DataLayerError:
+    return DataLayerError(
+        f"The checkpoint's run was stopped after batch {loop.epoch_loop.batch_progress.current.ready:,} of "
+        "an epoch, but Lightning counts that epoch as finished, and would skip the rest of it. Give the "
+        "Trainer max_steps in place of max_epochs, and it goes on at the next batch."
+    )
+
+
 def next_epoch(loop: Any) -> int:
     epochs = loop.epoch_progress.current
     is_ending = loop.restarting and loop.epoch_loop.batch_progress.is_last_batch
@@ -64,10 +92,10 @@ def next_epoch(loop: Any) -> int:
 
 def refuse_resume_in_mid_epoch(loop: Any) -> None:
     batches = loop.epoch_loop.batch_progress
-    if loop.restarting and batches.current.ready and not batches.is_last_batch:
+    if was_in_mid_epoch(loop):
         # Not a UsageError: Lightning takes a TypeError from len() to mean that there is no length.
         raise DataLayerError(
             f"Lightning is resuming at batch {batches.current.ready:,} of an epoch, but a DataLoader over "
-            "to_torch() has no state in the checkpoint, and would repeat records. Resume from the end of an "
+            "to_torch() would repeat or skip records there. Resume from the end of an "
             "epoch, and use stream.to_torch_loader() from then on."
         )

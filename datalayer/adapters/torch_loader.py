@@ -11,16 +11,17 @@ from typing import Any
 from torch.utils.data import DataLoader, DistributedSampler
 
 from datalayer import stream_state
+from datalayer.adapters import torch_lightning
 from datalayer.adapters.torch_accelerate import AcceleratedLoader
 from datalayer.adapters.torch_pass import LoaderPass
 from datalayer.adapters.torch_tensors import Batches, Request, as_it_is
 from datalayer.cuts import Steps
-from datalayer.errors import UsageError
+from datalayer.errors import DataLayerError, UsageError
 from datalayer.stream import Stream
 
 _USE_A_SAMPLER = "Choose records with ref.subset() or datalayer.mix(), or give your sampler DataLoader(ref)."
 _REFUSED = {
-    "shuffle": "Make the stream with ref.stream(shuffle=True).",
+    "shuffle": "Leave it out, and make the stream with ref.stream(shuffle={given}).",
     "sampler": _USE_A_SAMPLER,
     "batch_sampler": _USE_A_SAMPLER,
 }
@@ -34,6 +35,7 @@ def make_loader(stream: Stream, batch_size: int, options: dict[str, Any]) -> "St
     for name, remedy in _REFUSED.items():
         given = options.pop(name, None)
         if given is not None and (given is not False or stream.shuffle):
+            remedy = remedy.format(given=given)
             raise UsageError(f"to_torch_loader() got {name}=, but the stream decides the order. {remedy}")
     if not options.get("in_order", True):
         raise UsageError(
@@ -93,12 +95,19 @@ class StreamLoader(AcceleratedLoader, DataLoader):  # type: ignore[misc]
         self._current: weakref.ref[LoaderPass] | None = None
         """The pass that `_position` follows."""
         self._passes_begun = 0
+        self._left_open: weakref.ref[LoaderPass] | None = None
+        """An unfinished pass whose place a later one has taken."""
 
     def __iter__(self) -> Iterator[Any]:
         return self._for_accelerate(LoaderPass(self))
 
+    def __len__(self) -> int:
+        if (loop := torch_lightning.fit_loop()) is not None:  # It asks before it makes an iterator.
+            self._follow_lightning(loop)
+        return len(self.sampler)
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_current": None, "_iterator": None, "_accelerator": None}
+        return vars(self) | {"_current": None, "_left_open": None, "_iterator": None, "_accelerator": None}
 
     def set_epoch(self, epoch: int) -> None:
         """As `Stream.set_epoch`."""
@@ -107,6 +116,13 @@ class StreamLoader(AcceleratedLoader, DataLoader):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed out, as JSON. It is the same on all ranks."""
+        current = self._current() if self._current else None
+        if self._left_open and self._left_open() and (current is None or current.has_stopped):
+            raise UsageError(
+                "A second loop over this loader ran while an earlier one was unfinished, so state_dict() "
+                "cannot tell which of them is the training loop. Make a second stream and loader for the "
+                "inner loop. If you are done with the earlier loop, delete its iterator."
+            )
         position = self.stream._next_position() if self._position is None else self._position
         return stream_state.state_at(self.stream, position)
 
@@ -115,3 +131,18 @@ class StreamLoader(AcceleratedLoader, DataLoader):  # type: ignore[misc]
         position = stream_state.position_in(state, self.stream)
         self.stream._resume_at(position)
         self._position, self._current, self._was_resumed = position, None, True
+        self._left_open = None
+
+    def _follow_lightning(self, loop: Any) -> None:
+        """After an epoch's end, Lightning tells only the number of the next, which may not be the place."""
+        state, is_endless = torch_lightning.unloaded_state(loop, self), self.stream.epochs is None
+        if state is None or not (is_endless or torch_lightning.was_in_mid_epoch(loop)):
+            return
+        try:
+            self.load_state_dict(state)
+        except UsageError as error:  # A TypeError, which Lightning would take for having no length.
+            raise DataLayerError(str(error)) from None
+        plan = self.stream._plan_of_all_ranks
+        with self.stream._passes.changing() as passes:
+            if not is_endless and plan.next(passes) != plan.whole(passes):
+                raise torch_lightning.would_skip_the_rest(loop)

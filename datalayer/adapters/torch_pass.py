@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 from datalayer.adapters import torch_lightning
 from datalayer.cuts import Steps
 from datalayer.errors import UsageError
+from datalayer.order import Span
 from datalayer.passes import Passes
 
 if TYPE_CHECKING:
@@ -22,7 +23,8 @@ class LoaderPass:
     def __init__(self, loader: "StreamLoader") -> None:
         self._loader, self._stream = loader, loader.stream
         self._batches: Iterator[Any] | None = None
-        self._taken = 0
+        self._taken = self._passes_seen = 0
+        self.has_stopped = self._is_overtaken = False
 
     def __iter__(self) -> "LoaderPass":
         return self
@@ -32,9 +34,21 @@ class LoaderPass:
 
     def __next__(self) -> Any:
         loader = self._loader
+        if self.has_stopped:
+            raise StopIteration
         if self._batches is None:
             self._batches = self._begin()
+        if self._is_overtaken:
+            raise UsageError(
+                "A second loop over this loader ran inside this one, and has moved the loader's place and "
+                "epoch. Make a second stream and loader for the inner loop."
+            )
+        if self._passes_seen != loader._passes_begun:
+            self._passes_seen = loader._passes_begun
+            with self._stream._passes.changing() as passes:
+                passes.peeks = 0  # Peeks with a batch between them are not in a row.
         if self.is_at_end:
+            self.has_stopped = True
             self._record(self._taken)
             raise StopIteration
         if loader.persistent_workers and self._number != loader._passes_begun:
@@ -62,17 +76,21 @@ class LoaderPass:
         loader, stream, fetcher = self._loader, self._stream, torch_lightning.fetcher()
         stream._ranks.refuse_default_in_a_group()
         other = loader._current() if loader._current else None
-        is_inside_another = other is not None and not other.is_at_end and fetcher is None
+        is_inside_another = other is not None and not other.has_stopped and fetcher is None
+        self._is_inside_another = is_inside_another
         with stream._passes.changing() as passes:
             self._steps, self._mark = self._plan(passes, fetcher), passes.mark
             # Where counting a peek would skip records, or put the ranks in different epochs.
             peeks_matter = passes.resume_at is not None or not stream.epochs or stream._ranks.has_peers
-            stream._plan.begin(passes, fetcher is None and (peeks_matter or is_inside_another))
+            may_be_a_peek = fetcher is None and (peeks_matter or is_inside_another)
+            if may_be_a_peek and (stream._reshuffles or not stream.epochs):
+                stream._refuse_a_peek_that_would_count(passes)
+            stream._plan.begin(passes, may_be_a_peek)
             self._is_counted, self._is_confirmed = passes.mark != self._mark, False
         self._held_back = torch_lightning.batches_held_back()
-        self._number = loader._passes_begun = loader._passes_begun + 1
-        if not is_inside_another:
-            loader._current = weakref.ref(self)
+        self._number = self._passes_seen = loader._passes_begun = loader._passes_begun + 1
+        if self._is_counted or not is_inside_another:
+            self._take_over()
         loader.sampler.steps = self._steps
         try:
             batches: Iterator[Any] = DataLoader.__iter__(loader)
@@ -80,13 +98,24 @@ class LoaderPass:
             loader.sampler.steps = None
         return batches
 
+    def _take_over(self) -> None:
+        """Make the loader's state follow this pass. The one that it followed cannot go on."""
+        loader = self._loader
+        other = loader._current() if loader._current else None
+        if other is not None and other is not self:
+            other._is_overtaken = True
+            # One that gave a single batch is likelier a peek whose iterator was kept.
+            if self._is_inside_another and other._taken > 1 and not other.is_at_end:
+                loader._left_open = weakref.ref(other)
+        loader._current = weakref.ref(self)
+
     def _plan(self, passes: Passes, fetcher: Any) -> Steps:
         sampler, plan, is_resumed = self._loader.sampler, self._stream._plan, passes.resume_at is not None
         # With limit_train_batches, Lightning ends an epoch in the middle of a pass.
         was_left_early = torch_lightning.begins_an_epoch(fetcher) and plan.next(passes) != plan.whole(passes)
         if was_left_early or not self._loader._was_resumed:
             plan.catch_up(passes, sampler.epoch)
-        steps = Steps(plan.next(passes), sampler.batch_size, sampler.drop_last)
+        steps = Steps(self._next_span(passes), sampler.batch_size, sampler.drop_last)
         if self._stream._ranks.has_peers and not steps.is_equal:
             raise _unequal(steps)
         whole = dataclasses.replace(steps, span=plan.whole(passes))
@@ -94,12 +123,29 @@ class LoaderPass:
             raise StopIteration
         return steps
 
+    def _next_span(self, passes: Passes) -> Span:
+        """A resume that leaves fewer records than ranks puts them at the head of the following pass."""
+        plan, at = self._stream._plan, passes.resume_at
+        if at is None or plan.epochs is None or plan.even or self._loader.sampler.drop_last:
+            return plan.next(passes)
+        end, whole = at + -at % plan.length, plan.whole(passes)
+        if not 0 < end - at < plan.world_size:
+            return plan.next(passes)
+        if whole.stop == end and whole.start < at:
+            if passes.fixed_start is not None:  # set_epoch has named the interrupted pass.
+                raise StopIteration
+            passes.count += 1
+            whole = plan.whole(passes)
+        return dataclasses.replace(whole, start=at) if whole.start == end else plan.next(passes)
+
     def _record(self, handed_out: int) -> None:
         loader, stream, is_finished = self._loader, self._stream, handed_out == self._steps.own_count
-        if not self._is_confirmed and (handed_out > 1 or is_finished):
+        is_whole = self.has_stopped if self._is_inside_another else is_finished
+        if not self._is_confirmed and (handed_out > 1 or is_whole):
             with stream._passes.changing() as passes:
                 passes.confirm(self._mark)
-            self._is_counted, self._is_confirmed, loader._current = True, True, weakref.ref(self)
+            self._is_counted = self._is_confirmed = True
+            self._take_over()
         if loader._current is None or loader._current() is not self:
             return
         end = stream._plan_of_all_ranks.end_of(self._steps.span) if is_finished else None

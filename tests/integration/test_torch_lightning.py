@@ -62,8 +62,9 @@ def test_a_finished_run_goes_on_with_the_next_epoch(tmp_path):
 def test_an_endless_loader_resumes_though_lightning_reads_ahead(tmp_path, options):
     expected = [batch.tolist() for batch in Integers(14).stream(shuffle=True, epochs=3).batches(4)][:9]
     assert fit(loader(epochs=None), save_in=tmp_path, **options) == expected
-    for step in (1, 5):
-        assert fit(loader(epochs=None), resume=tmp_path / f"step={step}.ckpt", **options) == expected[step:]
+    for name in ("step=1", "step=5", *(["end-step=3", "end-step=6"] if "max_epochs" in options else [])):
+        path = tmp_path / f"{name}.ckpt"
+        assert fit(loader(epochs=None), resume=path, **options) == expected[step_of(path) :]
 
 
 def old_loader():
@@ -82,6 +83,14 @@ def test_a_resume_with_other_steps_loses_nothing_or_is_refused(tmp_path):
     assert [n for batch in rest for n in batch] == [n for batch in epochs(2)[2:] for n in batch]
     with pytest.raises(datalayer.DataLayerError, match="ranks times the batch size"):
         fit(loader(5), resume=tmp_path / "step=2.ckpt", max_epochs=2)
+
+
+@pytest.mark.parametrize(("make_loader", "remedy"), [(loader, "max_steps"), (old_loader, "to_torch_loader")])
+def test_the_rest_of_an_epoch_that_max_steps_ended_is_not_skipped(tmp_path, make_loader, remedy):
+    fit(make_loader(), save_in=tmp_path, max_steps=6)
+    assert fit(make_loader(), resume=tmp_path / "end-step=4.ckpt", max_epochs=2) == epochs(2)[4:]
+    with pytest.raises(datalayer.DataLayerError, match=remedy):
+        fit(make_loader(), resume=tmp_path / "end-step=6.ckpt", max_epochs=3)
 
 
 def test_a_dataloader_over_to_torch_resumes_only_between_epochs(tmp_path):

@@ -131,6 +131,72 @@ def test_a_peek_in_the_middle_of_a_pass_moves_neither_the_state_nor_the_epochs(r
     assert [lists(batches), lists(loader)] == [expected[0][4:], expected[1]]
 
 
+@pytest.mark.parametrize("limit", [None, 3])
+def test_a_loop_inside_another_is_refused(ref, limit):
+    loader = loader_of(ref)
+    outer = iter(loader)
+    lists(outer, 3)
+    lists(loader, limit)
+    for go_on in (loader.state_dict, outer.__next__):
+        with pytest.raises(datalayer.DataLayerError, match="second stream and loader"):
+            go_on()
+
+
+def test_an_iterator_that_is_kept_after_a_peek_does_not_disturb_later_loops(ref):
+    loader = loader_of(ref)
+    kept = iter(loader)
+    next(kept)
+    assert lists(loader) == epochs(ref, 2)[1]
+    assert loader.state_dict()["position"] == 206
+
+
+@pytest.fixture
+def first_of_two(monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+
+
+@pytest.mark.parametrize("size", [8, 60])
+def test_a_peek_at_every_step_leaves_a_rank_in_the_others_epoch(ref, first_of_two, size):
+    loader, calm = (ref.stream(True, rank="auto").to_torch_loader(size) for _ in range(2))
+    for _ in range(2):
+        for batch, expected in zip(loader, calm, strict=True):
+            next(iter(loader))
+            assert (batch.tolist(), loader.state_dict()) == (expected.tolist(), calm.state_dict())
+
+
+@pytest.mark.parametrize("wrap", [lambda s: s, lambda s: s.to_torch(), lambda s: s.to_torch_loader(8)])
+def test_peeks_that_would_part_the_ranks_are_refused(ref, first_of_two, wrap):
+    source = wrap(ref.stream(True, rank="auto"))
+    for _ in range(3):
+        next(iter(source))
+    with pytest.raises(datalayer.DataLayerError, match="other ranks"):
+        next(iter(source))
+
+
+@pytest.mark.parametrize("names_epochs", [False, True])
+def test_fewer_records_left_than_ranks_come_with_the_next_epoch(names_epochs):
+    first, found = Integers(100).stream(True).to_torch_loader(7), []
+    lists(first, 14)
+    for rank in range(3):
+        stream = Integers(100).stream(True, rank=rank, world_size=3, with_position=True)
+        loader = stream.to_torch_loader(7)
+        loader.load_state_dict(first.state_dict())
+        if names_epochs:
+            loader.set_epoch(0)
+            assert list(loader) == []
+            loader.set_epoch(1)
+        next(iter(loader))
+        found.append([positions.tolist() for positions, _ in loader])
+        assert loader.state_dict()["position"] == 200
+    assert list(map(len, found)) == [5, 5, 5]
+    assert sorted(n for batches in found for batch in batches for n in batch) == list(range(98, 200))
+
+
+def test_an_unshuffled_stream_takes_shuffle_false(ref):
+    assert lists(ref.stream().to_torch_loader(3, shuffle=False), 1) == [[0, 1, 2]]
+
+
 def test_persistent_workers_refuse_two_loops_at_once(ref):
     loader = loader_of(ref, num_workers=1, persistent_workers=True)
     with pytest.raises(datalayer.DataLayerError, match="one at a time"):
@@ -203,7 +269,7 @@ def test_numbers_become_tensors_and_the_rest_lists(tmp_path, workers):
     ("options", "message"),
     [
         ({"shuffle": True}, r"ref.stream\(shuffle=True\)"),
-        ({"shuffle": False}, "the stream decides"),
+        ({"shuffle": False}, r"the stream decides.*Leave it out.*shuffle=False"),
         ({"sampler": [1, 2]}, "subset"),
         ({"batch_sampler": [[1]]}, "subset"),
         ({"in_order": False, "num_workers": 1}, "in_order=False"),
@@ -227,7 +293,10 @@ def test_a_state_that_does_not_fit_says_what_differs(ref):
     for stream, message in [
         (ref.stream(True, seed=4), "stream: the seed was 0 and is now 4\\."),
         (ref.stream(), "order was uniform and is now stored"),
-        (ref.subset(slice(50)).stream(True), f"revision was {ref.revision}.*records was 103 and is now 50"),
+        (
+            ref.subset(slice(50)).stream(True),
+            f"another split.*id was {ref.revision}.*records was 103 and is now 50",
+        ),
     ]:
         with pytest.raises(datalayer.DataLayerError, match=message):
             stream.to_torch_loader(8).load_state_dict(state)
