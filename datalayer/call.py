@@ -107,6 +107,8 @@ class Call:
 
     def code_changes(self, stored: Fingerprint | None) -> list[Change]:
         """How the code and the values differ. For version 1, its files too."""
+        if stored is not None and RECORDS in stored.items:
+            return [Change(SHARED, "what the stored records were made from", "is not known")]
         if stored is None or stored.version == 1:
             labels = self.version1.changes(stored) if self.version1 else [FACTORY]
             return [Change(SHARED, self.present.name_of(label)) for label in labels]

@@ -110,6 +110,7 @@ class _Taking:
         self._present = Present(anchors, name, self._walk.ignored, findings=self._walk.found)
         self._hasher = Hasher(anchors.staying, self._stand_in, functools.cache(self._memos_of), False)
         self._hashed: dict[int, tuple[Any, Hashed, list[str]]] = {}
+        self._has_lost_a_context = False
         self._escaped: set[int] = set()
         self._opened: dict[int, str] = {}
 
@@ -146,6 +147,8 @@ class _Taking:
             for label in todo:
                 done[label] = len(values[label])
                 self._hash_label(label)
+            while self._has_lost_a_context and self._walk.found.unplaced_getters:
+                self._walk.thing(*self._walk.found.unplaced_getters.popitem())
 
     def _is_input(self, captured: Captured) -> bool:
         if not captured.is_input or captured.appended_to is None:
@@ -239,7 +242,7 @@ class _Taking:
         if settings.is_view(value):
             return settings.view_identity(value)
         if lookup.is_context(value):
-            self._walk.found.reads_a_context = True
+            self._walk.found.reads_a_context = self._has_lost_a_context = True
             return None  # What is read of it counts: its settings as they are read, its getters by name.
         return self._subject.stand_in(value)
 

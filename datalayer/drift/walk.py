@@ -48,6 +48,8 @@ class Findings:
     """The user's functions that have a `functools.cache`."""
     has_optional_files: bool = False
     reads_a_context: bool = False
+    unplaced_getters: dict[str, Any] = field(default_factory=dict)
+    """What is got from an unknown object. It counts if a context goes where the walk cannot follow it."""
     read_of: dict[int, dict[Any, Any]] = field(default_factory=dict)
     """By an object's id: the attributes that are read of it."""
 
@@ -154,6 +156,8 @@ class Walk:
             is_input = mention.is_input and not any(map(use.starts_with, own_memos))
             is_input &= not self._labels_a_log(mention, names)
             reached, value = self._resolve(use, names, is_input)
+            if value is UNKNOWN and is_input:
+                self._note_unplaced_getters(use, where)
             sink = names.get(mention.appended_to.name) if mention.appended_to else None
             if type(sink) is list and lookup.is_data(value) and value is not UNKNOWN:
                 self.found.values.setdefault(f"{reached}{where}", []).append(
@@ -198,18 +202,13 @@ class Walk:
     ) -> tuple[Use, Any]:
         """As much of a use as can be followed without running anything, and what that stands for."""
         value, done = names.get(use.name, UNKNOWN), 0
-        for place, step in enumerate(use.steps):
-            # Whatever it is called on: the walk may have lost sight of the host's context.
-            if (
-                isinstance(step, str)
-                and step in self._getters
-                and use.steps[place + 1 : place + 2] == (None,)
-            ):
-                value, done = self._getters[step], place + 2
         while value is not UNKNOWN and done < len(use.steps):
             if is_view(value) and not into_settings:
                 break
             step = use.steps[done]
+            if self._getter_at(use, done):
+                value, done = self._getters[str(step)], done + 2
+                continue
             self.found.reads_a_context |= is_input and lookup.is_context(value)
             following = lookup.follow(dict(dict.items(value)) if is_view(value) else value, step)
             if following is UNKNOWN:
@@ -220,6 +219,14 @@ class Walk:
                 self.found.read_of.setdefault(id(value), {})[str(step)] = following
             value, done = following, done + 1
         return Use(use.name, use.steps[:done]), value
+
+    def _getter_at(self, use: Use, place: int) -> bool:
+        return use.steps[place] in self._getters and use.steps[place + 1 : place + 2] == (None,)
+
+    def _note_unplaced_getters(self, use: Use, where: str) -> None:
+        for place in (place for place in range(len(use.steps)) if self._getter_at(use, place)):
+            reached, value = self._resolve(Use("context", use.steps[place:]), {"context": self})
+            self.found.unplaced_getters[f"{reached}{where}"] = value
 
     def _labels_a_log(self, mention: Mention, names: Mapping[str, Any]) -> bool:
         """Whether this is a host's getter, such as the trial's id, for a helper that only adds to a file."""

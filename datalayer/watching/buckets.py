@@ -4,10 +4,11 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterator
 
-from datalayer.hashing import digest
 from datalayer.stores.base import Entry, Store
 
 _URL = re.compile(r"((?:s3|gs)://[^/]+)/?(.*)", re.DOTALL)
+
+Stamps = tuple[tuple[str, str], ...]
 
 
 def is_url(text: str) -> bool:
@@ -26,10 +27,9 @@ class Buckets:
         self._stores: dict[str, Store] = {}
         self._listed: dict[tuple[str, str], list[Entry]] = {}
 
-    def stamp(self, url: str, is_part: bool) -> str:
-        """Changes when any of a URL's objects does. Empty if there are none."""
-        found = [text for _, *rest in self.objects(url, not is_part, is_part) for text in rest]
-        return digest(*found) if found else ""
+    def stamps(self, url: str, is_part: bool) -> Stamps:
+        """The URL of each object that a source stands for, with its size and tag."""
+        return tuple((location, stamp) for location, _, stamp in self.objects(url, not is_part, is_part))
 
     def objects(self, url: str, is_pattern: bool, has_siblings: bool) -> Iterator[tuple[str, str, str]]:
         """Each object's URL, its name from the source's own name on, and its size and tag."""

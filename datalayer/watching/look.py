@@ -9,7 +9,7 @@ from datalayer.drift.syntax import file_token
 from datalayer.errors import DataLayerError, StorageError
 from datalayer.keys import DatasetKey
 from datalayer.watching import places
-from datalayer.watching.buckets import Buckets
+from datalayer.watching.buckets import Buckets, Stamps
 from datalayer.watching.contents import ABSENT, Digests, in_parallel_if_slow, look_at
 from datalayer.watching.plan import Plan
 from datalayer.watching.sources import SHARED, Files, Listing, Sources, Upstream
@@ -69,10 +69,11 @@ class Look:
         verdict.absent += [change.subject.removeprefix("file ") for change in missing]
         verdict.changes += self._listing_changes(sources.listings)
         verdict.changes += self._name_changes(sources)
-        for url, owner, stamp in sources.objects:
-            now_stamp = stamp if self._places.is_unwatched(url) else self._stamp(url, owner)
-            if now_stamp != stamp:
-                verdict.changes.append(Change(owner, url)) if now_stamp else verdict.absent.append(url)
+        for url, owner, stamps in sources.objects:
+            if stamps_now := stamps if self._places.is_unwatched(url) else self._stamps(url, owner):
+                verdict.changes += _object_changes(owner, dict(stamps), dict(stamps_now))
+            elif stamps:
+                verdict.absent.append(url)
         for name, tokens in sources.variables.items():
             if (
                 name not in self._plan.ignored
@@ -176,13 +177,13 @@ class Look:
                 is_part = plan.parts and plan.places.absolute(name) in plan.parts.all_paths
                 yield from [] if is_part else [Change(SHARED, f"source {name}", "is new")]
 
-    def _stamp(self, url: str, owner: str) -> str:
+    def _stamps(self, url: str, owner: str) -> Stamps:
         try:
-            return self._buckets.stamp(url, owner != SHARED)
+            return self._buckets.stamps(url, owner != SHARED)
         except DataLayerError:
             if url in self._plan.declared or owner != SHARED:
                 raise
-            return ""  # Those who train need not be allowed to read the raw data.
+            return ()  # Those who train need not be allowed to read the raw data.
 
     def _has_moved_on(self, upstream: Upstream) -> bool:
         try:
@@ -197,6 +198,13 @@ class Look:
             else revisions[:1]
         )
         return bool(found) and all(each.revision != upstream.revision for each in found)
+
+
+def _object_changes(owner: str, old: dict[str, str], new: dict[str, str]) -> Iterator[Change]:
+    for url in (url for url in old | new if old.get(url) != new.get(url)):
+        yield Change(
+            owner, f"file {url}", "is new" if url not in old else "changed" if url in new else "is gone"
+        )
 
 
 def _names_in(folders: Sequence[str]) -> list[list[str]]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from datalayer.drift.anchors import Anchors
 from datalayer.watching import places
+from datalayer.watching.buckets import Stamps
 
 SHARED = ""
 """In place of a part's id, for what every record may depend on."""
@@ -73,8 +74,8 @@ class Upstream(NamedTuple):
 class Sources:
     files: list[Files] = field(default_factory=list)
     listings: list[Listing] = field(default_factory=list)
-    objects: list[tuple[str, str, str]] = field(default_factory=list)
-    """A URL, its owner and its stamp."""
+    objects: list[tuple[str, str, Stamps]] = field(default_factory=list)
+    """A URL, its owner and its objects."""
     variables: dict[str, list[str]] = field(default_factory=dict)
     datasets: list[Upstream] = field(default_factory=list)
     modules: list[tuple[str, str]] = field(default_factory=list)
@@ -105,7 +106,7 @@ class Sources:
         found.files = [Files(locate(anchors, folder), *rest) for folder, *rest in found.files]  # type: ignore[arg-type]
         found.listings = [Listing(locate(anchors, folder), *rest) for folder, *rest in found.listings]  # type: ignore[arg-type]
         found.datasets = [Upstream(locate(anchors, place), *rest) for place, *rest in found.datasets]
-        found.objects = [(url, owner, stamp) for url, owner, stamp in found.objects]
+        found.objects = [(url, owner, tuple((a, b) for a, b in each)) for url, owner, each in found.objects]
         found.unsettled = [(locate(anchors, path), owner) for path, owner in found.unsettled]
         found.modules = [(locate(anchors, path), token) for path, token in found.modules]
         found.written = [locate(anchors, path) for path in found.written]

@@ -15,7 +15,7 @@ from datalayer.drift.syntax import file_token
 from datalayer.errors import DataLayerError
 from datalayer.report import warn
 from datalayer.watching import places
-from datalayer.watching.buckets import Buckets, is_url
+from datalayer.watching.buckets import Buckets, Stamps, is_url
 from datalayer.watching.collector import Collector, entries_of
 from datalayer.watching.contents import Digests
 from datalayer.watching.names import is_pattern, looks_like_a_path
@@ -40,7 +40,7 @@ class Survey:
         # If one of these holds something afterwards, the factory put it there, perhaps by a native writer.
         self._made = dict.fromkeys(filter(_holds_nothing, literal), False)
         self._objects = [
-            (url, SHARED, self._buckets.stamp(url, False)) for url in plan.declared if is_url(url)
+            (url, SHARED, self._buckets.stamps(url, False)) for url in plan.declared if is_url(url)
         ]
         self._modules = set(sys.modules)
         self._named: Sources | None = None
@@ -64,7 +64,7 @@ class Survey:
             assert self._plan.parts
             for path in [*self._plan.parts.paths_of(part), *self._shares.get(part, ())]:
                 if is_url(path):
-                    objects.append((path, part, self._buckets.stamp(path, True)))
+                    objects.append((path, part, self._buckets.stamps(path, True)))
                 elif not self._places.is_unwatched(path):
                     collector.add_path(path, part)
         self._add_seen(seen, collector)
@@ -210,7 +210,7 @@ class Survey:
         )
         return {file for file in files if file} - self._code_files()
 
-    def _named_objects(self, seen: Recording) -> Iterator[tuple[str, str, str]]:
+    def _named_objects(self, seen: Recording) -> Iterator[tuple[str, str, Stamps]]:
         plan = self._plan
         storages = [plan.own_location, *(each.location for each in seen.datasets if each.location)]
         for url in filter(is_url, plan.names.usual + plan.names.listed):
@@ -221,7 +221,7 @@ class Survey:
             if not any(storage.startswith(fixed) for storage in storages):
                 url = url.replace(UNKNOWN_TEXT, "*")
                 with _or_warning(url):
-                    yield url, SHARED, self._buckets.stamp(url, False)
+                    yield url, SHARED, self._buckets.stamps(url, False)
 
 
 @contextlib.contextmanager

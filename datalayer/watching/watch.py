@@ -91,7 +91,8 @@ class Watch:
     def _load(self, table: SourceTable) -> Sources | None:
         if table.digest not in self._loaded:
             self._loaded[table.digest] = None
-            with contextlib.suppress(zstandard.ZstdError):
+            # A later release may note kinds of source that this one cannot compare.
+            with contextlib.suppress(zstandard.ZstdError, TypeError):
                 data = table.text.encode() if table.text else self._download(table)
                 if xxhash.xxh3_128_hexdigest(data) == table.digest:
                     self._loaded[table.digest] = Sources.from_json(data, self.plan.locate)

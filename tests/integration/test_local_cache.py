@@ -92,7 +92,7 @@ def machines(tmp_path):
 def build(machines):
     def build(bucket, name, shards, base=0):
         storage = machines(bucket, "builder").open()
-        return storage.submit(records(shards, base), name, 1, shard_size=80_000)
+        return storage.cacheable(name, 1, shard_size=80_000)(records)(shards, base)
 
     return build
 
@@ -104,7 +104,7 @@ def test_ranks_of_one_machine_download_each_shard_once_and_a_second_run_none(buc
     assert [output_of(reader) for reader in readers] == ["True 0"] * 3
     assert bucket.proxy.count("read", SHARD) == 12
     before = bucket.proxy.count()
-    assert firsts(machine.open().cacheable("d", 1)(lambda: None)()) == list(range(120))
+    assert firsts(machine.open().cacheable("d", 1)(records)(12, 0)) == list(range(120))
     assert bucket.proxy.count() - before == 1
 
 
@@ -208,7 +208,7 @@ def test_a_warm_cache_outlasts_the_bucket(bucket, machines, build, caplog, short
     machine = machines(bucket)
     firsts(machine.open().fetch("d", 1))
     bucket.proxy.go_down()
-    assert firsts(machine.open().cacheable("d", 1)(lambda: None)()) == list(range(20))
+    assert firsts(machine.open().cacheable("d", 1)(records)(2, 0)) == list(range(20))
     assert "from the local cache" in caplog.text
     with pytest.raises(datalayer.StorageError):
         machine.open().cacheable("other", 1)(pytest.fail)()

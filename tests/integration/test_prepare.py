@@ -9,6 +9,7 @@ from tests.support.records import read
 
 
 def test_prepare_builds_and_downloads_and_trains_nothing(s3_bucket, tmp_path):
+    # The trial's factory gives these records too, so its revision shares their shards.
     built_elsewhere = datalayer.open_storage(s3_bucket.url, cache_dir=tmp_path / "other", **s3_bucket.options)
     built_elsewhere.submit(range(1000), "ids", "v1", shard_size=2000)
     experiment = {
@@ -16,7 +17,7 @@ def test_prepare_builds_and_downloads_and_trains_nothing(s3_bucket, tmp_path):
         "hyperparameters": {"global_batch_size": 4},
         "resources": {"slots_per_trial": 2},
         "searcher": {"name": "single", "metric": "val_loss", "max_length": {"batches": 5}},
-        "data": {"notes": str(tmp_path / "notes"), "errors": [1, 2, 3]},
+        "data": {"notes": str(tmp_path / "notes"), "errors": [1, 2, 3], "records": 1000},
         "data_layer": s3_bucket.config | {"local_cache_host_path": "cache"},
     }
     (tmp_path / "experiment.yaml").write_text(yaml.safe_dump(experiment))

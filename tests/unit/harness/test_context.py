@@ -115,6 +115,24 @@ def test_a_storage_of_the_trial_s_own_follows_its_context_too(config, tmp_path):
     assert [load(2), load(3)] == [2, 3]
 
 
+class Reader:
+    def __init__(self, context):
+        self.context = context
+
+    def count(self):
+        return len(self.context.get_data_config()["files"])
+
+
+def test_the_data_section_counts_when_a_helper_object_keeps_the_context(config):
+    def load(files):
+        context = TFKerasTrialContext.from_config(config | {"data": {"files": files}})
+        return values(
+            context.experimental.cache_train_dataset("n", "v1")(lambda: [Reader(context).count()])()
+        )
+
+    assert [load(["a"]), load(["a", "b"])] == [[1], [2]]
+
+
 def test_a_factory_that_reads_the_seed_has_data_for_each(config):
     def load(seed):
         context = TFKerasTrialContext.from_config(config | {"reproducibility": {"experiment_seed": seed}})
