@@ -56,10 +56,6 @@ class Order(ABC):
     def identity(self) -> str:
         """All that decides the order. Checkpoints store it, so its spelling must not change."""
 
-    def lap_indices(self, positions: Indices) -> Indices:
-        """As `indices`, for a source of a mix. The mix may stop before the end of this order's epoch."""
-        return self.indices(positions)
-
     def replaces(self, identity: str) -> bool:
         """Whether an earlier release used that other order for the same data and options."""
         return False
@@ -77,7 +73,7 @@ class Order(ABC):
         numbers = [segment.shard for segment in itertools.islice(segments, 1 + _SHARDS_AHEAD)]
         return numbers[:1], numbers[1:]
 
-    def source_positions(self, position: int, may_stop_early: bool) -> list[tuple["Order | None", int]]:
+    def source_positions(self, position: int) -> list[tuple["Order | None", int]]:
         """For a mix at this position: each source's own order, if any, and its rough position in that."""
         return []
 

@@ -52,20 +52,18 @@ class Footprint:
         stored = (dataset.manifest.shards[number] for dataset, number in self.shards)
         return sum({shard.digest: shard.size_bytes for shard in stored}.values())
 
-    def around(
-        self, order: Order, span: Span, first: int, is_in_mix: bool = False
-    ) -> tuple[list[ShardRef], list[ShardRef]]:
+    def around(self, order: Order, span: Span, first: int) -> tuple[list[ShardRef], list[ShardRef]]:
         """The shards that a rank is reading after `first` records of a pass, and those that come next."""
         if self.layout is not None:
             numbers, next_numbers = order.shards_around(self.layout, span, first)
             return [self.shards[n] for n in numbers], [self.shards[n] for n in next_numbers]
         now, following = list[ShardRef](), list[ShardRef]()
-        positions = order.source_positions(int(span.positions(first, 1)[0]), is_in_mix)
+        positions = order.source_positions(int(span.positions(first, 1)[0]))
         for source, (own_order, position) in zip(self.mixed, positions, strict=False):
             if own_order is None:
                 now += source.shards
             else:
-                found = source.around(own_order, Span(position, None), 0, is_in_mix=True)
+                found = source.around(own_order, Span(position, None), 0)
                 now += found[0]
                 following += found[1]
         return now, following

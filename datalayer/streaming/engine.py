@@ -198,6 +198,14 @@ class StreamEngine:
         with self.passes.changing() as passes:
             self.plan_of_all_ranks.catch_up(passes, number)
 
+    def refuse_a_peek_that_would_count(self, passes: Passes) -> None:
+        if passes.counts_a_peek and passes.fixed_start is None and self.ranks.has_peers:
+            raise UsageError(
+                f"{passes.peeks} loops in a row over this stream took only their first batch. Another would "
+                "move this rank on, and the other ranks might not follow. Peek at a second stream, keep one "
+                "iterator and call next() on it, or name each epoch with set_epoch()."
+            )
+
     def _batches(self, batch_size: int, drop_remainder: bool) -> Iterator[Any]:
         plan = ReadPlan(batch_size, self.source.read_size.lazy_records, drop_remainder)
         for selection in self.read_pass(plan):
@@ -212,6 +220,8 @@ class StreamEngine:
         # The first read is one batch. A peek at it by one rank must not put that rank in another epoch.
         with self.passes.changing() as passes:
             mark, may_be_a_peek = passes.mark, passes.resume_at is not None or self.ranks.has_peers
+            if self.reshuffles:
+                self.refuse_a_peek_that_would_count(passes)
             begun = self.plan.begin(passes, True) if may_be_a_peek else None
         span = begun or self.begin_pass()
         count = plan.count(span.count)

@@ -36,12 +36,14 @@ def split(dataset: RecordSource, shares: Any, seed: int, key: Any) -> list[View]
             "split() got a mix that repeats records, so one record could land on several sides. Split each "
             "dataset first, and mix the sides afterwards."
         )
-    if (
-        key is None
-        and all(isinstance(share, numbers.Integral) for share in listed)
-        and sum(listed) == len(dataset)
-    ):
+    are_counts = all(isinstance(share, numbers.Integral) for share in listed)
+    if key is None and are_counts and sum(listed) == len(dataset):
         return _by_counts(dataset, tuple(map(int, listed)), seed)
+    if key is not None and are_counts and len(listed) > 1:
+        raise UsageError(
+            f"split() got the counts {listed} and key={key!r}, but records with one key stay together, so "
+            "the sizes cannot be exact. Leave key= out, or give fractions that add up to 1."
+        )
     if not math.isclose(sum(listed), 1, abs_tol=1e-6):
         counts = f", or whole numbers that add up to the {len(dataset):,} records" if key is None else ""
         raise UsageError(
@@ -50,11 +52,14 @@ def split(dataset: RecordSource, shares: Any, seed: int, key: Any) -> list[View]
     weights = weights_of(listed)
     sides = _by_fractions(dataset, weights, seed) if key is None else _by_key(dataset, weights, seed, key)
     if not all(map(len, sides)):
-        again = "" if key is None else " To split a side by the same key and fractions, it must be another."
-        raise UsageError(
-            f"{listed} of {len(dataset):,} records leaves a part empty. Give that part a larger share, or "
-            f"try another seed.{again}"
-        )
+        remedy = "Give that part a larger share, or try another seed."
+        if key is not None:
+            remedy = (
+                "If this is a side of a split with the same key, fractions and seed, its records all land "
+                f"on that side again: pass another seed, such as seed={seed + 1}. Otherwise {key!r} has too "
+                "few different values for that part's share."
+            )
+        raise UsageError(f"{listed} of {len(dataset):,} records leaves a part empty. {remedy}")
     if key is None:
         for number, side in enumerate(sides):
             side.split = FractionSplit(dataset, tuple(map(float, listed)), seed, number)

@@ -55,6 +55,7 @@ class _Fingerprinter:
         self._current = CurrentFingerprint(anchors, name, self._walk.ignored, findings=self._walk.found)
         self._hasher = Hasher(anchors.fixed_spelling, self._stand_in, functools.cache(self._memos_of), False)
         self._hashed: dict[int, tuple[Any, Hashed, list[str]]] = {}
+        self._has_lost_a_context = False
         self._escaped: set[int] = set()
         self._opened: dict[int, str] = {}
 
@@ -91,6 +92,8 @@ class _Fingerprinter:
             for label in todo:
                 done[label] = len(values[label])
                 self._hash_label(label)
+            while self._has_lost_a_context and self._walk.found.unplaced_getters:
+                self._walk.visit(*self._walk.found.unplaced_getters.popitem())
 
     def _is_input(self, captured: Captured) -> bool:
         if not captured.is_input or captured.appended_to is None:
@@ -186,7 +189,7 @@ class _Fingerprinter:
         if isinstance(value, SettingsView):
             return value.identity()
         if isinstance(value, HostContext):
-            self._walk.found.reads_a_context = True
+            self._walk.found.reads_a_context = self._has_lost_a_context = True
             return None  # What is read of it counts: its settings as they are read, its getters by name.
         return self._subject.stand_in(value)
 

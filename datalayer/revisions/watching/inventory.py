@@ -14,7 +14,7 @@ from datalayer.errors import DataLayerError
 from datalayer.revisions.drift.own_code import is_own
 from datalayer.revisions.drift.path_names import UNKNOWN_TEXT
 from datalayer.revisions.drift.syntax import file_token
-from datalayer.revisions.watching.buckets import Buckets, is_url
+from datalayer.revisions.watching.buckets import Buckets, Stamps, is_url
 from datalayer.revisions.watching.collector import Collector, entries_of
 from datalayer.revisions.watching.file_digests import Digests
 from datalayer.revisions.watching.path_candidates import is_pattern, looks_like_a_path
@@ -40,7 +40,7 @@ class Inventory:
         # If one of these holds something afterwards, the factory put it there, perhaps by a native writer.
         self._made = dict.fromkeys(filter(_holds_nothing, literal), False)
         self._objects = [
-            (url, SHARED, self._buckets.stamp(url, False)) for url in plan.declared if is_url(url)
+            (url, SHARED, self._buckets.stamps(url, False)) for url in plan.declared if is_url(url)
         ]
         self._modules = set(sys.modules)
         self._named: Sources | None = None
@@ -64,7 +64,7 @@ class Inventory:
             assert self._plan.parts
             for path in [*self._plan.parts.paths_of(part), *self._shares.get(part, ())]:
                 if is_url(path):
-                    objects.append((path, part, self._buckets.stamp(path, True)))
+                    objects.append((path, part, self._buckets.stamps(path, True)))
                 elif not self._rules.is_unwatched(path):
                     collector.add_path(path, part)
         self._add_seen(seen, collector)
@@ -210,7 +210,7 @@ class Inventory:
         )
         return {file for file in files if file} - self._code_files()
 
-    def _named_objects(self, seen: Recording) -> Iterator[tuple[str, str, str]]:
+    def _named_objects(self, seen: Recording) -> Iterator[tuple[str, str, Stamps]]:
         plan = self._plan
         storages = [plan.catalog.location, *(each.location for each in seen.datasets if each.location)]
         for url in filter(is_url, plan.names.usual + plan.names.listed):
@@ -221,7 +221,7 @@ class Inventory:
             if not any(storage.startswith(fixed) for storage in storages):
                 url = url.replace(UNKNOWN_TEXT, "*")
                 with _or_warning(url):
-                    yield url, SHARED, self._buckets.stamp(url, False)
+                    yield url, SHARED, self._buckets.stamps(url, False)
 
 
 @contextlib.contextmanager
