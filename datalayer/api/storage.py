@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, cast
 
@@ -33,7 +33,6 @@ from datalayer.shards.base import ShardProvider
 from datalayer.shards.cache import CacheDirectory, default_root
 from datalayer.shards.cached import CachedShards
 from datalayer.shards.in_place import InPlaceShards
-from datalayer.stores.credentials import Connection
 from datalayer.stores.shared_fs import SharedFsStore
 from datalayer.stores.urls import open_store
 
@@ -44,14 +43,8 @@ _SHORTEST_REVISION = 8
 class Storage:
     """Made by `datalayer.open_storage`."""
 
-    def __init__(
-        self,
-        catalog: Catalog,
-        provider: ShardProvider,
-        connection: Mapping[str, Any],
-        scope: Scope | None = None,
-    ) -> None:
-        self._catalog, self._provider, self._connection = catalog, provider, connection
+    def __init__(self, catalog: Catalog, provider: ShardProvider, scope: Scope | None = None) -> None:
+        self._catalog, self._provider = catalog, provider
         self._scope = scope or Scope()
 
     def __repr__(self) -> str:
@@ -59,7 +52,7 @@ class Storage:
 
     def within(self, scope: Scope) -> "Storage":
         """The same storage, for calls that a host program adds its settings and pins to."""
-        return Storage(self._catalog, self._provider, self._connection, scope)
+        return Storage(self._catalog, self._provider, scope)
 
     def cacheable(
         self,
@@ -149,7 +142,7 @@ class Storage:
 
     @property
     def _setup(self) -> CallSetup:
-        return CallSetup(self._catalog, self._connection, self._scope, _catalog_of)
+        return CallSetup(self._catalog, self._scope, _catalog_of)
 
     def _answer(self, call: Call) -> DataRef:
         found = answer(call, self._catalog, self._provider, self._scope.pins)
@@ -175,17 +168,16 @@ def open_storage(
     if location is None:
         location = platformdirs.user_data_path("datalayer") / "storage"
     store = open_store(location, endpoint_url=endpoint_url, access_key=access_key, secret_key=secret_key)
-    connection = Connection(endpoint_url, access_key, secret_key)
     cache = open_cache(cache_dir, None if cache_limit is None else size_in_bytes("cache_limit", cache_limit))
     if isinstance(store, SharedFsStore) and cache_dir is None:
-        return Storage(Catalog(store), InPlaceShards(store), connection)
+        return Storage(Catalog(store), InPlaceShards(store))
     # Two servers may have buckets of one name, and the SDKs take the server from these variables too.
     servers = [
         endpoint_url,
         *map(os.environ.get, ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST")),
     ]
     copies = ManifestCopies(cache.root, f"{store.locate('')} {next(filter(None, servers), '')}")
-    return Storage(Catalog(store, copies), CachedShards(store, cache), connection)
+    return Storage(Catalog(store, copies), CachedShards(store, cache))
 
 
 def open_cache(cache_dir: PathLike | None, limit_bytes: int | None) -> CacheDirectory:

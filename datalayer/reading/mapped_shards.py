@@ -116,7 +116,7 @@ class MappedShards:
         def status() -> Status:
             return Status(f"{len(held)} of {total} shards", len(held), total)
 
-        self._provider.add_holder(self)
+        self._provider.add_pin_owner(self)
         if len(numbers) == 1:
             return open_one(numbers[0])
         with Progress(f"Opening {self._key.name}", status):

@@ -20,14 +20,12 @@ from datalayer.revisions.watching.path_candidates import PathCandidates
 from datalayer.revisions.watching.paths import PathRules
 from datalayer.revisions.watching.plan import WatchPlan
 from datalayer.revisions.watching.watch import Watch
-from datalayer.stores.base import Store
-from datalayer.stores.urls import open_store
+from datalayer.stores.urls import open_with_same_keys
 
 
 @dataclass(frozen=True)
 class CallSetup:
     catalog: Catalog
-    connection: Mapping[str, Any]
     scope: Scope
     catalog_of: Callable[[Any], Catalog | None]
     """Gives a value's catalog if the value is a storage."""
@@ -86,16 +84,10 @@ class CallSetup:
             code_files=found.files,
             has_optional_files=found.has_optional_files,
             ignored={*current.ignored, *(text for text, is_input in found.texts.items() if not is_input)},
-            open_bucket=functools.partial(_open_with_same_keys, self.catalog.location, self.connection),
+            open_bucket=functools.partial(open_with_same_keys, self.catalog.store),
             catalogs=catalogs | {"": self.catalog},
         )
         return Watch(plan, options.key)
-
-
-def _open_with_same_keys(own_location: str, connection: Mapping[str, Any], location: str) -> Store:
-    """A bucket of the storage's kind is reached as the storage's own is."""
-    is_same_kind = "://" in location and own_location.startswith(location[: location.index("/")])
-    return open_store(location, **connection if is_same_kind else {})
 
 
 def _run(factory: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], *part: Any) -> Any:

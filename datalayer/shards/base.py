@@ -62,8 +62,8 @@ class ShardProvider(Protocol):
     def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
         """Tell the cache, which evicts the least recently used shards first."""
 
-    def add_holder(self, owner: PinOwner) -> None:
-        """Ask `holder` to unmap its shards whenever the cache needs their room."""
+    def add_pin_owner(self, owner: PinOwner) -> None:
+        """Ask `owner` to unmap its shards whenever the cache needs their room."""
 
     def turn(self) -> AbstractContextManager[None]:
         """The right to wait for room in the cache."""

@@ -46,7 +46,7 @@ class CachedShards:
     def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
         self.cache.note_use(shard.digest, when_ns)
 
-    def add_holder(self, owner: PinOwner) -> None:
+    def add_pin_owner(self, owner: PinOwner) -> None:
         self.pressure.add(owner)
 
     def status(self, key: DatasetKey, shard: Shard) -> ShardStatus:

@@ -64,7 +64,7 @@ class InPlaceShards:
     def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
         pass
 
-    def add_holder(self, owner: PinOwner) -> None:
+    def add_pin_owner(self, owner: PinOwner) -> None:
         pass
 
     def turn(self) -> contextlib.AbstractContextManager[None]:

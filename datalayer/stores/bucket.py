@@ -86,6 +86,11 @@ class BucketStore(abc.ABC, Generic[Client]):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_by_process": {}}
 
+    @property
+    def key_pair(self) -> tuple[str | None, str | None]:
+        """The access key and the secret key, if it was given them and this process has them."""
+        return (self.credentials and self.credentials.pair) or (None, None)
+
     def locate(self, key: str) -> str:
         return f"{self.address.scheme}://{self.address.bucket}/{self.address.name(key)}".rstrip("/")
 

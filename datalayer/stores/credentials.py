@@ -6,7 +6,6 @@ The keys themselves are sent only to worker processes, by multiprocessing or by 
 
 import hashlib
 import io
-from collections.abc import Iterator, Mapping
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -49,27 +48,6 @@ class Credentials:
 
 
 ForkingPickler.register(Credentials, Credentials._reduce_for_worker)
-
-
-class Connection(Mapping[str, str | None]):
-    """The keywords of `open_store`, as a mapping that is safe to pickle and to print."""
-
-    def __init__(self, endpoint_url: str | None, access_key: str | None, secret_key: str | None) -> None:
-        self._endpoint_url = endpoint_url
-        self._credentials = Credentials.of(endpoint_url, access_key, secret_key)
-
-    def _keywords(self) -> dict[str, str | None]:
-        access_key, secret_key = (self._credentials and self._credentials.pair) or (None, None)
-        return {"endpoint_url": self._endpoint_url, "access_key": access_key, "secret_key": secret_key}
-
-    def __getitem__(self, keyword: str) -> str | None:
-        return self._keywords()[keyword]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._keywords())
-
-    def __len__(self) -> int:
-        return len(self._keywords())
 
 
 def dumps_for_worker(value: Any) -> bytes:

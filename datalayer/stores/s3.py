@@ -70,9 +70,6 @@ class S3Store(BucketStore[Any]):
         "s3:DeleteObject. Have them granted, or use other credentials.",
     }
 
-    def _keys(self) -> tuple[str | None, str | None]:
-        return (self.credentials and self.credentials.pair) or (None, None)
-
     def _connect(self, attempts: int = 1) -> Any:
         config = Config(
             connect_timeout=retries.TIMEOUT_S,
@@ -84,7 +81,7 @@ class S3Store(BucketStore[Any]):
         if self.address.endpoint_url:
             # Many other servers do not know the checksum trailers that boto3 sends by default.
             config = config.merge(Config(request_checksum_calculation="when_required"))
-        access_key, secret_key = self._keys()
+        access_key, secret_key = self.key_pair
         # A session of our own: the default one is not thread-safe.
         session = boto3.Session(aws_access_key_id=access_key, aws_secret_access_key=secret_key)
         return session.client("s3", endpoint_url=self.address.endpoint_url, config=config)
@@ -150,5 +147,5 @@ class S3Store(BucketStore[Any]):
         return Fault(cause, self._masked(f"{detail}: {message}" if cause is Cause.OTHER else detail))
 
     def _masked(self, text: str) -> str:
-        secrets = (*self._keys(), *map(os.environ.get, _SECRET_VARIABLES))
+        secrets = (*self.key_pair, *map(os.environ.get, _SECRET_VARIABLES))
         return retries.without_secrets(text, secrets)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from datalayer.errors import UsageError
 from datalayer.stores.base import Store
-from datalayer.stores.bucket import Address
+from datalayer.stores.bucket import Address, BucketStore
 from datalayer.stores.credentials import Credentials
 from datalayer.stores.shared_fs import SharedFsStore
 
@@ -61,6 +61,16 @@ def open_store(
         )
     _refuse_options("a folder", endpoint_url=endpoint_url, access_key=access_key, secret_key=secret_key)
     return SharedFsStore(_folder_of_url(rest) if url else Path(os.path.expanduser(text)).absolute())
+
+
+def open_with_same_keys(store: Store, location: str) -> Store:
+    """Open another location. If it is a bucket of the same service, use the store's endpoint and keys."""
+    if not isinstance(store, BucketStore) or not location.startswith(f"{store.address.scheme}://"):
+        return open_store(location)
+    access_key, secret_key = store.key_pair
+    return open_store(
+        location, endpoint_url=store.address.endpoint_url, access_key=access_key, secret_key=secret_key
+    )
 
 
 def _folder_of_url(rest: str) -> Path:
