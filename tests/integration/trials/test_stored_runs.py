@@ -17,6 +17,7 @@ from tests.support.scripted import InProcess
 SAMPLES = Path(__file__).parent / "samples" / "format-1"
 KINDS = [
     "keras3",
+    "draws",
     pytest.param("keras2", marks=pytest.mark.estimator_env),
     pytest.param("estimator", marks=pytest.mark.estimator_env),
 ]
@@ -42,7 +43,7 @@ def run(folder, kind, output, batches):
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield shutil.copytree(SAMPLES, tmp_path / "samples")
-    for name in ("sample_keras", "sample_estimator"):
+    for name in ("sample_keras", "sample_draws", "sample_estimator"):
         sys.modules.pop(name, None)
 
 
@@ -53,6 +54,10 @@ def test_a_stored_run_ends_where_an_unbroken_one_does(folder, kind):
     assert resumed.metrics == pytest.approx(unbroken.metrics, rel=1e-5)
     # A run that had started again would have no lines at batch 3.
     assert lines_in(folder / kind)[:2] == stored and stored[-1]["batches"] == 3
+
+
+def test_stored_generators_and_callback_state_lead_to_the_loss_that_their_release_reached(folder):
+    assert run(folder, "draws", "draws", 8).metrics["val_loss"] == pytest.approx(1.0699113607, rel=1e-5)
 
 
 @pytest.mark.parametrize("kind", KINDS)
