@@ -8,11 +8,11 @@ from harness.errors import HarnessError
 __all__ = ["EnvContext", "HarnessError", "load_checkpoint"]
 
 if TYPE_CHECKING:
-    from harness.checkpoints.loading import load_checkpoint
     from harness.trial.env import EnvContext
+    from harness.trial.load_checkpoint import load_checkpoint
 else:
     # These take a second to import, and the command cannot handle Ctrl-C until this file has run.
-    _MODULES = {"EnvContext": "harness.trial.env", "load_checkpoint": "harness.checkpoints.loading"}
+    _MODULES = {"EnvContext": "harness.trial.env", "load_checkpoint": "harness.trial.load_checkpoint"}
 
     def __getattr__(name):
         if name not in _MODULES:

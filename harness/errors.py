@@ -1,8 +1,11 @@
 """The errors that the harness raises."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class HarnessError(Exception):
-    """A trial cannot start or go on. The message says why, and what to do.
+    """A trial cannot start or continue. The message says why, and what to do.
 
     Example:
         try:
@@ -17,4 +20,13 @@ class UsageError(HarnessError):
 
 
 class ExperimentError(UsageError):
-    """A mistake that every trial would meet, so that a search ends with the first."""
+    """A mistake that would fail every trial, so it ends a search at once."""
+
+
+class RankError(HarnessError):
+    """A rank failed in a way that a restart may get past."""
+
+
+def did_you_mean(typed: str, valid: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing if no valid name is close."""
+    return "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(typed, list(valid), n=1))

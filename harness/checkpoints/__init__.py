@@ -1,1 +1,1 @@
-"""Saving a trial, and taking it up again. Nothing here imports TensorFlow."""
+"""Saves a trial and restores it."""

@@ -8,7 +8,7 @@ from datalayer.base.files import wrap_os_errors
 from harness.checkpoints.manifest import files_in
 from harness.distributed.collective import Collective
 
-_PIECE_BYTES = 32 << 20
+_CHUNK_BYTES = 32 << 20
 
 
 def broadcast_folder(folder: Path, collective: Collective, is_chief: bool) -> None:
@@ -22,9 +22,9 @@ def broadcast_folder(folder: Path, collective: Collective, is_chief: bool) -> No
         with wrap_os_errors("copy a checkpoint's file to", path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("rb" if is_chief else "wb") as file:
-                for start in range(0, size_bytes, _PIECE_BYTES):
-                    length = min(_PIECE_BYTES, size_bytes - start)
-                    piece = np.frombuffer(file.read(length) if is_chief else bytes(length), np.uint8)
-                    received = collective.broadcast(piece)
+                for start in range(0, size_bytes, _CHUNK_BYTES):
+                    length = min(_CHUNK_BYTES, size_bytes - start)
+                    chunk = np.frombuffer(file.read(length) if is_chief else bytes(length), np.uint8)
+                    received = collective.broadcast(chunk)
                     if not is_chief:
                         file.write(received.tobytes())

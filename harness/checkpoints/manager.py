@@ -15,7 +15,6 @@ from harness.base.folder_lock import locked
 from harness.base.heartbeat import heartbeat
 from harness.checkpoints.broadcast import broadcast_folder
 from harness.checkpoints.code import imported_sources
-from harness.checkpoints.draws import save_draws
 from harness.checkpoints.manifest import (
     CODE,
     EXPERIMENT,
@@ -26,6 +25,7 @@ from harness.checkpoints.manifest import (
     file_digest,
     files_in,
 )
+from harness.checkpoints.random_state import save_random_state
 from harness.checkpoints.retention import Retention
 from harness.checkpoints.store import CheckpointStore
 from harness.distributed.collective import Collective
@@ -85,7 +85,7 @@ class CheckpointManager:
             log.info("Trial %d has no checkpoint, so it starts from its first batch", job.trial.trial_id)
         return manifest
 
-    def note_code(self) -> None:
+    def snapshot_code(self) -> None:
         """Reads the trial's files as soon as it has imported them, since they may be edited while it runs."""
         if self._is_chief:
             self._sources = imported_sources(self._job.model_dir) | self._sources
@@ -93,11 +93,14 @@ class CheckpointManager:
     def save(
         self, history: History, save: Save, position: dict[str, Any], revisions: dict[str, list[str]]
     ) -> None:
-        with heartbeat(f"saving a checkpoint after batch {history.batches}"), self._fresh(STATE) as state:
+        with (
+            heartbeat(f"saving a checkpoint after batch {history.batches}"),
+            self._temporary_folder(STATE) as state,
+        ):
             save(state)
-            save_draws(state, self._collective)
+            save_random_state(state, self._collective)
             if state is not None:
-                files = self._complete(state.parent)
+                files = self._add_common_files(state.parent)
                 trial, model_dir = self._job.trial.to_dict(self._job.secrets), str(self._job.model_dir)
                 self._store.put(state.parent, Manifest(history, position, revisions, trial, model_dir, files))
                 self.prune(trial_is_over=False)
@@ -105,18 +108,18 @@ class CheckpointManager:
             self._collective.gather(None)
 
     def extend(self, batches: int, save: Callable[[Path], None]) -> None:
-        """On the chief, adds what `save` writes to the state of the checkpoint after so many batches."""
-        with heartbeat("saving the final weights"), self._fresh(STATE) as state:
+        """On the chief, adds what `save` writes to the state of the checkpoint at `batches`."""
+        with heartbeat("saving the final weights"), self._temporary_folder(STATE) as state:
             if state is None or (manifest := self._store.manifest(batches)) is None:
                 return
             save(state)
             added = {name: file_digest(state.parent / name) for name in files_in(state.parent)}
             self._store.extend(state.parent, replace(manifest, files=manifest.files | added))
 
-    def _complete(self, folder: Path) -> dict[str, str]:
-        """Adds all that is not the controller's, and returns every file's digest."""
+    def _add_common_files(self, folder: Path) -> dict[str, str]:
+        """Adds the config, metrics, pins and code, and returns every file's digest."""
         job = self._job
-        self.note_code()
+        self.snapshot_code()
         with wrap_os_errors("write a checkpoint to", folder):
             (folder / EXPERIMENT).write_text(job.config.to_yaml(), encoding="utf-8")
             (folder / METRICS).write_bytes(
@@ -129,8 +132,8 @@ class CheckpointManager:
             return {name: file_digest(folder / name) for name in files_in(folder)}
 
     def export(self, export: Save) -> str | None:
-        """On the chief, where the SavedModel is, if the trial has one. It appears whole or not at all."""
-        with heartbeat("exporting the model"), self._fresh("export") as folder:
+        """On the chief, exports the model atomically and returns its folder. None if there is no model."""
+        with heartbeat("exporting the model"), self._temporary_folder("export") as folder:
             export(folder)
             if folder is None or not (names := files_in(folder)):
                 return None
@@ -144,7 +147,7 @@ class CheckpointManager:
             return str(target)
 
     def prune(self, trial_is_over: bool) -> tuple[str | None, str | None]:
-        """On the chief, removes what need not stay, and returns where the newest and the best one are."""
+        """On the chief, removes unwanted checkpoints. Returns the locations of the newest and the best."""
         if not self._is_chief:
             return None, None
         stored = self._store.histories()
@@ -154,7 +157,7 @@ class CheckpointManager:
         return self._store.locate_newest_and_best(left, self.retention.goal)
 
     @contextmanager
-    def _fresh(self, name: str) -> Iterator[Path | None]:
+    def _temporary_folder(self, name: str) -> Iterator[Path | None]:
         if not self._is_chief:
             yield None
             return
@@ -168,8 +171,8 @@ class CheckpointManager:
 
 
 @contextmanager
-def keeping(job: Job, collective: Collective, is_chief: bool) -> Iterator[CheckpointManager]:
-    """A rank's keeper, for the length of the trial."""
+def open_checkpoint_manager(job: Job, collective: Collective, is_chief: bool) -> Iterator[CheckpointManager]:
+    """A rank's manager and its scratch folder, which last for the whole trial."""
     with ExitStack() as stack:
         if is_chief:
             # Beside the results, because /tmp is often small, and nobody would clear it after a kill -9.

@@ -19,7 +19,7 @@ METRICS = "metrics.jsonl"
 EXPERIMENT = "experiment.yaml"
 
 _FORMAT = 1
-_PIECE_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 20
 
 
 class DamagedCheckpointError(HarnessError):
@@ -64,8 +64,8 @@ class Manifest:
 def file_digest(path: Path) -> str:
     digest = xxhash.xxh3_128()
     with path.open("rb") as file:
-        while piece := file.read(_PIECE_BYTES):
-            digest.update(piece)
+        while chunk := file.read(_CHUNK_BYTES):
+            digest.update(chunk)
     return digest.hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""Which validations earn a checkpoint, and which checkpoints stay."""
+"""Decides which validations get a checkpoint, and which checkpoints are kept."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Retention:
         """The batch counts of the checkpoints to keep. A trial under way keeps one to resume from."""
         newest_first = sorted((each.batches for each in stored), reverse=True)
         best = self.goal.ranked(each.fresh_validation for each in stored)[: self.best]
-        # Where no validation can be ranked, the wish to keep the best must not leave nothing.
+        # If the best should be kept but no validation can be ranked, keep the newest instead.
         may_drop_newest = trial_is_over and (best or not self.best)
         latest = self.latest if may_drop_newest else max(self.latest, 1)
         return {*newest_first[:latest], *(each.batches for each in best)}

@@ -53,7 +53,7 @@ class CheckpointStore:
         )
 
     def numbers(self) -> list[int]:
-        """The batch counts, newest first, of all that were begun."""
+        """The batch counts of all checkpoints, finished or not, newest first."""
         names = map(_NAME.fullmatch, self._store.folders(self._folder))
         return sorted((int(name[1]) for name in names if name), reverse=True)
 
@@ -62,7 +62,7 @@ class CheckpointStore:
         return read_manifest(self._store, f"{self._key(batches)}/")
 
     def histories(self) -> list[History]:
-        """Those of the checkpoints that were finished, and whose manifests can be read."""
+        """The history in each finished checkpoint whose manifest can be read."""
         found = []
         for batches in self.numbers():
             with suppress(DamagedCheckpointError):
@@ -82,7 +82,7 @@ class CheckpointStore:
         self._store.write(f"{self._key(batches)}/{MANIFEST}", manifest.to_bytes())
 
     def remove(self, batches: int) -> None:
-        # The manifest goes first, so that a removal which breaks off does not look like damage.
+        # The manifest goes first, so that an interrupted removal does not look like damage.
         self._store.delete(f"{self._key(batches)}/{MANIFEST}")
         for entry in self._store.entries(self._key(batches)):
             self._store.delete(entry.key)
@@ -98,14 +98,14 @@ class CheckpointStore:
     def fetch_newest(self, folder: Path) -> Manifest | None:
         """Copies the newest whole checkpoint to `folder`. None if no checkpoint was ever finished.
 
-        A storage that does not answer is an error, and no reason to fall back on an older one.
+        A storage error is raised. Only damage makes it fall back to an older checkpoint.
         """
         damage: list[str] = []
         for batches in self.numbers():
             try:
                 if manifest := fetch(self._store, f"{self._key(batches)}/", folder):
-                    for fault in damage:
-                        log.warning("Passing over a damaged checkpoint: %s.", fault)
+                    for problem in damage:
+                        log.warning("Passing over a damaged checkpoint: %s.", problem)
                     return manifest
             except DamagedCheckpointError as error:
                 damage.append(str(error))

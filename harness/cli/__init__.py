@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Sequence
 
-from harness.cli.signals import Stopped, held_back, stop_on_signals
+from harness.cli.signals import Stopped, signals_deferred, stop_on_signals
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command. Returns 0 when done, 1 if the work failed, and 2 for bad usage or config."""
     try:
         with stop_on_signals():
-            with held_back():
+            with signals_deferred():
                 from harness.cli.parser import parse
 
                 options = parse(sys.argv[1:] if arguments is None else list(arguments))

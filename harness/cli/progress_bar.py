@@ -11,13 +11,12 @@ from harness.job.spec import Progress
 
 log = logging.getLogger("harness")
 
-LOG_EVERY_S = 30.0
-
 
 class ProgressBar:
     """Appears with the first report, so that it leaves the line to a dataset's build until then."""
 
-    def __init__(self) -> None:
+    def __init__(self, log_every_s: float = 30.0) -> None:
+        self._log_every_s = log_every_s
         self._bar: progress.Progress | None = None
         self._reports = 0
         self._latest_batches = 0
@@ -35,7 +34,7 @@ class ProgressBar:
         text = describe(report, now - self._clock_start[0], report.batches - self._clock_start[1])
         if sys.stderr.isatty():
             self._draw(report, text)
-        elif now - self._logged_at >= LOG_EVERY_S:
+        elif now - self._logged_at >= self._log_every_s:
             self._logged_at = now
             log.info("%s", text)
 

@@ -21,7 +21,7 @@ def load_config(options: argparse.Namespace, *more_overrides: str) -> Experiment
     )
 
 
-def note_ignored(keys: Sequence[str]) -> None:
+def log_ignored(keys: Sequence[str]) -> None:
     if keys:
         log.info("These settings have no effect here: %s", ", ".join(keys))
 
@@ -36,7 +36,7 @@ def _preview(options: argparse.Namespace) -> str:
     preview = preview_experiment(
         options.config, options.set, template=options.template, master_config=options.master_config
     )
-    note_ignored(preview.ignored_keys)
+    log_ignored(preview.ignored_keys)
     for obstacle in preview.obstacles:
         log.warning("`harness run` would refuse %s", obstacle)
     if not options.mounts:

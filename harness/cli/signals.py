@@ -15,8 +15,8 @@ def stop_on_signals() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def held_back() -> Iterator[None]:
-    """Stops only after the block. An extension module's import may swallow an exception, or rename it."""
+def signals_deferred() -> Iterator[None]:
+    """Raises `Stopped` only after the block. An extension module's import may swallow or replace it."""
     received: list[int] = []
     with _handled_by(received.append):
         yield

@@ -15,7 +15,7 @@ def describe_trial(outcome: TrialOutcome) -> list[str]:
     if result is None:
         return []
     ended = "finished" if outcome.status == "finished" else "was saved"
-    places = {
+    locations = {
         "metrics": job.metrics_path,
         "checkpoint": result.checkpoint,
         "best checkpoint": result.best_checkpoint if result.best_checkpoint != result.checkpoint else None,
@@ -25,7 +25,7 @@ def describe_trial(outcome: TrialOutcome) -> list[str]:
     return [
         f"Trial {job.trial.trial_id} {ended} after {result.batches} batches ({result.records} records)",
         *([f"  last validation: {format_metrics(result.metrics)}"] if result.metrics else []),
-        *(f"  {name}: {place}" for name, place in places.items() if place),
+        *(f"  {name}: {location}" for name, location in locations.items() if location),
     ]
 
 
@@ -46,8 +46,8 @@ def describe_search(outcomes: Sequence[TrialOutcome], goal: Goal) -> list[str]:
         number = outcome.job.trial.trial_id
         rows.append([str(number), outcome.status, *score, *(found.get(name, "") for name in varied)])
         if outcome.result and best is winner is not None:
-            place = outcome.result.best_checkpoint or outcome.job.trial_dir
-            verdict = f"The best is trial {number}, with {goal.metric}={score[0]}: {place}"
+            location = outcome.result.best_checkpoint or outcome.job.trial_dir
+            verdict = f"The best is trial {number}, with {goal.metric}={score[0]}: {location}"
     return ["", *table(rows), verdict, f"All results are in {outcomes[0].job.output_dir}"]
 
 

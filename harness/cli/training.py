@@ -13,22 +13,22 @@ from contextlib import ExitStack, contextmanager
 from datalayer import DataLayerError
 from datalayer.errors import explain_missing
 from harness.cli.progress_bar import ProgressBar
-from harness.cli.settings import load_config, note_ignored
+from harness.cli.settings import load_config, log_ignored
 from harness.cli.signals import Stopped
 from harness.cli.summary import describe_search, describe_trial
-from harness.distributed.hosts import fill, parse_hosts
+from harness.distributed.hosts import first_slots, parse_hosts
 from harness.distributed.stopping import Preemption
 from harness.errors import HarnessError, UsageError
 from harness.experiment.runner import Launcher, prepare_experiment, run_experiment
 from harness.job.history import Goal
-from harness.launch.ssh import ClusterLauncher
+from harness.launch.ssh import SshLauncher
 from master_config import ExperimentConfig
 
 log = logging.getLogger("harness")
 
 
 @contextmanager
-def _storage_errors_explained() -> Iterator[None]:
+def _wrap_storage_errors() -> Iterator[None]:
     try:
         yield
     except DataLayerError as error:
@@ -38,7 +38,7 @@ def _storage_errors_explained() -> Iterator[None]:
 def _load(options: argparse.Namespace) -> tuple[ExperimentConfig, Launcher | None]:
     """With `--hosts`, an experiment that does not say how many slots it wants takes all of theirs."""
     config = load_config(options)
-    note_ignored(config.ignored_keys)
+    log_ignored(config.ignored_keys)
     if masked := config.masked_keys:
         raise UsageError(
             f"found masks in place of {', '.join(masked)}, as in a config that was printed or saved. "
@@ -60,7 +60,7 @@ def _load(options: argparse.Namespace) -> tuple[ExperimentConfig, Launcher | Non
         log.warning(
             "resources.slots_per_trial is %d, so only so many of the %d slots are used.", slots, offered
         )
-    return config, ClusterLauncher(fill(hosts, slots))
+    return config, SshLauncher(first_slots(hosts, slots))
 
 
 def _spark_launcher(slots: int) -> Launcher:
@@ -72,7 +72,7 @@ def _spark_launcher(slots: int) -> Launcher:
     return SparkLauncher(slots)
 
 
-@_storage_errors_explained()
+@_wrap_storage_errors()
 def run(options: argparse.Namespace) -> int:
     config, launcher = _load(options)
     model_dir = options.model_dir or options.config.parent
@@ -108,7 +108,7 @@ def _print(lines: Sequence[str]) -> None:
         print(line, flush=True)
 
 
-@_storage_errors_explained()
+@_wrap_storage_errors()
 def prepare(options: argparse.Namespace) -> None:
     config, launcher = _load(options)
     prepare_experiment(config, options.model_dir or options.config.parent, launcher)

@@ -33,7 +33,7 @@ def parse_hosts(text: str) -> list[Host]:
     return list(hosts.values())
 
 
-def fill(hosts: Sequence[Host], slots: int) -> list[Host]:
+def first_slots(hosts: Sequence[Host], slots: int) -> list[Host]:
     """The first `slots` slots of these hosts."""
     offered = sum(host.slots for host in hosts)
     if slots > offered:

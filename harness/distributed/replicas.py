@@ -6,7 +6,7 @@ from harness.errors import HarnessError
 
 
 def require_same_model(layouts: Sequence[object], what: str, builder: str) -> None:
-    """`layouts` has each rank's shapes and dtypes. `what` and `builder` are the framework's own words."""
+    """`layouts` has each rank's shapes and dtypes. `what` and `builder` name things in the message."""
     for rank, layout in enumerate(layouts):
         if layout != layouts[0]:
             raise HarnessError(

@@ -1,4 +1,4 @@
-"""Reasons to stop early, and how all ranks come to stop after the same batch."""
+"""Reasons to stop early, and how all ranks stop after the same batch."""
 
 import signal
 import time
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from harness.distributed.collective import Collective
 
-_ASK_EVERY_S = 0.2
+_VOTE_INTERVAL_S = 0.2
 
 
 class Preempted(Exception):
@@ -36,7 +36,7 @@ class Preemption:
 
 
 class StopVote:
-    """One rank's wish to stop stops all. `stopped` and `preempted` are the same on all ranks.
+    """Stops all ranks when any of them asks to. `stopped` and `preempted` are the same on all ranks.
 
     A vote costs milliseconds, as much as a small model's step. Unless `every_batch` is set, ranks
     therefore vote a few times a second, after a number of batches that they agreed on the time before.
@@ -59,20 +59,20 @@ class StopVote:
         self.stopped = False
         self.preempted = False
 
-    def go_on(self) -> bool:
+    def should_continue(self) -> bool:
         """To be called once after every batch."""
         self._batches += 1
         if self._batches >= self._interval:
-            self.hold()
+            self.vote_now()
         return not (self.stopped or self.preempted)
 
-    def hold(self) -> None:
+    def vote_now(self) -> None:
         elapsed_s = time.monotonic() - self._voted_at
         votes = self._collective.gather((self._stop_requested(), self._preemption.requested, elapsed_s))
         stops, preemptions, times_s = zip(*votes, strict=True)
         self.stopped |= any(stops)
         self.preempted |= any(preemptions)
         if self._batches and not self._every_batch and len(votes) > 1:
-            affordable = int(self._batches * _ASK_EVERY_S / max(*times_s, 1e-6))
+            affordable = int(self._batches * _VOTE_INTERVAL_S / max(*times_s, 1e-6))
             self._interval = max(1, min(affordable, 2 * self._interval))
         self._batches, self._voted_at = 0, time.monotonic()

@@ -8,11 +8,11 @@ from harness.errors import HarnessError
 from harness.estimator.optimizer import GradientExchange
 from harness.estimator.reducers import MetricReducer, ReducedMetric
 from harness.estimator.script import distributed_optimizer
-from harness.trial.context import TrialContext
+from harness.tf.context import TFContext
 from harness.trial.env import EnvContext
 
 
-class EstimatorTrialContext(TrialContext):
+class EstimatorTrialContext(TFContext):
     """What an `EstimatorTrial` is given.
 
     Example:
@@ -26,8 +26,8 @@ class EstimatorTrialContext(TrialContext):
         self.gradient_exchange = GradientExchange(collective, env.slot.size, env.config.optimizations)
         self._is_script = False
 
-    def _serve_script(self) -> None:
-        super()._serve_script()
+    def _set_up_script(self) -> None:
+        super()._set_up_script()
         self._is_script = True
 
     def wrap_optimizer(self, optimizer: Any) -> Any:

@@ -44,7 +44,7 @@ class EstimatorController:
         self._batch_spec = dataset.element_spec
 
         # Seeded anew, so that the first weights do not depend on whether this rank ran a factory.
-        env.seeds.same_on_all_ranks()
+        context.seeds.same_on_all_ranks()
         self._training = Training(parts.estimator, training.graph, dataset, parts.train_spec.hooks, context)
         self._validator = Validator(
             parts.estimator, parts.eval_spec, validation.graph, validation_feed, context
@@ -54,16 +54,12 @@ class EstimatorController:
         hooks = dict.fromkeys([*self._training.hooks, *parts.eval_spec.hooks])
         self._run_hooks = [hook for hook in hooks if isinstance(hook, RunHook)]
         if not context.has_sharded_a_dataset:
-            # Otherwise a generator that shuffles in Python would deal the ranks overlapping shares.
-            env.seeds.own_python_seed()
+            # Otherwise a generator that shuffles in Python would give the ranks overlapping shares.
+            context.seeds.own_python_seed()
         self._evaluation_name = parts.eval_spec.name
         self._snapshot_is_current = False
         self._restored: Path | None = None
         self.latest_loss: float | None = None
-
-    @property
-    def cached_training_records(self) -> int | None:
-        return self.feed.cached_records
 
     @property
     def may_stop(self) -> bool:
@@ -82,13 +78,13 @@ class EstimatorController:
     def begin(self, schedule: Schedule) -> None:
         self._training.start(self._restored)
 
-    def train(self, batches: int, go_on: Callable[[], bool]) -> tuple[int, Metrics]:
+    def train(self, batches: int, should_continue: Callable[[], bool]) -> tuple[int, Metrics]:
         self._snapshot_is_current = False
         trained, total = 0, 0.0
         while trained < batches:
             total += self._step()
             trained += 1
-            if not go_on():
+            if not should_continue():
                 break
         totals = self._context.collective.gather(total)
         return trained, {"loss": sum(totals) / (len(totals) * trained)}
@@ -97,7 +93,7 @@ class EstimatorController:
         try:
             self.latest_loss = self._training.step()
         except tf.errors.OutOfRangeError:
-            raise self.feed.ran_dry() from None
+            raise self.feed.no_batches_error() from None
         if math.isnan(self.latest_loss):
             raise HarnessError(
                 "the training loss is NaN, which ends an Estimator's training. "

@@ -16,7 +16,7 @@ from harness.errors import HarnessError
 log = logging.getLogger("harness")
 
 _DEFAULT = "serving_default"
-_TAKEN = ("", ".", "..", "assets", "variables", "saved_model.pb", "fingerprint.pb")
+_RESERVED_NAMES = ("", ".", "..", "assets", "variables", "saved_model.pb", "fingerprint.pb")
 
 
 def check_receivers(receivers: Any) -> None:
@@ -26,7 +26,7 @@ def check_receivers(receivers: Any) -> None:
             'functions, such as {"images": tf.estimator.export.build_raw_serving_input_receiver_fn(...)}.'
         )
     for name in receivers:
-        if not isinstance(name, str) or name in _TAKEN or "/" in name:
+        if not isinstance(name, str) or name in _RESERVED_NAMES or "/" in name:
             raise HarnessError(
                 f"build_serving_input_receiver_fns has the name {name!r}, which cannot name a folder "
                 "inside a SavedModel. Choose another."

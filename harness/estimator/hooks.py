@@ -7,7 +7,7 @@ import tensorflow as tf
 
 
 class RunHook(tf.estimator.SessionRunHook):  # type: ignore[misc]
-    """A session hook that also hears of checkpoints. Pass it in the `TrainSpec`'s `hooks`.
+    """A session hook that is also called for checkpoints. Pass it in the `TrainSpec`'s `hooks`.
 
     Example:
         class Patience(RunHook):
@@ -28,8 +28,8 @@ class RunHook(tf.estimator.SessionRunHook):  # type: ignore[misc]
         """Called on the chief when the trial has ended."""
 
 
-class _StopNoted(tf.estimator.SessionRunHook):  # type: ignore[misc]
-    """Keeps a hook's stop request from the session, which must go on until all ranks agree to stop."""
+class _DeferredStop(tf.estimator.SessionRunHook):  # type: ignore[misc]
+    """Keeps a hook's stop request from the session, which must run until all ranks agree to stop."""
 
     def __init__(self, hook: Any) -> None:
         self.begin, self.after_create_session, self.end = hook.begin, hook.after_create_session, hook.end
@@ -52,7 +52,7 @@ class HookedSession:
         self, graph: Any, scaffold: Any, hooks: Iterable[Any], config: Any, checkpoint: str | None
     ) -> None:
         self._graph = graph
-        self._hooks = [_StopNoted(hook) for hook in hooks]
+        self._hooks = [_DeferredStop(hook) for hook in hooks]
         with graph.as_default():
             self._session = tf.compat.v1.train.SingularMonitoredSession(
                 self._hooks, scaffold, config=config, checkpoint_filename_with_path=checkpoint

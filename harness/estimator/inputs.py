@@ -6,14 +6,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from datalayer.frameworks.tensorflow.private import Stage, describe
+from datalayer.frameworks.tensorflow.endless import is_endless
+from datalayer.frameworks.tensorflow.private import describe
 from harness.errors import HarnessError
 from harness.estimator.private import call_input_fn
 from harness.trial.context import TrialContext
 
 _KEYS = tf.compat.v1.GraphKeys
 _TO_INITIALISE = [_KEYS.GLOBAL_VARIABLES, _KEYS.LOCAL_VARIABLES, _KEYS.TABLE_INITIALIZERS]
-_MAY_END_EARLY = ("take", "take_while")
 
 
 class Pipeline:
@@ -21,7 +21,7 @@ class Pipeline:
 
     def __init__(self, estimator: Any, input_fn: Any, role: str, context: TrialContext) -> None:
         self.graph = tf.Graph()
-        context.env.seeds.same_on_all_ranks()
+        context.seeds.same_on_all_ranks()
         mode = tf.estimator.ModeKeys.TRAIN if role == "training" else tf.estimator.ModeKeys.EVAL
         with self.graph.as_default():
             tf.random.set_seed(context.env.trial_seed)
@@ -52,12 +52,10 @@ class Batches:
                 return tf.shape(field)[0]
         return tf.constant(1)
 
-    def starter(self) -> Any:
-        """The hook that opens the iterator. It goes first, so that other hooks find it open."""
-        return _Starter(self.initializer)
 
+class IteratorInitializer(tf.estimator.SessionRunHook):  # type: ignore[misc]
+    """Must be the first hook, so that the others find the iterator open."""
 
-class _Starter(tf.estimator.SessionRunHook):  # type: ignore[misc]
     def __init__(self, initializer: Any) -> None:
         self._initializer = initializer
 
@@ -82,15 +80,15 @@ class PipelineCopier:
 
     @contextmanager
     def in_new_graph(self) -> Iterator[Batches]:
-        def twin(tensor: Any) -> Any:
+        def counterpart(tensor: Any) -> Any:
             return None if tensor is None else graph.as_graph_element(tensor.name)
 
         with tf.Graph().as_default() as graph:
             tf.compat.v1.train.import_meta_graph(self._definition)
             # The import adds a saver that knows only the variables so far.
             graph.clear_collection(_KEYS.SAVERS)
-            batch = tf.nest.map_structure(twin, self._batches.batch, expand_composites=True)
-            yield Batches(twin(self._batches.initializer), batch)
+            batch = tf.nest.map_structure(counterpart, self._batches.batch, expand_composites=True)
+            yield Batches(counterpart(self._batches.initializer), batch)
 
 
 def _check(dataset: Any, role: str) -> None:
@@ -105,7 +103,7 @@ def _check(dataset: Any, role: str) -> None:
             f"the {role} input_fn returned a dataset that was made outside it, but an Estimator needs it "
             "in its own graph. Make the dataset, or call the decorated function, inside the input_fn."
         )
-    if role == "validation" and _is_endless(describe(dataset)):
+    if role == "validation" and is_endless(describe(dataset)):
         raise HarnessError(
             "the validation pipeline is endless, but must give each record once. Remove its repeat()."
         )
@@ -115,12 +113,6 @@ def _check(dataset: Any, role: str) -> None:
             f"the {role} input_fn's batches are tuples of {len(spec)}, but must be (features, labels) or "
             "features alone. Put anything more, such as weights, into a dict of features."
         )
-
-
-def _is_endless(stage: Stage) -> bool:
-    if stage.op == "repeat" and stage.count == -1:
-        return True
-    return bool(stage.inputs) and stage.op not in _MAY_END_EARLY and all(map(_is_endless, stage.inputs))
 
 
 def _describe(value: Any) -> str:

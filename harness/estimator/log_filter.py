@@ -5,7 +5,7 @@ import os
 
 import tensorflow as tf
 
-_POINTLESS = ("is deprecated", "Using temporary folder as model directory")
+_HIDDEN = ("is deprecated", "Using temporary folder as model directory")
 
 
 class _Notices(logging.Filter):
@@ -21,12 +21,12 @@ class _Notices(logging.Filter):
         text = record.getMessage()
         is_new = text not in self._seen
         self._seen.add(text)
-        return is_new and not any(notice in text for notice in _POINTLESS)
+        return is_new and not any(notice in text for notice in _HIDDEN)
 
 
 _NOTICES = _Notices()
 
 
-def hide_pointless_notices() -> None:
+def hide_deprecation_notices() -> None:
     if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
         tf.get_logger().addFilter(_NOTICES)

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-_PASS_ON_A_SUM = frozenset({"Identity", "Cast", "Reshape", "Add", "AddV2", "AddN", "Sum"})
+_SUM_PRESERVING_OPS = frozenset({"Identity", "Cast", "Reshape", "Add", "AddV2", "AddN", "Sum"})
 
 
 def computed_from(operations: Iterable[Any]) -> set[Any]:
@@ -22,14 +22,14 @@ def computed_from(operations: Iterable[Any]) -> set[Any]:
 def summed_part(loss: Any) -> Any:
     """The terms of `loss` that add up a batch's records, as `tf.compat.v1`'s canned estimators do.
 
-    Means and penalties on the weights are no such terms. Without any, the result is zero.
+    Means and penalties on the weights do not count. Without any, the result is zero.
     """
     reads = (op for op in loss.graph.get_operations() if op.type == "IteratorGetNext")
     from_records = computed_from(reads)
 
     def terms(tensor: Any) -> list[Any]:
         op = tensor.op
-        if op not in from_records or op.type not in _PASS_ON_A_SUM:
+        if op not in from_records or op.type not in _SUM_PRESERVING_OPS:
             return []
         if op.type == "Sum" and op.inputs[0].shape.rank != 0:
             return [tensor]

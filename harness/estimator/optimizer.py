@@ -10,13 +10,14 @@ import tensorflow as tf
 from harness.distributed.collective import Collective
 from harness.errors import HarnessError
 from harness.estimator.losses import computed_from, share_of_global_loss
+from harness.tf.collective import average_gradients
 from master_config.sections.experiment import Optimizations
 
 Method = Callable[..., Any]
 
 
 class GradientExchange:
-    """Takes over the optimizer classes' methods while a `model_fn` builds the training graph.
+    """Patches the optimizer classes' methods while a `model_fn` builds the training graph.
 
     It changes classes and not instances, because a canned estimator makes its optimizer from a name,
     `params` are copied, and `model_to_estimator` clones.
@@ -40,7 +41,7 @@ class GradientExchange:
         if self._undo is None:
             self._classes.append(optimizer_class)
         else:
-            self._take_over(optimizer_class, self._undo)
+            self._patch_class(optimizer_class, self._undo)
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -49,8 +50,8 @@ class GradientExchange:
             return
         with ExitStack() as self._undo:
             for base in self._classes:
-                for optimizer_class in _family(base):
-                    self._take_over(optimizer_class, self._undo)
+                for optimizer_class in _with_subclasses(base):
+                    self._patch_class(optimizer_class, self._undo)
             yield
         self._undo = None
         if not self._exchanges:
@@ -59,7 +60,7 @@ class GradientExchange:
                 "so it can neither share nor aggregate them. Pass the optimizer to context.wrap_optimizer."
             )
 
-    def _take_over(self, optimizer_class: type, undo: ExitStack) -> None:
+    def _patch_class(self, optimizer_class: type, undo: ExitStack) -> None:
         replacements: dict[str, Method] = {
             "compute_gradients": self._compute_gradients,
             "get_gradients": self._get_gradients,
@@ -103,7 +104,7 @@ class GradientExchange:
     def _average(self, gradients: list[Any]) -> list[Any]:
         self._exchanges += 1
         name = f"gradients_{self._exchanges}"
-        averaged = self._collective.average(gradients, name, self._options.gradient_compression)
+        averaged = average_gradients(self._collective, gradients, name, self._options.gradient_compression)
         self._averaged += [_operation(gradient) for gradient in averaged if gradient is not None]
         return averaged
 
@@ -170,7 +171,7 @@ def _operation(gradient: Any) -> Any:
     return (gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient).op
 
 
-def _family(base: type[Any]) -> Iterator[type]:
+def _with_subclasses(base: type[Any]) -> Iterator[type]:
     yield base
     for child in base.__subclasses__():
-        yield from _family(child)
+        yield from _with_subclasses(child)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from harness.errors import HarnessError
 from harness.estimator.inputs import Pipeline
-from harness.estimator.log_filter import hide_pointless_notices
+from harness.estimator.log_filter import hide_deprecation_notices
 from harness.estimator.model_dir import give_own_model_dir
 from harness.estimator.private import return_to_eager_execution
 from harness.trial.context import TrialContext
@@ -26,9 +26,9 @@ class Parts:
 
 
 def build_estimator(trial: Any, context: TrialContext) -> Any:
-    hide_pointless_notices()
+    hide_deprecation_notices()
     return_to_eager_execution()
-    context.env.seeds.same_on_all_ranks()
+    context.seeds.same_on_all_ranks()
     # The base class of both tf.estimator's and tf.compat.v1.estimator's.
     estimator = _built(trial, "build_estimator", tf.compat.v1.estimator.Estimator)
     if estimator.config.train_distribute or estimator.config.eval_distribute:

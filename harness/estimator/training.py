@@ -11,7 +11,7 @@ import tensorflow as tf
 from harness.errors import HarnessError
 from harness.estimator.context import EstimatorTrialContext
 from harness.estimator.hooks import HookedSession
-from harness.estimator.inputs import Batches
+from harness.estimator.inputs import Batches, IteratorInitializer
 from harness.estimator.losses import share_of_global_loss
 from harness.estimator.private import warm_start
 from harness.estimator.replicas import Variables
@@ -52,7 +52,7 @@ class Training:
             self._pending = Variables(exchange.pending)
             events_dir = env.events_dir if env.rank == 0 else None
             self._own_hooks = [
-                self._batches.starter(),
+                IteratorInitializer(self._batches.initializer),
                 *_summary_hooks(self._spec.scaffold, config.save_summary_steps, events_dir),
             ]
         chief_hooks = self._spec.training_chief_hooks if env.rank == 0 else ()
@@ -105,13 +105,12 @@ class Training:
     def _load_pending(self, path: Path) -> None:
         with np.load(path) as stored:
             values = list(stored.values())
-        if [each.shape for each in values] == [each.shape for each in self._pending.read(self.session.raw)]:
-            self._pending.write(self.session.raw, values)
-        else:
+        if [each.shape for each in values] != [each.shape for each in self._pending.read(self.session.raw)]:
             raise HarnessError(
                 "the checkpoint holds gradients that await an update, but the model_fn now trains other "
                 "variables. Undo that change, or start a new run with another --output."
             )
+        self._pending.write(self.session.raw, values)
 
 
 def _summary_hooks(scaffold: Any, period_steps: int | None, events_dir: Path | None) -> list[Any]:

@@ -13,7 +13,7 @@ from harness.trial.base import Trial
 from harness.trial.controller import Controller
 
 ServingInputReceiverFn = Callable[..., Any]
-"""A function that returns a `tf.estimator.export.ServingInputReceiver`, or its `Tensor...` twin."""
+"""A function that returns a `tf.estimator.export.ServingInputReceiver`, or a `TensorServingInputReceiver`."""
 
 
 class EstimatorTrial(Trial):

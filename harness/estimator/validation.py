@@ -10,7 +10,7 @@ import tensorflow as tf
 from harness.errors import HarnessError
 from harness.estimator.eval_steps import chosen_steps
 from harness.estimator.hooks import HookedSession
-from harness.estimator.inputs import PipelineCopier
+from harness.estimator.inputs import IteratorInitializer, PipelineCopier
 from harness.estimator.losses import summed_part
 from harness.estimator.reducers import reduced_metrics
 from harness.estimator.replicas import Variables
@@ -89,7 +89,8 @@ class Validator:
 
     def run(self, checkpoint: str) -> Metrics:
         evaluation, self._first = self._first or self._new_evaluation(), None
-        hooks = [evaluation.batches.starter(), *self._spec.hooks, *evaluation.spec.evaluation_hooks]
+        initializer = IteratorInitializer(evaluation.batches.initializer)
+        hooks = [initializer, *self._spec.hooks, *evaluation.spec.evaluation_hooks]
         config = self._estimator.config.session_config
         with self._graph.as_default(), self._feed.one_pass():
             session = HookedSession(evaluation.graph, evaluation.scaffold, hooks, config, checkpoint)
@@ -143,7 +144,7 @@ class Validator:
                 )
         records = sum(share.records for share in shares)
         if not records:
-            raise self._feed.was_empty()
+            raise self._feed.no_batches_error()
         if not self._warned and any(share.left_records_out for share in shares):
             self._warned = True
             log.warning(

@@ -14,17 +14,16 @@ from typing import Any
 
 from datalayer.stores.shared_fs import SharedFsStore
 from harness.base.folder_lock import locked
-from harness.checkpoints.saved_settings import in_terms_of
+from harness.checkpoints.saved_settings import align_saved
 from harness.checkpoints.store import open_run_store
 from harness.errors import UsageError
 from harness.experiment.resume_check import check_resumable
-from harness.job.spec import Job, TrialResult, TrialSpec, as_json
+from harness.job.spec import EXPERIMENT_RECORD, Job, TrialResult, TrialSpec, as_json
 from master_config import ExperimentConfig
 from master_config.sections.masking import Secrets
 
 log = logging.getLogger("harness")
 
-_RECORD = "experiment.json"
 _RESULT = "result.json"
 # A run that has just been killed may hold its lock a moment longer.
 _WAIT_FOR_LOCK_S = 1.0
@@ -65,30 +64,22 @@ def claim_output(
             "trials": [trial.to_dict(secrets) for trial in trials],
         }
         if earlier := _earlier_record(folder, resume):
-            check_resumable(in_terms_of(record, _masked(earlier, secrets)), record, folder)
+            check_resumable(align_saved(record, _masked(earlier, secrets)), record, folder)
             _check_storage(earlier, config, folder)
             record["run_id"] = earlier["run_id"]
         output = Output(folder, str(record["run_id"]))
         # The storage goes first: one that takes no writes is found out now, and not after hours of training.
         for store in (open_run_store(config, folder, output.run_id), SharedFsStore(folder)):
-            store.write(_RECORD, json.dumps(record, indent=1).encode())
+            store.write(EXPERIMENT_RECORD, json.dumps(record, indent=1).encode())
         yield output
 
 
-def is_output_of(job: Job) -> bool:
-    """Whether this machine sees the folder that the launcher claimed, and not another of the same name."""
-    try:
-        return bool(json.loads((job.output_dir / _RECORD).read_bytes())["run_id"] == job.run_id)
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
-
-
-def note_finished(job: Job, result: TrialResult) -> None:
+def mark_finished(job: Job, result: TrialResult) -> None:
     content = {"max_length": _max_length(job), "result": asdict(result)}
     SharedFsStore(job.trial_dir).write(_RESULT, json.dumps(content, indent=1).encode())
 
 
-def note_unfinished(job: Job) -> None:
+def mark_unfinished(job: Job) -> None:
     SharedFsStore(job.trial_dir).delete(_RESULT)
 
 
@@ -121,7 +112,7 @@ def _max_length(job: Job) -> Any:
 
 
 def _earlier_record(folder: Path, resume: bool) -> dict[str, Any] | None:
-    data = SharedFsStore(folder).read(_RECORD)
+    data = SharedFsStore(folder).read(EXPERIMENT_RECORD)
     if data is None and not any(folder.glob("trial-[0-9]*")):
         if resume:
             log.info("%s holds no run to resume, so this one starts from the beginning", folder)
@@ -136,8 +127,8 @@ def _earlier_record(folder: Path, resume: bool) -> dict[str, Any] | None:
         return {key: record[key] for key in ("run_id", "checkpoints", "config", "trials")}
     except (ValueError, KeyError, TypeError):
         raise UsageError(
-            f"{folder / _RECORD} should say which experiment this folder holds, but is missing or damaged. "
-            "Restore it (a checkpoint_storage has a copy), or choose another --output."
+            f"{folder / EXPERIMENT_RECORD} should say which experiment this folder holds, but is missing or "
+            "damaged. Restore it (a checkpoint_storage has a copy), or choose another --output."
         ) from None
 
 
@@ -153,7 +144,7 @@ def _check_storage(earlier: dict[str, Any], config: ExperimentConfig, folder: Pa
     if config.checkpoint_storage.location is None:
         found = earlier["checkpoints"] is None or any(folder.glob("trial-*/checkpoints"))
     else:
-        found = store.read(_RECORD) is not None
+        found = store.read(EXPERIMENT_RECORD) is not None
     if not found:
         before = f"{earlier['checkpoints']}/{earlier['run_id']}" if earlier["checkpoints"] else folder
         raise UsageError(

@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Protocol
 
-from harness.checkpoints.experiment_best import ExperimentBest
 from harness.distributed.stopping import Preempted, Preemption
-from harness.errors import ExperimentError, HarnessError
-from harness.experiment.output import claim_output, finished_result, note_finished, note_unfinished
+from harness.errors import ExperimentError, HarnessError, RankError
+from harness.experiment.best_checkpoints import ExperimentBest
+from harness.experiment.output import claim_output, finished_result, mark_finished, mark_unfinished
 from harness.job.spec import Job, OnProgress, TrialResult
-from harness.launch.failures import RankError
 from harness.launch.local import LocalLauncher
 from harness.search.plan import plan_trials
-from harness.tf.keras_backend import require_tensorflow_backend
 from harness.trial.entrypoint import check_entrypoint
+from harness.trial.find_framework import framework_for_launcher
 from master_config import ExperimentConfig
 
 log = logging.getLogger("harness")
@@ -29,7 +28,7 @@ class Launcher(Protocol):
 
 @dataclass(frozen=True)
 class TrialOutcome:
-    """How a trial ended. A failed one has an `error`; it has no `result`, nor has one preempted in setup."""
+    """How a trial ended. `result` is None if it failed, or was preempted before it trained."""
 
     job: Job
     status: Literal["finished", "failed", "preempted"]
@@ -51,11 +50,11 @@ def run_experiment(
     """Yields each trial's outcome, even if it finished before a resume.
 
     Only preemption ends it early, or a mistake that all trials would meet.
-    What can be checked without TensorFlow is checked before any trial starts.
+    What can be checked without loading the framework is checked before any trial starts.
     """
     model_dir = model_dir.resolve()
     check_entrypoint(config, model_dir)
-    require_tensorflow_backend()
+    framework_for_launcher(config, model_dir).check(config.resources.slots_per_trial)
     launcher = launcher or LocalLauncher(config.resources.slots_per_trial)
     preemption = preemption or Preemption()
     trials, best = plan_trials(config), ExperimentBest(config)
@@ -66,7 +65,7 @@ def run_experiment(
                 log.info("Trial %d has finished already", trial.trial_id)
                 yield TrialOutcome(job, "finished", best.add(job, result))
                 continue
-            note_unfinished(job)
+            mark_unfinished(job)
             outcome = _run_trial(job, launcher, preemption, on_progress)
             if outcome.status == "finished" and outcome.result:
                 outcome = replace(outcome, result=best.add(job, outcome.result))
@@ -91,7 +90,7 @@ def _run_trial(job: Job, launcher: Launcher, preemption: Preemption, on_progress
             continue
         if result.preempted:
             return TrialOutcome(job, "preempted", result, restarts=restarts)
-        note_finished(job, result)
+        mark_finished(job, result)
         return TrialOutcome(job, "finished", result, restarts=restarts)
     return TrialOutcome(job, "preempted", restarts=restarts)
 
@@ -100,7 +99,7 @@ def prepare_experiment(config: ExperimentConfig, model_dir: Path, launcher: Laun
     """Builds the datasets of every trial and brings them into the local cache, in one process a trial."""
     model_dir = model_dir.resolve()
     check_entrypoint(config, model_dir)
-    require_tensorflow_backend()
+    framework_for_launcher(config, model_dir).check(slots=1)
     launcher = launcher or LocalLauncher(slots=1)
     with tempfile.TemporaryDirectory(prefix="harness-prepare-") as scratch:
         for trial in plan_trials(config):

@@ -1,20 +1,19 @@
 """What a trial has done so far, and which of its validations are the best."""
 
-import difflib
 import json
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.errors import ExperimentError
+from harness.errors import ExperimentError, did_you_mean
 from harness.job.metrics import Metrics
 from master_config import ExperimentConfig
 
 
 @dataclass(frozen=True)
 class Validation:
-    """The validation metrics after so many batches."""
+    """The validation metrics at a batch count."""
 
     batches: int
     metrics: Metrics
@@ -74,11 +73,9 @@ class Goal:
         """Refuses a metric that validation does not report, since nothing could then be the best."""
         if self.metric is None or self.metric in names:
             return
-        close = difflib.get_close_matches(self.metric, names, n=1)
         raise ExperimentError(
             f"searcher.metric is {self.metric}, but validation reports only {', '.join(names)}."
-            + "".join(f" Did you mean {name}?" for name in close)
-            + " Correct it, and start a new run."
+            f"{did_you_mean(self.metric, names)} Correct it, and start a new run."
         )
 
     def divergence(self, training: Metrics, validation: Metrics) -> str | None:

@@ -25,8 +25,8 @@ class Schedule:
     Lengths are in records, so that a period which is no whole number of batches does not drift.
     Each pause comes after the first batch that reaches its record.
 
-    If earlier batches had another size (the number of slots rounds it), they held `extra_records` more
-    than as many would now. That moves every pause but those of the lengths named in `counts_batches`.
+    A resume on other slots may change the batch size. `extra_records` is the records trained so far, minus
+    the batch count times the present size. It shifts all lengths except those named in `counts_batches`.
     With `validates_epochs`, each epoch ends with a validation, whatever their period is.
     """
 
@@ -48,7 +48,7 @@ class Schedule:
         return batches * self.global_batch_size + self.extra_records
 
     def epoch_after(self, batches: int) -> tuple[int, int]:
-        """How many whole epochs so many batches make, and the records left over."""
+        """The number of whole epochs in `batches`, and the records left over."""
         records = batches * self.global_batch_size + self._extra("epoch")
         return divmod(records, self.epoch_records) if self.epoch_records else (0, records)
 

@@ -11,6 +11,8 @@ from harness.job.metrics import Metrics
 from master_config import ExperimentConfig
 from master_config.sections.masking import Secrets
 
+EXPERIMENT_RECORD = "experiment.json"
+
 
 @dataclass(frozen=True)
 class TrialSpec:
@@ -75,7 +77,7 @@ class Job:
 
     @property
     def revisions_dir(self) -> Path:
-        """Where the experiment notes the dataset revisions that all its ranks and trials read."""
+        """Where the experiment records the dataset revisions that all its ranks and trials read."""
         return self.output_dir / "revisions"
 
     @property
@@ -99,7 +101,7 @@ OnProgress = Callable[[Progress], None]
 class TrialResult:
     """How far a trial got, its last validation (`metrics`) and its best one, and where its results are.
 
-    `stopped`: the trial's own code ended it early. `preempted`: it broke off, and can be resumed.
+    `stopped`: the trial's own code ended it early. `preempted`: it was interrupted, and can be resumed.
     """
 
     batches: int

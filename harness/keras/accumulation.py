@@ -10,7 +10,7 @@ class Accumulator:
     """One rank's sums for one list of variables.
 
     Only the ranks' mean of each sum matters, so a checkpoint stores that, and any number of ranks can
-    go on from it.
+    resume from it.
     """
 
     def __init__(self, gradients: Sequence[Any], variables: Sequence[Any], batches: int, average: bool):

@@ -34,7 +34,7 @@ class CallbackRunner:
         self.need_validated_epochs = any(map(_reads_validation_at_epoch_end, callbacks))
         self.restore_weights = any(getattr(each, "restore_best_weights", False) for each in callbacks)
         keyed = zip(keys_for(list(callbacks)), callbacks, strict=True)
-        self._kept = {key: each for key, each in keyed if is_chief or not _is_for_the_chief(each)}
+        self._kept = {key: each for key, each in keyed if is_chief or not _is_chief_only(each)}
         kept = list(self._kept.values())
         for each in kept:
             if isinstance(each, TensorBoard) and events_dir is not None:
@@ -45,7 +45,7 @@ class CallbackRunner:
         self._epoch = 0
         self._batch_in_epoch = 0
         self._epoch_records: int | None = None
-        # A resume may take up an epoch that callbacks have seen begin, or even end. Each happens once.
+        # Callbacks may have seen a resumed epoch begin, or even end. Neither event must be repeated.
         self._epochs_begun = self._epochs_ended = 0
         self._validation: Metrics = {}
         self._restored: dict[str, Any] | None = None
@@ -83,10 +83,10 @@ class CallbackRunner:
         self._list.set_params({"verbose": 0, "epochs": epochs, "steps": steps})
         self._list.on_train_begin()
         if self._restored is not None:
-            self._go_on_from(self._restored)
+            self._resume_from(self._restored)
             self._restored = None
 
-    def _go_on_from(self, state: dict[str, Any]) -> None:
+    def _resume_from(self, state: dict[str, Any]) -> None:
         self._validation = state["validation"]
         # Epochs of another size have other numbers.
         if "epochs" in state and state["epochs"][0] == self._epoch_records:
@@ -156,5 +156,5 @@ def _reads_validation_at_epoch_end(callback: Any) -> bool:
     return monitors
 
 
-def _is_for_the_chief(callback: Any) -> bool:
+def _is_chief_only(callback: Any) -> bool:
     return isinstance(callback, _WRITERS) or bool(getattr(callback, "_chief_worker_only", False))

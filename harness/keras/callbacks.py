@@ -51,7 +51,7 @@ class Callback(keras.callbacks.Callback):  # type: ignore[misc]
 
 
 class _AfterEachValidation(Callback):
-    """Gives the Keras class that follows it among the bases each validation as an epoch."""
+    """A mixin that reports each validation to a Keras callback as the end of an epoch."""
 
     validations = 0
 

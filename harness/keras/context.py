@@ -6,9 +6,9 @@ from typing import Any
 
 from harness.distributed.collective import Collective
 from harness.errors import HarnessError
-from harness.keras.optimizer import GradientAveraging, as_optimizer, exchange_for
+from harness.keras.optimizer import GradientAveraging, as_optimizer
 from harness.keras.script import ScriptAveraging
-from harness.trial.context import TrialContext
+from harness.tf.context import TFContext
 from harness.trial.env import EnvContext
 
 
@@ -21,7 +21,7 @@ class FitOptions:
     workers: int | None = None
 
 
-class TFKerasTrialContext(TrialContext):
+class TFKerasTrialContext(TFContext):
     """What a `TFKerasTrial` is given.
 
     Example:
@@ -33,10 +33,10 @@ class TFKerasTrialContext(TrialContext):
     def __init__(self, env: EnvContext, collective: Collective) -> None:
         super().__init__(env, collective)
         self.fit_options = FitOptions()
-        self.averaging = GradientAveraging(collective, exchange_for(env))
+        self.averaging = GradientAveraging(collective, env.size, env.config.optimizations)
 
-    def _serve_script(self) -> None:
-        super()._serve_script()
+    def _set_up_script(self) -> None:
+        super()._set_up_script()
         self.averaging = ScriptAveraging(self.collective, self.env)
 
     def wrap_model(self, model: Any) -> Any:

@@ -17,14 +17,14 @@ from harness.keras.context import TFKerasTrialContext
 from harness.keras.ending import FinalWeights, has_nan, weights_digest
 from harness.keras.export import export_model
 from harness.keras.loading import checked_model, restore_adapted_layers, save_model
-from harness.keras.metric_state import MetricTally
+from harness.keras.metric_state import MetricTracker
 from harness.keras.optimizer import optimizers_of
 from harness.keras.replicas import copy_from_chief, reseed_random_layers, trace_step
 from harness.keras.session import apply_session_config
 from harness.keras.training_state import Snapshot, TrainingState
 from harness.keras.validation import Validator
 from harness.keras.versions import random_state_in_variables, random_states_of, set_batch_counter, weights_of
-from harness.tf.feed.datasets import TrainingFeed, make_feeds
+from harness.tf.feed.datasets import make_feeds
 from harness.trial.seeding import rank_seed, resumed_seed
 
 log = logging.getLogger("harness")
@@ -45,14 +45,16 @@ class KerasController:
         opened = list(context.data_layer.opened)
 
         # Seeded anew, so that the first weights do not depend on whether this rank ran a factory.
-        env.seeds.same_on_all_ranks()
+        context.seeds.same_on_all_ranks()
         with random_state_in_variables():
             self._model = self._prepare(trial.build_model())
         callbacks = list(trial.keras_callbacks())
         self._callbacks = CallbackRunner(callbacks, self._model, env.rank == 0, env.events_dir)
+        self.watches_epochs = self.may_stop = self._callbacks.watch_epochs
+        self.validates_epochs = self._callbacks.need_validated_epochs
         # Only now, since any of the trial's methods may call configure_fit.
         options = context.fit_options
-        self._feed, validation_feed = make_feeds(
+        self.feed, validation_feed = make_feeds(
             training,
             validation,
             env,
@@ -69,29 +71,29 @@ class KerasController:
 
         dataset = self._training_batches()
         self._batch_spec = dataset.element_spec
-        env.seeds.own_tensorflow_seed()
+        context.seeds.own_operation_seed()
         if env.initial_batch:
             tf.random.set_seed(resumed_seed(rank_seed(env.trial_seed, env.rank), env.initial_batch))
         if not self._model.built and not self._model.run_eagerly:
             with random_state_in_variables():
                 trace_step(self._model, self._batch_spec)
-        self._variables_in_step = 0
-        self._bring_ranks_in_step()
+        self._variables_synchronized = 0
+        self._synchronize_ranks()
         if not context.has_sharded_a_dataset:
-            # Otherwise a generator that shuffles in Python would deal the ranks overlapping shares.
-            env.seeds.own_python_seed()
+            # Otherwise a generator that shuffles in Python would give the ranks overlapping shares.
+            context.seeds.own_python_seed()
         self._batches = iter(dataset)
 
     def _training_batches(self) -> Any:
-        dataset = self._feed.endless(self._batches_done)
+        dataset = self.feed.endless(self._batches_done)
         class_weight = self._context.fit_options.class_weight
         return with_class_weight(dataset, class_weight) if class_weight else dataset
 
     def _load(self, build_data_loader: Callable[[], Any]) -> Any:
-        seeds = self._context.env.seeds
+        seeds = self._context.seeds
         seeds.same_on_all_ranks()
         if self._opened_in_init:
-            seeds.own_tensorflow_seed()
+            seeds.own_operation_seed()
         return build_data_loader()
 
     def _prepare(self, model: Any) -> Any:
@@ -109,32 +111,12 @@ class KerasController:
         return model
 
     @property
-    def cached_training_records(self) -> int | None:
-        return self._feed.cached_records
-
-    @property
-    def watches_epochs(self) -> bool:
-        return self._callbacks.watch_epochs
-
-    @property
-    def validates_epochs(self) -> bool:
-        return self._callbacks.need_validated_epochs
-
-    @property
     def verbose(self) -> bool:
         return bool(self._context.fit_options.verbose)
 
     @property
-    def may_stop(self) -> bool:
-        return self._callbacks.watch_epochs
-
-    @property
     def stop_requested(self) -> bool:
         return bool(self._context.get_stop_requested() or self._model.stop_training)
-
-    @property
-    def feed(self) -> TrainingFeed:
-        return self._feed
 
     @property
     def latest_loss(self) -> float | None:
@@ -151,7 +133,7 @@ class KerasController:
             self._step()
             self._batches = iter(self._training_batches())
         self._state.set(self._restored)
-        self._variables_in_step = self._count_variables()
+        self._variables_synchronized = self._count_variables()
         set_batch_counter(self._model, self._batches_done)
         self._callbacks.restore(folder)
 
@@ -171,20 +153,20 @@ class KerasController:
             self._state.set(self._restored)
             self._restored = None
 
-    def train(self, batches: int, go_on: Callable[[], bool]) -> tuple[int, Metrics]:
+    def train(self, batches: int, should_continue: Callable[[], bool]) -> tuple[int, Metrics]:
         self._callbacks.begin_workload(self._batches_done, batches)
-        tally = MetricTally(self._model)
+        tracker = MetricTracker(self._model)
         trained = 0
         while trained < batches:
             self._callbacks.begin_batch()
             self._logs = self._first_step() if self._logs is None else self._step()
             trained += 1
-            tally.add(self._logs)
+            tracker.add(self._logs)
             self._callbacks.end_batch(self._logs)
-            if not go_on():
+            if not should_continue():
                 break
         self._batches_done += trained
-        metrics = tally.merged(self._collective) or {}
+        metrics = tracker.merged(self._collective) or {}
         self._callbacks.end_workload(self._batches_done, metrics)
         return trained, metrics
 
@@ -192,19 +174,19 @@ class KerasController:
         try:
             return self._model.train_function(self._batches)
         except (StopIteration, tf.errors.OutOfRangeError):
-            raise self._feed.ran_dry() from None
+            raise self.feed.no_batches_error() from None
 
     def _first_step(self) -> Any:
         logs = self._step()
         # Some layers create their variables only when they first run.
-        if self._count_variables() != self._variables_in_step:
-            self._bring_ranks_in_step()
+        if self._count_variables() != self._variables_synchronized:
+            self._synchronize_ranks()
         return logs
 
-    def _bring_ranks_in_step(self) -> None:
+    def _synchronize_ranks(self) -> None:
         copy_from_chief(weights_of(self._model), self._collective)
         reseed_random_layers(self._context.env.rank, self._context.env.initial_batch)
-        self._variables_in_step = self._count_variables()
+        self._variables_synchronized = self._count_variables()
 
     def _count_variables(self) -> int:
         return len(weights_of(self._model)) + len(random_states_of(self._model))

@@ -40,7 +40,7 @@ def save_model(model: Any, batch_spec: Any, folder: Path) -> None:
 
 
 def save_final_weights(model: Any, folder: Path) -> None:
-    """For `load_model`. A resume goes on from those that `save_model` wrote."""
+    """For `load_model`. A resume uses the weights that `save_model` wrote."""
     write_arrays(folder / _FINAL_WEIGHTS, values_of(weights_of(model)))
 
 
@@ -60,7 +60,7 @@ def set_weights(model: Any, weights: Arrays) -> None:
 
 
 def restore_adapted_layers(model: Any, folder: Path) -> None:
-    """Does what `adapt` did, short of the weights. An embedding's rows fit one vocabulary only."""
+    """Restores the vocabularies and shapes that `adapt` set, since the weights fit no others."""
     adapted = json.loads((folder / _ADAPTED).read_text())
     for layer, words in zip(_lookups(model), adapted["vocabularies"], strict=False):
         if words != _vocabulary(layer):
@@ -70,19 +70,12 @@ def restore_adapted_layers(model: Any, folder: Path) -> None:
             layer.build(tuple(shape))
 
 
-def load_model(trial: Any, context: Any, folder: Path) -> Any:
-    """The trial's model with the weights in `folder`. It reads data only if `build_model` depends on that."""
+def load_model(trial: Any, folder: Path) -> Any:
+    """The trial's model with the weights in `folder`. It calls no data loader."""
     final = folder / _FINAL_WEIGHTS
     weights = read_arrays(final) if final.is_file() else read_weights(folder)
-    try:
-        model = trial.build_model()
-    except AttributeError as error:
-        if id(error.obj) != id(trial):
-            raise
-        # In training the data loaders run first, and they may leave something on the trial.
-        trial.open_datasets(trial, context)
-        model = trial.build_model()
-    restore_adapted_layers(checked_model(model), folder)
+    model = checked_model(trial.build_model())
+    restore_adapted_layers(model, folder)
     if len(weights_of(model)) != len(weights):
         encoded = StructuredValue.FromString((folder / _BATCH_SPEC).read_bytes())
         _create_weights(model, nested_structure_coder.decode_proto(encoded))

@@ -38,7 +38,7 @@ class _Share:
     untracked: LogMeans
 
 
-class MetricTally:
+class MetricTracker:
     """Follows a model's metrics over a run of steps, from their reset to their merged result."""
 
     def __init__(self, model: Any) -> None:

@@ -1,7 +1,6 @@
 """Makes a Keras optimizer average its gradients over the ranks, and over batches."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -10,32 +9,17 @@ from harness.distributed.collective import Collective
 from harness.errors import HarnessError
 from harness.keras.accumulation import Accumulator
 from harness.keras.versions import APPLY_METHOD, IS_KERAS_2, OPTIMIZER_CLASSES, build_optimizer
-from harness.trial.env import EnvContext
-
-
-@dataclass(frozen=True)
-class Exchange:
-    """How gradients get from the batches to an update."""
-
-    ranks: int
-    batches_per_update: int = 1
-    average_batches: bool = True
-    compress: bool = False
-
-
-def exchange_for(env: EnvContext) -> Exchange:
-    asked = env.config.optimizations
-    return Exchange(
-        env.size, asked.aggregation_frequency, asked.average_aggregated_gradients, asked.gradient_compression
-    )
+from harness.tf.collective import average_gradients
+from master_config.sections.experiment import Optimizations
 
 
 class GradientAveraging:
     """Changes optimizers in place, so that they keep their class and save as they always did."""
 
-    def __init__(self, collective: Collective, exchange: Exchange) -> None:
+    def __init__(self, collective: Collective, slots: int, options: Optimizations) -> None:
         self._collective = collective
-        self._exchange = exchange
+        self._slots = slots
+        self._options = options
         self.optimizers: list[Any] = []
         # One optimizer may update several lists of variables in a step. Each has its own name and sums.
         self._names: dict[tuple[int, ...], str] = {}
@@ -50,7 +34,7 @@ class GradientAveraging:
             self.optimizers.remove(inner)
             vars(inner).pop(APPLY_METHOD, None)
         self.optimizers.append(optimizer)
-        if self._exchange.ranks > 1 or self._exchange.batches_per_update > 1:
+        if self._slots > 1 or self._options.aggregation_frequency > 1:
             # Not setattr: Keras would track the attribute, or pass it on to an inner optimizer.
             vars(optimizer)[APPLY_METHOD] = self._replacement(optimizer, getattr(optimizer, APPLY_METHOD))
 
@@ -75,21 +59,21 @@ class GradientAveraging:
     def _update(
         self, optimizer: Any, gradients: list[Any], variables: list[Any], apply: Callable[[list[Any]], Any]
     ) -> None:
-        exchange = self._exchange
+        options = self._options
         used = [each for each, gradient in zip(variables, gradients, strict=True) if gradient is not None]
         name = self._names.setdefault((id(optimizer), *map(id, used)), f"gradients_{len(self._names)}")
 
         def update(local: list[Any]) -> None:
-            apply(self._collective.average(local, name, exchange.compress))
+            apply(average_gradients(self._collective, local, name, options.gradient_compression))
 
-        if exchange.batches_per_update == 1:
+        if options.aggregation_frequency == 1:
             update(gradients)
             return
         if name not in self.accumulators:
             # Keras 3 cannot do it inside a tf.cond, and a checkpoint may come before the first update.
             build_optimizer(optimizer, variables, used)
             self.accumulators[name] = Accumulator(
-                gradients, variables, exchange.batches_per_update, exchange.average_batches
+                gradients, variables, options.aggregation_frequency, options.average_aggregated_gradients
             )
         self.accumulators[name].add(gradients, update)
 

@@ -8,7 +8,7 @@ import keras
 
 from harness.distributed.collective import Collective
 from harness.errors import HarnessError
-from harness.keras.optimizer import GradientAveraging, exchange_for, optimizers_of
+from harness.keras.optimizer import GradientAveraging, optimizers_of
 from harness.keras.replicas import copy_from_chief, reseed_random_layers
 from harness.keras.script_checks import require_own_records, require_same_vocabularies
 from harness.keras.versions import weights_of
@@ -19,7 +19,7 @@ class ScriptAveraging(GradientAveraging):
     """Refuses to update weights that may differ between the ranks, since they would stay different."""
 
     def __init__(self, collective: Collective, env: EnvContext) -> None:
-        super().__init__(collective, exchange_for(env))
+        super().__init__(collective, env.size, env.config.optimizations)
         self._rank = env.rank
         self._copied: dict[int, Any] = {}
         self._is_fitting = False
@@ -38,7 +38,7 @@ class ScriptAveraging(GradientAveraging):
 
     def _fit(self, model: Any, fit: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         given = dict(zip("xy", args, strict=False)) | options
-        require_own_records(given.get("x"), given.get("y"), self._exchange.ranks, self._collective)
+        require_own_records(given.get("x"), given.get("y"), self._slots, self._collective)
         require_same_vocabularies(model, self._collective)
         for optimizer in optimizers_of(model):
             self.wrap(optimizer)
@@ -46,8 +46,8 @@ class ScriptAveraging(GradientAveraging):
             # XLA cannot compile Horovod's operations.
             model.jit_compile = False
             model.make_train_function(force=True)
-        in_step = _InStep(functools.partial(self._copy, model))
-        options["callbacks"] = [_SharedLogs(self._collective), *(options.get("callbacks") or ()), in_step]
+        weight_sync = _WeightSync(functools.partial(self._copy, model))
+        options["callbacks"] = [_SharedLogs(self._collective), *(options.get("callbacks") or ()), weight_sync]
         self._is_fitting = True
         try:
             return fit(*args, **options)
@@ -66,7 +66,7 @@ class ScriptAveraging(GradientAveraging):
 
 
 class _SharedLogs(keras.callbacks.Callback):  # type: ignore[misc]
-    """Gives the callbacks after it the ranks' mean of an epoch's metrics, so that they decide alike."""
+    """Gives the callbacks after it the ranks' mean of an epoch's metrics, so that all ranks decide alike."""
 
     def __init__(self, collective: Collective) -> None:
         super().__init__()
@@ -78,7 +78,7 @@ class _SharedLogs(keras.callbacks.Callback):  # type: ignore[misc]
         logs.update({name: sum(each[name] for each in by_rank) / len(by_rank) for name in own})
 
 
-class _InStep(keras.callbacks.Callback):  # type: ignore[misc]
+class _WeightSync(keras.callbacks.Callback):  # type: ignore[misc]
     """Copies the chief's weights before the first batch, and after it if that has made more of them."""
 
     def __init__(self, copy: Callable[[], None]) -> None:

@@ -1,4 +1,4 @@
-"""The variables that training needs to go on exactly: weights, optimizers, gradient sums, random layers."""
+"""The variables that training needs to resume exactly: weights, optimizers, gradient sums, random layers."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ from harness.keras.arrays import Arrays, assign, read_arrays, values_of, write_a
 from harness.keras.loading import read_weights, set_weights
 from harness.keras.optimizer import GradientAveraging
 from harness.keras.versions import SEED_INDEX, optimizer_variables, random_states_of
+from harness.tf.collective import average_gradients
 from harness.trial.seeding import rank_seed
 
 _OPTIMIZERS = "optimizers.npz"
@@ -45,11 +46,10 @@ class TrainingState:
         """Writes all but the weights. Every rank must call it."""
         sums = []
         for name, accumulator in self._averaging.accumulators.items():
-            # Right after an update all sums are zero, and need no room.
+            sums.append(accumulator.count)
+            # Right after an update all sums are zero, and need not be stored.
             if accumulator.count.numpy():
-                sums += [accumulator.count, *self._collective.average(accumulator.sums, f"saved_{name}")]
-            else:
-                sums += [accumulator.count]
+                sums += average_gradients(self._collective, accumulator.sums, f"saved_{name}")
         by_rank = self._collective.gather(values_of(random_states_of(self._model)))
         if folder is not None:
             write_arrays(folder / _OPTIMIZERS, values_of(self._optimizer_variables()))
@@ -82,7 +82,7 @@ class TrainingState:
 
 
 def random_state_for(rank: int, rows: Any) -> Any:
-    """A rank goes on with its own sequence. One that is new gets its own seed, and the chief's count."""
+    """A rank continues its own sequence. A new rank gets its own seed, and the chief's count."""
     if rank < len(rows):
         return rows[rank]
     state = rows[0].copy()

@@ -86,7 +86,7 @@ class TFKerasTrial(Trial):
 
     @classmethod
     def load_model(cls, trial: Any, context: Any, folder: Path) -> Any:
-        return load_model(trial, context, folder)
+        return load_model(trial, folder)
 
     @classmethod
     def make_controller(cls, trial: Any, context: Any) -> Controller:
@@ -95,5 +95,5 @@ class TFKerasTrial(Trial):
     @classmethod
     def open_datasets(cls, trial: Any, context: Any) -> None:
         for build_data_loader in (trial.build_training_data_loader, trial.build_validation_data_loader):
-            context.env.seeds.same_on_all_ranks()
+            context.seeds.same_on_all_ranks()
             build_data_loader()

@@ -11,7 +11,7 @@ import tensorflow as tf
 from harness.distributed.collective import Collective
 from harness.job.metrics import Metrics
 from harness.keras.callback_runner import CallbackRunner
-from harness.keras.metric_state import MetricTally
+from harness.keras.metric_state import MetricTracker
 from harness.tf.feed.datasets import ValidationFeed
 
 log = logging.getLogger("harness")
@@ -31,7 +31,7 @@ class Validator:
             self._step = tf.function(self._step, reduce_retracing=True, jit_compile=model.jit_compile)
 
     def run(self, callbacks: CallbackRunner) -> Metrics:
-        tally = MetricTally(self._model)
+        tracker = MetricTracker(self._model)
         callbacks.begin_validation()
         with self._feed.one_pass() as dataset:
             for index, batch in enumerate(dataset):
@@ -40,11 +40,11 @@ class Validator:
                     break
                 callbacks.begin_validation_batch(index)
                 logs, records = self._step(batch)
-                tally.add(logs, float(records))
+                tracker.add(logs, float(records))
                 callbacks.end_validation_batch(index, logs)
-        metrics = tally.merged(self._collective)
+        metrics = tracker.merged(self._collective)
         if metrics is None:
-            raise self._feed.was_empty()
+            raise self._feed.no_batches_error()
         callbacks.end_validation(metrics)
         return {f"val_{name}": value for name, value in metrics.items()}
 

@@ -1,1 +1,1 @@
-"""Starts a trial's ranks as processes and watches them. The launcher itself never loads TensorFlow."""
+"""Starts a trial's ranks as processes and watches them. The launcher itself never loads a framework."""

@@ -1,6 +1,5 @@
 """Which GPU, or how many CPU threads, each rank on this machine gets."""
 
-import os
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -30,12 +29,6 @@ def visible_gpus(environ: Mapping[str, str]) -> list[str]:
             "or name the GPUs in CUDA_VISIBLE_DEVICES (empty for none)."
         ) from None
     return answer.stdout.split() if answer.returncode == 0 else []
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def device_variables(slots: int, gpus: Sequence[str], cores: int) -> list[dict[str, str]]:

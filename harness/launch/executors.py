@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,9 +13,9 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from harness.distributed.stopping import Preemption
-from harness.launch import handshake as admission
+from harness.launch import handshake
 from harness.launch.encryption import EncryptedConnection
-from harness.launch.messages import GREETING, Failure, Finished
+from harness.launch.messages import GREETING, Failure
 from harness.launch.processes import RankProcess
 
 _RELAY_START_S = 120.0
@@ -30,7 +30,7 @@ def run_task(address: tuple[str, int], key: bytes, _: Any) -> list[int]:
     from pyspark import TaskContext
 
     gpu = TaskContext.get().resources().get("gpu")
-    connection, session_key = admission.call(address, key)
+    connection, session_key = handshake.call(address, key)
     key_pipe, writing = os.pipe()
     with open(writing, "wb") as pipe:
         pipe.write(session_key)
@@ -51,7 +51,7 @@ def run_task(address: tuple[str, int], key: bytes, _: Any) -> list[int]:
 
 @dataclass(frozen=True)
 class Executor:
-    """A task that has called in. `gpu` is the one that Spark gave it, if Spark gives out GPUs."""
+    """A task that has connected to the driver. `gpu` is the one that Spark gave it, if any."""
 
     host: str
     gpu: str | None
@@ -65,7 +65,7 @@ class Executor:
             if not channel.poll(_RELAY_START_S):
                 raise TimeoutError("the task fell silent")
             gpu = channel.recv_bytes(_LONGEST_GPU_NAME).decode(errors="replace") or None
-        if admission.read_exactly(connection, len(GREETING), time.monotonic() + _RELAY_START_S) != GREETING:
+        if handshake.read_exactly(connection, len(GREETING), time.monotonic() + _RELAY_START_S) != GREETING:
             raise ConnectionError("its Python printed something as it started")
         return cls(host, gpu, connection, session_key)
 
@@ -79,30 +79,23 @@ def by_host(executors: Sequence[Executor], own_address: str) -> dict[str, list[E
 
 
 class ExecutorRank(RankProcess):
-    """No process of ours stands behind it. Its relay ends the rank when the connection closes."""
+    """A rank with no local process. Its relay ends it when the connection closes."""
 
     def __init__(self, rank: int, executor: Executor, stage: Future[Any], preemption: Preemption) -> None:
         self.rank, self._executor, self._stage, self._preemption = rank, executor, stage, preemption
         self._stage_failed_at: float | None = None
         descriptor = executor.connection.dup().detach()
         self.channel = EncryptedConnection(descriptor, executor.session_key, is_launcher=True)
-        self._has_ended = False
+        self.host = executor.host
 
     @property
     def returncode(self) -> int | None:
-        return 0 if self.channel.closed else None
+        return 0 if self.channel.closed or self._stage_is_lost() else None
 
-    def receive(self) -> Iterator[Any]:
-        host = self._executor.host
-        has_failed = self._is_given_up()
-        for message in super().receive():
-            self._has_ended = self._has_ended or isinstance(message, Failure | Finished)
-            yield message.on_host(host) if isinstance(message, Failure) else message
-        if (self.channel.closed or has_failed) and not self._has_ended:
-            self._has_ended = True
-            yield Failure(self.rank, "its Spark task was lost. See the executor's log.", host=host)
+    def describe_end(self, returncode: int) -> Failure:
+        return Failure(self.rank, "its Spark task was lost. See the executor's log.", host=self.host)
 
-    def _is_given_up(self) -> bool:
+    def _stage_is_lost(self) -> bool:
         """A SIGTERM to all processes ends Spark at once, while the ranks still have a checkpoint to save."""
         if not self._stage.done() or self._stage.exception() is None:
             return False

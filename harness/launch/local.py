@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterator, Mapping
 
-from harness.distributed.horovod.rendezvous import rendezvous, require_horovod
 from harness.distributed.hosts import LOOPBACK, Host
 from harness.distributed.stopping import Preemption
 from harness.job.spec import Job, OnProgress, Slot, TrialResult
-from harness.launch.devices import device_variables, usable_cores, visible_gpus
+from harness.launch.devices import device_variables, visible_gpus
 from harness.launch.processes import RankProcess
 from harness.launch.supervision import supervise
+from harness.trial.find_framework import framework_for_launcher
 
 # The user's own environment overrides each of these.
 _DEFAULT_VARIABLES = {
@@ -29,16 +29,16 @@ class LocalLauncher:
 
     def __init__(self, slots: int) -> None:
         self._slots = slots
-        self._devices = device_variables(slots, visible_gpus(os.environ), usable_cores())
-        require_horovod(slots)
+        self._devices = device_variables(slots, visible_gpus(os.environ), len(os.sched_getaffinity(0)))
 
     def run(self, job: Job, preemption: Preemption, on_progress: OnProgress) -> TrialResult:
         """The chief's result. No rank outlives this call, however it ends."""
-        with rendezvous([Host("localhost", self._slots)], LOOPBACK) as horovod:
+        framework = framework_for_launcher(job.config, job.model_dir)
+        with framework.rendezvous([Host("localhost", self._slots)], LOOPBACK) as variables:
 
             def start() -> Iterator[RankProcess]:
                 for number, devices in enumerate(self._devices):
-                    rank = RankProcess(number, rank_environment(os.environ, devices, horovod[number]))
+                    rank = RankProcess(number, rank_environment(os.environ, devices, variables[number]))
                     yield rank
                     rank.send((job, Slot(rank=number, size=self._slots, local_rank=number)))
 
@@ -46,8 +46,8 @@ class LocalLauncher:
 
 
 def rank_environment(
-    environ: Mapping[str, str], devices: Mapping[str, str], horovod: Mapping[str, str]
+    environ: Mapping[str, str], devices: Mapping[str, str], rendezvous: Mapping[str, str]
 ) -> dict[str, str]:
     """The user's environment wins, except for the rank's own GPU and its place among the ranks."""
     pinned = {name: value for name, value in devices.items() if name == "CUDA_VISIBLE_DEVICES"}
-    return {**_DEFAULT_VARIABLES, **devices, **environ, **pinned, **horovod, **_FIXED_VARIABLES}
+    return {**_DEFAULT_VARIABLES, **devices, **environ, **pinned, **rendezvous, **_FIXED_VARIABLES}

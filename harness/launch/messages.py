@@ -1,8 +1,9 @@
 """What a rank and its launcher tell each other."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
+from harness.errors import HarnessError, RankError
 from harness.job.spec import Job, Slot
 
 GREETING = b"\0harness relay\0"
@@ -10,13 +11,13 @@ GREETING = b"\0harness relay\0"
 
 @dataclass(frozen=True)
 class Placement:
-    """To a relay: the rank to start, the number of ranks on its host, and the launcher's surroundings."""
+    """To a relay: the rank to start, the number of ranks on its host, and the launcher's environment."""
 
     job: Job
     slot: Slot
     local_slots: int
     environ: dict[str, str]
-    horovod: dict[str, str]
+    rendezvous: dict[str, str]
     working_dir: str
 
 
@@ -52,18 +53,10 @@ class Finished:
 
 @dataclass(frozen=True)
 class Failure:
-    """`is_echo` marks an error that says no more than that another rank has gone.
-
-    `would_recur` marks a mistake in the experiment or the trial, which a restart would only meet again.
-    """
+    """`kind` is the error that the launcher raises. `is_secondary` marks one caused by another rank's end."""
 
     rank: int
     text: str
-    is_echo: bool = False
-    is_usage: bool = False
-    would_recur: bool = False
+    kind: type[HarnessError] = RankError
+    is_secondary: bool = False
     host: str = ""
-    ends_search: bool = False
-
-    def on_host(self, host: str) -> "Failure":
-        return replace(self, host=host)

@@ -11,6 +11,9 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
+from harness.launch.failures import describe_exit
+from harness.launch.messages import Failure
+
 
 class RankProcess:
     """Runs `harness.launch.rank_main` and talks to it over a private socket.
@@ -19,16 +22,18 @@ class RankProcess:
     environment would show to `ps`. The rank ends itself when the socket closes.
     """
 
+    host = ""
+
     def __init__(self, rank: int, environ: Mapping[str, str], is_ssh: bool = False) -> None:
         self.rank = rank
         ours, theirs = socket.socketpair()
         self.channel = Connection(ours.detach())
         with theirs, _interrupts_blocked(not is_ssh):
-            command, wiring = self._command(theirs.fileno())
+            command, popen_options = self._command(theirs.fileno())
             self._process = subprocess.Popen(
                 command,
                 env=environ,
-                **wiring,
+                **popen_options,
                 # In its own session, a rank can be ended together with whatever it has started,
                 # and Ctrl-C reaches the launcher alone.
                 start_new_session=True,
@@ -42,6 +47,10 @@ class RankProcess:
     @property
     def returncode(self) -> int | None:
         return self._process.poll()
+
+    def describe_end(self, returncode: int) -> Failure:
+        """For a rank that ended without reporting a result or an error."""
+        return describe_exit(self.rank, returncode)
 
     def send(self, message: Any) -> None:
         # A rank that has already died is noticed by its exit status.

@@ -15,8 +15,8 @@ from harness.base.logs import send_logs_to
 from harness.distributed.stopping import Preemption
 from harness.launch.failures import describe_error
 from harness.launch.messages import Finished, LogLine, Preempt
+from harness.launch.pins import LauncherPins
 from harness.launch.processes import accept_interrupts
-from harness.launch.revisions import LauncherPins
 from harness.worker.rank import run_rank
 
 _ORPHAN_GRACE_S = 1.0
@@ -72,7 +72,7 @@ def main(descriptor: int) -> None:
     except EOFError:
         return
     pins = LauncherPins(job.revisions_dir, launcher.send)
-    threading.Thread(target=launcher.listen, args=(preemption, pins), name="lifeline", daemon=True).start()
+    threading.Thread(target=launcher.listen, args=(preemption, pins), name="listener", daemon=True).start()
     send_logs_to(launcher)
     logging.captureWarnings(True)
     logging.getLogger("py.warnings").addHandler(launcher)

@@ -4,6 +4,7 @@ The launcher is at the other end of standard input and output. When that closes,
 Where ssh does not encrypt the messages, the argument is a pipe that holds the key for them.
 """
 
+import json
 import os
 import signal
 import sys
@@ -12,8 +13,8 @@ from multiprocessing.connection import Connection, wait
 
 from harness.distributed import hosts
 from harness.errors import HarnessError, UsageError
-from harness.experiment.output import is_output_of
-from harness.launch.devices import device_variables, usable_cores, visible_gpus
+from harness.job.spec import EXPERIMENT_RECORD, Job
+from harness.launch.devices import device_variables, visible_gpus
 from harness.launch.failures import describe_error, describe_exit
 from harness.launch.local import rank_environment
 from harness.launch.messages import GREETING, Failure, Finished, Placement, Preempt
@@ -55,22 +56,30 @@ def _start(placement: Placement) -> RankProcess:
     job, slot = placement.job, placement.slot
     if not job.model_dir.is_dir():
         raise UsageError(f"there is no {job.model_dir}. Every host needs the trial's code at that path.")
-    if slot.sees_output and not job.prepare_only and not is_output_of(job):
+    if slot.sees_output and not job.prepare_only and not _sees_output(job):
         raise UsageError(
             f"the first host writes the results, but does not see {job.output_dir}. Run the command on one "
             "of the hosts, or choose an --output on a shared file system."
         )
     os.chdir(placement.working_dir if os.path.isdir(placement.working_dir) else job.model_dir)
     environ = {**os.environ, **job.config.environment_variables(), **placement.environ}
-    horovod = dict(placement.horovod)
-    if horovod:
-        address = hosts.own_address_towards(horovod["HOROVOD_GLOO_RENDEZVOUS_ADDR"])
+    variables = dict(placement.rendezvous)
+    if server := variables.get("HOROVOD_GLOO_RENDEZVOUS_ADDR"):
+        address = hosts.own_address_towards(server)
         for name in ("HOROVOD_GLOO_IFACE", "NCCL_SOCKET_IFNAME"):
-            horovod[name] = environ.get(name) or hosts.interface_with(address)
-    devices = device_variables(placement.local_slots, visible_gpus(environ), usable_cores())
-    rank = RankProcess(slot.rank, rank_environment(environ, devices[slot.local_rank], horovod))
+            variables[name] = environ.get(name) or hosts.interface_with(address)
+    devices = device_variables(placement.local_slots, visible_gpus(environ), len(os.sched_getaffinity(0)))
+    rank = RankProcess(slot.rank, rank_environment(environ, devices[slot.local_rank], variables))
     rank.send((job, slot))
     return rank
+
+
+def _sees_output(job: Job) -> bool:
+    """Whether this machine sees the folder that the launcher claimed, and not another of the same name."""
+    try:
+        return bool(json.loads((job.output_dir / EXPERIMENT_RECORD).read_bytes())["run_id"] == job.run_id)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def _relay(rank: RankProcess, inbox: Connection, outbox: Connection) -> None:

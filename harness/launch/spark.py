@@ -1,7 +1,7 @@
 """Runs a trial's ranks on Spark's executors, as one barrier stage: Spark starts all of them or none.
 
-Each task calls the driver back and hands that connection to a relay. From there on all is as over ssh,
-and as private: every message is encrypted.
+Each task calls the driver back and hands that connection to a relay. The rest works as over ssh,
+and every message is encrypted.
 """
 
 import functools
@@ -19,17 +19,16 @@ from dataclasses import replace
 from typing import Any
 
 from harness.base.heartbeat import heartbeat
-from harness.distributed.horovod.rendezvous import rendezvous, require_horovod
 from harness.distributed.hosts import Host
 from harness.distributed.stopping import Preempted, Preemption
-from harness.errors import HarnessError, UsageError
+from harness.errors import HarnessError, RankError, UsageError
 from harness.job.spec import Job, OnProgress, Slot, TrialResult
-from harness.launch import handshake as admission
+from harness.launch import handshake
 from harness.launch.executors import Executor, ExecutorRank, by_host, run_task
-from harness.launch.failures import RankError
 from harness.launch.local import LocalLauncher
 from harness.launch.messages import Placement
 from harness.launch.supervision import supervise
+from harness.trial.find_framework import framework_for_launcher
 
 log = logging.getLogger("harness")
 
@@ -42,7 +41,6 @@ class SparkLauncher:
     """Spark's own configuration names the cluster. Executors need this project and the trial's code."""
 
     def __init__(self, slots: int) -> None:
-        require_horovod(slots)
         # Spark's default is whichever python3 is on the PATH.
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         self._slots = slots
@@ -56,10 +54,8 @@ class SparkLauncher:
             LocalLauncher(1).run(replace(job, prepare_only=True, downloads=False), preemption, on_progress)
             self._prepared.add(job.trial.trial_id)
         with _spark(job, self._slots) as context, ExitStack() as stack:
-            address, key = (
-                socket.gethostbyname(context.getConf().get("spark.driver.host")),
-                admission.new_key(),
-            )
+            address = socket.gethostbyname(context.getConf().get("spark.driver.host"))
+            key = handshake.new_key()
             with _listen(address) as listener:
                 task = functools.partial(run_task, listener.getsockname(), key)
                 tasks = context.parallelize(range(self._slots), self._slots).barrier().mapPartitions(task)
@@ -69,8 +65,10 @@ class SparkLauncher:
             machines = [Host(name, len(executors)) for name, executors in hosts.items()]
             # Stopped under its running tasks, Spark would bury the trial's error beneath its own.
             stack.callback(wait, [stage], _WAIT_FOR_STAGE_END_S)
-            with rendezvous(machines, address) as horovod:
-                return supervise(_start(job, hosts, horovod, stage, preemption), job, preemption, on_progress)
+            framework = framework_for_launcher(job.config, job.model_dir)
+            with framework.rendezvous(machines, address) as variables:
+                ranks = _start(job, hosts, variables, stage, preemption)
+                return supervise(ranks, job, preemption, on_progress)
 
     def _gather(
         self,
@@ -100,7 +98,7 @@ class SparkLauncher:
             except TimeoutError:
                 continue
             try:
-                session_key = admission.admit(connection, key)
+                session_key = handshake.admit(connection, key)
             except OSError as error:
                 connection.close()
                 log.warning("Refused a connection from %s: %s", host, error)
@@ -115,18 +113,18 @@ class SparkLauncher:
 def _start(
     job: Job,
     hosts: dict[str, list[Executor]],
-    horovod: list[dict[str, str]],
+    variables: list[dict[str, str]],
     stage: Future[Any],
     preemption: Preemption,
 ) -> Iterator[ExecutorRank]:
-    places = [(peers, local_rank) for peers in hosts.values() for local_rank in range(len(peers))]
-    for number, (peers, local_rank) in enumerate(places):
+    ranks = [(peers, local_rank) for peers in hosts.values() for local_rank in range(len(peers))]
+    for number, (peers, local_rank) in enumerate(ranks):
         rank = ExecutorRank(number, peers[local_rank], stage, preemption)
         yield rank
         gpus = [peer.gpu for peer in peers if peer.gpu is not None]
         environ = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {}
-        slot = Slot(number, len(places), local_rank, sees_output=number == 0)
-        rank.send(Placement(job, slot, len(peers), environ, horovod[number], os.getcwd()))
+        slot = Slot(number, len(ranks), local_rank, sees_output=number == 0)
+        rank.send(Placement(job, slot, len(peers), environ, variables[number], os.getcwd()))
 
 
 @contextmanager

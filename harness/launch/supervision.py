@@ -3,14 +3,15 @@
 import logging
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from multiprocessing.connection import wait
 
 from harness.distributed.stopping import Preempted, Preemption
 from harness.job.spec import Job, OnProgress, Progress, TrialResult
-from harness.launch.failures import as_error, describe_exit, first_cause
+from harness.launch.failures import as_error, first_cause
 from harness.launch.messages import Failure, Finished, LogLine, PinRequest, Preempt
+from harness.launch.pins import answer_pin_request
 from harness.launch.processes import RankProcess, end_all, wait_for_all
-from harness.launch.revisions import answer
 
 log = logging.getLogger("harness")
 
@@ -49,15 +50,15 @@ def _watch(
     while len(results) < len(ranks):
         wait([rank.channel for rank in ranks if not rank.channel.closed], _POLL_S)
         for rank in ranks:
-            # Read before the messages, so that a rank's last words are never missed.
+            # Read before the messages, so that a rank's last messages are never missed.
             returncode = rank.returncode
             for message in rank.receive():
                 if isinstance(message, Finished):
                     results[rank.rank] = message.result
                 elif isinstance(message, Failure):
-                    failures[rank.rank] = message
+                    failures[rank.rank] = replace(message, host=rank.host)
                 elif isinstance(message, PinRequest):
-                    rank.send(answer(message, job.revisions_dir))
+                    rank.send(answer_pin_request(message, job.revisions_dir))
                 elif isinstance(message, Progress):
                     is_training = True
                     on_progress(message)
@@ -66,7 +67,7 @@ def _watch(
                     shown.add(message.text)
                     log.log(message.level, "%s", secrets.masked_text(message.text))
             if returncode is not None and rank.rank not in results:
-                failures.setdefault(rank.rank, describe_exit(rank.rank, returncode))
+                failures.setdefault(rank.rank, rank.describe_end(returncode))
         if preemption.requested and not has_preempted:
             if not is_training:
                 raise Preempted
@@ -77,6 +78,6 @@ def _watch(
         if failures:
             cause = first_cause(list(failures.values()))
             give_up_at = give_up_at or time.monotonic() + _WAIT_FOR_CAUSE_S
-            if not cause.is_echo or time.monotonic() > give_up_at:
+            if not cause.is_secondary or time.monotonic() > give_up_at:
                 return cause
     return results[0]

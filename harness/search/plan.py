@@ -3,21 +3,19 @@
 import xxhash
 
 from harness.job.spec import TrialSpec
+from harness.search.grid import grid_points
+from harness.search.random import random_points
 from master_config import ExperimentConfig
-from master_config.sections.ranges import draw_values, grid_values
 
 # NumPy takes no seed above 32 bits, and some TensorFlow operations none above 31.
 _SEEDS = 2**31
+_SEARCHERS = {"single": random_points, "random": random_points, "grid": grid_points}
 
 
 def plan_trials(config: ExperimentConfig) -> list[TrialSpec]:
     """The trials of the `single`, `random` or `grid` searcher, in the order in which they run."""
-    seed, searcher = config.reproducibility.experiment_seed, config.searcher
-    if searcher is not None and searcher.name == "grid":
-        points = grid_values(config.hyperparameters)
-    else:
-        count = (searcher and searcher.max_trials) or 1
-        points = [draw_values(config.hyperparameters, seed, trial_id) for trial_id in range(1, count + 1)]
+    seed = config.reproducibility.experiment_seed
+    points = _SEARCHERS[config.searcher.name if config.searcher else "single"](config)
     return [
         TrialSpec(trial_id=trial_id, seed=_trial_seed(seed, trial_id), hparams=hparams)
         for trial_id, hparams in enumerate(points, 1)

@@ -1,4 +1,4 @@
-"""Loading TensorFlow without its start-up chatter."""
+"""Loading TensorFlow without its start-up messages."""
 
 import gc
 import importlib.util
@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from datalayer.errors import explain_missing
 from harness.errors import HarnessError
@@ -23,15 +23,16 @@ def load_tensorflow() -> None:
     """Imports TensorFlow and finds its devices. `TF_CPP_MIN_LOG_LEVEL=0` shows what it prints meanwhile."""
     require_tensorflow("a trial")
     with _stderr_only_on_error(enabled=os.environ.get("TF_CPP_MIN_LOG_LEVEL") not in ("0", "1")):
-        with _out_of_the_collectors_way():
+        with _without_garbage_collection():
             import tensorflow as tf
 
         for gpu in tf.config.list_physical_devices("GPU"):
-            tf.config.experimental.set_memory_growth(gpu, True)
+            with suppress(RuntimeError):  # The trial's module was imported first, and has used the GPU.
+                tf.config.experimental.set_memory_growth(gpu, True)
 
 
 @contextmanager
-def _out_of_the_collectors_way() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     """What TensorFlow's import creates lives until the end. Searching it for garbage takes over a second."""
     if "tensorflow" in sys.modules or not gc.isenabled():
         yield

@@ -9,7 +9,7 @@ from harness.trial.controller import Controller
 
 
 class Trial(ABC):
-    """A framework's trial class names its context, and the controller that trains it."""
+    """A framework's trial class names its context, which gives the `Framework`, and makes its controller."""
 
     context_class: ClassVar[type[TrialContext]]
 

@@ -4,15 +4,16 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from datalayer.revisions.drift.hosts import HostContext
 from harness.distributed.collective import Collective
-from harness.errors import HarnessError
 from harness.search.plan import plan_trials
 from harness.trial.datasets import DataLayerContext
 from harness.trial.env import EnvContext
-from harness.trial.script import ScriptDataLayer, join_horovodrun
+from harness.trial.framework import Framework
+from harness.trial.script import ScriptDataLayer
+from harness.trial.seeding import Seeds
 from master_config import parse_experiment
 
 log = logging.getLogger("harness")
@@ -52,12 +53,14 @@ class TrialContext(HostContext, ABC):
         dataset = make_dataset().batch(context.get_per_slot_batch_size())
     """
 
+    framework: ClassVar[Framework] = Framework()
+
     def __init__(self, env: EnvContext, collective: Collective) -> None:
         self.env = env
         self.collective = collective
         self.distributed = DistributedContext(env)
-        self.data_layer = self.experimental = DataLayerContext(env)
-        self.has_sharded_a_dataset = False
+        self.seeds = Seeds(env.trial.seed, env.slot.rank, self.framework)
+        self.data_layer = self.experimental = DataLayerContext(env, self.framework, self.seeds)
         self._stop_requested = False
 
     @classmethod
@@ -71,7 +74,7 @@ class TrialContext(HostContext, ABC):
         """
         experiment = parse_experiment(config)
         os.environ.update(experiment.environment_variables())
-        slot, collective = join_horovodrun()
+        slot, collective = cls.framework.join()
         if (asked := experiment.resources.slots_per_trial) not in (1, slot.size):
             log.warning(
                 f"resources.slots_per_trial is {asked}, but a script has a slot for each of its processes, "
@@ -79,13 +82,15 @@ class TrialContext(HostContext, ABC):
             )
         context = cls(EnvContext(experiment, plan_trials(experiment)[0], slot), collective)
         if slot.size > 1:
-            context._serve_script()
+            context._set_up_script()
         return context
 
-    def _serve_script(self) -> None:
-        """Takes on what the harness otherwise does for a trial of several slots."""
-        self.data_layer = self.experimental = ScriptDataLayer(self.env, self.collective)
-        self.env.seeds.same_on_all_ranks()
+    def _set_up_script(self) -> None:
+        """Does for a script's ranks what the harness does for a trial's."""
+        self.data_layer = self.experimental = ScriptDataLayer(
+            self.env, self.framework, self.seeds, self.collective
+        )
+        self.seeds.same_on_all_ranks()
 
     def get_hparam(self, name: str) -> Any:
         """One hyperparameter. If a factory reads it, each of its values gets its own cached dataset."""
@@ -134,29 +139,6 @@ class TrialContext(HostContext, ABC):
     def set_stop_requested(self, stop_requested: bool) -> None:
         """Ends the trial, on all ranks and with a validation, when it next reports training metrics."""
         self._stop_requested = bool(stop_requested)
-
-    def wrap_dataset(self, dataset: Any, shard_dataset: bool = True) -> Any:
-        """This rank's share of a `tf.data.Dataset` that does not come from a cache decorator.
-
-        The harness repeats it, so leave out `repeat()`. `shard_dataset=False` says that you have sharded it.
-
-        Example:
-            dataset = context.wrap_dataset(tf.data.TFRecordDataset(files)).shuffle(10_000)
-        """
-        import tensorflow as tf
-
-        from harness.tf.feed.datasets import own_share, shard_for_rank
-
-        if not shard_dataset:
-            return own_share(dataset, self.env.size)
-        share = shard_for_rank(dataset, self.env.rank, self.env.size, self.env.seeds.tensorflow_differs)
-        if isinstance(self.data_layer, ScriptDataLayer) and not isinstance(share, tf.data.Dataset):
-            raise HarnessError(
-                f"wrap_dataset got a {type(dataset).__name__}, but in a script it can only share out a "
-                "tf.data.Dataset. Make one, for example with tf.data.Dataset.from_tensor_slices."
-            )
-        self.has_sharded_a_dataset |= share is not dataset
-        return share
 
     @abstractmethod
     def wrap_optimizer(self, optimizer: Any) -> Any:

@@ -12,7 +12,7 @@ class Ending(Protocol):
     """Weights that changed after the last validation: the best ones restored, or a moving average."""
 
     def save(self, folder: Path) -> None:
-        """Writes what the last checkpoint needs to give them as its model. Called on the chief."""
+        """Adds these weights to the last checkpoint, for `load_checkpoint`. Called on the chief."""
 
     def validate(self) -> Metrics: ...
 
@@ -21,16 +21,12 @@ class Controller(Protocol):
     """A framework's side of a trial. All ranks make the same calls, and get the same metrics back."""
 
     @property
-    def cached_training_records(self) -> int | None:
-        """The length of the cached training set, if training reads exactly one."""
-
-    @property
     def watches_epochs(self) -> bool:
         """Whether training should pause for `end_epoch` at the end of every epoch."""
 
     @property
     def validates_epochs(self) -> bool:
-        """Whether what watches the epochs needs a validation at the end of each."""
+        """Whether a callback needs a validation at the end of every epoch."""
 
     @property
     def verbose(self) -> bool:
@@ -48,26 +44,26 @@ class Controller(Protocol):
 
     @property
     def feed(self) -> Any:
-        """The training feed, whose position a checkpoint stores."""
+        """Has `cached_records` (an epoch's size, or None), `waited_s` and `position(batches_done)`."""
 
     @property
     def latest_loss(self) -> float | None:
         """The loss of a recent batch on this rank."""
 
-    def train(self, batches: int, go_on: Callable[[], bool]) -> tuple[int, Metrics]:
+    def train(self, batches: int, should_continue: Callable[[], bool]) -> tuple[int, Metrics]:
         """Trains up to `batches` more, and returns how many and the metrics over them.
 
-        Calls `go_on` once after every batch, the last one too, and stops when it returns False.
+        Calls `should_continue` once after every batch, the last one too, and stops when it returns False.
         """
 
     def save(self, folder: Path | None) -> None:
         """Writes all that `restore` needs. Only the chief gets a folder."""
 
     def restore(self, folder: Path) -> None:
-        """Takes up what `save` wrote. Called before `begin`; the folder lasts until the trial ends."""
+        """Loads what `save` wrote. Called before `begin`; the folder lasts until the trial ends."""
 
     def export(self, folder: Path | None) -> None:
-        """Writes a SavedModel, after `end`. Only the chief gets a folder."""
+        """Writes the model for serving, after `end`. Only the chief gets a folder."""
 
     def validate(self) -> Metrics: ...
 

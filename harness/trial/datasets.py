@@ -9,7 +9,9 @@ from datalayer.revisions.drift.hosts import HostContext
 from harness.errors import HarnessError
 from harness.trial.env import EnvContext
 from harness.trial.feed.source import TrialStream
+from harness.trial.framework import Framework
 from harness.trial.scope import TrialScope
+from harness.trial.seeding import Seeds
 
 Factory = Callable[..., Any]
 
@@ -17,12 +19,12 @@ Factory = Callable[..., Any]
 class DataLayerContext(HostContext):
     """Found at `context.experimental` and at `context.data_layer`.
 
-    A decorated function returns a `tf.data.Dataset` of single records. Its body runs only if
-    nobody has built that dataset yet. The harness repeats the dataset and shares it among the ranks.
+    A decorated function returns the framework's dataset of single records, such as a `tf.data.Dataset`.
+    Its body runs only if nobody has built that dataset yet. The harness repeats and shards the dataset.
     """
 
-    def __init__(self, env: EnvContext) -> None:
-        self._env = env
+    def __init__(self, env: EnvContext, framework: Framework, seeds: Seeds) -> None:
+        self._env, self._framework, self._seeds = env, framework, seeds
         self.opened: list[TrialStream] = []
 
     def cache_train_dataset(
@@ -88,11 +90,11 @@ class DataLayerContext(HostContext):
         name: str | None,
         version: str | None,
         shuffle: bool | datalayer.WindowedShuffle,
-        keep_first_order: bool,
+        skip_shuffle_at_epoch_end: bool,
         options: dict[str, Any],
     ) -> Callable[[Factory], Factory]:
-        name = _one_spelling("name", name, "dataset_id", options)
-        version = _one_spelling("version", version, "dataset_version", options)
+        name = _argument_or_alias("name", name, "dataset_id", options)
+        version = _argument_or_alias("version", version, "dataset_version", options)
         window = self._env.config.data_layer.shuffle_window
         if shuffle is True and window is not None:
             shuffle = datalayer.WindowedShuffle(window)
@@ -104,30 +106,30 @@ class DataLayerContext(HostContext):
 
             @functools.wraps(factory)
             def make_dataset(*args: Any, **kwargs: Any) -> Any:
-                from datalayer.frameworks.tensorflow.dataset import as_dataset
-                from datalayer.frameworks.tensorflow.graphs import outside_any_graph
-
-                with self._env.seeds.opening_cached_dataset():
-                    ref = outside_any_graph(functools.partial(make_ref, *args, **kwargs))
+                with self._seeds.opening_cached_dataset():
+                    ref = self._framework.run_eagerly(functools.partial(make_ref, *args, **kwargs))
                 stream = TrialStream(
                     ref,
                     split=split,
                     shuffle=shuffle,
-                    skip_shuffle_at_epoch_end=keep_first_order,
+                    skip_shuffle_at_epoch_end=skip_shuffle_at_epoch_end,
                     with_position=with_position,
                     seed=self._env.trial.seed,
                     slot=self._env.slot,
                 )
-                self.opened.append(stream)
-                # The harness reads shares and endless passes, on which an asserted length would raise.
-                return as_dataset(stream, assert_length=False)
+                dataset = self._framework.as_dataset(stream)
+                self._add(stream)
+                return dataset
 
             return make_dataset
 
         return decorate
 
+    def _add(self, stream: TrialStream) -> None:
+        self.opened.append(stream)
 
-def _one_spelling(keyword: str, value: Any, alias: str, options: dict[str, Any]) -> Any:
+
+def _argument_or_alias(keyword: str, value: Any, alias: str, options: dict[str, Any]) -> Any:
     aliased = options.pop(alias, None)
     if callable(value) or (value is None) == (aliased is None):
         raise HarnessError(

@@ -1,16 +1,14 @@
 """Finds the trial class that an experiment's `entrypoint` names."""
 
-import difflib
 import importlib
 import importlib.machinery
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from harness.errors import UsageError
+from harness.errors import UsageError, did_you_mean
 from harness.trial.base import Trial
 from master_config import ExperimentConfig
 
@@ -25,7 +23,7 @@ def check_entrypoint(config: ExperimentConfig, model_dir: Path) -> None:
         importlib.machinery.PathFinder.find_spec(top, [str(model_dir)]) or importlib.util.find_spec(top)
     ):
         return
-    suggestion = _suggest(top, (path.stem for path in model_dir.glob("*.py")))
+    suggestion = did_you_mean(top, (path.stem for path in model_dir.glob("*.py")))
     raise UsageError(
         f"entrypoint: there is no module {module_name} in {model_dir}.{suggestion} "
         "Correct the entrypoint, or give the code's folder as MODEL_DIR."
@@ -39,7 +37,7 @@ def load_trial_class(config: ExperimentConfig, model_dir: Path) -> type[Trial]:
     for name in class_name.split("."):
         if not hasattr(found, name):
             raise UsageError(
-                f"entrypoint: {module_name} defines no {class_name}.{_suggest(name, dir(found))}"
+                f"entrypoint: {module_name} defines no {class_name}.{did_you_mean(name, dir(found))}"
             )
         found = getattr(found, name)
     if not (isinstance(found, type) and issubclass(found, Trial)):
@@ -58,7 +56,3 @@ def _split(config: ExperimentConfig) -> tuple[str, str]:
         raise UsageError("the experiment has no entrypoint. Add one, such as model_def:MnistTrial.")
     module_name, _, class_name = config.entrypoint.partition(":")
     return module_name, class_name
-
-
-def _suggest(typed: str, valid: Iterable[str]) -> str:
-    return "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(typed, list(valid), n=1))

@@ -1,6 +1,5 @@
 """The fixed facts of one rank of one trial."""
 
-import difflib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,9 +11,8 @@ from datalayer.revisions.drift.hosts import HostContext
 from datalayer.revisions.pins import Pins, PinStore
 from datalayer.revisions.settings import Settings, building
 from datalayer.stores.shared_fs import SharedFsStore
-from harness.errors import HarnessError, UsageError
+from harness.errors import HarnessError, UsageError, did_you_mean
 from harness.job.spec import Slot, TrialSpec
-from harness.trial.seeding import Seeds
 from master_config import ExperimentConfig
 
 log = logging.getLogger("harness")
@@ -72,11 +70,6 @@ class EnvContext(HostContext):
         store = self.pin_store or (SharedFsStore(self.revisions_dir) if self.revisions_dir else None)
         return Pins(store, is_resuming=self.initial_batch > 0) if store else None
 
-    @cached_property
-    def seeds(self) -> Seeds:
-        """Sets this rank's random generators."""
-        return Seeds(self.trial.seed, self.slot.rank)
-
     @property
     def hparams(self) -> dict[str, Any]:
         """All hyperparameters, as a copy."""
@@ -87,9 +80,7 @@ class EnvContext(HostContext):
         """One hyperparameter."""
         if name not in self.trial.hparams:
             known = [str(key) for key in self.trial.hparams]
-            hint = "".join(
-                f" Did you mean {each}?" for each in difflib.get_close_matches(str(name), known, 1)
-            )
+            hint = did_you_mean(str(name), known)
             raise HarnessError(
                 f"there is no hyperparameter {name!r}, only {', '.join(known)}.{hint} "
                 "They are set under `hyperparameters` in the experiment file."

@@ -1,4 +1,4 @@
-"""What a trial's storage knows of the experiment, in a form that pickles no secret."""
+"""What a trial's storage knows of the experiment, with the secrets masked when it is pickled."""
 
 from dataclasses import dataclass, field, fields
 from multiprocessing.reduction import ForkingPickler

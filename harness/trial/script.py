@@ -1,56 +1,27 @@
 """The ranks of a plain script that `horovodrun` started, where the user's own loop reads the data."""
 
-import functools
-import os
-from collections.abc import Callable
-from typing import Any
-
-from harness.distributed.collective import Alone, Collective
+from harness.distributed.collective import Collective
 from harness.errors import HarnessError
-from harness.job.spec import Slot
-from harness.trial.datasets import DataLayerContext, Factory
+from harness.trial.datasets import DataLayerContext
 from harness.trial.env import EnvContext
-
-
-def join_horovodrun() -> tuple[Slot, Collective]:
-    """This process's place among those that `horovodrun` started. Without it, the process is alone."""
-    if os.environ.get("HOROVOD_SIZE", "1") == "1":
-        return Slot(), Alone()
-    from harness.distributed.horovod.collective import HorovodCollective
-
-    collective = HorovodCollective()
-    return collective.slot, collective
+from harness.trial.feed.source import TrialStream
+from harness.trial.framework import Framework
+from harness.trial.seeding import Seeds
 
 
 class ScriptDataLayer(DataLayerContext):
-    """A pass over training records is this rank's share. All are as long, or one rank would wait for ever."""
+    """A pass over training records is this rank's share. Shares are equally long, or a rank would hang."""
 
-    def __init__(self, env: EnvContext, collective: Collective) -> None:
-        super().__init__(env)
+    def __init__(self, env: EnvContext, framework: Framework, seeds: Seeds, collective: Collective) -> None:
+        super().__init__(env, framework, seeds)
         self._collective = collective
 
-    def cache_train_dataset(self, *args: Any, **options: Any) -> Callable[[Factory], Factory]:
-        cache = super().cache_train_dataset(*args, **options)
-
-        def decorate(factory: Factory) -> Factory:
-            make_whole = cache(factory)
-
-            @functools.wraps(factory)
-            def make_share(*args: Any, **kwargs: Any) -> Any:
-                dataset = make_whole(*args, **kwargs)
-                self._share_newest()
-                return dataset
-
-            return make_share
-
-        return decorate
-
-    def _share_newest(self) -> None:
-        from datalayer.frameworks.tensorflow.graphs import outside_any_graph
-
-        stream = self.opened[-1]
+    def _add(self, stream: TrialStream) -> None:
+        super()._add(stream)
+        if stream.split != "train":
+            return
         own = (stream.ref.revision, len(stream.ref), stream.seed)
-        opened = outside_any_graph(lambda: self._collective.gather(own))
+        opened = self._framework.run_eagerly(lambda: self._collective.gather(own))
         for rank, other in enumerate(opened):
             if other != opened[0]:
                 raise HarnessError(

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 import numpy as np
 import xxhash
 
+from harness.trial.framework import Framework
+
 
 def rank_seed(seed: int, rank: int) -> int:
     """The chief keeps `seed`, so that it behaves as a trial with one slot does."""
@@ -18,29 +20,30 @@ def rank_seed(seed: int, rank: int) -> int:
 
 
 def resumed_seed(seed: int, batches_done: int) -> int:
-    """For generators whose state no checkpoint can hold. With `seed`, their first draws would come again."""
+    """For generators whose state no checkpoint can hold. Reusing `seed` would repeat their draws."""
     return xxhash.xxh3_64_intdigest(f"{seed}@{batches_done}".encode()) % 2**31 if batches_done else seed
 
 
 class Seeds:
-    """Sets the global generators of Python, NumPy, TensorFlow and Keras."""
+    """Sets the global generators of Python, NumPy and the framework."""
 
-    def __init__(self, trial_seed: int, rank: int) -> None:
+    def __init__(self, trial_seed: int, rank: int, framework: Framework) -> None:
+        self._framework = framework
         self._seed = trial_seed
         self._rank = rank
-        self.tensorflow_differs = False
+        self.operations_differ = False
         self.python_differs = False
 
     def same_on_all_ranks(self) -> None:
-        import tensorflow as tf
+        random.seed(self._seed)
+        np.random.seed(self._seed)
+        self._framework.seed_all(self._seed)
+        self.operations_differ = self.python_differs = False
 
-        tf.keras.utils.set_random_seed(self._seed)
-        self.tensorflow_differs = self.python_differs = False
-
-    def own_tensorflow_seed(self) -> None:
+    def own_operation_seed(self) -> None:
         """Applies to the operations that are created from now on."""
-        self._seed_tensorflow(rank_seed(self._seed, self._rank))
-        self.tensorflow_differs = True
+        self._seed_operations(rank_seed(self._seed, self._rank))
+        self.operations_differ = True
 
     def own_python_seed(self) -> None:
         random.seed(rank_seed(self._seed, self._rank))
@@ -49,14 +52,12 @@ class Seeds:
 
     @contextmanager
     def opening_cached_dataset(self) -> Iterator[None]:
-        """The factory gets the shared seed, whichever rank runs it. What is chained after gets the rank's."""
-        if self.tensorflow_differs:
-            self._seed_tensorflow(self._seed)
+        """The factory gets the shared seed, whichever rank runs it. Later operations get the rank's own."""
+        if self.operations_differ:
+            self._seed_operations(self._seed)
         yield
-        self.own_tensorflow_seed()
+        self.own_operation_seed()
 
-    def _seed_tensorflow(self, seed: int) -> None:
+    def _seed_operations(self, seed: int) -> None:
         if self._rank > 0:
-            import tensorflow as tf
-
-            tf.random.set_seed(seed)
+            self._framework.seed_operations(seed)

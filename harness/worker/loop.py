@@ -1,4 +1,4 @@
-"""The course of a trial, for any framework: train, report, validate, save, stop."""
+"""The loop of a trial, for any framework: train, report, validate, save, stop."""
 
 import logging
 import time
@@ -23,7 +23,7 @@ _PROGRESS_EVERY_S = 0.25
 
 @dataclass(frozen=True)
 class Reporting:
-    """Where the chief tells how the trial is going."""
+    """Where the chief reports metrics and progress."""
 
     writer: MetricsWriter
     on_progress: OnProgress
@@ -68,7 +68,7 @@ class TrialLoop:
             self._advance(boundary)
             if self._vote.preempted and not self._is_over:
                 return self._result(export=None)
-        # After the last checkpoint: a longer run must go on from the weights as training left them.
+        # After the last checkpoint: a longer run must resume from the weights as training left them.
         ending = self._controller.end(self._history.latest_metrics)
         if ending:
             self._checkpoints.extend(self._batches, ending.save)
@@ -77,11 +77,11 @@ class TrialLoop:
 
     def _refuse_divergence(self, ending: Ending | None) -> None:
         goal, validation = self._checkpoints.retention.goal, self._history.validation
-        fault = goal.divergence(self._history.training, validation.metrics if validation else {})
+        problem = goal.divergence(self._history.training, validation.metrics if validation else {})
         # Weights that were restored from before the divergence make a good model.
-        if fault and (ending is None or goal.divergence({}, ending.validate())):
+        if problem and (ending is None or goal.divergence({}, ending.validate())):
             raise HarnessError(
-                f"{fault} after batch {self._batches}, the trial's last, so it has no usable model. "
+                f"{problem} after batch {self._batches}, the trial's last, so it has no usable model. "
                 "Lower the learning rate, or look for NaN in the data. Its checkpoints are kept."
             )
 
@@ -100,12 +100,12 @@ class TrialLoop:
             self._validate()
         if arrived and boundary.ends_epoch:
             self._controller.end_epoch(self._history.latest_metrics)
-            # The last epoch may be a part of one, which a longer run goes on with.
+            # The last epoch may be a part of one, which a longer run continues.
             before, now = (self._schedule.epoch_after(self._batches - back)[0] for back in (1, 0))
             if now > before:
                 self._history = replace(self._history, epoch_batches=0)
         if arrived:
-            self._vote.hold()
+            self._vote.vote_now()
         if self._vote.stopped:
             log.info("Stopping after batch %d, as the trial requested", self._batches)
             self._history = replace(self._history, stopped=True)
@@ -119,7 +119,7 @@ class TrialLoop:
     def _train(self, batches: int) -> None:
         before, began_s, waited_s = self._history, time.monotonic(), self._controller.feed.waited_s
         with heartbeat(f"training batches {before.batches + 1} to {before.batches + batches}"):
-            trained, metrics = self._controller.train(batches, self._go_on)
+            trained, metrics = self._controller.train(batches, self._after_batch)
         self._batches = before.batches + trained
         if self._reporting:
             took_s = time.monotonic() - began_s
@@ -145,11 +145,11 @@ class TrialLoop:
         )
         self._show_progress()
 
-    def _go_on(self) -> bool:
+    def _after_batch(self) -> bool:
         self._batches += 1
         if self._reporting and time.monotonic() >= self._progress_due_at:
             self._show_progress()
-        return self._vote.go_on()
+        return self._vote.should_continue()
 
     def _show_progress(self) -> None:
         if self._reporting:

@@ -1,4 +1,4 @@
-"""One rank's work, from loading TensorFlow to the trial's result. It does not depend on who started it."""
+"""One rank's work, from loading the framework to the trial's result, whichever launcher started it."""
 
 from contextlib import ExitStack
 from dataclasses import replace
@@ -6,24 +6,23 @@ from functools import partial
 
 from datalayer.revisions.pins import PinStore
 from harness.base.heartbeat import heartbeat
-from harness.checkpoints.draws import restore_draws
-from harness.checkpoints.manager import keeping
+from harness.checkpoints.manager import open_checkpoint_manager
+from harness.checkpoints.random_state import restore_random_state
 from harness.distributed.collective import Alone, Collective
 from harness.distributed.stopping import Preemption, StopVote
 from harness.errors import UsageError
-from harness.experiment.resume_check import check_revisions, revisions_of
 from harness.job.history import History
 from harness.job.metrics import MetricsWriter
 from harness.job.schedule import Schedule, plan_schedule
 from harness.job.spec import Job, OnProgress, Slot, TrialResult
-from harness.tf.startup import load_tensorflow
-from harness.trial.context import TrialContext
 from harness.trial.controller import Controller
 from harness.trial.entrypoint import load_trial_class
 from harness.trial.env import EnvContext
-from harness.trial.feed.going_back import records_trained_again
+from harness.trial.feed.revisions import check_revisions, revisions_of
+from harness.trial.feed.rewind import records_trained_again
+from harness.trial.find_framework import find_framework
+from harness.trial.framework import Framework
 from harness.worker.loop import Reporting, TrialLoop
-from harness.worker.preparing import prepare_datasets
 from harness.worker.tensorboard import EventWriter
 
 
@@ -35,14 +34,13 @@ def run_rank(
     pin_store: PinStore | None = None,
 ) -> TrialResult:
     if job.prepare_only:
-        prepare_datasets(job)
+        _prepare_datasets(job)
         return TrialResult(0, 0, {})
     is_chief = slot.rank == 0
     with ExitStack() as stack:
         with heartbeat("setting up the trial"):
-            load_tensorflow()
-            collective = _join(slot)
-            checkpoints = stack.enter_context(keeping(job, collective, is_chief))
+            collective = _join(_start_framework(job), slot)
+            checkpoints = stack.enter_context(open_checkpoint_manager(job, collective, is_chief))
             resumed = checkpoints.resume()
             history = resumed.history if resumed else History()
             position = resumed.data_position | {"revisions": resumed.revisions} if resumed else None
@@ -50,13 +48,14 @@ def run_rank(
                 job.config, job.trial, slot, history.batches, job.revisions_dir, position, pin_store
             )
             trial_class = load_trial_class(job.config, job.model_dir)
-            checkpoints.note_code()
+            checkpoints.snapshot_code()
             context = trial_class.context_class(env, collective)
-            env.seeds.same_on_all_ranks()
+            context.seeds.same_on_all_ranks()
             controller = trial_class.make_controller(trial_class(context), context)
             history = _rewound(history, env, controller)
             schedule = _plan(env, controller, history)
-            _check_same_data(collective.gather(_revisions(context)))
+            revisions = partial(revisions_of, context.data_layer.opened)
+            _check_same_data(collective.gather(revisions()))
             if resumed:
                 check_revisions(resumed.revisions, context.data_layer.opened)
                 controller.restore(checkpoints.restored_state)
@@ -67,20 +66,33 @@ def run_rank(
         )
         events = EventWriter(job.events_dir, history.batches)
         reporting = Reporting(MetricsWriter(job.metrics_path), on_progress, events) if is_chief else None
-        loop = TrialLoop(
-            controller, schedule, vote, checkpoints, partial(_revisions, context), reporting, history
-        )
+        loop = TrialLoop(controller, schedule, vote, checkpoints, revisions, reporting, history)
 
-        def go_on_drawing() -> None:
+        def resume_random_state() -> None:
             if resumed:
-                restore_draws(checkpoints.restored_state, slot.rank, slot.size, env.seeds.python_differs)
+                restore_random_state(
+                    checkpoints.restored_state, slot.rank, slot.size, context.seeds.python_differs
+                )
 
-        return loop.run(job.config.perform_initial_validation, after_begin=go_on_drawing)
+        return loop.run(job.config.perform_initial_validation, after_begin=resume_random_state)
+
+
+def _prepare_datasets(job: Job) -> None:
+    """Builds and downloads the trial's datasets, and trains nothing."""
+    _start_framework(job)
+    # As the chief of the real run, so that a factory reads the batch sizes that it would read there.
+    env = EnvContext(job.config, job.trial, Slot(size=job.config.resources.slots_per_trial))
+    trial_class = load_trial_class(job.config, job.model_dir)
+    context = trial_class.context_class(env, Alone())
+    context.seeds.same_on_all_ranks()
+    trial_class.open_datasets(trial_class(context), context)
+    for stream in context.data_layer.opened if job.downloads else ():
+        stream.source.footprint.warm()
 
 
 def _rewound(history: History, env: EnvContext, controller: Controller) -> History:
-    """Where the data goes back to an epoch's start, so does the count, or the last epoch would be cut."""
-    epoch_records = env.config.records_per_epoch or controller.cached_training_records
+    """If the data rewinds to an epoch's start, the record count does too, or the last epoch would be cut."""
+    epoch_records = env.config.records_per_epoch or controller.feed.cached_records
     if env.data_position is None or epoch_records is None or history.stopped:
         return history
     resumed = controller.feed.position(history.batches)
@@ -94,9 +106,9 @@ def _plan(env: EnvContext, controller: Controller, history: History) -> Schedule
     watches = controller.watches_epochs
     validates = watches and controller.validates_epochs
     schedule = plan_schedule(
-        env.config, size, controller.cached_training_records, watches, extra_records, validates
+        env.config, size, controller.feed.cached_records, watches, extra_records, validates
     )
-    # A trial ends with a validation, which a checkpoint at its very end must therefore have had.
+    # A trial ends with a validation, so a checkpoint without one needs at least one more batch.
     shortest = history.batches + (history.fresh_validation is None)
     if schedule.total_batches < shortest:
         raise UsageError(
@@ -104,10 +116,6 @@ def _plan(env: EnvContext, controller: Controller, history: History) -> Schedule
             f"{history.batches} already. Set it to {shortest} or more."
         )
     return schedule
-
-
-def _revisions(context: TrialContext) -> dict[str, list[str]]:
-    return revisions_of(context.data_layer.opened)
 
 
 def _check_same_data(by_rank: list[dict[str, list[str]]]) -> None:
@@ -121,9 +129,18 @@ def _check_same_data(by_rank: list[dict[str, list[str]]]) -> None:
                 )
 
 
-def _join(slot: Slot) -> Collective:
+def _start_framework(job: Job) -> Framework:
+    """Before the trial is imported, unless only its class can tell which framework it uses."""
+    framework = find_framework(job.config, job.model_dir)
+    framework = framework or load_trial_class(job.config, job.model_dir).context_class.framework
+    framework.start()
+    return framework
+
+
+def _join(framework: Framework, slot: Slot) -> Collective:
     if slot.size == 1:
         return Alone()
-    from harness.distributed.horovod.collective import HorovodCollective
-
-    return HorovodCollective()
+    joined, collective = framework.join()
+    if joined.size != slot.size:
+        raise UsageError(f"this trial's framework cannot train on {slot.size} slots. Use one slot.")
+    return collective

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness.launch import handshake as admission
+from harness.launch import handshake
 from harness.launch.encryption import EncryptedConnection
 from harness.launch.messages import GREETING
 from tests.support import servers
@@ -64,14 +64,14 @@ def test_sigterm_to_every_process_saves_the_last_batch_although_it_ends_spark(tm
 
 @pytest.mark.parametrize("same_key", [True, False])
 def test_only_two_ends_with_one_key_get_a_connection(same_key):
-    key = admission.new_key()
+    key = handshake.new_key()
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
         calling = pool.submit(
-            admission.call, listener.getsockname(), key if same_key else admission.new_key()
+            handshake.call, listener.getsockname(), key if same_key else handshake.new_key()
         )
         with listener.accept()[0] as connection:
             if same_key:
-                session_key = admission.admit(connection, key)
+                session_key = handshake.admit(connection, key)
                 caller, callers_key = calling.result()
                 assert session_key == callers_key != key
                 with caller:
@@ -79,12 +79,12 @@ def test_only_two_ends_with_one_key_get_a_connection(same_key):
                     assert connection.recv(1) == b"x"
             else:
                 with pytest.raises(ConnectionRefusedError):
-                    admission.admit(connection, key)
+                    handshake.admit(connection, key)
                 assert isinstance(calling.exception(), ConnectionRefusedError)
 
 
 def test_a_message_that_was_changed_repeated_or_sent_back_is_not_read():
-    key = admission.new_key()
+    key = handshake.new_key()
 
     def received(messages, is_launcher):
         ours, theirs = Pipe()

@@ -7,13 +7,13 @@ from itertools import islice
 
 from harness.job.spec import Slot
 from harness.search.plan import plan_trials
+from harness.tf.context import TFContext
 from harness.tf.feed.datasets import make_feeds
-from harness.trial.context import TrialContext
 from harness.trial.env import EnvContext
 from master_config import parse_experiment
 
 
-class Context(TrialContext):
+class Context(TFContext):
     def wrap_optimizer(self, optimizer):
         return optimizer
 
@@ -41,7 +41,7 @@ class Ranks:
             trial, slot = plan_trials(experiment)[0], Slot(rank, slots, rank)
             env = EnvContext(experiment, trial, slot, initial_batch=done, data_position=position)
             context = Context(env, ThreadRank(rank, values, barrier))
-            env.seeds.same_on_all_ranks()
+            context.seeds.same_on_all_ranks()
             data = training(context), (validation or _some_validation)(context)
             feed, validation_feed = make_feeds(
                 *data, env, context.data_layer.opened, context.collective, **options

@@ -36,9 +36,9 @@ class Context(TrialContext):
 class Counter:
     """Its one weight counts the batches, and a batch's loss is its number."""
 
-    cached_training_records = latest_loss = None
+    latest_loss = None
     watches_epochs = verbose = stop_requested = may_stop = False
-    feed = SimpleNamespace(waited_s=0.0, position=lambda batches: {"batches": batches})
+    feed = SimpleNamespace(cached_records=None, waited_s=0.0, position=lambda batches: {"batches": batches})
 
     def __init__(self, context):
         self.context, self.weight = context, 0
@@ -53,7 +53,7 @@ class Counter:
         if self.context.get_hparams().get("broken"):
             raise HarnessError("this trial is broken")
 
-    def train(self, batches, go_on):
+    def train(self, batches, should_continue):
         losses = []
         while len(losses) < batches:
             self.weight += 1
@@ -64,7 +64,7 @@ class Counter:
             if event == "preempt":
                 InProcess.current.preemption.request()
             self.stop_requested = event == "stop"
-            if not go_on():
+            if not should_continue():
                 break
         return len(losses), {"loss": sum(losses) / len(losses)}
 

@@ -10,8 +10,8 @@ from harness.errors import UsageError
 def write_quick_start(folder: Path) -> tuple[Path, Path]:
     """The model's file and the experiment file. Writes neither if one exists."""
     files = folder / "model_def.py", folder / "const.yaml"
-    if taken := [str(file) for file in files if os.path.lexists(file)]:
-        raise UsageError(f"this would overwrite {' and '.join(taken)}. Choose another folder.")
+    if existing := [str(file) for file in files if os.path.lexists(file)]:
+        raise UsageError(f"this would overwrite {' and '.join(existing)}. Choose another folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for file in files:

@@ -21,6 +21,7 @@ from pathlib import Path
 import platformdirs
 import xxhash
 
+from datalayer.base.threads import every
 from datalayer.errors import explain_missing
 from harness.errors import HarnessError
 
@@ -131,7 +132,7 @@ def keep_the_chosen_interface(source: Path) -> None:
     path.write_text(before + function + rest.replace("= gloo_iface_;", "= global_context.gloo_iface_;", 1))
 
 
-def skip_needless_work(source: Path) -> None:
+def skip_unused_targets(source: Path) -> None:
     """As released, the build compiles a second Gloo that it never links, and debug symbols for everything."""
     path = source / "CMakeLists.txt"
     gloo, flags = "add_subdirectory(third_party/gloo", '"-O3" CMAKE_CXX_FLAGS_RELWITHDEBINFO'
@@ -149,23 +150,15 @@ def run_step(
     """Runs `command` with its output in `log`, and says now and then that it is still going."""
     logger.info("%s...", what)
     started = time.monotonic()
-    with (
-        log.open("ab") as output,
-        subprocess.Popen(
+
+    def report() -> None:
+        done = re.findall(r"\[ *(\d+%)\]", log.read_text(errors="replace"))[-1:]
+        logger.info("  still going: %s", ", ".join([f"{time.monotonic() - started:.0f} s", *done]))
+
+    with log.open("ab") as output, every(heartbeat_s, report):
+        process = subprocess.run(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment, cwd=log.parent
-        ) as process,
-    ):
-        try:
-            while process.returncode is None:
-                try:
-                    process.wait(heartbeat_s)
-                except subprocess.TimeoutExpired:
-                    done = re.findall(r"\[ *(\d+%)\]", log.read_text(errors="replace"))[-1:]
-                    logger.info(
-                        "  still going: %s", ", ".join([f"{time.monotonic() - started:.0f} s", *done])
-                    )
-        finally:
-            process.kill()
+        )
     if process.returncode:
         tail = "\n".join(log.read_text(errors="replace").splitlines()[-_TAIL_LINES:])
         raise HarnessError(f"{what} failed with exit status {process.returncode}. The end of {log}:\n{tail}")
@@ -213,7 +206,7 @@ def _build(folder: Path, headers: Path, log: Path) -> Path:
         source = fetch_source(work, log, environment)
         drop_unbuildable_xla_ops(source, headers)
         keep_the_chosen_interface(source)
-        skip_needless_work(source)
+        skip_unused_targets(source)
         options = ["--verbose", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--wheel-dir", scratch]
         run_step("Compiling Horovod (about 3 minutes)", [*_PIP, "wheel", *options, source], log, environment)
         wheel = next(work.glob("horovod-*.whl"))

@@ -4,7 +4,6 @@ import importlib.util
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from harness.distributed.hosts import Host, interface_with
 from harness.errors import HarnessError
@@ -36,7 +35,8 @@ def rendezvous(hosts: Sequence[Host], address: str) -> Iterator[list[dict[str, s
     plan = get_host_assignments([HostInfo(host.name, host.slots) for host in hosts], slots)
     server = RendezvousHTTPServer((address, 0), RendezvousHandler, False)
     server.daemon_threads = True
-    server.handle_error = _ignore_broken_request
+    # The launcher reports a rank that dies in mid-request. The server's traceback would bury that report.
+    server.handle_error = lambda request, address: None
     server.init(plan)
     thread = threading.Thread(target=server.serve_forever, args=(0.05,), name="rendezvous", daemon=True)
     thread.start()
@@ -47,7 +47,3 @@ def rendezvous(hosts: Sequence[Host], address: str) -> Iterator[list[dict[str, s
         server.shutdown()
         server.server_close()
         thread.join()
-
-
-def _ignore_broken_request(request: Any, address: Any) -> None:
-    """A rank that dies in mid-request is reported by the launcher; the server's traceback would bury that."""

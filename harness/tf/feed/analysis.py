@@ -1,27 +1,16 @@
 """What the harness can promise about a pipeline, decided from its operations alone."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from datalayer.frameworks.tensorflow.endless import is_endless
+from datalayer.frameworks.tensorflow.private import Stage
 from harness.errors import HarnessError
 from harness.trial.feed.source import TrialStream
 
-if TYPE_CHECKING:
-    from datalayer.frameworks.tensorflow.private import Stage
-
 _BATCHES = frozenset({"batch", "padded_batch"})
 _ONE_FOR_ONE = frozenset({"map", "prefetch", "with_options"})
-_HIDE_THEIR_INPUT = frozenset({"flat_map", "interleave"})
-_PASS_ON_ENDLESSNESS = (
-    _BATCHES
-    | _ONE_FOR_ONE
-    | _HIDE_THEIR_INPUT
-    | {"cache", "concatenate", "filter", "repeat", "shard", "shuffle", "skip", "unbatch", "zip"}
-)
-
+_OPS_WITH_HIDDEN_INPUT = frozenset({"flat_map", "interleave"})
 _REFUSED = {
     "shard": "The harness gives each rank its share already, so shard would drop records. Remove it.",
 }
@@ -30,15 +19,15 @@ _REFUSED_IF_SHUFFLED = {
     "Let the training and validation factories each return a part of one ref.split().",
     "cache": "It would freeze the first epoch's order. Remove it, and move any costly map into the factory.",
 }
-_REPLAYS_ALL = (
+_FULL_REPLAY_WARNING = (
     "the training pipeline's repeat() hides the ends of its epochs, so a resume has to read all the batches "
     "trained so far again. Remove it: the harness repeats the pipeline."
 )
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How a pipeline is fed: which streams the harness directs, and what to tell the user."""
+class FeedPlan:
+    """How a pipeline is fed: the streams that the harness controls, and warnings for the user."""
 
     streams: tuple[TrialStream, ...]
     warnings: tuple[str, ...] = ()
@@ -56,20 +45,20 @@ def streams_in(pipeline: Stage) -> tuple[TrialStream, ...]:
 
 def analyse_training(
     pipeline: Stage, batch_size: int, slots: int, unseen: Sequence[TrialStream] = ()
-) -> Reading:
-    """`unseen` are the trial's training streams that are no visible input of either pipeline."""
+) -> FeedPlan:
+    """`unseen` are the trial's training streams that are not a visible input of either pipeline."""
     _refuse_misuse(pipeline, "training")
     hidden = _hidden_streams(pipeline, unseen)
     streams = streams_in(pipeline) + hidden
     shuffles = "shuffle" in _ops(pipeline)
-    replay_cost = (_REPLAYS_ALL,) if is_endless(pipeline) else ()
+    replay_cost = (_FULL_REPLAY_WARNING,) if is_endless(pipeline) else ()
     shards_a_generator = slots > 1 and any(s.op == "shard" and _has_generator(s) for s in pipeline.walk())
     if not streams:
-        return Reading((), replay_cost, shuffles_itself=shuffles, shards_a_generator=shards_a_generator)
+        return FeedPlan((), replay_cost, shuffles_itself=shuffles, shards_a_generator=shards_a_generator)
     cause = _cause_of_inexactness(pipeline, batch_size)
     epoch_records = len(streams[0].ref) if len(streams) == 1 and not hidden else None
     if cause is None:
-        return Reading(streams, is_exact=True, epoch_records=epoch_records)
+        return FeedPlan(streams, is_exact=True, epoch_records=epoch_records)
     warning = (
         f"the training pipeline has {cause}, so it runs an epoch at a time, each rank on its own share of "
         "the records, and its batches depend on the number of slots. Only map, one batch or padded_batch of "
@@ -81,7 +70,7 @@ def analyse_training(
             "the training pipeline repeats a zip of two branches of one shuffled dataset, which would pair "
             "unrelated records. Remove repeat(), since the harness repeats the pipeline, or use one map."
         )
-    return Reading(
+    return FeedPlan(
         streams,
         (" Also, ".join((warning, *replay_cost)),),
         repeats_itself=repeats_itself,
@@ -91,8 +80,8 @@ def analyse_training(
     )
 
 
-def analyse_validation(pipeline: Stage, unseen: Sequence[TrialStream] = ()) -> Reading:
-    """`unseen` are the trial's validation streams that are no visible input of either pipeline."""
+def analyse_validation(pipeline: Stage, unseen: Sequence[TrialStream] = ()) -> FeedPlan:
+    """`unseen` are the trial's validation streams that are not a visible input of either pipeline."""
     _refuse_misuse(pipeline, "validation")
     streams = streams_in(pipeline) + _hidden_streams(pipeline, unseen)
     warnings = []
@@ -101,10 +90,10 @@ def analyse_validation(pipeline: Stage, unseen: Sequence[TrialStream] = ()) -> R
             "the validation pipeline has drop_remainder=True, which leaves out each rank's last records. "
             "Remove it to validate on all of them."
         )
-    return Reading(streams, tuple(warnings))
+    return FeedPlan(streams, tuple(warnings))
 
 
-def refuse_shared_streams(training: Reading, validation: Reading, slots: int) -> None:
+def refuse_shared_streams(training: FeedPlan, validation: FeedPlan, slots: int) -> None:
     """Training may begin an epoch at any moment, and a stream cannot tell that pass from validation's."""
     if slots > 1 and not training.is_exact and set(training.streams) & set(validation.streams):
         raise HarnessError(
@@ -122,15 +111,6 @@ def _has_generator(pipeline: Stage) -> bool:
     return any(stage.op == "flat_map" and "from_tensors" in _ops(stage) for stage in pipeline.walk())
 
 
-def is_endless(stage: Stage) -> bool:
-    """Whether a `repeat()` makes the pipeline endless. In doubt, it does not."""
-    if stage.op == "repeat" and stage.count == -1:
-        return True
-    if stage.op not in _PASS_ON_ENDLESSNESS or not stage.inputs:
-        return False
-    return (all if stage.op == "zip" else any)(map(is_endless, stage.inputs))
-
-
 def _refuse_misuse(pipeline: Stage, role: str) -> None:
     for stage in pipeline.walk():
         streams = streams_in(stage)
@@ -146,7 +126,7 @@ def _refuse_misuse(pipeline: Stage, role: str) -> None:
 
 def _hidden_streams(pipeline: Stage, unseen: Sequence[TrialStream]) -> tuple[TrialStream, ...]:
     # A function or a generator can read a cached dataset that is no input of the pipeline.
-    return tuple(unseen) if _ops(pipeline) & _HIDE_THEIR_INPUT else ()
+    return tuple(unseen) if _ops(pipeline) & _OPS_WITH_HIDDEN_INPUT else ()
 
 
 def _cause_of_inexactness(pipeline: Stage, batch_size: int) -> str | None:

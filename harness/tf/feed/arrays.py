@@ -15,8 +15,8 @@ from harness.errors import HarnessError
 from harness.trial.env import EnvContext
 from harness.trial.feed.source import TrialStream
 
-_BYTES_A_READ = 4 * 2**20
-_MOST_RECORDS_A_READ = 8192
+_BYTES_PER_READ = 4 * 2**20
+_MAX_RECORDS_PER_READ = 8192
 
 
 class Arrays(DataRef):
@@ -28,7 +28,7 @@ class Arrays(DataRef):
                 f"the {role} data is a tuple of {len(arrays)}, but must be (x, y) or (x, y, weights). "
                 "Put several inputs in a dict or a list: ([x1, x2], y)."
             )
-        nested = as_nesting(arrays)
+        nested = as_structure(arrays)
         self._tree = Node.of(nested)
         self._arrays = [np.asarray(leaf) for leaf in self._tree.flatten(nested)]
         self._floatx = tf.keras.backend.floatx()
@@ -39,12 +39,12 @@ class Arrays(DataRef):
 
     def take(self, indices: Sequence[int] | Indices) -> Any:
         rows = np.asarray(indices)
-        return self._tree.build([as_keras_casts(array[rows], self._floatx) for array in self._arrays])
+        return self._tree.build([cast_like_keras(array[rows], self._floatx) for array in self._arrays])
 
     @property
     def records_per_read(self) -> int:
         record_bytes = sum(array[:1].nbytes for array in self._arrays)
-        return max(1, min(_MOST_RECORDS_A_READ, _BYTES_A_READ // max(1, record_bytes)))
+        return max(1, min(_MAX_RECORDS_PER_READ, _BYTES_PER_READ // max(1, record_bytes)))
 
 
 def batch_arrays(arrays: tuple[Any, ...], role: str, env: EnvContext, shuffle: bool) -> Any:
@@ -61,21 +61,21 @@ def batch_arrays(arrays: tuple[Any, ...], role: str, env: EnvContext, shuffle: b
     return as_dataset(stream, assert_length=False).batch(env.per_slot_batch_size)
 
 
-def as_nesting(value: Any) -> Any:
+def as_structure(value: Any) -> Any:
     """As Keras reads its data: a list of arrays is several inputs, and a None at the end is no weights."""
     if isinstance(value, Mapping):
-        return {key: as_nesting(item) for key, item in value.items()}
+        return {key: as_structure(item) for key, item in value.items()}
     if isinstance(value, list) and not any(isinstance(item, Mapping) or _is_array(item) for item in value):
         return np.asarray(value)
     if not isinstance(value, list | tuple):
         return value
-    items = list(map(as_nesting, value))
+    items = list(map(as_structure, value))
     while items and items[-1] is None:
         items.pop()
     return tuple(items)
 
 
-def as_keras_casts(array: Any, floatx: str) -> Any:
+def cast_like_keras(array: Any, floatx: str) -> Any:
     """`model.fit` turns NumPy's default float64 into its own float type, and models count on that."""
     return array.astype(floatx, copy=False) if array.dtype == np.float64 else array
 

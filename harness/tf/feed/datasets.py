@@ -1,24 +1,25 @@
 """The tf.data datasets that a rank trains and validates on, whatever the trial returned."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import tensorflow as tf
 
+from datalayer.frameworks.tensorflow.endless import is_endless
 from datalayer.frameworks.tensorflow.private import Stage, describe
 from harness.distributed.collective import Alone, Collective
 from harness.errors import HarnessError
-from harness.experiment.resume_check import refuse_other_data
 from harness.tf.feed import analysis, shares
-from harness.tf.feed.analysis import Reading
+from harness.tf.feed.analysis import FeedPlan
 from harness.tf.feed.arrays import batch_arrays
 from harness.tf.feed.pipelines import EMPTY_EPOCHS_ALLOWED, ExactPipeline, ReplayedPipeline
 from harness.tf.feed.sequences import SequenceTraining, is_sequence, sequence_validation
-from harness.tf.feed.tracing import Stopwatch
+from harness.tf.feed.tracing import WaitTimer
 from harness.trial.env import EnvContext
-from harness.trial.feed.position import in_orders
+from harness.trial.feed.position import valid_for_orders
+from harness.trial.feed.revisions import refuse_other_data
 from harness.trial.feed.source import TrialStream
 
 log = logging.getLogger("harness")
@@ -30,33 +31,29 @@ _Source = ExactPipeline | ReplayedPipeline | SequenceTraining
 class TrainingFeed:
     """Makes a trial's training data endless, so that no rank runs out while the others go on."""
 
-    def __init__(self, source: _Source, orders: list[str]) -> None:
+    def __init__(self, source: _Source, orders: list[str], timer: WaitTimer) -> None:
         self._source, self._orders = source, orders
-        self._stopwatch = Stopwatch()
-
-    @property
-    def cached_records(self) -> int | None:
-        """The records in an epoch, where the data tells."""
-        return self._source.epoch_records
+        self._timer = timer
+        self.cached_records = source.epoch_records
 
     @property
     def waited_s(self) -> float:
         """How long training has waited for its batches in this process."""
-        return self._stopwatch.waited_s
+        return self._timer.waited_s
 
     def endless(self, batches_done: int) -> Any:
         """The batches that follow the first `batches_done` of the whole trial. Chain no prefetch on it.
 
         Call it in the graph that holds the pipeline, if there is one.
         """
-        return self._stopwatch.timing(self._source.batches(batches_done).prefetch(_BATCHES_READ_AHEAD))
+        return self._timer.timing(self._source.batches(batches_done).prefetch(_BATCHES_READ_AHEAD))
 
     def position(self, batches_done: int) -> dict[str, Any]:
         """JSON for a checkpoint, and for `EnvContext.data_position`. All ranks must call it together."""
         return self._source.position(batches_done) | {"orders": self._orders}
 
-    def ran_dry(self) -> HarnessError:
-        """The error for the only way in which the endless dataset ends."""
+    def no_batches_error(self) -> HarnessError:
+        """The error to raise if the endless dataset ends, which only empty epochs can cause."""
         return HarnessError(
             f"the training pipeline gave this rank no batch in {EMPTY_EPOCHS_ALLOWED} epochs, but every "
             "rank needs one for each step. Check its filter, take, skip and drop_remainder, and that a "
@@ -67,8 +64,8 @@ class TrainingFeed:
 class ValidationFeed:
     """Gives each rank its share of the validation records, the same at every validation."""
 
-    def __init__(self, pipeline: Any, reading: Reading) -> None:
-        self._pipeline, self._streams = pipeline, reading.streams
+    def __init__(self, pipeline: Any, plan: FeedPlan) -> None:
+        self._pipeline, self._streams = pipeline, plan.streams
         self.batch_spec = pipeline.element_spec
 
     @contextmanager
@@ -79,7 +76,7 @@ class ValidationFeed:
                 stack.enter_context(stream.validating())
             yield self._pipeline
 
-    def was_empty(self) -> HarnessError:
+    def no_batches_error(self) -> HarnessError:
         """The error for a pass in which no rank got a batch."""
         return HarnessError(
             "the validation pipeline gave no batch on any rank, but a trial needs at least one. "
@@ -96,11 +93,12 @@ def make_feeds(
     *,
     shuffle: bool = True,
     workers: int | None = None,
+    clock: Callable[[], Any] = tf.timestamp,
 ) -> tuple[TrainingFeed, ValidationFeed]:
     """Checks both inputs, and logs their warnings. `opened` is all that the decorators have returned.
 
     On several slots, positions need the `collective`. `shuffle` applies to training on arrays or a
-    Sequence, and `workers` is the number of threads that read a Sequence.
+    Sequence, and `workers` is the number of threads that read a Sequence. `clock` times the waits.
     """
     if _is_arrays(training):
         training = batch_arrays(training, "training", env, shuffle)
@@ -116,9 +114,9 @@ def make_feeds(
         log.warning("%s", warning)
 
     if env.data_position is not None and "revisions" in env.data_position:
-        refuse_other_data(env.data_position["revisions"], opened)  # Before a feed tells of going back.
+        refuse_other_data(env.data_position["revisions"], opened)  # Before a feed warns of a rewind.
     orders = [stream.order.identity for stream in for_training.streams]
-    stored = None if env.data_position is None else in_orders(env.data_position, orders)
+    stored = None if env.data_position is None else valid_for_orders(env.data_position, orders)
     source: _Source
     if is_sequence(training):
         source = SequenceTraining(training, env, stored, shuffle, workers)
@@ -128,7 +126,7 @@ def make_feeds(
         source = ReplayedPipeline(training, for_training, env, stored, collective or Alone())
     if is_sequence(validation):
         validation = sequence_validation(validation, env, workers)
-    return TrainingFeed(source, orders), ValidationFeed(validation, for_validation)
+    return TrainingFeed(source, orders, WaitTimer(clock)), ValidationFeed(validation, for_validation)
 
 
 def shard_for_rank(dataset: Any, rank: int, slots: int, seeds_differ: bool) -> Any:
@@ -147,7 +145,7 @@ def shard_for_rank(dataset: Any, rank: int, slots: int, seeds_differ: bool) -> A
 
 
 def own_share(dataset: Any, slots: int) -> Any:
-    """A dataset of which the user says that it differs between the ranks."""
+    """Marks a dataset that the user has sharded already."""
     if slots == 1 or not isinstance(dataset, tf.data.Dataset) or analysis.streams_in(describe(dataset)):
         return dataset
     return shares.marked_as_share(dataset)
@@ -155,7 +153,7 @@ def own_share(dataset: Any, slots: int) -> Any:
 
 def _analyse(
     training: Any, validation: Any, env: EnvContext, opened: Sequence[TrialStream]
-) -> tuple[Reading, Reading]:
+) -> tuple[FeedPlan, FeedPlan]:
     training_stages = None if is_sequence(training) else _describe(training, "training")
     validation_stages = None if is_sequence(validation) else _describe(validation, "validation")
     pipelines = [stages for stages in (training_stages, validation_stages) if stages]
@@ -164,23 +162,23 @@ def _analyse(
     def unseen(split: str) -> list[TrialStream]:
         return [stream for stream in opened if stream.split == split and stream not in seen]
 
-    for_training = for_validation = Reading(())
+    for_training = for_validation = FeedPlan(())
     if training_stages:
         size = env.per_slot_batch_size
         for_training = analysis.analyse_training(training_stages, size, env.size, unseen("train"))
     if validation_stages:
         # In a graph the cardinality has no value yet, and a filter hides it anywhere.
         is_known_endless = tf.executing_eagerly() and validation.cardinality() == tf.data.INFINITE_CARDINALITY
-        if is_known_endless or analysis.is_endless(validation_stages):
+        if is_known_endless or is_endless(validation_stages):
             raise HarnessError("the validation pipeline is endless, but must end. Remove its repeat().")
         for_validation = analysis.analyse_validation(validation_stages, unseen("validation"))
     analysis.refuse_shared_streams(for_training, for_validation, env.size)
-    for role, stages, reading in [
+    for role, stages, plan in [
         ("training", training_stages, for_training),
         ("validation", validation_stages, for_validation),
     ]:
         if stages:
-            shares.refuse_unshared(stages, role, env.size, reading.streams != analysis.streams_in(stages))
+            shares.refuse_unshared(stages, role, env.size, plan.streams != analysis.streams_in(stages))
             shares.refuse_counts_per_rank(stages, role, env.size)
     return for_training, for_validation
 

@@ -10,11 +10,11 @@ import tensorflow as tf
 
 from datalayer.base.indices import MAX_POSITION
 from datalayer.order.permutation import UniformShuffle
+from harness.base.random_state import GENERATORS
 from harness.errors import HarnessError
-from harness.tf.feed.arrays import as_keras_casts, as_nesting
-from harness.tf.feed.pipelines import start_odometer
+from harness.tf.feed.arrays import as_structure, cast_like_keras
+from harness.tf.feed.pipelines import start_counter
 from harness.trial.env import EnvContext
-from harness.trial.feed.generators import GENERATORS
 from harness.trial.feed.position import Position, counted_position
 
 _BATCHES_SAMPLED = 5
@@ -26,7 +26,7 @@ def is_sequence(data: Any) -> bool:
 
 
 class Batches:
-    """Reads a Sequence, and tells it of the ends of its epochs."""
+    """Reads a Sequence, and calls its epoch hooks."""
 
     def __init__(self, sequence: Any, role: str, seed: int, workers: int | None) -> None:
         self._sequence, self._seed = sequence, seed
@@ -37,15 +37,15 @@ class Batches:
         if self.length == 0:
             raise HarnessError(f"{self._name} has no batches, but a trial needs at least one.")
         self.epoch = 0
-        self._tell("on_epoch_begin")
+        self._notify("on_epoch_begin")
         self.spec = self._sampled_spec()
 
     def move_to(self, epoch: int) -> None:
         """Ends each epoch before `epoch`, so that a resumed Sequence is in the state it was in."""
         while self.epoch < epoch:
-            self._tell("on_epoch_end")
+            self._notify("on_epoch_end")
             self.epoch += 1
-            self._tell("on_epoch_begin")
+            self._notify("on_epoch_begin")
             if (length := self._current_length()) != self.length:
                 raise HarnessError(
                     f"{self._name} had {self.length} batches, and has {length} after an epoch. "
@@ -72,27 +72,27 @@ class Batches:
         length = self._sequence.num_batches
         return None if length is None else int(length)
 
-    def _tell(self, event: str) -> None:
+    def _notify(self, event: str) -> None:
         if hasattr(self._sequence, event):
             with GENERATORS.seeded(f"{self._seed}/{event}/{self.epoch}"):
                 getattr(self._sequence, event)()
 
     def _batch(self, index: int) -> Any:
-        with GENERATORS.as_they_are():
+        with GENERATORS.in_use():
             batch = self._sequence[index]
-        batch = as_nesting(tuple(batch) if isinstance(batch, list) else batch)
+        batch = as_structure(tuple(batch) if isinstance(batch, list) else batch)
         return tf.nest.map_structure(self._as_leaf, batch)
 
     def _as_leaf(self, value: Any) -> Any:
         if isinstance(value, tf.RaggedTensor | tf.SparseTensor):
             return value
         # A copy: on_epoch_end may shuffle the array in place while a slice of it still waits to be trained.
-        return as_keras_casts(np.array(value), self._floatx)
+        return cast_like_keras(np.array(value), self._floatx)
 
     def _checked(self, index: int) -> Any:
         batch = self._batch(index)
         for leaf, spec in zip(tf.nest.flatten(batch), tf.nest.flatten(self.spec), strict=False):
-            # TensorFlow would cast without a word, and cut the fractions off.
+            # TensorFlow would cast silently, and drop the fractions.
             truncates = isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f" and not spec.dtype.is_floating
             if truncates or not spec.shape.is_compatible_with(leaf.shape):
                 raise HarnessError(
@@ -122,7 +122,7 @@ class Batches:
 
 
 class SequenceTraining:
-    """The epochs' batches form one endless row, of which each step takes the next one for each rank."""
+    """Joins the epochs into one endless series of batches. Each step takes the next one for each rank."""
 
     def __init__(
         self, sequence: Any, env: EnvContext, stored: Position | None, shuffle: bool, workers: int | None
@@ -131,7 +131,7 @@ class SequenceTraining:
         self._slot = env.slot
         length = self._batches.length
         self._order = UniformShuffle(length, env.trial_seed) if shuffle and length else None
-        self._count = start_odometer(env, stored, "sequence_batches", length, env.size)
+        self._count = start_counter(env, stored, "sequence_batches", length, env.size)
         self.epoch_records = length and length * env.per_slot_batch_size
 
     def batches(self, batches_done: int) -> Any:

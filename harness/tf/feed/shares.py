@@ -1,15 +1,11 @@
 """Refuses pipelines that would give several ranks other records than they give one."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
+from datalayer.frameworks.tensorflow.private import Stage
 from harness.errors import HarnessError
 from harness.tf.feed.analysis import streams_in
 from harness.trial.feed.source import TrialStream
-
-if TYPE_CHECKING:
-    from datalayer.frameworks.tensorflow.private import Stage
 
 # Sources that may be zipped with a share of the records. `enumerate` hides its range in a "variant".
 _COUNTERS = frozenset({"range", "random", "from_tensors", "variant"})
@@ -17,7 +13,7 @@ _BATCHES = frozenset({"batch", "padded_batch", "sparse_batch", "group_by_window"
 
 
 def marked_as_share(dataset: Any) -> Any:
-    """The same elements, in a pipeline that shows them to be this rank's own."""
+    """The same elements. `_is_share` takes a `skip(0)` to mean that the dataset is sharded."""
     return dataset.skip(0)
 
 

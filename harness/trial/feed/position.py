@@ -1,8 +1,8 @@
 """Where training stands in its data, as arithmetic on the number of batches trained.
 
-A stored position always has "epoch", whose start any pipeline on any number of slots can go back to.
-Its other keys say more, and each kind of feed uses them only if they still mean the same. On a
-resume it also has the checkpoint's "revisions", those of the data that it is a position in.
+A stored position always has "epoch": any pipeline on any number of slots can rewind to its start.
+The other keys are more exact, and a feed uses them only if they still apply. On a resume the
+position also has "revisions", the dataset revisions that the checkpoint recorded.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,14 +17,14 @@ _EPOCHS_REMEMBERED = 1024
 
 @dataclass(frozen=True)
 class PositionCounter:
-    """Counts records, or a Sequence's batches, from the point at which this process took over."""
+    """Counts records, or a Sequence's batches, from the batch at which this process started."""
 
     first_batch: int
     first_position: int
-    a_step: int
+    step_size: int
 
     def at(self, batches_done: int) -> int:
-        return self.first_position + (batches_done - self.first_batch) * self.a_step
+        return self.first_position + (batches_done - self.first_batch) * self.step_size
 
 
 @dataclass(frozen=True)
@@ -38,23 +38,23 @@ class EpochPosition:
 class EpochLog:
     """The batch numbers at which one rank's epochs began. tf.data's threads write it."""
 
-    def __init__(self, batches_done: int, place: EpochPosition) -> None:
-        self._epochs = {batches_done - place.batch: place.epoch}
-        self.last_fruitful_epoch = place.epoch - 1
+    def __init__(self, batches_done: int, at: EpochPosition) -> None:
+        self._epochs = {batches_done - at.batch: at.epoch}
+        self.last_nonempty_epoch = at.epoch - 1
 
-    def note(self, batch: int, epoch: int) -> None:
-        self._epochs[batch] = self.last_fruitful_epoch = epoch
+    def record(self, batch: int, epoch: int) -> None:
+        self._epochs[batch] = self.last_nonempty_epoch = epoch
         if len(self._epochs) > _EPOCHS_REMEMBERED:
             del self._epochs[next(iter(self._epochs))]
 
-    def place(self, batches_done: int) -> EpochPosition:
+    def position_after(self, batches_done: int) -> EpochPosition:
         epochs = self._epochs.copy()
         began = max(batch for batch in epochs if batch <= batches_done)
         return EpochPosition(epochs[began], batches_done - began)
 
 
-def in_orders(stored: Position, orders: list[str]) -> Position:
-    """What still holds of a position, now that the cached datasets are read in these orders."""
+def valid_for_orders(stored: Position, orders: list[str]) -> Position:
+    """The stored position, or only its epoch if the datasets are now read in other orders."""
     return stored if stored.get("orders", orders) == orders else {"epoch": stored["epoch"]}
 
 
@@ -65,20 +65,22 @@ def counted_position(unit: str, count: int, epoch_length: int | None) -> dict[st
 
 
 def resume_count(stored: Position, unit: str, epoch_length: int | None) -> tuple[int, bool]:
-    """Where to go on, and whether that is exactly where training stopped."""
+    """Where to resume, and whether that is exactly where training stopped."""
     if unit in stored and stored.get("epoch_length") == epoch_length:
         return int(stored[unit]), True
     return int(stored["epoch"]) * (epoch_length or 0), False
 
 
-def replayed_position(places: Sequence[EpochPosition], batch_size: int, epoch: int) -> dict[str, Any]:
-    """Every rank has its own place, since a filter or an uneven share makes their epochs differ in length."""
-    ranks = [[place.epoch, place.batch] for place in places]
+def replayed_position(by_rank: Sequence[EpochPosition], batch_size: int, epoch: int) -> dict[str, Any]:
+    """Each rank has its own position, since a filter or an uneven share changes its epochs' length."""
+    ranks = [[at.epoch, at.batch] for at in by_rank]
     return {"epoch": epoch, "per_slot_batch_size": batch_size, "ranks": ranks}
 
 
-def resume_place(stored: Position, rank: int, slots: int, batch_size: int) -> tuple[EpochPosition, bool]:
-    """Where this rank goes on, and whether that is exactly where it stopped."""
+def resume_epoch_position(
+    stored: Position, rank: int, slots: int, batch_size: int
+) -> tuple[EpochPosition, bool]:
+    """Where this rank resumes, and whether that is exactly where it stopped."""
     ranks = stored.get("ranks", ())
     if len(ranks) == slots and stored["per_slot_batch_size"] == batch_size:
         return EpochPosition(*ranks[rank]), True

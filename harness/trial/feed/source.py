@@ -38,7 +38,7 @@ class TrialStream(Stream):
         self._slot = slot
         self._endless_from: int | None = None
         self._training_epoch: int | None = None
-        self._epochs_a_pass = 0
+        self._epochs_per_pass = 0
         self._validating = False
 
     def read_endlessly(self, position: int) -> None:
@@ -48,7 +48,7 @@ class TrialStream(Stream):
     def read_epoch(self, epoch: int, advance: bool) -> None:
         """From now on a pass is this rank's share of `epoch`, or with `advance` of each next epoch."""
         self._training_epoch = epoch
-        self._epochs_a_pass = int(advance)
+        self._epochs_per_pass = int(advance)
 
     def read_equal_shares(self) -> None:
         """From now on a pass is this rank's share of the next epoch, less what the ranks cannot divide."""
@@ -73,7 +73,7 @@ class TrialStream(Stream):
             return self._share_of(0)
         if self._training_epoch is not None:
             epoch = self._training_epoch
-            self._training_epoch += self._epochs_a_pass
+            self._training_epoch += self._epochs_per_pass
             return self._share_of(epoch)
         return super().begin_pass()
 

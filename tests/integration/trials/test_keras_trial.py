@@ -12,13 +12,14 @@ from harness import HarnessError
 from harness.errors import UsageError
 from harness.job.spec import Job, Slot
 from harness.keras import TFKerasTrial
-from harness.keras.optimizer import Exchange, GradientAveraging, optimizers_of
+from harness.keras.optimizer import GradientAveraging, optimizers_of
 from harness.keras.replicas import reseed_random_layers
 from harness.keras.training_state import random_state_for
 from harness.keras.versions import random_state_in_variables, random_states_of
 from harness.search.plan import plan_trials
 from harness.worker.rank import run_rank
 from master_config import parse_experiment
+from master_config.sections.experiment import Optimizations
 
 X = np.linspace(-1, 1, 36, dtype="float32").reshape(18, 2)
 Y = np.arange(18) % 3
@@ -171,7 +172,7 @@ def test_each_optimizer_of_a_model_averages_exactly_once():
         def average(self, gradients, name, compress):
             return [gradient / 2 for gradient in gradients]
 
-    averaging = GradientAveraging(Halving(), Exchange(ranks=2))
+    averaging = GradientAveraging(Halving(), 2, Optimizations())
     inner = keras.optimizers.SGD(1.0)
     averaging.wrap(inner)
     model = keras.Sequential()

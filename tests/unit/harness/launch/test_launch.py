@@ -1,9 +1,5 @@
-import logging
-import threading
-
 import pytest
 
-from harness.base.heartbeat import heartbeat
 from harness.errors import HarnessError, UsageError
 from harness.launch.devices import device_variables, visible_gpus
 from harness.launch.failures import as_error, describe_error, describe_exit, first_cause
@@ -17,14 +13,6 @@ from master_config.sections.masking import Secrets
 )
 def test_cuda_visible_devices_is_read_as_cuda_reads_it(value, gpus):
     assert visible_gpus({"CUDA_VISIBLE_DEVICES": value}) == gpus
-
-
-def test_without_that_variable_the_driver_lists_the_gpus(tmp_path):
-    assert visible_gpus({"PATH": str(tmp_path)}) == []
-    program = tmp_path / "nvidia-smi"
-    program.write_text("#!/bin/sh\necho GPU-aa\necho GPU-bb\n")
-    program.chmod(0o755)
-    assert visible_gpus({"PATH": str(tmp_path)}) == ["GPU-aa", "GPU-bb"]
 
 
 def test_each_rank_sees_only_its_own_of_the_users_gpus():
@@ -57,15 +45,3 @@ def test_a_secret_in_a_traceback_is_masked():
     secrets = Secrets({}, ["hunter2hunter2"])
     error = as_error(describe_error(0, ValueError("bad key hunter2hunter2")), 1, secrets)
     assert str(error) == "the trial failed: ValueError: bad key **********"
-
-
-def test_long_work_says_what_it_is(monkeypatch):
-    said, heard = [], threading.Event()
-    handler = logging.Handler()
-    handler.emit = lambda record: (said.append(record.getMessage()), heard.set())
-    logger = logging.Logger("harness")
-    logger.addHandler(handler)
-    monkeypatch.setattr("harness.base.heartbeat.log", logger)
-    with heartbeat("validating", period_s=0.01):
-        assert heard.wait(60)
-    assert said[0].startswith("Still validating")

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from harness import HarnessError
-from harness.trial.feed.going_back import records_trained_again
+from harness.trial.feed.rewind import records_trained_again
 from tests.support.feeds import Ranks, in_order
 
 ROWS = np.arange(11)

@@ -1,12 +1,13 @@
 import shutil
-import time
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
 import datalayer
 from harness import HarnessError
-from harness.trial.feed.going_back import records_trained_again
+from harness.tf.feed.tracing import WaitTimer
+from harness.trial.feed.rewind import records_trained_again
 from tests.support.feeds import Ranks, cached, in_order
 
 
@@ -137,23 +138,37 @@ def test_a_replayed_pipeline_keeps_batches_of_any_structure(config):
     assert (features["sparse"].values.numpy().tolist(), nothing) == ([2, 3], None)
 
 
+class Clock:
+    """Moves only when told to, and by `tick_s` whenever it is read."""
+
+    def __init__(self, tick_s):
+        self.now_s, self.tick_s = 0.0, tick_s
+
+    def advance(self, seconds):
+        self.now_s += seconds
+        return np.float64(self.now_s)
+
+    def __call__(self):
+        return tf.reshape(tf.numpy_function(lambda: self.advance(self.tick_s), [], tf.float64), [])
+
+
 def test_only_the_time_that_training_waits_is_counted(config):
-    def slowly(context):
-        def pause(batch):
-            time.sleep(0.05)
-            return batch
-
-        return cached(context).batch(6).map(lambda batch: tf.numpy_function(pause, [batch], tf.int64))
-
-    ranks = Ranks(config, 1, slowly)
+    clock = Clock(tick_s=1)
+    ranks = Ranks(config, 1, exact, clock=clock)
     assert ranks.feeds[0].waited_s == 0
-    inside_s = 0
     for _ in range(2):
-        began = time.time()
         ranks.train(1)
-        inside_s += time.time() - began
-        time.sleep(0.4)
-    assert 0 < ranks.feeds[0].waited_s <= inside_s
+        clock.advance(100)
+    assert ranks.feeds[0].waited_s == 2
+
+
+def test_a_wait_lasts_as_long_as_the_element_takes():
+    clock = Clock(tick_s=0)
+    timer = WaitTimer(clock)
+    slow = tf.data.Dataset.range(2).map(lambda _: tf.numpy_function(lambda: clock.advance(3), [], tf.float64))
+    for _ in timer.timing(slow):
+        clock.advance(100)
+    assert timer.waited_s == 6
 
 
 def read_in_a_graph(dataset, steps):

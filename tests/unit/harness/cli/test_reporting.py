@@ -7,7 +7,6 @@ import pytest
 
 from harness.cli import progress_bar
 from harness.cli.summary import describe_search, describe_trial
-from harness.distributed.hosts import Host, fill, parse_hosts
 from harness.errors import HarnessError
 from harness.experiment.runner import TrialOutcome
 from harness.job.history import Goal, Validation
@@ -61,14 +60,13 @@ def test_the_eta_follows_from_the_pace_so_far():
 
 def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(monkeypatch):
     def show():
-        bar = progress_bar.ProgressBar()
+        bar = progress_bar.ProgressBar(log_every_s=0)
         for batches in range(4):
             bar.show(Progress(batches, 10, 0.5))
         bar.clear()
 
     logged = io.StringIO()
     monkeypatch.setattr(progress_bar.log, "handlers", [logging.StreamHandler(logged)])
-    monkeypatch.setattr(progress_bar, "LOG_EVERY_S", 0)
     progress_bar.log.setLevel(logging.INFO)
     show()
     assert "batch 3/10  loss=0.5  ETA" in logged.getvalue()
@@ -78,15 +76,3 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_elsewhere(monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen)
     show()
     assert "━" in screen.getvalue() and "batch 3/10  loss=0.5  ETA" in screen.getvalue()
-
-
-def test_slots_fill_the_hosts_in_order():
-    assert fill(parse_hosts("a:2, b.c:2,d"), 3) == [Host("a", 2), Host("b.c", 1)]
-    with pytest.raises(HarnessError, match="offers 1"):
-        fill(parse_hosts("a"), 2)
-
-
-@pytest.mark.parametrize("text", ["", "a:0", "a:b", "a,,b", "a,a", "-oX=y", "a;b", "me@a"])
-def test_a_bad_host_list_is_refused(text):
-    with pytest.raises(HarnessError, match="--hosts"):
-        parse_hosts(text)

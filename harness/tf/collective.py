@@ -1,12 +1,13 @@
-"""The collective of a trial with several slots."""
+"""The collective of a TensorFlow trial with several slots, and gradient averaging over it."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
+from harness.distributed.collective import Alone, Collective
 from harness.errors import HarnessError
 from harness.job.spec import Slot
 
@@ -41,7 +42,7 @@ class HorovodCollective:
         received: NDArray[np.uint8] = self._hvd.broadcast(tf.constant(sent), root_rank=0).numpy()
         return received.view(array.dtype).reshape(array.shape)
 
-    def average(self, gradients: Sequence[Any], name: str, compress: bool = False) -> list[Any]:
+    def average(self, gradients: Sequence[Any], name: str, compress: bool) -> list[Any]:
         # Horovod pairs operations by name. Its default names come from the graph, and would differ
         # where one rank traces the step anew for a batch of another shape.
         averaged = list(gradients)
@@ -67,3 +68,12 @@ class HorovodCollective:
         values = self._hvd.allgather(slices.values, name=f"{name}_values", ignore_name_scope=True)
         indices = self._hvd.allgather(slices.indices, name=f"{name}_indices", ignore_name_scope=True)
         return tf.IndexedSlices(values / self._hvd.size(), indices, slices.dense_shape)
+
+
+def average_gradients(
+    collective: Collective, gradients: Sequence[Any], name: str, compress: bool = False
+) -> list[Any]:
+    """The mean over ranks of each gradient, or None for None. `compress` sends dense ones as float16."""
+    if isinstance(collective, Alone):
+        return list(gradients)
+    return cast(HorovodCollective, collective).average(gradients, name, compress)

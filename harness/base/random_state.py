@@ -11,7 +11,7 @@ import xxhash
 
 
 def read_state() -> str:
-    """Where both generators stand, as JSON."""
+    """The state of both generators, as JSON."""
     return json.dumps([random.getstate(), np.random.get_state(legacy=False)], default=np.ndarray.tolist)
 
 
@@ -28,9 +28,9 @@ def seed_from(key: str) -> None:
 
 
 class GlobalGenerators:
-    """A Sequence that reshuffles itself must do so alike on all ranks, or their shares would overlap.
+    """A lock that lets a Sequence reshuffle itself the same way on all ranks, so that shares do not overlap.
 
-    So it gets the generators freshly seeded, and no batch that is being read may draw in between.
+    It reshuffles inside `seeded`, which keeps out the threads that read batches inside `in_use`.
     """
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ class GlobalGenerators:
         self._users = 0
 
     @contextmanager
-    def as_they_are(self) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
         """Any number of threads can be in this block."""
         with self._entry, self._changed:
             self._users += 1
@@ -52,7 +52,7 @@ class GlobalGenerators:
 
     @contextmanager
     def seeded(self, key: str) -> Iterator[None]:
-        """Waits for the batches being read. Afterwards the generators go on where they were."""
+        """Waits for the batches being read. Afterwards it restores the generators' state."""
         with self._entry:
             with self._changed:
                 self._changed.wait_for(lambda: not self._users)

@@ -23,7 +23,7 @@ from harness.checkpoints.manifest import (
     Manifest,
     files_in,
 )
-from harness.checkpoints.saved_settings import in_terms_of
+from harness.checkpoints.saved_settings import align_saved
 from harness.checkpoints.store import CheckpointStore, fetch
 from harness.distributed.collective import Alone
 from harness.errors import HarnessError
@@ -107,16 +107,16 @@ def _read_config(path: Path, overrides: Iterable[str]) -> ExperimentConfig:
 
 
 def _trial(config: ExperimentConfig, manifest: Manifest) -> TrialSpec:
-    # The planned one has what JSON loses, such as the spelling of 1.10 and keys that are numbers.
+    # The planned trial keeps what JSON loses, such as the spelling of 1.10 and keys that are numbers.
     secrets = config.secrets()
     for trial in plan_trials(config):
-        if (planned := trial.to_dict(secrets)) == in_terms_of(planned, manifest.trial):
+        if (planned := trial.to_dict(secrets)) == align_saved(planned, manifest.trial):
             return trial
     return TrialSpec(**manifest.trial)
 
 
 def _code_folder(copy: Path, original: Path) -> Path:
-    """The original folder while its code is unchanged, because the trial may read other files there."""
+    """The original folder if its code is unchanged, because the trial may read other files there."""
     try:
         same = all((original / name).read_bytes() == (copy / name).read_bytes() for name in files_in(copy))
     except OSError:
@@ -126,13 +126,13 @@ def _code_folder(copy: Path, original: Path) -> Path:
 
 @contextmanager
 def _importing_from(code: Path, files: list[str]) -> Iterator[None]:
-    """Sets aside the modules of the same names: nearly every trial calls its own `model_def`."""
+    """Hides loaded modules of the same names, because nearly every trial has a `model_def`."""
     tops = {name.partition("/")[0].removesuffix(".py") for name in files}
 
-    def take_out() -> dict[str, Any]:
+    def remove_modules() -> dict[str, Any]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in tops}
 
-    search_path, set_aside = list(sys.path), take_out()
+    search_path, set_aside = list(sys.path), remove_modules()
     importlib.invalidate_caches()
     try:
         yield
@@ -141,5 +141,5 @@ def _importing_from(code: Path, files: list[str]) -> Iterator[None]:
         if sys.path.count(str(code)) > search_path.count(str(code)):
             sys.path.remove(str(code))
         if set_aside:
-            take_out()
+            remove_modules()
             sys.modules.update(set_aside)

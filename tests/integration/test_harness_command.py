@@ -21,7 +21,7 @@ BUCKET = "data_layer: {type: s3, bucket: b, access_key: the-access-key, secret_k
 def harness(tmp_path):
     """Runs the command where TensorFlow, if anything imports it, fails and leaves a trace."""
     (tmp_path / "experiment.yaml").write_text(EXPERIMENT)
-    (tmp_path / "model_def.py").touch()
+    (tmp_path / "model_def.py").write_text("from harness.keras import TFKerasTrial\n")
     (tmp_path / "tensorflow.py").write_text(
         "import os, sys\n"
         "open('loaded', 'w').write(repr((sys.orig_argv, dict(os.environ))))\n"

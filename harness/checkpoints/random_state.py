@@ -1,18 +1,18 @@
-"""Lets the draws from `random` and `np.random` go on after a resume, and not come again."""
+"""Saves the state of `random` and `np.random`, so that a resumed trial does not repeat its draws."""
 
 import json
 from pathlib import Path
 
 from datalayer.base.files import wrap_os_errors
+from harness.base.random_state import GENERATORS, read_state, seed_from, set_state
 from harness.distributed.collective import Collective
-from harness.trial.feed.generators import GENERATORS, read_state, seed_from, set_state
 
 _FILE = "global_generators.json"
 
 
-def save_draws(folder: Path | None, collective: Collective) -> None:
+def save_random_state(folder: Path | None, collective: Collective) -> None:
     """Every rank must call it. Only the chief has a folder."""
-    with GENERATORS.as_they_are():
+    with GENERATORS.in_use():
         own = read_state()
     by_rank = collective.gather(own)
     if folder is not None:
@@ -20,8 +20,8 @@ def save_draws(folder: Path | None, collective: Collective) -> None:
             (folder / _FILE).write_text(json.dumps(by_rank))
 
 
-def restore_draws(folder: Path, rank: int, slots: int, ranks_differ: bool) -> None:
-    """Each rank goes on with its own sequence. A new rank gets a new one, unless all share one."""
+def restore_random_state(folder: Path, rank: int, slots: int, ranks_differ: bool) -> None:
+    """Each rank continues its own sequence. A new rank gets a new one, unless all share one."""
     if not (folder / _FILE).exists():
         return
     by_rank = json.loads((folder / _FILE).read_text())

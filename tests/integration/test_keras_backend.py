@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLE = Path(__file__).parents[4] / "examples" / "digits" / "const.yaml"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "digits" / "const.yaml"
 COMMANDS = {
     "run": ["-m", "harness", "run", EXAMPLE, "--output", "out"],
     "prepare": ["-m", "harness", "prepare", EXAMPLE],

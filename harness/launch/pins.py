@@ -38,7 +38,7 @@ class LauncherPins:
         return reply.value
 
 
-def answer(request: PinRequest, folder: Path) -> PinReply:
+def answer_pin_request(request: PinRequest, folder: Path) -> PinReply:
     store = SharedFsStore(folder)
     try:
         return PinReply(
