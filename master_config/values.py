@@ -39,7 +39,7 @@ class SpelledInt(_Spelled, int):
 
 
 class NegativeWord(str):
-    """A bare `no` or `off`. Only a stored checkpoint may give a trial one: text that is false in an `if`."""
+    """A bare `no` or `off`: text that is false in an `if`. A trial gets one only from an old checkpoint."""
 
     def __bool__(self) -> bool:
         return False

@@ -22,10 +22,10 @@ def _read_variables(given: object) -> FrozenDict:
     if isinstance(given, Mapping) and given.keys() <= _DEVICES:
         first, *others = [_read_variables(each) for each in given.values() if each] or [FrozenDict()]
         if any(other != first for other in others):
-            raise ValueError("found other variables for each kind of device. Give one list, for this run's.")
+            raise ValueError("found different variables for each kind of device. Give one list.")
         return first
     if isinstance(given, list | tuple):
-        # Not quoted: it may be a secret that lost its name.
+        # The entry is not quoted: it may be a secret without its name.
         if not all(isinstance(entry, str) and "=" in entry for entry in given):
             raise ValueError("found an entry that is not NAME=value. Write each as in NCCL_DEBUG=INFO.")
         given = dict(entry.split("=", 1) for entry in given)
@@ -41,7 +41,7 @@ class Environment(Section):
     environment_variables: Annotated[Mapping[str, str], PlainValidator(_read_variables)] = FrozenDict()
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """With `$NAME` and `${NAME}` filled in from `environ`, where it has them."""
+        """The variables, with `$NAME` and `${NAME}` expanded if `environ` has that name."""
         return {
             name: re.sub(r"\$(?:\{(\w+)\}|(\w+))", lambda use: environ.get(use[1] or use[2], use[0]), value)
             for name, value in self.environment_variables.items()

@@ -30,7 +30,7 @@ from master_config.sections.hyperparameters import read_hyperparameters, smalles
 from master_config.sections.ignored import IGNORED_SECTIONS, IGNORED_WITHIN
 from master_config.sections.length import DEFAULT_BATCHES_PER_STEP, Period
 from master_config.sections.masking import Secrets, masks_in
-from master_config.sections.pickling import SectionWithSecrets, guarded
+from master_config.sections.pickling import SectionWithSecrets, protect_secrets
 from master_config.sections.ranges import draw_values
 from master_config.sections.searcher import Searcher, check_grid, read_searcher
 from master_config.values import FrozenDict, freeze, thaw
@@ -83,7 +83,7 @@ class ExperimentConfig(SectionWithSecrets):
     (1, {'global_batch_size': 64})
     """
 
-    # A validator sees only the fields above its own: `resources` and `batches_per_step` are read below.
+    # Order matters: the validators of later fields read `resources` and `batches_per_step`.
     name: Text | None = None
     description: Text | None = None
     entrypoint: Annotated[str, BeforeValidator(_read_entrypoint)] | None = Field(None, validate_default=True)
@@ -115,7 +115,7 @@ class ExperimentConfig(SectionWithSecrets):
 
     @field_validator("entrypoint", "searcher")
     @classmethod
-    def _is_given_for_a_run(cls, value: object, info: ValidationInfo) -> object:
+    def _require_for_run(cls, value: object, info: ValidationInfo) -> object:
         if value is None and info.context and info.context.for_run:
             raise ValueError(MISSING)
         return value
@@ -128,26 +128,26 @@ class ExperimentConfig(SectionWithSecrets):
         return read_searcher(given, info)
 
     @model_validator(mode="after")
-    def _has_a_grid_that_can_run(self) -> ExperimentConfig:
+    def _check_grid(self) -> ExperimentConfig:
         if self.searcher is not None and self.searcher.name == "grid":
             check_grid(self.hyperparameters)
         return self
 
     @model_validator(mode="after")
-    def _guard_sections(self) -> ExperimentConfig:
+    def _protect_sections(self) -> ExperimentConfig:
         """A section that is printed or pickled on its own hides what the whole config would."""
         masked = self._masked()
         for name in ("hyperparameters", "data"):
-            vars(self)[name] = guarded(getattr(self, name), getattr(masked, name))
+            vars(self)[name] = protect_secrets(getattr(self, name), getattr(masked, name))
         if self.environment and masked.environment:
             shown = masked.environment.environment_variables
-            variables = guarded(self.environment.environment_variables, shown)
+            variables = protect_secrets(self.environment.environment_variables, shown)
             vars(self)["environment"] = self.environment.model_copy(update={VARIABLES: variables})
         return self
 
     @field_validator("hyperparameters")
     @classmethod
-    def _fills_every_slot(cls, value: Mapping[str, Any], info: ValidationInfo) -> Mapping[str, Any]:
+    def _check_batch_size(cls, value: Mapping[str, Any], info: ValidationInfo) -> Mapping[str, Any]:
         size, slots = smallest_batch_size(value), info.data.get("resources", Resources()).slots_per_trial
         if size < slots:
             message = f"{size} records cannot fill {slots} slots. Raise it, or lower slots_per_trial."
@@ -156,11 +156,11 @@ class ExperimentConfig(SectionWithSecrets):
 
     @property
     def ignored_keys(self) -> tuple[str, ...]:
-        """The dotted names of the given keys that have no effect here, for one notice."""
+        """The dotted names of the given keys that have no effect here."""
         return self._ignored_keys
 
     def hyperparameter_values(self, seed: int | None = None) -> dict[str, Any]:
-        """One trial's hyperparameters as a plain copy. `seed` (the experiment's) draws from any ranges."""
+        """One trial's hyperparameters as a plain copy. `seed` defaults to the experiment's."""
         seed = self.reproducibility.experiment_seed if seed is None else seed
         return draw_values(self.hyperparameters, seed)
 
@@ -173,30 +173,30 @@ class ExperimentConfig(SectionWithSecrets):
         return self.environment.variables(os.environ) if self.environment else {}
 
     def secrets(self) -> Secrets:
-        """Masks what is printed or saved of this experiment."""
+        """This experiment's secrets, for masking whatever is printed or saved."""
         connections = (self.data_layer.connection(), self.checkpoint_storage.connection())
         keys = [each[key] for each in connections for key in ("access_key", "secret_key") if key in each]
-        return Secrets(self._free_settings(), keys)
+        return Secrets(self._user_settings(), keys)
 
     @property
     def masked_keys(self) -> list[str]:
-        places = {name: place.connection() for name, place in self if isinstance(place, StorageSection)}
-        return [dotted(key) for key in masks_in(self._free_settings() | places)]
+        storages = {name: each.connection() for name, each in self if isinstance(each, StorageSection)}
+        return [dotted(key) for key in masks_in(self._user_settings() | storages)]
 
     def without_secrets(self) -> ExperimentConfig:
-        places = {name: place for name, place in self if isinstance(place, WithKeys) and place.secret_key}
+        storages = {name: each for name, each in self if isinstance(each, WithKeys) and each.secret_key}
         masked = self._masked()
-        if not places and not masked.masked_keys:
+        if not storages and not masked.masked_keys:
             return self
-        return masked.model_copy(update={name: place.without_secrets() for name, place in places.items()})
+        return masked.model_copy(update={name: each.without_secrets() for name, each in storages.items()})
 
-    def _free_settings(self) -> dict[str, Any]:
-        """Those in which any text may stand, and so a secret."""
-        free = {name: getattr(self, name) for name in ("name", "description", "hyperparameters", "data")}
-        return free | ({"environment": dict(self.environment)} if self.environment else {})
+    def _user_settings(self) -> dict[str, Any]:
+        """The settings that take any text, and so may hold a secret."""
+        settings = {name: getattr(self, name) for name in ("name", "description", "hyperparameters", "data")}
+        return settings | ({"environment": dict(self.environment)} if self.environment else {})
 
     def _masked(self) -> ExperimentConfig:
-        masked = self.secrets().masked(self._free_settings())
+        masked = self.secrets().masked(self._user_settings())
         if self.environment:
             masked["environment"] = self.environment.model_copy(update=masked["environment"])
         return self.model_copy(update=masked)

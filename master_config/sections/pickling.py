@@ -16,19 +16,19 @@ from master_config.values import FrozenDict
 
 log = logging.getLogger("master_config")
 
-# What this process has pickled, by a digest of all but its secrets. So a pickle is alike in every process.
+# What this process has pickled. The key is a digest of the masked copy, so it is equal in every process.
 _originals: dict[str, list[Any]] = {}
 
 
 class SectionWithSecrets(Section):
-    """Unpickled in the process that pickled it, it is whole. Elsewhere it is `without_secrets()`."""
+    """Keeps its secrets if it is unpickled in the same process. Elsewhere it is `without_secrets()`."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         ForkingPickler.register(cls, cls._reduce_for_worker)
 
     def without_secrets(self) -> SectionWithSecrets:
-        """A copy with no storage keys, and with other secrets masked. Itself, if it has neither."""
+        """A copy with no storage keys and with other secrets masked, or `self` if it has no secrets."""
         raise NotImplementedError
 
     @property
@@ -37,19 +37,19 @@ class SectionWithSecrets(Section):
         return []
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        bare = self.without_secrets()
-        if bare is self:
+        masked = self.without_secrets()
+        if masked is self:
             return self._reduce_for_worker()
-        name = _name_of(bare)
-        return _recall, (name, _remember(name, self), *bare._reduce_for_worker()[1])
+        digest = _digest_of(masked)
+        return _unpickle, (digest, _remember(digest, self), *masked._reduce_for_worker()[1])
 
     def _reduce_for_worker(self) -> tuple[Any, ...]:
-        """The library's `workers=` finds this by its name."""
+        """Pickle with the secrets. The library's `workers=` looks this method up by name."""
         return _rebuild, (type(self), self.__getstate__())
 
 
 class DictWithSecrets(FrozenDict):
-    """A mapping of a config. It is printed as `masked`, and pickled as a `SectionWithSecrets` is."""
+    """A mapping in a config that prints as `masked`, and pickles like a `SectionWithSecrets`."""
 
     def __init__(self, items: Mapping[Any, Any], masked: FrozenDict) -> None:
         super().__init__(items)
@@ -59,8 +59,8 @@ class DictWithSecrets(FrozenDict):
         return repr(self._masked)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        name = _name_of(self._masked)
-        return _recall_dict, (name, _remember(name, self), self._masked)
+        digest = _digest_of(self._masked)
+        return _unpickle_dict, (digest, _remember(digest, self), self._masked)
 
     def _reduce_for_worker(self) -> tuple[Any, ...]:
         return DictWithSecrets, (self._items, self._masked)
@@ -69,25 +69,26 @@ class DictWithSecrets(FrozenDict):
 ForkingPickler.register(DictWithSecrets, DictWithSecrets._reduce_for_worker)
 
 
-def guarded(value: Any, masked: Any) -> Any:
-    """`value`, with a `DictWithSecrets` for each mapping in which `masked` hides something."""
+def protect_secrets(value: Any, masked: Any) -> Any:
+    """A copy of `value` in which each mapping that holds a secret is a `DictWithSecrets`."""
     if not masks_in(masked):
         return value
     if isinstance(value, FrozenDict):
-        return DictWithSecrets({key: guarded(item, masked[key]) for key, item in value.items()}, masked)
-    return tuple(map(guarded, value, masked)) if type(value) is tuple else value
+        items = {key: protect_secrets(item, masked[key]) for key, item in value.items()}
+        return DictWithSecrets(items, masked)
+    return tuple(map(protect_secrets, value, masked)) if type(value) is tuple else value
 
 
-def _name_of(bare: object) -> str:
-    return hashlib.sha256(repr(bare).encode(errors="backslashreplace")).hexdigest()[:16]
+def _digest_of(masked: object) -> str:
+    return hashlib.sha256(repr(masked).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def _remember(name: str, section: object) -> int:
-    alike = _originals.setdefault(name, [])
+def _remember(digest: str, section: object) -> int:
+    candidates = _originals.setdefault(digest, [])
     with suppress(ValueError):  # It is new, or holds an array that cannot be compared.
-        return alike.index(section)
-    alike.append(section)
-    return len(alike) - 1
+        return candidates.index(section)
+    candidates.append(section)
+    return len(candidates) - 1
 
 
 def _rebuild(model: type[SectionWithSecrets], state: dict[Any, Any]) -> SectionWithSecrets:
@@ -96,24 +97,24 @@ def _rebuild(model: type[SectionWithSecrets], state: dict[Any, Any]) -> SectionW
     return section
 
 
-def _recall(name: str, number: int, model: type[SectionWithSecrets], state: dict[Any, Any]) -> Section:
+def _unpickle(digest: str, index: int, model: type[SectionWithSecrets], state: dict[Any, Any]) -> Section:
     with suppress(LookupError):
-        whole: Section = _originals[name][number].model_copy()
-        return whole
-    bare = _rebuild(model, state)
-    if bare.masked_keys:
-        _warn_of_masks(bare.masked_keys)
-    return bare
-
-
-def _recall_dict(name: str, number: int, masked: FrozenDict) -> Any:
-    with suppress(LookupError):
-        return _originals[name][number]
-    _warn_of_masks(list(map(dotted, masks_in(masked))))
+        original: Section = _originals[digest][index].model_copy()
+        return original
+    masked = _rebuild(model, state)
+    if masked.masked_keys:
+        _warn_about_masks(masked.masked_keys)
     return masked
 
 
-def _warn_of_masks(keys: list[str]) -> None:
+def _unpickle_dict(digest: str, index: int, masked: FrozenDict) -> Any:
+    with suppress(LookupError):
+        return _originals[digest][index]
+    _warn_about_masks(list(map(dotted, masks_in(masked))))
+    return masked
+
+
+def _warn_about_masks(keys: list[str]) -> None:
     log.warning(
         "A pickle holds no secrets, so this config has masks for %s. Load its file to get the values.",
         ", ".join(keys),

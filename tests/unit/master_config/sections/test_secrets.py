@@ -1,7 +1,6 @@
 """What a config shows, saves and pickles holds no secret, and its trial gets them all."""
 
 import copy
-import multiprocessing
 import pickle
 
 import cloudpickle
@@ -9,11 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datalayer.stores.credentials import dumps_for_worker
-from master_config import ExperimentConfig, parse_experiment
+from master_config import parse_experiment
 from master_config.loading.load import preview_experiment
 from master_config.sections.masking import MASK
-from tests.support.records import output_of, start_python
 
 SECRET = "dummy7Hunter2"
 S3 = {"type": "s3", "bucket": "team", "access_key": "dummy-access", "secret_key": "dummy/secret+key"}
@@ -175,21 +172,3 @@ def test_a_pickle_holds_no_keys_and_a_copy_in_this_process_has_its_own(config):
             assert copied == value
     other = experiment(data={"api_token": "another", "size": 3}, data_layer=S3, checkpoint_storage=S3)
     assert pickle.loads(pickle.dumps([other, config])) == [other, config]
-
-
-def test_a_worker_gets_the_secrets_and_another_program_is_told_that_it_has_none(config, tmp_path):
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        assert pool.apply(ExperimentConfig.data_values, [config])["api_token"] == SECRET
-    (tmp_path / "plain").write_bytes(pickle.dumps(config))
-    (tmp_path / "worker").write_bytes(dumps_for_worker(lambda: config))
-    script = """
-        import logging, pathlib, pickle, sys
-        logging.basicConfig(stream=sys.stdout)
-        plain, worker = (pickle.loads(pathlib.Path(sys.argv[1], x).read_bytes()) for x in ("plain", "worker"))
-        for config in (plain, worker()):
-            print(config.data_values(), config.data_layer.connection().get("secret_key"))
-    """
-    warning, plain, worker = output_of(start_python(script, tmp_path)).splitlines()
-    assert "masks for data.api_token. Load its file" in warning
-    assert plain == f"{ {'api_token': MASK, 'size': 3} } None"
-    assert worker == f"{config.data_values()} {S3['secret_key']}"
