@@ -11,7 +11,8 @@ from typing import Any
 
 from master_config.errors import ConfigError, KeyPath, Origin, Problem, nearest
 from master_config.loading.layers import Layer
-from master_config.parsing.yaml_reader import MAX_DEPTH, TOO_DEEP, read_yaml
+from master_config.parsing.yaml_errors import MAX_DEPTH, TOO_DEEP
+from master_config.parsing.yaml_reader import read_yaml
 
 MAX_FILE_BYTES = 1 << 20
 # Text copied from a web page has no-break spaces before and after its keys, which YAML takes for text.

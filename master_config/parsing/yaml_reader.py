@@ -5,17 +5,19 @@ from typing import Any
 import yaml
 
 from master_config.errors import ConfigError, KeyPath, Origin, Problem
-from master_config.parsing.yaml_errors import QUOTE_IT, UnreadableError, explain
+from master_config.parsing.yaml_errors import MAX_DEPTH, TOO_DEEP, UnreadableError, explain
 from master_config.parsing.yaml_scalars import MERGE, PLAIN, SCALAR_TAGS, STANDARD, scalar_value
 from master_config.parsing.yaml_typos import find_typos
 
-MAX_DEPTH = 50
 MAX_VALUES = 200_000
-TOO_DEEP = f"settings are nested more than {MAX_DEPTH} deep. Flatten them."
 
 
-class _Loader(yaml.SafeLoader):
-    _depth = 0
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
+    """libyaml's parser, which takes a tab for a space where YAML does, under a composer that we can bound."""
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        self.anchors, self._depth = {}, 0
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         if kind is yaml.ScalarNode and implicit[0]:
@@ -23,7 +25,7 @@ class _Loader(yaml.SafeLoader):
         return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        event = self.peek_event()  # type: ignore[no-untyped-call]
+        event: Any = self.peek_event()
         if self._depth > MAX_DEPTH:
             raise UnreadableError(event.start_mark, TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):
@@ -64,8 +66,8 @@ def read_yaml(
     except yaml.YAMLError as error:
         line, message = explain(error, text)
         raise ConfigError(Problem(origin.at_line(line), key, message)) from None
-    except (OverflowError, ValueError):  # PyYAML passes any \U escape on to chr().
-        raise ConfigError(Problem(origin, key, f"found a bad escape. {QUOTE_IT}")) from None
+    except UnicodeEncodeError:  # From a command line, which need not be UTF-8.
+        raise ConfigError(Problem(origin, key, "found text that is not UTF-8.")) from None
     for name in reversed(key):
         settings = {name: settings}
     if not isinstance(settings, dict):

@@ -107,7 +107,7 @@ EXPLOSION = "data:\n  k0: &k0 [1, 1]\n" + "".join(
 ALIAS_TOWER = "data:\n  k0: &k0 [1]\n" + "".join(f"  k{n}: &k{n} [*k{n - 1}]\n" for n in range(1, 60))
 UNREADABLE = {
     "const.yaml:5: found a tab": "data:\n\ta: 1",
-    "const.yaml:6: found a tab": "data:\n  a: 1\n  b:\t2",
+    "const.yaml:6: found a tab": "data:\n  a: 1\n\tb: 2",
     "const.yaml:6: data.a: this key is already set on line 5": "data:\n  a: 1\n  a: 2",
     "starts on line 4": "data: {a: 1\nname: x",
     "Markdown fence": "```",
@@ -167,3 +167,7 @@ def test_a_dict_that_holds_itself_is_refused():
 def test_the_advice_fits_the_mistake(setting, advice):
     with pytest.raises(ConfigError, match=advice):
         load_experiment(Path(__file__).parents[4] / "examples/digits/const.yaml", [setting])
+
+
+def test_a_tab_after_a_key_or_a_value_is_a_space(load):
+    assert load("data:\t\n  a:\t1\t# One.\n  b: [1,\t2]\t").data_values() == {"a": 1, "b": [1, 2]}
