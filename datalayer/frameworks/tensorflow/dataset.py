@@ -1,5 +1,6 @@
 """A Stream as a tf.data.Dataset, whose `batch`, `padded_batch` and `ragged_batch` read whole batches."""
 
+import atexit
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +14,7 @@ from datalayer.frameworks.tensorflow.pipelines import Pipelines
 from datalayer.frameworks.tensorflow.private import Padding, Stage, StreamBacked, paddings_of
 from datalayer.frameworks.tensorflow.private.descendants import check_descendants
 from datalayer.frameworks.tensorflow.private.functions import inline_if_small
-from datalayer.frameworks.tensorflow.private.iterators import QuickIterator
-from datalayer.records.spec import picker
+from datalayer.frameworks.tensorflow.private.iterators import end_iterators
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import ReadPlan
 
@@ -22,6 +22,8 @@ from datalayer.streaming.read_plan import ReadPlan
 _LEAST_BATCHES_A_READ = 4
 # One long record can make a padded batch far larger than its stored bytes, which reads are sized by.
 _MOST_PADDED_BATCHES_A_READ = 32
+
+atexit.register(end_iterators)
 
 
 def as_dataset(stream: StreamEngine, assert_length: bool = True) -> "Records":
@@ -32,7 +34,6 @@ def as_dataset(stream: StreamEngine, assert_length: bool = True) -> "Records":
 class _Counted(StreamBacked):
     def __init__(self, inner: Any, specs: Sequence[Any], source: Pipelines, fused: Stage | None) -> None:
         self._source = source
-        self._is_dense = all(isinstance(spec, tf.TensorSpec) for spec in specs)
         super().__init__(inner, source.schema.tree.build(specs), source.stream, fused)
         if source.stream.shuffle or source.stream.start:
             check_descendants(self, check_branches)
@@ -43,11 +44,7 @@ class _Counted(StreamBacked):
         options = tf.data.Options()
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
-        untuned = self.with_options(options)
-        if not (self._is_dense and tf.executing_eagerly()):
-            return iter(untuned)
-        tree, in_field_order = self._source.schema.tree, picker(np.argsort(self._source.flat_order).tolist())
-        return QuickIterator(untuned, lambda tensors: tree.build(in_field_order(tensors)))
+        return iter(self.with_options(options))
 
     def cardinality(self) -> Any:
         if self.fused is None:

@@ -34,7 +34,7 @@ class Pipelines:
         shapes = stream.common_shapes
         self.wires = list(map(wire_for, itertools.count(), self.schema.fields, self.specs, shapes))
         self._assert_length = assert_length
-        self.flat_order = tf.nest.flatten(self.schema.tree.build(range(len(self.specs))))
+        self._flat_order = tf.nest.flatten(self.schema.tree.build(range(len(self.specs))))
         """The numbers of the fields, in the order in which tf.data carries them."""
 
     def records(self) -> Any:
@@ -117,7 +117,7 @@ class Pipelines:
 
     def _slices(self, *tensors: Any) -> Any:
         # Slices along the first axis share their tensor's memory.
-        return tf.data.Dataset.from_tensor_slices(tuple(tensors[number] for number in self.flat_order))
+        return tf.data.Dataset.from_tensor_slices(tuple(tensors[number] for number in self._flat_order))
 
     def _flat(self, specs: Sequence[Any], leaves: Sequence[Any]) -> tuple[Any, ...]:
         return to_flat_tensors(self.schema.tree.build(specs), self.schema.tree.build(leaves))

@@ -10,7 +10,7 @@ import tensorflow as tf
 from datalayer.errors import RecordError
 from datalayer.records import codec
 from datalayer.records.selection.base import Bytes, Selection
-from datalayer.records.selection.buffers import BufferPool, keep_freed_memory
+from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.spec import Field, describe_path
 from datalayer.records.values import Array, objects
 
@@ -97,8 +97,6 @@ Wire = StackedWire | FlatWire
 
 
 def wire_for(number: int, field: Field, spec: Any, common_shape: tuple[int, ...] | None) -> Wire:
-    if field.is_text:
-        keep_freed_memory()
     if common_shape is not None:
         return StackedWire(number, field, spec, common_shape)
     if field.is_text and not codec.needs_layout(field):
