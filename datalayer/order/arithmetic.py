@@ -1,4 +1,4 @@
-"""The steps on arrays of indices that splits and mixes share. Like `order`, they are frozen."""
+"""The steps on arrays of indices that splits and mixes share."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ Numbers = Indices | int
 
 
 def key_of(text: str) -> Words:
-    """A key for `order.hashed`, as an array of one."""
+    """A key for `hashed`, as an array of one."""
     return np.array([xxhash.xxh3_64_intdigest(text.encode())], np.uint64)
 
 
@@ -27,24 +27,24 @@ def unit_interval(words: Words) -> npt.NDArray[np.float64]:
 
 def scaled(numbers: Indices, factor: Numbers, shift: Numbers, divisor: Numbers) -> Indices:
     """(numbers * factor + shift) // divisor, in Python's integers where 64 bits might not do."""
-    most, most_factor, most_shift = (int(np.abs(each).max(initial=0)) for each in (numbers, factor, shift))
-    wide: Any = numbers if most * most_factor + most_shift < 2**63 else numbers.astype(object)
+    largest, max_factor, max_shift = (int(np.abs(each).max(initial=0)) for each in (numbers, factor, shift))
+    wide: Any = numbers if largest * max_factor + max_shift < 2**63 else numbers.astype(object)
     return np.asarray((wide * factor + shift) // divisor, np.int64)
 
 
 def starts_of(lengths: Sequence[int] | Indices) -> Indices:
-    """Where pieces of these lengths begin when they lie end to end, and then where the last one ends."""
+    """Where ranges of these lengths begin when they lie end to end, and then where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
-def pieces_at(starts: Indices, indices: Indices) -> tuple[Indices, Indices]:
-    """For pieces that lie end to end: the one that holds each index, and the place in it."""
-    pieces = np.searchsorted(starts, indices, side="right") - 1
-    return pieces, indices - starts[pieces]
+def find_ranges(starts: Indices, indices: Indices) -> tuple[Indices, Indices]:
+    """For ranges that lie end to end: the one that holds each index, and the offset in it."""
+    ranges = np.searchsorted(starts, indices, side="right") - 1
+    return ranges, indices - starts[ranges]
 
 
 def grouped(numbers: Indices) -> Iterator[tuple[int, Indices]]:
-    """Each distinct number, with the ascending places at which it stands."""
+    """Each distinct number, with its ascending indices in `numbers`."""
     if not len(numbers):
         return
     # NumPy sorts 16-bit numbers by radix, in linear time.
@@ -63,7 +63,7 @@ class HalvingTree:
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self.nodes: list[tuple[tuple[int, ...], str]] = []
-        """The sizes of the parts below each node, and the way to it from the root."""
+        """The sizes of the parts below each node, and the route to it from the root."""
         self._children = np.zeros((len(sizes) - 1, 2), np.int64)
         self._root = self._add(tuple(sizes), 0, "")
         self.totals = np.array([sum(below) for below, _ in self.nodes], np.int64)
@@ -95,14 +95,14 @@ class HalvingTree:
             )
         return steps
 
-    def _add(self, sizes: tuple[int, ...], first_part: int, way: str) -> int:
+    def _add(self, sizes: tuple[int, ...], first_part: int, route: str) -> int:
         """A node's number. For a single part, the complement of that part's."""
         if len(sizes) == 1:
             return ~first_part
         node, half = len(self.nodes), len(sizes) // 2
-        self.nodes.append((sizes, way))
+        self.nodes.append((sizes, route))
         self._children[node] = (
-            self._add(sizes[:half], first_part, f"{way}/first"),
-            self._add(sizes[half:], first_part + half, f"{way}/second"),
+            self._add(sizes[:half], first_part, f"{route}/first"),
+            self._add(sizes[half:], first_part + half, f"{route}/second"),
         )
         return node

@@ -35,7 +35,7 @@ class Span:
         return self.at(self.steps(first, limit))
 
     def at(self, steps: Indices) -> Indices:
-        """The positions that this rank reads after so many others."""
+        """The positions of this rank's records with these numbers."""
         return steps * self.world_size + (self.start + self.rank)
 
 

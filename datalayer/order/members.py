@@ -1,4 +1,4 @@
-"""The members of a side of a split, found by arithmetic. They ascend."""
+"""The members of a side of a split, computed on demand and in ascending order."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import key_of, pieces_at, starts_of
+from datalayer.order.arithmetic import find_ranges, key_of, starts_of
 from datalayer.order.origins import Origins
 from datalayer.order.partition import Partition
 from datalayer.order.permutation import hashed
@@ -36,7 +36,7 @@ class Part:
 
 
 class Share:
-    """A side of a split by fractions. Its records of one sequence are a sequence too, for a further split."""
+    """A side of a split by fractions. What it has of each sequence is a new sequence, for further splits."""
 
     def __init__(self, whole: Origins, side: Side, rule: str, number: int) -> None:
         keys = hashed(key_of(rule), whole.keys.view(np.int64))
@@ -54,7 +54,7 @@ class Share:
         return int(self._starts[-1])
 
     def __getitem__(self, places: Indices) -> Indices:
-        runs, within = (slice(1), places) if len(self._keys) == 1 else pieces_at(self._starts, places)
+        runs, within = (slice(1), places) if len(self._keys) == 1 else find_ranges(self._starts, places)
         return self._shifts[runs] + self._side.members(self._keys[runs], self.origins.firsts[runs] + within)
 
 

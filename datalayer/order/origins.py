@@ -1,7 +1,7 @@
-"""What a record is known by in a split by fractions: the sequence that holds it, and its number there.
+"""How a split by fractions identifies a record: by the sequence that holds it, and its number there.
 
-A sequence is a dataset without parts, or one part of a dataset. It grows only at its end, so neither the key
-nor the number changes with growth, nor under a view that joins or picks records.
+A sequence is a dataset without parts, or one part of a dataset. It grows only at its end, so a record keeps
+its key and number as the data grows. It also keeps them in views that join or pick records.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import Words, pieces_at, starts_of
+from datalayer.order.arithmetic import Words, find_ranges, starts_of
 from datalayer.order.permutation import hashed
 
 
@@ -40,10 +40,10 @@ class Origins:
         )
 
     def picked(self, which: range | Indices) -> "Origins":
-        """Those of some of the records. A range needs no list of them, unless it descends."""
+        """The origins of some of the records. An ascending range is handled without listing them."""
         starts = starts_of(self.lengths)
         if not isinstance(which, range) or which.step < 0:
-            runs, within = pieces_at(starts, as_indices(which))
+            runs, within = find_ranges(starts, as_indices(which))
             return Origins(self.keys[runs], self.firsts[runs] + within, np.ones_like(runs))
         before = np.clip(-((which.start - starts) // which.step), 0, len(which))
         firsts = self.firsts + which.start + before[:-1] * which.step - starts[:-1]

@@ -1,19 +1,18 @@
 """Deals range(length) out to parts of given sizes, at random, with no list of the members.
 
-It gives the members of a split by counts, and the stored order of a mix. Like `order`, the arithmetic is
-frozen: a change would move records between a user's training and held-out data. Every block of 64 neighbours
-is divided in the proportion of the whole, so a part's members can be found by arithmetic, and in ascending
-order, which keeps their reads local.
+It gives the members of a split by counts, and the stored order of a mix. Every block of 64 neighbours is
+divided in the same proportion as the whole. So a part's members can be computed, and in ascending order,
+which keeps their reads local.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import Flags, HalvingTree, Words, grouped, key_of, scaled
+from datalayer.order.arithmetic import Flags, HalvingTree, Words, key_of, scaled
 from datalayer.order.permutation import hashed
 
 _BLOCK = 64
@@ -26,6 +25,8 @@ _EACH_BYTE = np.uint64(0x0101010101010101)
 
 @dataclass(frozen=True)
 class Partition:
+    """Revisions hash its `repr`, so its names must not change."""
+
     sizes: tuple[int, ...]
     seed: str
 
@@ -39,11 +40,6 @@ class Partition:
         """The part of each number, and its place in it."""
         return self._tree.descend(numbers, lambda _, nodes, places: self._cuts.locate(nodes, places))
 
-    def locate(self, numbers: Indices) -> Iterator[tuple[int, Indices, Indices]]:
-        """For each part that has some of the numbers: itself, where they are in `numbers`, and in it."""
-        parts, places = self.find(numbers)
-        return ((part, where, places[where]) for part, where in grouped(parts))
-
     @functools.cached_property
     def _tree(self) -> HalvingTree:
         return HalvingTree(self.sizes)
@@ -56,8 +52,8 @@ class Partition:
 class BlockCuts:
     """Each cut divides a range in two, and gives every number the same chance of being on the first side.
 
-    A cut is given as the sizes of parts, whose first half make the first side, and a seed. `cuts` in the
-    methods below is the number of a cut for each element, or one for all.
+    A cut is defined by a seed and the sizes of some parts. The first half of the parts are its first side.
+    The methods' `cuts` argument holds the number of a cut for each element, or one number for all.
     """
 
     def __init__(self, cuts: Sequence[tuple[tuple[int, ...], str]]) -> None:
@@ -109,8 +105,8 @@ class BlockCuts:
         return [_as_bits(whole < least), _as_bits(whole <= least), _as_bits(last < short_quota)]
 
     def _shuffles(self, cut: int, size: int) -> Indices:
-        luck = hashed(self._keys[cut : cut + 1] ^ np.uint64(1), np.arange(_PATTERNS * size))
-        return np.argsort(luck.reshape(_PATTERNS, size), axis=1)
+        random = hashed(self._keys[cut : cut + 1] ^ np.uint64(1), np.arange(_PATTERNS * size))
+        return np.argsort(random.reshape(_PATTERNS, size), axis=1)
 
 
 def _as_bits(rows: Flags) -> Words:

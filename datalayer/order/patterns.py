@@ -1,7 +1,7 @@
 """Divides the numbers 0, 1, 2, ... among any number of sides whose weights are small, such as 5 : 3 : 2.
 
 Each period of sum(weights) numbers takes one row of a table. In every row, a side's k-th member lies in its
-k-th stratum. In every column, each side has exactly its share. Like `order`, the arithmetic is frozen.
+k-th stratum. In every column, each side has exactly its share.
 """
 
 import functools
@@ -14,7 +14,7 @@ from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import Words, key_of
 from datalayer.order.permutation import hashed
 
-_LEAST_ROWS = 400
+_MIN_ROWS = 400
 _FREE = -1
 
 
@@ -46,20 +46,20 @@ def _drawn(weights: tuple[int, ...]) -> npt.NDArray[np.int16]:
     bipartite and regular, so its edges can be coloured with one colour a row (König's theorem).
     """
     period, key = sum(weights), key_of(f"patterns/{weights}")
-    repeats = -(-_LEAST_ROWS // period)
+    repeats = -(-_MIN_ROWS // period)
     number_of = np.full((period, period * repeats), _FREE)
     stratum_of = number_of.copy()
     for number in range(period):
         rows = np.argsort(hashed(hashed(key, np.array([number])), np.arange(period * repeats)))
         for _, stratum, overlap in sorted(_overlaps(weights, number)):
             is_open, is_wanted = stratum_of[number, rows] == _FREE, number_of[stratum, rows] == _FREE
-            taken = rows[is_open & is_wanted][: overlap * repeats]
-            missing = overlap * repeats - len(taken)
+            chosen = rows[is_open & is_wanted][: overlap * repeats]
+            missing = overlap * repeats - len(chosen)
             freed = rows[is_open & ~is_wanted][:missing]
             for row, other in zip(freed.tolist(), rows[is_wanted & ~is_open].tolist(), strict=False):
                 _swap_rows(number_of, stratum_of, stratum, row, other)
-            taken = np.concatenate([taken, freed])
-            number_of[stratum, taken], stratum_of[number, taken] = number, stratum
+            chosen = np.concatenate([chosen, freed])
+            number_of[stratum, chosen], stratum_of[number, chosen] = number, stratum
     return number_of.astype(np.int16)
 
 

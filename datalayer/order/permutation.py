@@ -1,8 +1,4 @@
-"""The uniform shuffle, and the keyed permutations that other orders build on.
-
-The arithmetic here is frozen: checkpoints store positions, so a change would repeat some records of
-a resumed run and skip others. It uses none of NumPy's generators, which may change between releases.
-"""
+"""The uniform shuffle, and the keyed permutations that other orders build on."""
 
 import functools
 import itertools
@@ -94,7 +90,7 @@ def _sorted_orders(length: int, keys: bytes) -> Indices:
 class _Network:
     """A keyed bijection of range(length): a Feistel network on a grid that is barely larger than that.
 
-    A round adds a hash of one coordinate to the other. The few cells past `length` go round again.
+    A round adds a hash of one coordinate to the other. The few cells past `length` are permuted again.
     """
 
     def __init__(self, length: int, key: int) -> None:

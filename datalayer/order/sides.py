@@ -1,6 +1,6 @@
-"""Deals the numbers 0, 1, 2, ... out to sides by fractions. Like `order`, the arithmetic is frozen.
+"""Deals the numbers 0, 1, 2, ... out to sides by fractions.
 
-Each key picks another deal. Among the first n numbers a side has exactly `fraction * n` wherever that is
+Each key gives another result. Among the first n numbers a side has exactly `fraction * n` wherever that is
 whole. (With three or more sides whose period is too long for a table, wherever all the shares are whole.)
 """
 
@@ -20,8 +20,8 @@ from datalayer.order.strata import StratifiedCut
 
 _SMALL_PERIOD = 100
 _LONGEST_TABLE_PERIOD = 1000
-_MOST_TABLE_STEPS = 20_000
-_MOST_CUT_SINGLY = 8
+_MAX_TABLE_STEPS = 20_000
+_MAX_CUT_SINGLY = 8
 _LONGEST_PERIOD = 2**50
 _ROUNDING_ERROR = Fraction(1, 2**51)
 
@@ -34,7 +34,7 @@ class _Division(Protocol):
 
 @dataclass(frozen=True)
 class Side:
-    """What is left after some divisions, each with the side that is taken of it."""
+    """The numbers that remain after several divisions. A step is a division, and the side to keep."""
 
     steps: tuple[tuple[_Division, int], ...]
 
@@ -70,7 +70,7 @@ def sides_of(weights: tuple[int, ...]) -> list[Side]:
         table = PatternTable(weights)
         return [Side(((table, side),)) for side in range(len(weights))]
     by_period = sorted(range(len(weights)), key=lambda side: Fraction(weights[side], total).denominator)
-    count = 1 if len(weights) <= _MOST_CUT_SINGLY else len(weights) // 2
+    count = 1 if len(weights) <= _MAX_CUT_SINGLY else len(weights) // 2
     groups = by_period[:count], by_period[count:]
     halves, sides = _TwoSides(Fraction(sum(weights[side] for side in groups[0]), total)), {}
     for half, group in enumerate(groups):
@@ -80,11 +80,11 @@ def sides_of(weights: tuple[int, ...]) -> list[Side]:
 
 
 def _is_for_a_table(weights: tuple[int, ...]) -> bool:
-    """Two sides need none, but where their strata overlap, a small one is several times as fast."""
+    """Two sides need no table, but where their strata overlap, a small one is several times as fast."""
     period = sum(weights)
     if len(weights) == 2:
         return min(weights) > 1 and period <= _SMALL_PERIOD
-    return period <= _LONGEST_TABLE_PERIOD and period * len(weights) <= _MOST_TABLE_STEPS
+    return period <= _LONGEST_TABLE_PERIOD and period * len(weights) <= _MAX_TABLE_STEPS
 
 
 class _TwoSides:

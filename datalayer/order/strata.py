@@ -1,7 +1,7 @@
 """Divides the numbers 0, 1, 2, ... in two at random, so that every prefix has its share to within one.
 
 The smaller side's k-th member is drawn from the k-th stratum of `total / count` numbers. Nothing depends on
-where the numbers end, and each has exactly the same chance. Like `order`, the arithmetic is frozen.
+where the numbers end, and each has exactly the same chance.
 """
 
 from typing import Any
@@ -23,22 +23,24 @@ class StratifiedCut:
     def smaller_members(self, keys: Words, places: Indices) -> Indices:
         """The member that is drawn from each of these strata."""
         count, total = self._count, self._total
-        luck = unit_interval(hashed(keys, places))
+        random = unit_interval(hashed(keys, places))
         if self._has_whole_strata:
-            return places * (total // count) + (luck * (total // count)).astype(np.int64)
+            return places * (total // count) + (random * (total // count)).astype(np.int64)
         # Measured in units of 1 / count, a stratum shares its first and its last number with its neighbours.
         firsts = scaled(places, total, 0, count)
         before = places * total - firsts * count  # Small, so it is right even if the products overflow.
         steps, tail = np.divmod(before + total, count)
-        # Even strata draw freely. An odd one avoids what they took, and makes up for it on what they left.
+        # Even strata draw freely. An odd one avoids its neighbours' draws, and favours what they left.
         is_odd = (places & 1).astype(bool)
         lost_first = is_odd & (unit_interval(hashed(keys, places - 1)) >= 1 - before / total)
         lost_last = is_odd & (unit_interval(hashed(keys, places + 1)) < (count - tail) / total)
         first_chance = (count - before) * ~lost_first / (total - before * is_odd)
         last_chance = tail * ~lost_last / (total - (count - tail) * is_odd)
-        between: Any = (luck - first_chance) / np.maximum(1 - first_chance - last_chance, 2.0**-60)
+        between: Any = (random - first_chance) / np.maximum(1 - first_chance - last_chance, 2.0**-60)
         offsets = 1 + np.minimum(np.clip(between, 0, 1) * (steps - 1), steps - 2).astype(np.int64)
-        return firsts + np.where(luck < first_chance, 0, np.where(luck >= 1 - last_chance, steps, offsets))
+        return firsts + np.where(
+            random < first_chance, 0, np.where(random >= 1 - last_chance, steps, offsets)
+        )
 
     def larger_members(self, keys: Words, places: Indices) -> Indices:
         """The numbers at these places among those that no stratum drew."""

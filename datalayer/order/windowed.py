@@ -1,9 +1,9 @@
-"""A shuffle that needs only a window of the shards at a time. Like `order`, its arithmetic is frozen.
+"""A shuffle that needs only a window of the shards at a time.
 
-The shards are cut into strata of neighbours, one for each shard that the window holds, and every lane
-is dealt strata from all over the dataset. A lane takes one shard from each of its strata, shuffles their
-records together, and goes on to the next shard of each. So the window is always an even sample of the
-dataset, however that is sorted.
+Positions go to lanes in turn, so that a rank reads only some of the lanes. The shards are divided into
+strata of neighbours, one stratum for each shard that the window holds, and every lane gets strata from all
+over the dataset. A lane takes one shard from each of its strata, shuffles their records together, and goes
+on to the next shard of each. So the window is always an even sample of the dataset, however that is sorted.
 """
 
 import math
@@ -16,11 +16,12 @@ from datalayer.base.arguments import format_size, size_in_bytes, whole_number
 from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
 from datalayer.format.record_map import RecordMap
+from datalayer.order.arithmetic import grouped
 from datalayer.order.base import Order, Span
 from datalayer.order.permutation import permute
 
-_LEAST_SHARDS_A_LANE = 4
-_MOST_DEFAULT_LANES = 64
+_MIN_SHARDS_PER_LANE = 4
+_MAX_DEFAULT_LANES = 64
 _PLANS_KEPT = 3
 
 
@@ -53,7 +54,7 @@ class _Epoch:
     window_lows: Indices
     window_lengths: Indices
     window_starts: Indices
-    """As `window_lows`, were each lane's windows laid out in the order in which it reads them."""
+    """Where each window would start if its lane's windows lay in the order in which they are read."""
 
 
 class WindowedOrder(Order):
@@ -61,15 +62,15 @@ class WindowedOrder(Order):
         self._seed, self._reshuffle, self._length = seed, reshuffle, layout.records
         self._window_bytes, self._total_bytes = int(shuffle.window), int(layout.sizes.sum())
         largest = int(layout.sizes.max())
-        held = self._window_bytes // largest
-        fitting = min(_MOST_DEFAULT_LANES, max(1, held // _LEAST_SHARDS_A_LANE))
+        capacity = self._window_bytes // largest
+        fitting = min(_MAX_DEFAULT_LANES, max(1, capacity // _MIN_SHARDS_PER_LANE))
         self.lanes = shuffle.lanes or 1 << fitting.bit_length() - 1
-        if held < self.lanes and self._window_bytes < self._total_bytes:
+        if capacity < self.lanes and self._window_bytes < self._total_bytes:
             raise UsageError(
                 f"A window of {format_size(self._window_bytes)} cannot hold a shard for each of {self.lanes} "
                 f"lanes. Raise it to {self.lanes * largest} bytes, or lower lanes or the shard_size."
             )
-        self._shards_a_window = max(1, min(held // self.lanes, -(-len(layout.sizes) // self.lanes)))
+        self._shards_per_window = max(1, min(capacity // self.lanes, -(-len(layout.sizes) // self.lanes)))
         # A shard's records are numbered together here, even if they lie in several segments.
         by_shard = np.argsort(layout.shards, kind="stable")
         self._segment_starts = np.cumsum(layout.counts[by_shard]) - layout.counts[by_shard]
@@ -85,7 +86,7 @@ class WindowedOrder(Order):
         layout = xxhash.xxh3_64_hexdigest(np.concatenate(numbers).astype("<i8").tobytes())
         return (
             f"windowed({self._length}, seed {self._seed}, reshuffle {self._reshuffle:d}, "
-            f"{self.lanes} lanes of {self._shards_a_window} shards, layout {layout})"
+            f"{self.lanes} lanes of {self._shards_per_window} shards, layout {layout})"
         )
 
     def bytes_needed(self, world_size: int) -> int:
@@ -95,8 +96,7 @@ class WindowedOrder(Order):
     def indices(self, positions: Indices) -> Indices:
         result = np.empty_like(positions)
         epochs = positions // self._length
-        for epoch in np.unique(epochs).tolist():
-            places = np.flatnonzero(epochs == epoch)
+        for epoch, places in grouped(epochs):
             result[places] = self._in_epoch(epoch * self._reshuffle, positions[places] % self._length)
         return result
 
@@ -128,8 +128,7 @@ class WindowedOrder(Order):
     def _in_epoch(self, epoch: int, offsets: Indices) -> Indices:
         plan = self._plan(epoch)
         windows, line = self._windows(plan, offsets)
-        for window in np.unique(windows).tolist():
-            places = np.flatnonzero(windows == window)
+        for window, places in grouped(windows):
             length, epochs = int(plan.window_lengths[window]), np.full(len(places), epoch)
             shuffled = permute(length, f"{self._seed}/window {window}", epochs, line[places])
             line[places] = plan.window_lows[window] + shuffled
@@ -143,11 +142,11 @@ class WindowedOrder(Order):
         return permute(count, f"{self._seed}/{purpose}", np.full(count, epoch), np.arange(count))
 
     def _shard_order(self, epoch: int) -> Indices:
-        count, strata = len(self._counts), self.lanes * self._shards_a_window
-        luck = self._shuffled(count, "shards", epoch)
+        count, strata = len(self._counts), self.lanes * self._shards_per_window
+        random = self._shuffled(count, "shards", epoch)
         stratum = np.arange(count) * strata // count
         turn = np.empty(count, np.int64)
-        turn[np.lexsort((luck, stratum))] = np.arange(count) - np.searchsorted(stratum, stratum)
+        turn[np.lexsort((random, stratum))] = np.arange(count) - np.searchsorted(stratum, stratum)
         # Each run of `lanes` neighbouring strata is dealt out, one to a lane.
         deal = self._shuffled(strata, "strata", epoch).reshape(-1, self.lanes)
         lane = np.argsort(deal, axis=1).ravel()[stratum]
@@ -170,11 +169,13 @@ class WindowedOrder(Order):
         for lane in np.flatnonzero(lane_lengths).tolist():
             low, high = lane_starts[lane : lane + 2]
             inside = shard_starts[slice(*np.searchsorted(shard_starts, [low + 1, high]))]
-            cuts = np.concatenate([[low], inside[self._shards_a_window - 1 :: self._shards_a_window], [high]])
+            edges = np.concatenate(
+                [[low], inside[self._shards_per_window - 1 :: self._shards_per_window], [high]]
+            )
             # Every other lane runs backwards, so that neighbours need the shard between them at one time.
             step = 1 if lane % 2 else -1
-            lows.append(cuts[:-1][::step])
-            lengths.append(np.diff(cuts)[::step])
+            lows.append(edges[:-1][::step])
+            lengths.append(np.diff(edges)[::step])
         window_lengths = np.concatenate(lengths)
         window_starts = np.cumsum(window_lengths) - window_lengths
         return _Epoch(shards, shard_starts, lane_starts, np.concatenate(lows), window_lengths, window_starts)

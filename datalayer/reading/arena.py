@@ -3,8 +3,8 @@
 With every block at an offset from one base, a single `np.take` gathers a batch from any number of shards.
 A mapping needs no open descriptor, so `ulimit -n` does not limit the shards in use.
 
-Memory between the mappings is inaccessible, so a wrong offset crashes and cannot give wrong data. For
-that reason no array over the whole arena leaves this class or sits in a local variable, where a debugger
+Memory between the mappings is inaccessible, so a wrong offset crashes and cannot give wrong data. An array
+over the whole arena must therefore never leave this class or sit in a local variable, where a debugger
 would try to print it.
 """
 

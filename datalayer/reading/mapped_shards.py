@@ -18,14 +18,14 @@ from datalayer.shards.integrity import stamp_of
 # Linux allows a process 65,530 mappings, and a shard and the gap after it are two.
 MAX_MAPPED_SHARDS = 8192
 _OPENING_THREADS = 8
-_ALWAYS_RECHECKED = 64
-_RECHECK_PAUSE = 50
+_MAX_ALWAYS_RECHECKED = 64
+_RECHECK_PAUSE_FACTOR = 50
 _LONGEST_RECHECK_PAUSE_S = 2.0
-_IDLE_AFTER_S = 0.5
+_IDLE_TIMEOUT_S = 0.5
 
 
-class Mapped:
-    """A shard stays mapped for as long as somebody holds this."""
+class MappedShard:
+    """A shard stays mapped for as long as this object lives."""
 
     def __init__(self, path: Path, stamp: str) -> None:
         self.path = path
@@ -40,7 +40,7 @@ class Mapped:
             return error.errno == errno.ESTALE
 
 
-class Held(dict[int, Mapped]):
+class HeldShards(dict[int, MappedShard]):
     """The shards of one selection. Unlike a dict, it can be referred to weakly."""
 
 
@@ -48,21 +48,19 @@ class MappedShards:
     def __init__(self, manifest: Manifest, provider: ShardProvider, table: ShardTable) -> None:
         self._manifest, self._provider, self._table = manifest, provider, table
         self._key = DatasetKey.of_manifest(manifest)
-        self._recent: dict[int, Mapped] = {}
-        self._latest: Held | None = None
-        self._idle_after_s = _IDLE_AFTER_S
+        self._recent: dict[int, MappedShard] = {}
+        self._latest: HeldShards | None = None
+        self._idle_timeout_s = _IDLE_TIMEOUT_S
         self._recheck_due = 0.0
         self._lock = threading.Lock()
         reset_after_fork(self)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
-        if (
-            self._provider.cache_limit_bytes is not None
-        ):  # No thread is left that would release them when asked.
+        if self._provider.cache_limit_bytes is not None:  # The child has no thread to release them.
             self._recent, self._latest = {}, None
 
-    def hold(self, numbers: Sequence[int]) -> Held:
+    def hold(self, numbers: Sequence[int]) -> HeldShards:
         """Map these shards. Their entries in the table may be used while the result is held."""
         self.recheck(numbers)
         held = self._try_to_hold(numbers, wait=False)
@@ -73,12 +71,12 @@ class MappedShards:
         self._latest = held
         return held
 
-    def set_idle_timeout(self, idle_after_s: float | None) -> None:
-        """How long a shard must lie unused before others may have its room. None for the usual time."""
-        self._idle_after_s = idle_after_s or _IDLE_AFTER_S
+    def set_idle_timeout(self, idle_timeout_s: float | None) -> None:
+        """Set how long a shard must be unused before it may be evicted. None restores the default."""
+        self._idle_timeout_s = idle_timeout_s or _IDLE_TIMEOUT_S
 
     def release(self, only_idle: bool) -> None:
-        since_ns = time.time_ns() - self._idle_after_s * 1e9
+        since_ns = time.time_ns() - self._idle_timeout_s * 1e9
         with self._lock:
             busy = {number for number, mapped in self._recent.items() if mapped.used_ns > since_ns}
         self.release_all_but(busy if only_idle else ())
@@ -93,8 +91,8 @@ class MappedShards:
         for number, mapped in released.items():
             self._provider.note_use(self._manifest.shards[number], mapped.used_ns)
 
-    def _try_to_hold(self, numbers: Sequence[int], wait: bool) -> Held | None:
-        held, now_ns = Held(), time.time_ns()
+    def _try_to_hold(self, numbers: Sequence[int], wait: bool) -> HeldShards | None:
+        held, now_ns = HeldShards(), time.time_ns()
         with self._lock:
             for number in numbers:
                 if mapped := self._recent.pop(number, None):
@@ -105,7 +103,7 @@ class MappedShards:
             return None
         return held
 
-    def _open_all(self, numbers: Sequence[int], wait: bool, held: Held) -> bool:
+    def _open_all(self, numbers: Sequence[int], wait: bool, held: HeldShards) -> bool:
         total = len(held) + len(numbers)
 
         def open_one(number: int) -> bool:
@@ -125,30 +123,30 @@ class MappedShards:
     def recheck(self, numbers: Sequence[int]) -> bool:
         """Forget the shards whose files changed after their check, and say whether there were any.
 
-        Looking at many files is put off for as long as it would take more than 2% of the time.
+        A check of many files is skipped if checks would otherwise take more than 2% of the time.
         """
         began = time.monotonic()
-        many = len(numbers) > _ALWAYS_RECHECKED
+        many = len(numbers) > _MAX_ALWAYS_RECHECKED
         if many and began < self._recheck_due:
             return False
         changed = [number for number in numbers if (mapped := self._recent.get(number)) and mapped.changed()]
         if many:
             self._recheck_due = began + min(
-                _RECHECK_PAUSE * (time.monotonic() - began), _LONGEST_RECHECK_PAUSE_S
+                _RECHECK_PAUSE_FACTOR * (time.monotonic() - began), _LONGEST_RECHECK_PAUSE_S
             )
         with self._lock:
             for number in changed:
                 self._recent.pop(number, None)
         return bool(changed)
 
-    def _open(self, number: int, wait: bool) -> Mapped | None:
+    def _open(self, number: int, wait: bool) -> MappedShard | None:
         mapped = None
         while mapped is None:
             with self._provider.open(self._key, self._manifest.shards[number], wait) as file:
                 if file is None:
                     return None
                 stat = os.fstat(file.descriptor)
-                mapped = Mapped(file.path, stamp_of(stat))
+                mapped = MappedShard(file.path, stamp_of(stat))
                 try:
                     self._table.map(number, file, mapped)
                 except ValueError as error:

@@ -87,14 +87,14 @@ class _StoredSelection(Selection):
         self._reader, self._table, self._widths = reader, reader.table, reader.widths
         self._shards, self._rows, self._numbers = shards, rows, numbers
         self._grid_rows: dict[int, Lengths] = {}
-        self._held: mapped_shards.Held | None = reader.mapped_shards.hold(numbers)
+        self._held: mapped_shards.HeldShards | None = reader.mapped_shards.hold(numbers)
         self._last_held = weakref.ref(self._held)
         self._recheck_due = time.monotonic() + _RECHECK_AFTER_S
 
     def unpin(self) -> None:
         self._held = None
 
-    def resume(self) -> None:
+    def pin(self) -> None:
         self._held = self._last_held()
         due = time.monotonic() > self._recheck_due
         if due:

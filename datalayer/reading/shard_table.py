@@ -17,17 +17,17 @@ from datalayer.shards.base import ShardFile
 
 _MAX_SLACK_BYTES = 2**41
 
-# What `ShardTable.columns` holds for each column of each shard. Places are offsets in the arena, or 0.
+# What `ShardTable.columns` holds for each column of each shard. Locations are arena offsets, or 0.
 DATA, DATA_BYTES, WIDTH, STRIDE, OFFSETS, FRAMES, FRAMES_BYTES, GRID_ROW = range(8)
 
 
 class ShardTable:
-    """`widths` gives the bytes a record for each column that has the same in every shard."""
+    """`widths` gives the bytes per record of each column whose width is the same in all shards."""
 
     def __init__(self, manifest: Manifest, widths: dict[int, int]) -> None:
         self._manifest, self._widths = manifest, widths
         count = len(manifest.shards)
-        self._placed_column, self._period = _placement(widths, count)
+        self._aligned_column, self._period = _alignment(widths, count)
         slots = [_round_up(shard.size_bytes, mmap.PAGESIZE) + self._period for shard in manifest.shards]
         self._slots = [0, *itertools.accumulate(slots)]
         with wrap_os_errors(
@@ -44,8 +44,8 @@ class ShardTable:
         shard = self._manifest.shards[number]
         index = read_index(file.path, shard.size_bytes, shard.records, len(self.columns))
         base = self._slots[number]
-        if self._placed_column is not None:
-            start = base + index[self._placed_column].data.start
+        if self._aligned_column is not None:
+            start = base + index[self._aligned_column].data.start
             base += (PAGE_HEADER_BYTES - start) % self._period // mmap.PAGESIZE * mmap.PAGESIZE
         self.arena.map(base, shard.size_bytes, file.descriptor, holder)
         for column, found in enumerate(index):
@@ -87,15 +87,15 @@ class ShardTable:
         return np.frombuffer(self.arena.view(base + block.start, block.size_bytes), "<i8").copy()
 
 
-def _placement(widths: dict[int, int], shard_count: int) -> tuple[int | None, int]:
-    """The column that shards are placed for, and the steps in which that shifts them.
+def _alignment(widths: dict[int, int], shard_count: int) -> tuple[int | None, int]:
+    """The column whose rows are aligned by shifting each shard, and the period of that alignment in bytes.
 
-    A width that divides the page size is on its grid wherever the shard lies. Of the others, the widest is
-    put there by the choice of address.
+    Rows whose width divides the page size lie on their grid at any address. Of the other columns, only the
+    widest is aligned.
     """
-    awkward = [column for column, width in widths.items() if width and mmap.PAGESIZE % width]
-    if awkward:
-        column = max(awkward, key=widths.__getitem__)
+    unaligned = [column for column, width in widths.items() if width and mmap.PAGESIZE % width]
+    if unaligned:
+        column = max(unaligned, key=widths.__getitem__)
         period = math.lcm(widths[column], mmap.PAGESIZE)
         if period * shard_count <= _MAX_SLACK_BYTES:
             return column, period

@@ -59,8 +59,8 @@ class StreamEngine:
         self.seed = whole_number("seed", seed)
         self.ranks = Ranks(rank, world_size)
         self.start = whole_number("start", start, 0, MAX_POSITION // 2)
-        self._most_epochs = max(1, MAX_POSITION // 4 // self._length)
-        self.epochs = None if epochs is None else whole_number("epochs", epochs, 1, self._most_epochs)
+        self._max_epochs = max(1, MAX_POSITION // 4 // self._length)
+        self.epochs = None if epochs is None else whole_number("epochs", epochs, 1, self._max_epochs)
         self.even, self.with_position = even, with_position
         self.order: Order = StoredOrder(self._length)
         if isinstance(shuffle, WindowedShuffle):
@@ -108,7 +108,7 @@ class StreamEngine:
 
     def set_epoch(self, epoch: int) -> None:
         """Make every pass from now on begin with this epoch. The epoch that `start` is in begins there."""
-        epoch = whole_number("epoch", epoch, 0, self._most_epochs)
+        epoch = whole_number("epoch", epoch, 0, self._max_epochs)
         with self.passes.changing() as passes:
             passes.fixed_start = self.start if epoch == self.start // self._length else epoch * self._length
 
@@ -140,7 +140,7 @@ class StreamEngine:
 
     @property
     def passes_differ(self) -> bool:
-        """Whether the next two passes would give different records, side by side."""
+        """Whether the next two passes would differ in their records or their order."""
         with self.passes.changing() as passes:
             is_fixed = passes.fixed_start is not None or self.epochs is None
         return not is_fixed and (self.reshuffles or self.start % self._length > 0)
@@ -151,12 +151,12 @@ class StreamEngine:
 
     @property
     def records_at_once(self) -> int:
-        """How many are worth turning into Python objects in one go."""
+        """How many records are worth turning into Python objects in one go."""
         size = self.source.read_size
         return min(size.records, _RECORDS_AT_ONCE * size.scale)
 
     def select_at(self, span: Span, steps: Indices) -> Selection:
-        """The records that this rank reads after so many others. `steps` ascend."""
+        """Some of this rank's records in a pass, by their ascending numbers in it."""
         self.lookahead.advance(span, int(steps[0]), int(steps[-1] - steps[0]) + 1)
         positions = span.at(steps)
         records = self.source.select(self.order.indices(positions))
@@ -176,7 +176,7 @@ class StreamEngine:
 
     @property
     def plan_of_all_ranks(self) -> PassPlan:
-        """Tells where passes begin, even before this process knows its rank."""
+        """The plan without ranks. It tells where passes begin, even before this process knows its rank."""
         return PassPlan(self._length, self.start, self.epochs, 0, 1, False)
 
     def set_rank(self, rank: int, world_size: int) -> None:
@@ -210,7 +210,7 @@ class StreamEngine:
         plan = ReadPlan(batch_size, self.source.read_size.lazy_records, drop_remainder)
         for selection in self.read_pass(plan):
             for low in range(0, selection.count, batch_size):
-                selection.resume()
+                selection.pin()
                 batch = selection.batch(slice(low, min(low + batch_size, selection.count)))
                 selection.unpin()
                 yield batch

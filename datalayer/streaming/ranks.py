@@ -1,4 +1,4 @@
-"""A process's rank, as PyTorch's process group or the launcher tells it."""
+"""A process's rank, as PyTorch's process group or the launcher reports it."""
 
 import os
 import sys
@@ -101,7 +101,7 @@ def _is_spawned_by_torch() -> bool:
 
 def _from_launcher() -> tuple[int, int] | None:
     if os.environ.get("TORCHELASTIC_RUN_ID") and os.environ.get("RANK"):
-        return _read(*_TORCHRUN)  # Whatever started torchrun counts machines.
+        return _read(*_TORCHRUN)  # An outer launcher counts machines, not ranks.
     found = {names: _read(*names) for names in _VARIABLES if _is_set(names)}
     if (names := _srun_variables()) is not None:
         task = _read(*names)
@@ -136,7 +136,7 @@ def _srun_variables() -> tuple[str, str] | None:
 
 
 def _sign_of_other_processes(found: tuple[int, int] | None) -> str | None:
-    """What shows processes that the launcher's rank and size, if there are any, do not account for."""
+    """Evidence of more processes than the launcher's rank and size account for, or None."""
     size = found[1] if found else 1
     stated = os.environ.get("WORLD_SIZE")
     if stated and stated != str(size):

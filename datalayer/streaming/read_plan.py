@@ -44,7 +44,7 @@ class ReadPlan:
 class Steps:
     """A pass as training steps, each of which gives every rank a batch.
 
-    Where the last step would leave a rank without a record, it takes over half of the step before it.
+    Where the last step would leave a rank without a record, it takes half the records of the step before it.
     """
 
     span: Span
@@ -59,7 +59,7 @@ class Steps:
     @property
     def is_equal(self) -> bool:
         """Whether all ranks get `count` batches. If not, some get one fewer."""
-        return not self._starves_a_rank or self._shares_last_two
+        return not self._leaves_a_rank_empty or self._shares_last_two
 
     @functools.cached_property
     def own_count(self) -> int:
@@ -84,10 +84,10 @@ class Steps:
         return Span(self.span.start, self.span.stop).count
 
     @functools.cached_property
-    def _starves_a_rank(self) -> bool:
+    def _leaves_a_rank_empty(self) -> bool:
         left = self._records % (self.batch_size * self.span.world_size)
         return 0 < left < self.span.world_size and not self.drop_last and self.span.stop is not None
 
     @functools.cached_property
     def _shares_last_two(self) -> bool:
-        return self._starves_a_rank and self.batch_size > 1 and self.count > 1
+        return self._leaves_a_rank_empty and self.batch_size > 1 and self.count > 1

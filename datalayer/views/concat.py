@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import pieces_at, starts_of
+from datalayer.order.arithmetic import find_ranges, starts_of
 from datalayer.order.base import Order
 from datalayer.reading.footprint import Footprint
 from datalayer.reading.source import RecordSource
@@ -17,7 +17,7 @@ class Concatenation(Joined):
         self._starts = starts_of(self.counts)
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
-        return pieces_at(self._starts, indices)
+        return find_ranges(self._starts, indices)
 
     def shuffled_order(self, seed: int, reshuffle: bool) -> Order:
         draws = self.uniform_draws(seed)

@@ -1,6 +1,6 @@
 """Hashes of the values of a field, for `split(key=)`. Equal values have one hash, whatever their type.
 
-Like `order`, the arithmetic is frozen.
+The hashes are frozen: a change would move records to another side.
 """
 
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ _NOT_A_NUMBER = 0x7FF8000000000000
 
 
 def field_hashes(dataset: RecordSource, fields: Sequence[int], indices: Indices) -> Words:
-    """One hash of these fields for each record. It goes round the views, which would copy every field."""
+    """One hash of these fields for each record. It bypasses the views, which would copy every field."""
     if isinstance(dataset, Selected):
         return field_hashes(dataset.source, [dataset.numbers[field] for field in fields], indices)
     if isinstance(dataset, Subset):

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
 from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import grouped, pieces_at, starts_of
+from datalayer.order.arithmetic import find_ranges, grouped, starts_of
 from datalayer.order.mix_order import Draws, MixOrder
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.base import Selection
@@ -52,7 +52,7 @@ class Joined(View):
 
     def by_source(self, indices: Indices) -> Iterator[tuple[RecordSource, Indices, Indices]]:
         """Each source that has some of the records, their places in `indices`, and their indices in it."""
-        sources, within = pieces_at(self._source_starts, indices)
+        sources, within = find_ranges(self._source_starts, indices)
         if (is_own := sources < 0).any():
             sources[is_own], within[is_own] = self.locate(indices[is_own])
         return ((self.used[number], places, within[places]) for number, places in grouped(sources))

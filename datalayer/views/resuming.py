@@ -9,7 +9,7 @@ from datalayer.views.base import FractionSplit, views_in
 
 
 def checkpoint_revision(source: RecordSource) -> str | None:
-    """What a checkpoint notes of its data. Of data without a revision, that is how it was split."""
+    """What a checkpoint stores to identify its data: the revision, or else how the data was split."""
     if source.revision is None and (splits := _splits_in(source)):
         return digest(
             *(f"side {split.side} of {weights_of(split.fractions)}, seed {split.seed}" for split in splits)
@@ -18,7 +18,7 @@ def checkpoint_revision(source: RecordSource) -> str | None:
 
 
 def how_to_keep_earlier_members(source: RecordSource) -> str:
-    """Sentences for the refusal of a checkpoint, if `ref` is made of a split by fractions."""
+    """Advice for the error that refuses a checkpoint. Empty unless there is a split by fractions."""
     # A split by counts still has the first release's arithmetic. The counts of a split of a split depend on
     # those of the first, so the next refusal gives them.
     calls = dict.fromkeys(
@@ -41,7 +41,7 @@ def _splits_in(source: RecordSource) -> list[FractionSplit]:
 
 
 def _earlier_counts(total: int, shares: Sequence[float]) -> list[int]:
-    """Whole numbers that add up to `total`. Those that rounding down cost most get what is left."""
+    """Whole numbers that add up to `total`. The remainder goes to those that rounding cut most."""
     exact = [total * (share / sum(shares)) for share in shares]
     sizes = [int(size) for size in exact]
     by_loss = sorted(range(len(sizes)), key=lambda number: round(sizes[number] - exact[number], 6))

@@ -57,10 +57,10 @@ class Subset(View):
     def _count_below(self, bounds: Indices) -> Indices:
         """How many members come before each of these records of the source, by bisection."""
         low, high = np.zeros_like(bounds), np.full_like(bounds, len(self))
-        while (open_ := np.flatnonzero(low < high)).size:
-            middle = (low[open_] + high[open_]) // 2
-            is_below = self.in_source(middle) < bounds[open_]
-            low[open_[is_below]], high[open_[~is_below]] = middle[is_below] + 1, middle[~is_below]
+        while (unsettled := np.flatnonzero(low < high)).size:
+            middle = (low[unsettled] + high[unsettled]) // 2
+            is_below = self.in_source(middle) < bounds[unsettled]
+            low[unsettled[is_below]], high[unsettled[~is_below]] = middle[is_below] + 1, middle[~is_below]
         return low
 
 

@@ -1,1 +1,1 @@
-"""tf.data as a source of records, and as a way to read them."""
+"""Reads a stream as a tf.data.Dataset."""

@@ -1,4 +1,4 @@
-"""Refuses pipelines that take two passes over a shuffled stream to have one order."""
+"""Refuses pipelines that would be right only if two passes over a shuffled stream had the same order."""
 
 from collections.abc import Iterator
 from typing import Any

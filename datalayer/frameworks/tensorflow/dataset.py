@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from datalayer.frameworks.tensorflow.batch_wire import batch_wire_for
+from datalayer.frameworks.tensorflow.batch_converters import batch_converter_for
 from datalayer.frameworks.tensorflow.branches import check_branches
 from datalayer.frameworks.tensorflow.pipelines import Pipelines
 from datalayer.frameworks.tensorflow.private import Padding, Stage, StreamBacked, paddings_of
@@ -18,10 +18,10 @@ from datalayer.frameworks.tensorflow.private.iterators import end_iterators
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import ReadPlan
 
-# A read has a fixed cost inside tf.data, which even batches of megabytes notice.
-_LEAST_BATCHES_A_READ = 4
+# A read has a fixed cost inside tf.data, which matters even for batches of megabytes.
+_MIN_BATCHES_PER_READ = 4
 # One long record can make a padded batch far larger than its stored bytes, which reads are sized by.
-_MOST_PADDED_BATCHES_A_READ = 32
+_MAX_PADDED_BATCHES_PER_READ = 32
 
 atexit.register(end_iterators)
 
@@ -31,16 +31,16 @@ def as_dataset(stream: StreamEngine, assert_length: bool = True) -> "Records":
     return Records(Pipelines(stream, assert_length))
 
 
-class _Counted(StreamBacked):
-    def __init__(self, inner: Any, specs: Sequence[Any], source: Pipelines, fused: Stage | None) -> None:
-        self._source = source
-        super().__init__(inner, source.schema.tree.build(specs), source.stream, fused)
-        if source.stream.shuffle or source.stream.start:
+class _StreamDataset(StreamBacked):
+    def __init__(self, inner: Any, specs: Sequence[Any], pipelines: Pipelines, fused: Stage | None) -> None:
+        self._pipelines = pipelines
+        super().__init__(inner, pipelines.schema.tree.build(specs), pipelines.stream, fused)
+        if pipelines.stream.shuffle or pipelines.stream.start:
             check_descendants(self, check_branches)
 
     def __iter__(self) -> Any:
-        # With nothing chained on there is nothing to tune, and the tuner's thread can hold up the end of a
-        # pass for as long again as the pass took. A pipeline that users build on this one keeps its tuner.
+        # There is nothing to tune in this dataset alone, and waiting for the tuner's thread to end can
+        # double the time of a pass. A pipeline that users build on this one keeps its tuner.
         options = tf.data.Options()
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
@@ -48,21 +48,21 @@ class _Counted(StreamBacked):
 
     def cardinality(self) -> Any:
         if self.fused is None:
-            return tf.constant(self._source.length(1, False), tf.int64)
+            return tf.constant(self._pipelines.length(1, False), tf.int64)
         return tf.constant(
-            self._source.length(self.fused.batch_size or 1, self.fused.drop_remainder), tf.int64
+            self._pipelines.length(self.fused.batch_size or 1, self.fused.drop_remainder), tf.int64
         )
 
 
-class Records(_Counted):
+class Records(_StreamDataset):
     """The records of a stream, one at a time.
 
-    Each way to batch them gives what TensorFlow's own does, which also serves wherever a field or an
-    argument is unusual.
+    The batching methods give the same results as TensorFlow's own, and fall back on those for unusual
+    fields or arguments.
     """
 
-    def __init__(self, source: Pipelines) -> None:
-        super().__init__(source.records(), source.specs, source, None)
+    def __init__(self, pipelines: Pipelines) -> None:
+        super().__init__(pipelines.records(), pipelines.specs, pipelines, None)
 
     def map(self, *arguments: Any, **options: Any) -> Any:
         return inline_if_small(super().map(*arguments, **options))
@@ -87,7 +87,7 @@ class Records(_Counted):
         name: Any = None,
     ) -> Any:
         plain = super().padded_batch(batch_size, padded_shapes, padding_values, drop_remainder, name)
-        paddings = paddings_of(plain, self._source.schema.tree)
+        paddings = paddings_of(plain, self._pipelines.schema.tree)
         return plain if paddings is None else self._fused(plain, batch_size, drop_remainder, paddings)
 
     def ragged_batch(
@@ -102,17 +102,17 @@ class Records(_Counted):
         size, drop = tf.get_static_value(batch_size), tf.get_static_value(drop_remainder)
         if size is None or drop is None or np.ndim(size) or not 0 < size < 2**40:
             return plain
-        source, schema = self._source, self._source.schema
+        pipelines, schema = self._pipelines, self._pipelines.schema
         specs = schema.tree.flatten(plain.element_spec)
-        each = (schema.fields, schema.paths, source.wires, specs, paddings or itertools.repeat(None))
-        wires = [wire for wire in map(batch_wire_for, itertools.count(), *each) if wire]
-        if len(wires) < len(specs):
+        each = (schema.fields, schema.paths, pipelines.converters, specs, paddings or itertools.repeat(None))
+        converters = list(filter(None, map(batch_converter_for, itertools.count(), *each)))
+        if len(converters) < len(specs):
             return plain
         usual, lazy, _ = self.stream.source.read_size
-        records = max(usual, min(_LEAST_BATCHES_A_READ * int(size), lazy // 2))
+        records = max(usual, min(_MIN_BATCHES_PER_READ * int(size), lazy // 2))
         if paddings:
-            records = min(records, _MOST_PADDED_BATCHES_A_READ * int(size))
-        batches = source.batches(ReadPlan(int(size), records, bool(drop)), wires, specs)
+            records = min(records, _MAX_PADDED_BATCHES_PER_READ * int(size))
+        batches = pipelines.batches(ReadPlan(int(size), records, bool(drop)), converters, specs)
         op = "padded_batch" if paddings else "batch"
         stage = Stage(op, (Stage("stream", stream=self.stream),), int(size), bool(drop))
-        return _Counted(batches, specs, source, stage)
+        return _StreamDataset(batches, specs, pipelines, stage)

@@ -4,7 +4,7 @@ from datalayer.frameworks.tensorflow.private import Stage
 
 
 def is_endless(stage: Stage) -> bool:
-    """Whether the pipeline has a `repeat()` that no later stage cuts short."""
+    """Whether the pipeline has a `repeat()` that no later stage plan short."""
     if stage.op == "repeat" and stage.count == -1:
         return True
     if not stage.inputs or stage.op in ("take", "take_while"):

@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from datalayer.base.indices import MAX_POSITION
-from datalayer.frameworks.tensorflow.batch_wire import BatchWire
+from datalayer.frameworks.tensorflow.batch_converters import BatchConverter
+from datalayer.frameworks.tensorflow.converters import StackedConverter, converter_for, tensor_spec
 from datalayer.frameworks.tensorflow.private import to_flat_tensors
 from datalayer.frameworks.tensorflow.private.functions import plain_flat_map, plain_map
-from datalayer.frameworks.tensorflow.wire import StackedWire, tensor_spec, wire_for
 from datalayer.order.base import Span
 from datalayer.records.selection.base import Selection
 from datalayer.records.values import Array
@@ -22,7 +22,7 @@ _PARALLEL_READS = 2
 
 
 class Pipelines:
-    """A pass is opened inside the graph, at its first read, because Keras makes iterators that it never uses.
+    """A pass begins inside the graph, at its first read, because Keras makes iterators that it never uses.
 
     From then on a read is a pure function of the pass's bounds, so reads can run in parallel.
     """
@@ -32,50 +32,63 @@ class Pipelines:
         self.schema = stream.schema
         self.specs = list(map(tensor_spec, self.schema.fields, self.schema.paths))
         shapes = stream.common_shapes
-        self.wires = list(map(wire_for, itertools.count(), self.schema.fields, self.specs, shapes))
+        self.converters = list(map(converter_for, itertools.count(), self.schema.fields, self.specs, shapes))
         self._assert_length = assert_length
         self._flat_order = tf.nest.flatten(self.schema.tree.build(range(len(self.specs))))
         """The numbers of the fields, in the order in which tf.data carries them."""
 
     def records(self) -> Any:
-        wires = self.wires
+        converters = self.converters
 
-        def send(selection: Selection) -> list[Array]:
-            return [array for wire in wires for array in wire.send(selection, slice(0, selection.count))]
+        def to_arrays(selection: Selection) -> list[Array]:
+            return [
+                array
+                for converter in converters
+                for array in converter.to_arrays(selection, slice(0, selection.count))
+            ]
 
         def decoded(*tensors: Any) -> Any:
             def decode(row: Any) -> tuple[Any, ...]:
                 rest = iter(tensors)
-                return self._flat(self.specs, [wire.receive(_next(rest, wire.specs), row) for wire in wires])
+                return self._flat(
+                    self.specs,
+                    [converter.from_tensors(_next(rest, converter.specs), row) for converter in converters],
+                )
 
-            return plain_map(tf.data.Dataset.range(wires[0].count(tensors)), decode)
+            return plain_map(tf.data.Dataset.range(converters[0].count(tensors)), decode)
 
-        stacked = all(isinstance(wire, StackedWire) for wire in wires)
+        stacked = all(isinstance(converter, StackedConverter) for converter in converters)
         stacked = stacked and all(field.kind == "dense" for field in self.schema.fields)
-        cuts = ReadPlan(1, self.stream.source.read_size.records)
-        reads = self._reads(cuts, send, [spec for wire in wires for spec in wire.specs])
-        return self._counted(plain_flat_map(reads, self._slices if stacked else decoded), cuts)
+        plan = ReadPlan(1, self.stream.source.read_size.records)
+        reads = self._reads(plan, to_arrays, [spec for converter in converters for spec in converter.specs])
+        return self._with_length(plain_flat_map(reads, self._slices if stacked else decoded), plan)
 
-    def batches(self, cuts: ReadPlan, wires: Sequence[BatchWire], specs: Sequence[Any]) -> Any:
-        def send(selection: Selection) -> list[Array]:
-            size = min(cuts.batch_size, selection.count)
-            return [array for wire in wires for array in wire.send(selection, size)]
+    def batches(self, plan: ReadPlan, converters: Sequence[BatchConverter], specs: Sequence[Any]) -> Any:
+        def to_arrays(selection: Selection) -> list[Array]:
+            size = min(plan.batch_size, selection.count)
+            return [array for converter in converters for array in converter.to_arrays(selection, size)]
 
         def decoded(*tensors: Any) -> Any:
             rest = iter(tensors)
             shared, sliced = zip(
-                *((_next(rest, w.shared), _next(rest, w.sliced)) for w in wires), strict=True
+                *((_next(rest, w.shared), _next(rest, w.sliced)) for w in converters), strict=True
             )
 
             def decode(*slices: Any) -> tuple[Any, ...]:
-                triples = zip(wires, shared, slices, strict=True)
-                return self._flat(specs, [wire.receive(*tensors) for wire, *tensors in triples])
+                triples = zip(converters, shared, slices, strict=True)
+                return self._flat(
+                    specs, [converter.from_tensors(*tensors) for converter, *tensors in triples]
+                )
 
             return plain_map(tf.data.Dataset.from_tensor_slices(sliced), decode)
 
-        reads = self._reads(cuts, send, [spec for wire in wires for spec in (*wire.shared, *wire.sliced)])
-        split = decoded if any(wire.shared for wire in wires) else self._slices
-        return self._counted(plain_flat_map(reads, split), cuts)
+        reads = self._reads(
+            plan,
+            to_arrays,
+            [spec for converter in converters for spec in (*converter.shared, *converter.sliced)],
+        )
+        split = decoded if any(converter.shared for converter in converters) else self._slices
+        return self._with_length(plain_flat_map(reads, split), plan)
 
     def length(self, batch_size: int, drop_remainder: bool) -> int:
         if self.stream.epochs is None:
@@ -85,13 +98,15 @@ class Pipelines:
             return int(tf.data.UNKNOWN_CARDINALITY)
         return records // batch_size if drop_remainder else -(-records // batch_size)
 
-    def _counted(self, dataset: Any, cuts: ReadPlan) -> Any:
-        length = self.length(cuts.batch_size, cuts.drop_remainder)
+    def _with_length(self, dataset: Any, plan: ReadPlan) -> Any:
+        length = self.length(plan.batch_size, plan.drop_remainder)
         if self._assert_length and length != tf.data.UNKNOWN_CARDINALITY:
             return dataset.apply(tf.data.experimental.assert_cardinality(length))
         return dataset
 
-    def _reads(self, cuts: ReadPlan, send: Callable[[Selection], list[Array]], specs: Sequence[Any]) -> Any:
+    def _reads(
+        self, plan: ReadPlan, to_arrays: Callable[[Selection], list[Array]], specs: Sequence[Any]
+    ) -> Any:
         stream = self.stream
 
         def begin() -> list[Any]:
@@ -99,12 +114,12 @@ class Pipelines:
             stop = MAX_POSITION if span.stop is None else span.stop
             return [
                 np.array([span.start, stop, span.rank, span.world_size]),
-                np.int64(cuts.count(span.count)),
+                np.int64(plan.count(span.count)),
             ]
 
         def read(number: Array, bounds: Array) -> list[Array]:
             span = Span(*bounds.tolist())
-            return send(stream.select(span, *cuts.at(span.count, int(number))))
+            return to_arrays(stream.select(span, *plan.at(span.count, int(number))))
 
         def one_pass(_: Any) -> Any:
             bounds, reads = _call(begin, [], [tf.TensorSpec([4], tf.int64), tf.TensorSpec([], tf.int64)])

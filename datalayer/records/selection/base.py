@@ -40,10 +40,10 @@ class Selection(ABC):
         return Strings.of([row.tobytes() for row in self.stacked(field, rows)])
 
     def unpin(self) -> None:  # noqa: B027
-        """Let the cache have the shards back if it needs their room. Read nothing until `resume`."""
+        """Allow the cache to evict the shards. Call `pin` before reading again."""
 
-    def resume(self) -> None:  # noqa: B027
-        """Get ready to be read again."""
+    def pin(self) -> None:  # noqa: B027
+        """Keep the shards in the cache, fetching any that were evicted."""
 
     def stacked(self, field: int, rows: slice, pool: BufferPool | None = None) -> Array:
         """A field that has a common shape, as one new array."""
@@ -66,7 +66,7 @@ class Selection(ABC):
         return [codec.decode(spec, *pair) for pair in zip(data, layouts, strict=True)]
 
     def column(self, field: int, rows: slice) -> Array:
-        """A field as it stands in a NumPy batch."""
+        """A field as it appears in a NumPy batch."""
         if self.schema.fields[field].stacks:
             return self.stacked(field, rows)
         return objects(self.values(field, rows))

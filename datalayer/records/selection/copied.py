@@ -1,4 +1,4 @@
-"""A selection whose shards cannot all be mapped at once, and so are read a group at a time."""
+"""A selection that is copied a group at a time, from several sources or from too many shards to map."""
 
 from collections.abc import Iterable, Sequence
 
@@ -27,7 +27,7 @@ class CopiedSelection(Selection):
         }
 
     def copy_from(self, group: Selection, places: Indices) -> None:
-        """Take all the records of `group`, and put them at these places."""
+        """Copy all the records of `group` to these rows."""
         rows, low, high = slice(0, group.count), self._filled, self._filled + group.count
         self._rows[places], self._filled = np.arange(low, high), high
         for field, array in self._stacked.items():
@@ -46,13 +46,13 @@ class CopiedSelection(Selection):
         return data[rows], layouts[rows]
 
 
-def shard_groups(sizes: Iterable[tuple[int, int]], most_bytes: float, most_shards: int) -> list[list[int]]:
+def shard_groups(sizes: Iterable[tuple[int, int]], max_bytes: float, max_shards: int) -> list[list[int]]:
     """Cut (shard number, size) pairs into runs within both limits. A shard over the limit is a run alone."""
     runs: list[list[int]] = []
     total = 0
     for number, size_bytes in sizes:
         total += size_bytes
-        if not runs or total > most_bytes or len(runs[-1]) == most_shards:
+        if not runs or total > max_bytes or len(runs[-1]) == max_shards:
             runs.append([])
             total = size_bytes
         runs[-1].append(number)

@@ -38,6 +38,6 @@ class JoinedFields(Selection):
         for selection in self._selections:
             selection.unpin()
 
-    def resume(self) -> None:
+    def pin(self) -> None:
         for selection in self._selections:
-            selection.resume()
+            selection.pin()

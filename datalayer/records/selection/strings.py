@@ -10,7 +10,7 @@ from datalayer.records.values import Array
 
 # From this length on, a call for each string costs less than a second copy of it.
 _LONG_BYTES = 2**13
-# NumPy lets other threads run only during a gather of more than 500 pieces.
+# NumPy lets other threads run only during a gather of more than 500 rows.
 _STEP_BYTES = 2**20
 
 
@@ -30,8 +30,8 @@ class Strings:
     def copy_to(self, out: Array, targets: Lengths) -> None:
         """Put each string at its byte offset in the contiguous array `out`, and touch nothing else.
 
-        NumPy gathers only rows of one width. So a string goes as two pieces whose widths are powers of
-        two, one from its start and one up to its end, and all pieces of a width go together.
+        NumPy gathers only rows of one width. So each string is copied as a head and a tail, which may
+        overlap and whose widths are powers of two. All those of one width take one gather.
         """
         if not out.size:
             return

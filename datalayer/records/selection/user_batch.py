@@ -1,4 +1,4 @@
-"""Reads what the `take` of a user's DataRef returned, and holds it to the DataRef's spec."""
+"""Reads what the `take` of a user's DataRef returned, and checks it against the DataRef's spec."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,13 +13,13 @@ from datalayer.records.values import Array, Value, elements, field_of, objects, 
 
 
 class UserBatchSelection(Selection):
-    """`taken` is a batch in the record's structure, or a list of records."""
+    """`batch` is a batch in the record's structure, or a list of records."""
 
-    def __init__(self, schema: Schema, taken: Any, count: int, source: str) -> None:
+    def __init__(self, schema: Schema, batch: Any, count: int, source: str) -> None:
         super().__init__(schema, static_shapes(schema), count)
         self._columns = []
         try:
-            leaves = _columns_of(schema.tree, taken)
+            leaves = _columns_of(schema.tree, batch)
         except RecordError as error:
             raise RecordError(f"{source}.take() does not match its spec: {error}") from None
         for field, path, leaf in zip(schema.fields, schema.paths, leaves, strict=True):
@@ -59,28 +59,28 @@ def schema_of_spec(spec: Any) -> Schema:
     return Schema.from_spec(spec, to_field)
 
 
-def schema_of_sample(taken: Any) -> Schema:
+def schema_of_sample(batch: Any) -> Schema:
     """The schema that a `take` of one record suggests. A field that is not stacked may vary in shape."""
 
     def to_field(column: Any) -> Field:
         if not hasattr(column, "__len__") or len(column) != 1:
             raise UsageError("take([0]) must give one record: an array of length 1 for each field.")
         field = field_of(to_value(column[0]))
-        if isinstance(taken, list) or _is_stacked(column):
+        if isinstance(batch, list) or _is_stacked(column):
             return field
         varying = (None,) * len(field.shape or ())
         return Field(field.dtype, varying, field.kind, field.ragged_rank, field.row_splits_dtype)
 
-    if isinstance(taken, list) and taken:
-        tree = Node.of(taken[0])
-        return Schema.from_spec(tree.build(_columns_of(tree, taken)), to_field)
-    return Schema.from_spec(taken, to_field)
+    if isinstance(batch, list) and batch:
+        tree = Node.of(batch[0])
+        return Schema.from_spec(tree.build(_columns_of(tree, batch)), to_field)
+    return Schema.from_spec(batch, to_field)
 
 
-def _columns_of(tree: Node, taken: Any) -> Sequence[Any]:
-    if not isinstance(taken, list):
-        return tree.flatten(taken)
-    rows = [tree.flatten(record) for record in taken]
+def _columns_of(tree: Node, batch: Any) -> Sequence[Any]:
+    if not isinstance(batch, list):
+        return tree.flatten(batch)
+    rows = [tree.flatten(record) for record in batch]
     return [[row[number] for row in rows] for number in range(len(tree.paths()))]
 
 

@@ -28,7 +28,7 @@ _METHODS = {
 
 
 class StreamBacked(tf.data.Dataset):  # type: ignore[misc]
-    """Serves what `inner` does, under another `element_spec`, as a pipeline's source.
+    """The first stage of a pipeline. It gives the elements of `inner` under another `element_spec`.
 
     `inner` gives the flat tensors of each element (see `to_flat_tensors`).
     """
@@ -107,7 +107,7 @@ class Padding:
     shape: tuple[int | None, ...]
     value: Any
 
-    def leaves_alone(self, shape: Sequence[int | None]) -> bool:
+    def keeps_shape(self, shape: Sequence[int | None]) -> bool:
         return len(shape) == len(self.shape) and all(
             ours in (None, theirs) for ours, theirs in zip(self.shape, shape, strict=True)
         )

@@ -1,4 +1,4 @@
-"""`map` and `flat_map` without the costs that only large functions repay.
+"""`map` and `flat_map` without the overhead that pays off only for large functions.
 
 tf.data optimises each function anew for every iterator, in case it spans devices, and hands each call to
 a thread pool. The first adds tens of milliseconds to a pass, and the second tens of microseconds to a call.
@@ -17,7 +17,7 @@ from datalayer.frameworks.tensorflow.private.descendants import unwatched_type
 
 _CAN_STAY_SERIAL = "force_synchronous" in inspect.signature(gen_dataset_ops.map_dataset).parameters
 # Arithmetic on this many numbers takes about as long as a call through the thread pool.
-_MOST_NUMBERS_INLINE = 2**15
+_MAX_NUMBERS_INLINE = 2**15
 _CALLS_PYTHON = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 
 
@@ -80,7 +80,7 @@ class InlineMapDataset(_Applied):
 
 
 def inline_if_small(mapped: Any) -> Any:
-    """The result of a `map`, or its faster equal if it is serial and only does a little arithmetic."""
+    """The result of a `map`, or a faster equivalent if it is serial and only does a little arithmetic."""
     if not _CAN_STAY_SERIAL or unwatched_type(mapped) is not map_op._MapDataset:
         return mapped
     operations = mapped._map_func.function.graph.get_operations()
@@ -88,7 +88,7 @@ def inline_if_small(mapped: Any) -> Any:
     small = (
         all(map(_is_simple, operations))
         and all(_holds_numbers(tensor.dtype) and tensor.shape.is_fully_defined() for tensor in tensors)
-        and sum(tensor.shape.num_elements() for tensor in tensors) <= _MOST_NUMBERS_INLINE
+        and sum(tensor.shape.num_elements() for tensor in tensors) <= _MAX_NUMBERS_INLINE
     )
     return InlineMapDataset(mapped) if small else mapped
 

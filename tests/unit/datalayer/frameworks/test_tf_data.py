@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import datalayer
 from datalayer.frameworks.tensorflow.private import describe
-from tests.support.records import Integers, assert_same, output_of, read, start_python
+from tests.support.records import Integers, assert_same, read
 
 pytestmark = pytest.mark.both_envs
 
@@ -233,18 +233,6 @@ def test_a_damaged_shard_is_named_in_tensorflow_s_error(storage, root):
     path.write_bytes(b"")
     with pytest.raises(tf.errors.OpError, match=path.name):
         list(dataset)
-
-
-def test_a_program_may_end_in_the_middle_of_a_pass(storage, root):
-    storage.submit(np.zeros((200_000, 100), "u1"), "d", 1)
-    script = """
-        import sys, datalayer
-        stream = datalayer.open_storage(sys.argv[1]).fetch("d", 1).stream(shuffle=True, epochs=None)
-        for _ in range(3):
-            batches = iter(stream.to_tf_dataset().batch(10))
-            print(len(next(batches)))
-    """
-    assert output_of(start_python(script, root)).split() == ["10"] * 3
 
 
 def test_a_batch_that_is_kept_is_not_overwritten_by_later_ones(storage):

@@ -86,8 +86,10 @@ def test_parts_are_disjoint_ascending_and_found_again(sizes, seed):
     partition, everything = Partition(tuple(sizes), seed), np.arange(sum(sizes))
     members = [partition.members(part, np.arange(size)).tolist() for part, size in enumerate(sizes)]
     assert sorted(number for part in members for number in part) == everything.tolist()
-    for part, where, places in partition.locate(everything):
-        assert (where.tolist(), places.tolist()) == (members[part], list(range(sizes[part])))
+    parts, places = partition.find(everything)
+    for part, size in enumerate(sizes):
+        where = np.flatnonzero(parts == part)
+        assert (where.tolist(), places[where].tolist()) == (members[part], list(range(size)))
 
 
 def test_the_members_of_a_split_by_counts_and_an_unshuffled_mix_are_frozen():

@@ -1,4 +1,4 @@
-"""How the batches of one read cross into TensorFlow, already stacked, padded or ragged."""
+"""Converts the batches of one read to tensors that are already stacked, padded or ragged."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,42 +9,42 @@ import numpy as np
 import tensorflow as tf
 
 from datalayer.errors import UsageError
+from datalayer.frameworks.tensorflow.converters import Converter, StackedConverter
 from datalayer.frameworks.tensorflow.private import Padding
-from datalayer.frameworks.tensorflow.wire import StackedWire, Wire
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.spec import Field, describe_path
 from datalayer.records.values import Array
 
 
-class BatchWire(ABC):
-    """Sends tensors that all batches of a read share, and then tensors whose first axis counts batches."""
+class BatchConverter(ABC):
+    """Gives the tensors that all batches of a read share, and then those with one row for each batch."""
 
     shared: Sequence[Any] = ()
     sliced: Sequence[Any]
 
     @abstractmethod
-    def send(self, selection: Selection, batch_size: int) -> list[Array]: ...
+    def to_arrays(self, selection: Selection, batch_size: int) -> list[Array]: ...
 
     @abstractmethod
-    def receive(self, shared: Sequence[Any], slices: Sequence[Any]) -> Any:
+    def from_tensors(self, shared: Sequence[Any], slices: Sequence[Any]) -> Any:
         """One batch, from its slice of each sliced tensor."""
 
 
-class _Stacked(BatchWire):
-    def __init__(self, wire: StackedWire) -> None:
-        self._wire = wire
-        self.sliced = [tf.TensorSpec([None, *spec.shape], spec.dtype) for spec in wire.specs]
+class _Stacked(BatchConverter):
+    def __init__(self, converter: StackedConverter) -> None:
+        self._converter = converter
+        self.sliced = [tf.TensorSpec([None, *spec.shape], spec.dtype) for spec in converter.specs]
 
-    def send(self, selection: Selection, batch_size: int) -> list[Array]:
-        [array] = self._wire.send(selection, slice(0, selection.count))
+    def to_arrays(self, selection: Selection, batch_size: int) -> list[Array]:
+        [array] = self._converter.to_arrays(selection, slice(0, selection.count))
         return [array.reshape(selection.count // batch_size, batch_size, *array.shape[1:])]
 
-    def receive(self, shared: Sequence[Any], slices: Sequence[Any]) -> Any:
+    def from_tensors(self, shared: Sequence[Any], slices: Sequence[Any]) -> Any:
         return slices[0]
 
 
-class _Sequences(BatchWire):
+class _Sequences(BatchConverter):
     """Numbers whose first dimension varies. A batch is a range of one flat tensor, reshaped."""
 
     def __init__(self, number: int, field: Field) -> None:
@@ -56,7 +56,7 @@ class _Sequences(BatchWire):
         self.shared = [tf.TensorSpec([None], field.dtype)]
         self.sliced = [tf.TensorSpec([None, None], tf.int64)] * 3
 
-    def receive(self, shared: Sequence[Any], slices: Sequence[Any]) -> Any:
+    def from_tensors(self, shared: Sequence[Any], slices: Sequence[Any]) -> Any:
         return tf.reshape(tf.slice(shared[0], slices[0], slices[1]), slices[2])
 
     def _ranges(self, *dimensions: Array) -> list[Array]:
@@ -71,7 +71,7 @@ class _Padded(_Sequences):
         super().__init__(number, field)
         self._path, self._length, self._value = path, padding.shape[0], padding.value
 
-    def send(self, selection: Selection, batch_size: int) -> list[Array]:
+    def to_arrays(self, selection: Selection, batch_size: int) -> list[Array]:
         strings = selection.strings(self._number)
         longest = strings.lengths.reshape(-1, batch_size).max(1) // self._item_bytes
         if self._length is not None:
@@ -94,7 +94,7 @@ class _Ragged(_Sequences):
         self._splits_dtype = splits_dtype.as_numpy_dtype
         self.sliced = [*self.sliced, tf.TensorSpec([None, None], splits_dtype)]
 
-    def send(self, selection: Selection, batch_size: int) -> list[Array]:
+    def to_arrays(self, selection: Selection, batch_size: int) -> list[Array]:
         strings = selection.strings(self._number)
         ends = np.cumsum(strings.lengths)
         flat = self._pool.empty((int(ends[-1]) // self._dtype.itemsize,), self._dtype)
@@ -104,23 +104,23 @@ class _Ragged(_Sequences):
         splits[:, 1:] = lengths.cumsum(1)
         return [flat, *self._ranges(lengths.sum(1)), splits]
 
-    def receive(self, shared: Sequence[Any], slices: Sequence[Any]) -> Any:
-        values = super().receive(shared, slices)
+    def from_tensors(self, shared: Sequence[Any], slices: Sequence[Any]) -> Any:
+        values = super().from_tensors(shared, slices)
         values.set_shape([None, *self._item_shape])
         return tf.RaggedTensor.from_row_splits(values, slices[3], validate=False)
 
 
-def batch_wire_for(
-    number: int, field: Field, path: str, wire: Wire, spec: Any, padding: Padding | None
-) -> BatchWire | None:
-    """What sends a field as batches of `spec`, or None if TensorFlow must batch it record by record."""
+def batch_converter_for(
+    number: int, field: Field, path: str, converter: Converter, spec: Any, padding: Padding | None
+) -> BatchConverter | None:
+    """The converter of a field to batches of `spec`, or None if TensorFlow must batch it record by record."""
     if isinstance(spec, tf.RaggedTensorSpec):
         fits = spec.ragged_rank == 1 and _is_sequence(field)
         return _Ragged(number, field, spec.row_splits_dtype) if fits else None
-    as_it_is = padding is None or padding.leaves_alone(wire.specs[0].shape[1:])
-    if isinstance(wire, StackedWire) and field.kind == "dense" and as_it_is:
-        return _Stacked(wire)
-    if padding and _is_sequence(field) and padding.leaves_alone((padding.shape[0], *(field.shape or ())[1:])):
+    needs_no_padding = padding is None or padding.keeps_shape(converter.specs[0].shape[1:])
+    if isinstance(converter, StackedConverter) and field.kind == "dense" and needs_no_padding:
+        return _Stacked(converter)
+    if padding and _is_sequence(field) and padding.keeps_shape((padding.shape[0], *(field.shape or ())[1:])):
         return _Padded(number, field, path, padding)
     return None
 

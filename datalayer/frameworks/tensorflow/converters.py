@@ -1,4 +1,7 @@
-"""How the records of one read cross into TensorFlow: a few arrays for each field, whatever their number."""
+"""Converts the records of one read to tensors, through a few arrays for each field.
+
+`to_arrays` runs in Python, once for each read. `from_tensors` runs in the graph, once for each record.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -27,7 +30,7 @@ def tensor_spec(field: Field, path: str) -> Any:
     return (tf.SparseTensorSpec if field.kind == "sparse" else tf.TensorSpec)(field.shape, dtype)
 
 
-class StackedWire:
+class StackedConverter:
     """A field that is one tensor for any number of records: a common shape, or one string each."""
 
     def __init__(self, number: int, field: Field, spec: Any, shape: tuple[int, ...]) -> None:
@@ -35,7 +38,7 @@ class StackedWire:
         self._pool = BufferPool()
         self.specs = [tf.TensorSpec((None, *shape), spec.dtype)]
 
-    def send(self, selection: Selection, rows: slice) -> list[Array]:
+    def to_arrays(self, selection: Selection, rows: slice) -> list[Array]:
         if self._field.is_text:
             return [objects(list(map(bytes, selection.encoded(self._number, rows)[0])))]
         return [_as_tensor_dtype(selection.stacked(self._number, rows, self._pool), self.specs[0].dtype)]
@@ -43,18 +46,18 @@ class StackedWire:
     def count(self, tensors: Sequence[Any]) -> Any:
         return tf.shape(tensors[0], tf.int64)[0]
 
-    def receive(self, tensors: Sequence[Any], row: Any) -> Any:
+    def from_tensors(self, tensors: Sequence[Any], row: Any) -> Any:
         return tensors[0][row]
 
 
-class FlatWire:
+class FlatConverter:
     """Any other field: the elements and the layouts of all records end to end, with their bounds."""
 
     def __init__(self, number: int, field: Field, spec: Any) -> None:
         self._number, self._field = number, field
         self.specs = [tf.TensorSpec([None], dtype) for dtype in (spec.dtype, tf.int64, tf.int64, tf.int64)]
 
-    def send(self, selection: Selection, rows: slice) -> list[Array]:
+    def to_arrays(self, selection: Selection, rows: slice) -> list[Array]:
         field = self._field
         data, layouts = selection.encoded(self._number, rows)
         if field.is_text:
@@ -68,7 +71,7 @@ class FlatWire:
     def count(self, tensors: Sequence[Any]) -> Any:
         return tf.size(tensors[1], tf.int64) - 1
 
-    def receive(self, tensors: Sequence[Any], row: Any) -> Any:
+    def from_tensors(self, tensors: Sequence[Any], row: Any) -> Any:
         """The graph's version of `codec.decode`."""
         field = self._field
         flat, bounds, layouts, layout_bounds = tensors
@@ -78,30 +81,30 @@ class FlatWire:
         rest = layouts[layout_bounds[row] : layout_bounds[row + 1]]
         if field.is_array and not field.is_text:
             return tf.reshape(values, rest)
-        shape, rest = _counted(rest)
+        shape, rest = _length_prefixed(rest)
         if field.is_text:
             rest = rest[tf.size(values, tf.int64) :]
         values = tf.reshape(values, shape)
         if field.kind == "sparse":
-            dense_shape, rest = _counted(rest)
+            dense_shape, rest = _length_prefixed(rest)
             indices = tf.reshape(rest, [shape[0], tf.size(dense_shape, tf.int64)])
             return tf.SparseTensor(indices, tf.reshape(values, [-1]), dense_shape)
         levels = []
         for _ in range(field.ragged_rank):
-            splits, rest = _counted(rest)
+            splits, rest = _length_prefixed(rest)
             levels.append(tf.cast(splits, field.row_splits_dtype))
         return tf.RaggedTensor.from_nested_row_splits(values, levels, validate=False) if levels else values
 
 
-Wire = StackedWire | FlatWire
+Converter = StackedConverter | FlatConverter
 
 
-def wire_for(number: int, field: Field, spec: Any, common_shape: tuple[int, ...] | None) -> Wire:
+def converter_for(number: int, field: Field, spec: Any, common_shape: tuple[int, ...] | None) -> Converter:
     if common_shape is not None:
-        return StackedWire(number, field, spec, common_shape)
+        return StackedConverter(number, field, spec, common_shape)
     if field.is_text and not codec.needs_layout(field):
-        return StackedWire(number, field, spec, ())
-    return FlatWire(number, field, spec)
+        return StackedConverter(number, field, spec, ())
+    return FlatConverter(number, field, spec)
 
 
 def _as_tensor_dtype(array: Array, dtype: Any) -> Array:
@@ -116,9 +119,9 @@ def _split(data: Bytes, layout: Bytes) -> list[bytes]:
     return [bytes(data[low:high]) for low, high in itertools.pairwise(bounds)]
 
 
-def _bounds(pieces: Sequence[Any], unit: int) -> Array:
-    return np.cumsum([0, *map(len, pieces)], dtype=np.int64) // unit
+def _bounds(items: Sequence[Any], unit: int) -> Array:
+    return np.cumsum([0, *map(len, items)], dtype=np.int64) // unit
 
 
-def _counted(numbers: Any) -> tuple[Any, Any]:
+def _length_prefixed(numbers: Any) -> tuple[Any, Any]:
     return numbers[1 : 1 + numbers[0]], numbers[1 + numbers[0] :]
