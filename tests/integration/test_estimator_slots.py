@@ -10,10 +10,9 @@ pytestmark = pytest.mark.estimator_env
 
 
 def run(folder, trial, slots, **settings):
-    settings = {"min_validation_period": {"batches": 5}} | settings
-    return Run(
-        folder / str(slots), f"estimators:{trial}", slots, batch=12, length={"batches": 12}, **settings
-    ).finish()
+    searcher = {"metric": "loss", "max_length": {"batches": 12}}
+    settings = {"min_validation_period": {"batches": 5}, "searcher": searcher} | settings
+    return Run(folder / str(slots), f"estimators:{trial}", slots, batch=12, length=None, **settings).finish()
 
 
 def global_batches(run, slots):
