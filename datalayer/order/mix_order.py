@@ -1,9 +1,9 @@
-"""The order of a shuffled mix. Like `order`, the arithmetic is frozen.
+"""The order of a shuffled mix.
 
-The positions of an epoch are dealt out to the sources, evenly and afresh in each epoch. A source's draws go
-through its records in laps, each in an order of its own. Where the draws are no whole number of laps, the
-last lap is short, and the records take turns to be in it. A source that is itself a mix has one lap an epoch,
-stretched to all of its draws, so that these rules hold for its own sources.
+Each epoch deals its positions out to the sources, evenly and in a new way. A source goes through its records
+in laps, each in another order. If its draws do not fill the last lap, that lap is short, and the records take
+turns to be in it. A source that is itself a mix has one lap in each epoch, stretched to cover all its draws,
+so that these rules also hold for its own sources.
 """
 
 from collections.abc import Sequence
@@ -32,21 +32,21 @@ class Draws:
     length: int
     order: Order | None = None
     bytes_needed: int | None = None
-    """In a windowed shuffle, the size of the shards that must be at hand."""
+    """In a windowed shuffle, the size of the shards that it needs at once."""
 
     @property
     def laps(self) -> int:
         return -(-self.count // self.length)
 
     def in_one_lap(self) -> "Draws":
-        """For a mix. In laps, each would cut a lap of its sources short, and begin another."""
+        """Stretch a source that is a mix. Each further lap of it would cut its own sources' laps short."""
         if not isinstance(self.order, MixOrder) or self.count == self.length:
             return self
         return replace(self, length=self.count, order=self.order.stretched(self.count))
 
 
 class MixOrder(Order):
-    """Gives a source's index plus that source's place in `starts`. See `Joined`."""
+    """Its indices are those of the sources, each shifted by its entry in `starts`. See `Joined`."""
 
     is_mix = True
 
@@ -89,7 +89,6 @@ class MixOrder(Order):
         )
 
     def replaces(self, identity: str) -> bool:
-        """Whether that is what the first release called its order for this mix and these options."""
         if self.is_uniform:
             return identity == UniformShuffle(self._length, self._seed, self._reshuffle).identity
         return identity.startswith("mix(")
@@ -104,7 +103,7 @@ class MixOrder(Order):
         ]
 
     def _position_in(self, source: int, position: int) -> int:
-        """Near which position of its own order a source is, when the mix is at this one."""
+        """A source's rough position in its own order, when the mix is at this position."""
         epoch, offset = divmod(position, self._length)
         draw = offset * self.draws[source].count // self._length
         epochs, draws = np.array([epoch * self._reshuffle]), np.array([draw])
@@ -149,12 +148,12 @@ class MixOrder(Order):
 def _shuffled(keys: Words, lengths: Indices, places: Indices) -> Indices:
     """Look each place up in the permutation of range(its length) that its key picks.
 
-    It is `order`'s Feistel network, but with a grid for each element, so many sources cost no more than one.
+    This is the uniform shuffle's network with a grid for each element, so many sources cost as much as one.
     """
     columns = np.ceil(np.sqrt(lengths)).astype(np.int64)
     grid = (-(-lengths // columns)).view(np.uint64), columns.view(np.uint64)
     cells, where = places.view(np.uint64).copy(), np.arange(len(places))
-    while len(where):  # The few cells past the length go round again.
+    while len(where):  # The few cells past the length are permuted again.
         sides, own_keys = [side[where] for side in grid], keys[where]
         halves = list(np.divmod(cells[where], sides[1]))
         for number in range(_ROUNDS):

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from datalayer.errors import RecordError
 from datalayer.frameworks.tensorflow.endless import is_endless
-from datalayer.frameworks.tensorflow.private import describe
+from datalayer.frameworks.tensorflow.private.datasets import describe
 from datalayer.records.chunks import Chunk
 from datalayer.records.encoder import CHUNK_BYTES, Encoder
 from datalayer.records.selection.user_batch import schema_of_spec

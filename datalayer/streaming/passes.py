@@ -1,4 +1,7 @@
-"""Where a stream's passes begin and end, and what it remembers between them, alone or with its workers."""
+"""Where a stream's passes begin and end, and what it remembers between them.
+
+A pass is one loop over the stream. A peek is a loop that takes only its first batch, like `next(iter(x))`.
+"""
 
 import contextlib
 import copy
@@ -22,7 +25,7 @@ from datalayer.order.base import Span
 from datalayer.streaming.ranks import loader_worker
 
 # A loop that takes each of its batches from a new iterator must move on too.
-_PEEKS_IN_A_ROW = 3
+_MAX_PEEKS_IN_A_ROW = 3
 
 
 @dataclass
@@ -33,21 +36,21 @@ class Passes:
     resume_at: int | None = None
     """Where the next pass alone begins, if that lies within it."""
     by_workers: list[Any] = dataclasses.field(default_factory=list)
-    """The latest passes of DataLoader workers, oldest first. See `adapters.torch`."""
+    """The latest passes of DataLoader workers, oldest first. See `frameworks.torch.dataset`."""
     peeks: int = 0
     """How many passes in a row have been begun without being counted."""
 
     @property
     def mark(self) -> list[int | None]:
-        """Names the next pass, for `confirm`."""
+        """Identifies the next pass, for `confirm`."""
         return [self.count, self.resume_at]
 
     @property
     def counts_a_peek(self) -> bool:
-        return self.peeks >= _PEEKS_IN_A_ROW
+        return self.peeks >= _MAX_PEEKS_IN_A_ROW
 
     def confirm(self, mark: list[int | None]) -> None:
-        """The pass that began at `mark` is no mere peek. Count it, if that is still to do."""
+        """The pass that began at `mark` is more than a peek. Count it, unless that has been done."""
         self.peeks = 0
         if mark == self.mark:
             self.count, self.resume_at = self.count + 1, None
@@ -73,13 +76,13 @@ class PassPlan:
         if passes.fixed_start is None and passes.count and self.epochs is not None:
             start = (self.start // self.length + passes.count * self.epochs) * self.length
         span, at = self._span_from(start), passes.resume_at
-        # At the very end only after `set_epoch` has named the pass that was finished. Its rest is empty.
+        # `at` is the very end only if `set_epoch` has named a finished pass. The result is then empty.
         if at is not None and span.start <= at <= self.end_of(span):
             return self._span_from(at, self.end_of(span))
         return span
 
     def whole(self, passes: Passes) -> Span:
-        """The next pass, with the part that a resume leaves out."""
+        """The next pass, including the part that a resume skips."""
         return self.next(dataclasses.replace(passes, resume_at=None))
 
     def begin(self, passes: Passes, may_be_a_peek: bool = False) -> Span:
@@ -107,7 +110,7 @@ class PassPlan:
         passes.peeks = 0
 
     def end_of(self, span: Span) -> int:
-        """Where the pass after this one begins, which `even` may have cut this one short of."""
+        """Where the following pass begins. With `even`, that may be after `span.stop`."""
         return MAX_POSITION if span.stop is None else -(-span.stop // self.length) * self.length
 
     def steady_length(self) -> int | None:
@@ -125,7 +128,7 @@ class PassPlan:
 
 
 class SharedPasses:
-    """Kept in a file without a name, so that a process and its DataLoader workers count together.
+    """Passes in an unnamed file, so that a process and its DataLoader workers count together.
 
     Any other child, such as a rank, inherits the file too, but has an entry of its own there.
     """

@@ -1,4 +1,4 @@
-"""A stream's place as JSON. Checkpoints store it, so its spelling is frozen."""
+"""A stream's position as JSON. Checkpoints store it, so its spelling must not change."""
 
 import re
 from collections.abc import Mapping

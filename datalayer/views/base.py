@@ -8,7 +8,7 @@ from datalayer.base.hashing import digest
 from datalayer.errors import RecordError
 from datalayer.reading.footprint import Footprint
 from datalayer.reading.refs import BaseRef, UserSource, source_of
-from datalayer.reading.source import RecordSource
+from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.shaped_schema import ShapedSchema
 
 
@@ -39,6 +39,10 @@ class View(RecordSource):
 
     def __len__(self) -> int:
         return self._length
+
+    @property
+    def read_size(self) -> ReadSize:
+        return self.sources[0].read_size
 
     @functools.cached_property
     def footprint(self) -> Footprint:

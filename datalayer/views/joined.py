@@ -1,4 +1,4 @@
-"""What `concat` and `mix` share: their records are their sources', and are gathered a source at a time."""
+"""What `concat` and `mix` share: a read is gathered from one source at a time."""
 
 import functools
 from abc import abstractmethod
@@ -13,16 +13,16 @@ from datalayer.records.selection.copied import CopiedSelection
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.views.base import View, shaped_schema_of
 
-_SOURCES_A_READ = 64
-_MOST_READS_AT_ONCE = 16
+_SOURCES_PER_READ = 64
+_MAX_READ_SCALE = 16
 
 
 class Joined(View):
     """An epoch has `counts` records from each source.
 
-    A shuffle decides afresh in each epoch which records of a source come once more than the others, and
-    range(len(self)) has only one such choice. So `select` also takes indices beyond that range, which name
-    the sources' own indices, end to end.
+    In a shuffled mix, each epoch picks other records to come once more than the rest, and range(len(self))
+    can describe only one such choice. So `select` also takes indices from len(self) on, which stand for all
+    the indices of the sources, end to end.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Joined(View):
         return int(self._source_starts[-1])
 
     def select(self, indices: Indices) -> Selection:
-        # A source at a time, so that none waits for room in the cache that another holds.
+        # One source at a time, so that none waits for cache room that another has pinned.
         copied = CopiedSelection(self.schema, self.common_shapes, len(indices))
         for source, places, within in self.by_source(indices):
             if len(places) == len(indices) and shaped_schema_of(source) == shaped_schema_of(self):
@@ -73,7 +73,7 @@ class Joined(View):
     @functools.cached_property
     def read_size(self) -> ReadSize:
         # Each source costs a fixed time in each read, so with many of them, a read must be larger.
-        scale = min(1 + len(self.used) // _SOURCES_A_READ, _MOST_READS_AT_ONCE)
+        scale = min(1 + len(self.used) // _SOURCES_PER_READ, _MAX_READ_SCALE)
         sizes = (source.read_size for source in self.sources)
         records = scale * min(size.records // size.scale for size in sizes)
         return ReadSize(records, records, scale)

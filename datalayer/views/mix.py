@@ -20,7 +20,7 @@ from datalayer.views.base import merged_schema
 from datalayer.views.joined import Joined
 from datalayer.views.subset import positive_numbers
 
-_LONGEST = MAX_POSITION // 2**12
+_MAX_RECORDS = MAX_POSITION // 2**12
 
 
 class Mixture(Joined):
@@ -59,32 +59,32 @@ class Mixture(Joined):
     def _windowed_draws(self, number: int, share: WindowedShuffle, seed: int) -> Draws:
         source, size_bytes = self.used[number], self.used[number].footprint.size_bytes()
         order = source.windowed_order(share, self.seed_of(number, seed), True)
-        # One that fits its window is shuffled whole, which is done for all such sources in one go.
+        # A source that fits its window is shuffled whole. All such sources are computed together.
         fits = not order.is_mix and size_bytes <= int(share.window)
         needed_bytes = min(size_bytes, int(share.window))
         return Draws(self.counts[number], len(source), None if fits else order, needed_bytes)
 
 
 class _StoredMix:
-    """A mix without a shuffle. A source has a strand of its whole laps, and one of a sample for the rest."""
+    """A mix without a shuffle. It interleaves, for each source, its whole laps and a sample for the rest."""
 
     def __init__(self, lengths: Sequence[int], counts: Sequence[int]) -> None:
-        strands, samples = [], list[tuple[tuple[int, ...], str]]()
+        parts, samples = [], list[tuple[tuple[int, ...], str]]()
         for source, (length, count) in enumerate(zip(lengths, counts, strict=True)):
             rest = count % length
-            strands.append((source, length, count - rest, -1))
+            parts.append((source, length, count - rest, -1))
             if rest:
-                strands.append((source, rest, rest, len(samples)))
+                parts.append((source, rest, rest, len(samples)))
                 samples.append(((rest, length - rest), "rest of a mix"))
-        self._sources, self._lengths, sizes, self._cuts = np.array(strands).T
+        self._sources, self._lengths, sizes, self._cuts = np.array(parts).T
         self._partition, self._samples = Partition(tuple(sizes.tolist()), "mix"), BlockCuts(samples)
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
-        strands, draws = self._partition.find(indices)
-        within, cuts = draws % self._lengths[strands], self._cuts[strands]
+        parts, draws = self._partition.find(indices)
+        within, cuts = draws % self._lengths[parts], self._cuts[parts]
         if len(sampled := np.flatnonzero(cuts >= 0)):
             within[sampled] = self._samples.members(cuts[sampled], True, within[sampled])
-        return self._sources[strands], within
+        return self._sources[parts], within
 
 
 def _epoch_counts(lengths: Sequence[int], weights: Sequence[float]) -> list[int]:
@@ -92,13 +92,13 @@ def _epoch_counts(lengths: Sequence[int], weights: Sequence[float]) -> list[int]
     listed = positive_numbers("weights", weights, "[3, 1]", zero_allowed=True)
     if len(listed) != len(lengths):
         raise UsageError(f"mix() got {len(lengths)} datasets and {len(listed)} weights. Give one for each.")
-    # Through the text, so that 0.3 and 0.1 are exactly as 3 and 1.
+    # Parsed from text, so that 0.3 and 0.1 give exactly what 3 and 1 give.
     pairs = [(length, Fraction(str(weight))) for length, weight in zip(lengths, listed, strict=True)]
     if any(weight and not length for length, weight in pairs):
         raise UsageError("mix() got a dataset without records. Leave it out, or give it the weight 0.")
     scale = max(length / weight for length, weight in pairs if weight)
     counts = [math.floor(scale * weight + Fraction(1, 2)) for _, weight in pairs]
-    if sum(counts) > _LONGEST:
+    if sum(counts) > _MAX_RECORDS:
         raise UsageError(
             f"weights of {listed} make an epoch of {sum(counts):,} records. Use less extreme ones."
         )

@@ -8,7 +8,7 @@ from datalayer.errors import UsageError
 from datalayer.order.base import Order
 from datalayer.order.windowed import WindowedShuffle
 from datalayer.reading.footprint import Footprint
-from datalayer.reading.source import ReadSize, RecordSource
+from datalayer.reading.source import RecordSource
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.joined_fields import JoinedFields
 from datalayer.records.shaped_schema import ShapedSchema
@@ -36,11 +36,6 @@ class Selected(View):
 
     def find_footprint(self, name: str) -> Footprint:
         return self.source.footprint
-
-    @property
-    def read_size(self) -> ReadSize:
-        size = self.source.read_size
-        return size._replace(lazy_records=size.records)
 
     @property
     def index_limit(self) -> int:

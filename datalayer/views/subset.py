@@ -12,7 +12,7 @@ from datalayer.base.indices import Indices, checked_indices
 from datalayer.errors import UsageError
 from datalayer.order.members import Part, Share
 from datalayer.reading.footprint import Footprint, Run
-from datalayer.reading.source import ReadSize, RecordSource
+from datalayer.reading.source import RecordSource
 from datalayer.records.selection.base import Selection
 from datalayer.views.base import View, shaped_schema_of
 
@@ -38,10 +38,6 @@ class Subset(View):
 
     def select(self, indices: Indices) -> Selection:
         return self.source.select(self.in_source(indices))
-
-    @property
-    def read_size(self) -> ReadSize:
-        return self.source.read_size
 
     def find_footprint(self, name: str) -> Footprint:
         if not (self._ascends or isinstance(self.members, Part | Share)):

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from datalayer.frameworks.tensorflow.endless import is_endless
-from datalayer.frameworks.tensorflow.private import describe
+from datalayer.frameworks.tensorflow.private.datasets import describe
 from harness.errors import HarnessError
 from harness.estimator.private import call_input_fn
 from harness.trial.context import TrialContext

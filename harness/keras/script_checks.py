@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 import xxhash
 
-from datalayer.frameworks.tensorflow.private import describe
+from datalayer.frameworks.tensorflow.private.datasets import describe
 from harness.distributed.collective import Collective
 from harness.errors import HarnessError
 from harness.keras.loading import vocabularies_of

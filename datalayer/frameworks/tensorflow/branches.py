@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from datalayer.errors import UsageError
-from datalayer.frameworks.tensorflow.private import Stage, describe, op_of
+from datalayer.frameworks.tensorflow.private.datasets import Stage, describe, op_of
 from datalayer.streaming.engine import StreamEngine
 
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from datalayer.frameworks.tensorflow.batch_converters import batch_converter_for
 from datalayer.frameworks.tensorflow.branches import check_branches
 from datalayer.frameworks.tensorflow.pipelines import Pipelines
-from datalayer.frameworks.tensorflow.private import Padding, Stage, StreamBacked, paddings_of
+from datalayer.frameworks.tensorflow.private.datasets import Padding, Stage, StreamBacked, paddings_of
 from datalayer.frameworks.tensorflow.private.descendants import check_descendants
 from datalayer.frameworks.tensorflow.private.functions import inline_if_small
 from datalayer.frameworks.tensorflow.private.iterators import end_iterators

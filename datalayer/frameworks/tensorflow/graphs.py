@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from datalayer.frameworks.tensorflow.private import eager_mode
+from datalayer.frameworks.tensorflow.private.datasets import eager_mode
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from datalayer.base.indices import MAX_POSITION
 from datalayer.frameworks.tensorflow.batch_converters import BatchConverter
 from datalayer.frameworks.tensorflow.converters import StackedConverter, converter_for, tensor_spec
-from datalayer.frameworks.tensorflow.private import to_flat_tensors
+from datalayer.frameworks.tensorflow.private.datasets import to_flat_tensors
 from datalayer.frameworks.tensorflow.private.functions import plain_flat_map, plain_map
 from datalayer.order.base import Span
 from datalayer.records.selection.base import Selection

@@ -1,7 +1,7 @@
 """A stream's loader under Accelerate.
 
 `prepare` would rebuild a loader from its parts, share its batches out a second time, and read one ahead of
-any state. So ours tells it that it is prepared already, and does the rest of a prepared loader's job itself.
+any state. So our loader claims to be prepared already, and does a prepared loader's other jobs itself.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ class AcceleratedLoader:
     """Makes `save_state` and `load_state` include the loader's state."""
     end_of_dataloader = False
     remainder = 0
-    """How many records of the last step to keep, where 0 is all. None of ours is padding."""
+    """How many records of the last step to keep, where 0 is all. We never pad a step."""
     _accelerator: Any = None
     _device: Any = None
 
@@ -102,11 +102,11 @@ class AcceleratedLoader:
 def _gather_unequal(gather: Any, tensor: Any) -> Any:
     from accelerate.utils import pad_across_processes, recursively_apply
 
-    def gather_one(ours: Any) -> Any:
-        if not ours.ndim:
-            return gather(ours)
-        lengths = gather(torch.tensor([len(ours)], device=ours.device)).tolist()
-        padded = gather(pad_across_processes(ours)).chunk(len(lengths))
+    def gather_one(own: Any) -> Any:
+        if not own.ndim:
+            return gather(own)
+        lengths = gather(torch.tensor([len(own)], device=own.device)).tolist()
+        padded = gather(pad_across_processes(own)).chunk(len(lengths))
         return torch.cat([rows[:length] for rows, length in zip(padded, lengths, strict=True)])
 
     return recursively_apply(gather_one, tensor, error_on_other_type=True)

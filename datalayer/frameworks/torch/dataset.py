@@ -15,9 +15,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from datalayer.base.arguments import whole_number
 from datalayer.errors import UsageError
-from datalayer.frameworks.torch import accelerate as torch_accelerate
-from datalayer.frameworks.torch import handouts as torch_handouts
-from datalayer.frameworks.torch import lightning as torch_lightning
+from datalayer.frameworks.torch import accelerate, lightning, loader_hooks
 from datalayer.order.base import Span
 from datalayer.streaming import state as stream_state
 from datalayer.streaming.engine import StreamEngine
@@ -25,7 +23,7 @@ from datalayer.streaming.passes import Passes
 
 _PASSES_REMEMBERED = 8
 # Telling the main process what has been read costs as much as reading many single records.
-_RECORDS_A_REPORT = 32
+_RECORDS_PER_REPORT = 32
 
 
 @dataclass
@@ -36,7 +34,7 @@ class _Progress:
     records: int = 0
     ended: bool = False
     turn: int | None = None
-    """The records that a worker gives before the next one does."""
+    """How many records a worker gives before the next one does."""
     mark: list[int | None] | None = None
     """Set until the pass is known to be more than a peek."""
     loader: list[int] | None = None
@@ -53,17 +51,17 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self._loaded: _Progress | None = None
         self._passes_as_worker = 0
         self._was_resumed = self._is_under_accelerate = self._is_watched = False
-        torch_handouts.listen(self)
+        loader_hooks.listen(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_is_watched": torch_handouts.watch_starting_loader()}
+        return vars(self) | {"_is_watched": loader_hooks.watch_starting_loader()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        torch_handouts.listen(self)
+        loader_hooks.listen(self)
 
     def __len__(self) -> int:
-        if (loop := torch_lightning.fit_loop()) is not None:
+        if (loop := lightning.fit_loop()) is not None:
             self._follow_lightning(loop)
         records, size = len(self.stream), self._batch_size or 1
         if loop is not None:
@@ -73,7 +71,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
-        if torch_accelerate.check_wrapped_stream(self.stream):
+        if accelerate.check_wrapped_stream(self.stream):
             self._is_under_accelerate = True
         if not self._is_under_accelerate:
             self.stream.ranks.refuse_default_in_a_group()
@@ -88,15 +86,15 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def set_epoch(self, epoch: int) -> None:
         """As `Stream.set_epoch`. It reaches persistent workers too."""
-        if not torch_accelerate.check_wrapped_stream(self.stream):
+        if not accelerate.check_wrapped_stream(self.stream):
             self.stream.set_epoch(epoch)
             return
-        # Accelerate calls this unasked, and counts from 0 even after a resume.
+        # Accelerate calls this by itself, and counts from 0 even after a resume.
         self._is_under_accelerate = True
         self.stream.catch_up(epoch)
 
     def state_dict(self, records: int | None = None) -> dict[str, Any]:
-        """Where to go on after this rank has trained on so many `records` of the latest pass.
+        """Where to go on after this rank has trained on this many `records` of the latest pass.
 
         Without workers, or under torchdata's StatefulDataLoader, they are counted for you.
         """
@@ -106,7 +104,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 "the state after a batch, or between passes with all the records of the last one."
             )
         if self._is_under_accelerate:
-            torch_accelerate.check_count_is_known(self.stream, records)
+            accelerate.check_count_is_known(self.stream, records)
         state: dict[str, Any] = {"order": stream_state.identity(self.stream)}
         progress, worker = self._progress or self._loaded or _Progress(), get_worker_info()
         if worker is not None and progress.span is not None:
@@ -161,13 +159,13 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             self.stream.resume_at(self.stream.plan.end_of(span))
 
     def _follow_lightning(self, loop: Any) -> None:
-        if not (self._was_resumed or self.stream.start or torch_lightning.restores_loaders(loop)):
-            torch_lightning.refuse_resume_in_mid_epoch(loop)
-            self.stream.catch_up(torch_lightning.next_epoch(loop))
+        if not (self._was_resumed or self.stream.start or lightning.restores_loaders(loop)):
+            lightning.refuse_resume_in_mid_epoch(loop)
+            self.stream.catch_up(lightning.next_epoch(loop))
 
     def _begin(self, progress: _Progress, passes: Passes) -> Span:
         progress.mark = passes.mark
-        can_tell = progress.loader is None or self._is_watched or torch_handouts.is_forked_by_watched_loader
+        can_tell = progress.loader is None or self._is_watched or loader_hooks.is_forked_by_watched_loader
         may_be_a_peek = can_tell and (passes.resume_at is not None or self.stream.ranks.has_peers)
         if may_be_a_peek and self.stream.reshuffles:
             self.stream.refuse_a_peek_that_would_count(passes)
@@ -175,7 +173,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         return progress.span
 
     def _join(self, progress: _Progress, worker: Any) -> None:
-        """Take part in the pass that this worker's fellows have begun, or begin one if it is the first."""
+        """Join the pass that the loader's other workers have begun, or begin one if this is the first."""
         self._passes_as_worker += 1
         progress.loader = loader = [worker.seed - worker.id, worker.num_workers, self._passes_as_worker]
         with self.stream.passes.changing() as passes:
@@ -198,14 +196,14 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             passes.by_workers = [*passes.by_workers[-_PASSES_REMEMBERED:], begun]
 
     def _report(self, progress: _Progress, worker: int, records: int) -> None:
-        """Tell the main process that a worker has given up to so many records."""
+        """Tell the main process that a worker has given at most this many records."""
         with self.stream.passes.changing() as passes:
             for begun in reversed(passes.by_workers):
                 if begun["loader"] == progress.loader:
                     begun["read"][str(worker)] = records
                     break
 
-    def _is_past_a_peek(self, worker_pids: list[int]) -> None:
+    def confirm_pass(self, worker_pids: list[int]) -> None:
         with self.stream.passes.changing() as passes:
             if own := [begun for begun in passes.by_workers if begun["pid"] in worker_pids]:
                 passes.confirm(own[-1]["mark"])
@@ -218,7 +216,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
     def _read(self, progress: _Progress, worker: int, workers: int) -> Iterator[Any]:
         item = self._batch_size or 1
-        turn = item * torch_handouts.loaders_batch_size()
+        turn = item * loader_hooks.loaders_batch_size()
         if workers > 1 and progress.turn not in (None, turn):
             raise UsageError(
                 f"This state was saved with batches of {progress.turn} records, but they now have {turn}. To "
@@ -248,7 +246,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             del selection
             for found in items:
                 if progress.loader is not None and progress.records >= reported:
-                    reported = progress.records + (turn if turn > 1 else _RECORDS_A_REPORT)
+                    reported = progress.records + (turn if turn > 1 else _RECORDS_PER_REPORT)
                     self._report(progress, worker, reported)
                 progress.records += item
                 if count <= turn or (progress.records > turn and progress.loader is None):

@@ -6,7 +6,7 @@ from datalayer.base.callers import calling_frame
 from datalayer.errors import DataLayerError
 from datalayer.streaming.read_plan import Steps
 
-# The ends of the names, since the package is both lightning.pytorch and pytorch_lightning.
+# Only the ends of the module names, since the package is both lightning.pytorch and pytorch_lightning.
 _FETCHERS = ".loops.fetchers"
 _FIT_LOOP = ".loops.fit_loop"
 
@@ -18,7 +18,7 @@ def fetcher() -> Any:
 
 
 def batches_held_back() -> int:
-    """Lightning stays a batch ahead of a loader without a length. It then reads as it makes the iterator."""
+    """How many batches Lightning reads ahead. It does so only for a loader without a length."""
     frame = calling_frame(_FETCHERS, "__iter__")
     return int(frame.f_locals["self"].prefetch_batches) if frame else 0
 
@@ -28,9 +28,9 @@ def begins_an_epoch(fetcher: Any) -> bool:
 
 
 def has_room(fetcher: Any, rest: Steps, whole: Steps) -> bool:
-    """Lightning counts on from the checkpoint's batch, and ends the epoch at the loader's length.
+    """Whether the rest of the pass fits into Lightning's epoch, which goes on from the checkpoint's batch.
 
-    False if it is still in an epoch that the loader has finished. Raises if it would cut an epoch short.
+    False if Lightning is still in an epoch that the loader has finished. Raises if records would be lost.
     """
     if fetcher is None or fetcher.length != whole.count:
         return True

@@ -3,18 +3,18 @@
 The main process plans each pass, asks the workers for its batches one by one, and counts what it hands out.
 """
 
+import dataclasses
 import inspect
-import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch.utils.data import DataLoader, DistributedSampler
 
 from datalayer.errors import DataLayerError, UsageError
-from datalayer.frameworks.torch import lightning as torch_lightning
+from datalayer.frameworks.torch import lightning
 from datalayer.frameworks.torch.accelerate import AcceleratedLoader
-from datalayer.frameworks.torch.loader_pass import LoaderPass
-from datalayer.frameworks.torch.tensors import Batches, Request, as_it_is
+from datalayer.frameworks.torch.loader_pass import LoaderPass, LoaderProgress
+from datalayer.frameworks.torch.tensors import Batches, Request, unchanged
 from datalayer.streaming import state as stream_state
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import Steps
@@ -46,7 +46,7 @@ def make_loader(stream: StreamEngine, batch_size: int, options: dict[str, Any]) 
     return StreamLoader(
         dataset=Batches(stream, as_records=collate_fn is not None),
         sampler=StepSampler(stream, batch_size, bool(options.pop("drop_last", False))),
-        collate_fn=collate_fn or as_it_is,
+        collate_fn=collate_fn or unchanged,
         **options,
     )
 
@@ -76,7 +76,7 @@ class StepSampler(DistributedSampler):  # type: ignore[misc]
             return Steps(self.stream.plan.whole(passes), self.batch_size, self.drop_last).own_count
 
     def set_epoch(self, epoch: int) -> None:
-        """A loader that is behind this epoch catches up, unless a state has told it its place."""
+        """A loader that is behind this epoch skips ahead to it, unless it has loaded a state."""
         self.epoch = epoch
 
 
@@ -86,57 +86,51 @@ class StreamLoader(AcceleratedLoader, DataLoader):  # type: ignore[misc]
     def __init__(self, dataset: Batches, sampler: StepSampler, **options: Any) -> None:
         # Lightning makes a copy for predicting, from the attributes.
         super().__init__(dataset, sampler=sampler, **options | {"batch_size": None, "drop_last": False})
-        for name in ("batch_size", "drop_last"):  # For those who ask. PyTorch must not batch again.
+        for name in ("batch_size", "drop_last"):  # Set afterwards, so that PyTorch does not batch again.
             object.__setattr__(self, name, getattr(sampler, name))
         self.stream = dataset.stream
-        self._position: int | None = None
-        """Where the batches that were handed out end. None stands for the start of the next pass."""
-        self._was_resumed = False
-        self._current: weakref.ref[LoaderPass] | None = None
-        """The pass that `_position` follows."""
-        self._passes_begun = 0
-        self._left_open: weakref.ref[LoaderPass] | None = None
-        """An unfinished pass whose place a later one has taken."""
+        self._progress = LoaderProgress()
 
     def __iter__(self) -> Iterator[Any]:
-        return self._for_accelerate(LoaderPass(self))
+        return self._for_accelerate(LoaderPass(self, self.stream, self._progress))
 
     def __len__(self) -> int:
-        if (loop := torch_lightning.fit_loop()) is not None:  # It asks before it makes an iterator.
+        if (loop := lightning.fit_loop()) is not None:  # It asks before it makes an iterator.
             self._follow_lightning(loop)
         return len(self.sampler)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_current": None, "_left_open": None, "_iterator": None, "_accelerator": None}
+        progress = dataclasses.replace(self._progress, current=None, interrupted=None)
+        return vars(self) | {"_progress": progress, "_iterator": None, "_accelerator": None}
 
     def set_epoch(self, epoch: int) -> None:
         """As `Stream.set_epoch`."""
         self.stream.set_epoch(epoch)
-        self._position = None
+        self._progress.position = None
 
     def state_dict(self) -> dict[str, Any]:
-        """The place after the last batch that was handed out, as JSON. It is the same on all ranks."""
-        current = self._current() if self._current else None
-        if self._left_open and self._left_open() and (current is None or current.has_stopped):
+        """The position after the last batch that was handed out, as JSON. It is the same on all ranks."""
+        progress, current = self._progress, self._progress.current_pass()
+        if progress.interrupted and progress.interrupted() and (current is None or current.has_stopped):
             raise UsageError(
                 "A second loop over this loader ran while an earlier one was unfinished, so state_dict() "
                 "cannot tell which of them is the training loop. Make a second stream and loader for the "
                 "inner loop. If you are done with the earlier loop, delete its iterator."
             )
-        position = self.stream.next_position() if self._position is None else self._position
+        position = self.stream.next_position() if progress.position is None else progress.position
         return stream_state.state_at(self.stream, position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from there, with any number of ranks and workers and any batch size."""
         position = stream_state.position_in(state, self.stream)
         self.stream.resume_at(position)
-        self._position, self._current, self._was_resumed = position, None, True
-        self._left_open = None
+        self._progress.position, self._progress.was_resumed = position, True
+        self._progress.current = self._progress.interrupted = None
 
     def _follow_lightning(self, loop: Any) -> None:
-        """After an epoch's end, Lightning tells only the number of the next, which may not be the place."""
-        state, is_endless = torch_lightning.unloaded_state(loop, self), self.stream.epochs is None
-        if state is None or not (is_endless or torch_lightning.was_in_mid_epoch(loop)):
+        """Load the state that Lightning ignores when it resumes with a new epoch, if it is needed."""
+        state, is_endless = lightning.unloaded_state(loop, self), self.stream.epochs is None
+        if state is None or not (is_endless or lightning.was_in_mid_epoch(loop)):
             return
         try:
             self.load_state_dict(state)
@@ -145,4 +139,4 @@ class StreamLoader(AcceleratedLoader, DataLoader):  # type: ignore[misc]
         plan = self.stream.plan_of_all_ranks
         with self.stream.passes.changing() as passes:
             if not is_endless and plan.next(passes) != plan.whole(passes):
-                raise torch_lightning.would_skip_the_rest(loop)
+                raise lightning.would_skip_the_rest(loop)

@@ -1,11 +1,11 @@
-"""A stream that a user's own PyTorch dataset loops over. Nothing shares it out among the workers."""
+"""Checks a stream that a user's own PyTorch dataset loops over, since nothing divides it among workers."""
 
 import os
 
 from torch.utils.data import IterableDataset, get_worker_info
 
 from datalayer.errors import UsageError
-from datalayer.frameworks.torch import accelerate as torch_accelerate
+from datalayer.frameworks.torch import accelerate
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.passes import Passes
 
@@ -15,7 +15,7 @@ def check_bare_stream(stream: StreamEngine) -> None:
     worker = get_worker_info()
     if worker is not None and not isinstance(worker.dataset, IterableDataset):
         return
-    if not torch_accelerate.check_wrapped_stream(stream) and stream.shuffle:
+    if not accelerate.check_wrapped_stream(stream) and stream.shuffle:
         stream.ranks.refuse_default_in_a_group()
     if worker is None:
         return
@@ -28,12 +28,12 @@ def check_bare_stream(stream: StreamEngine) -> None:
     with stream.passes.changing() as passes:
         forgets_its_epoch = is_inherited and stream.reshuffles and passes.fixed_start is None
     if worker.num_workers > 1 and not is_shared_out:
-        harm = f"each of its {worker.num_workers} workers would give every record"
+        problem = f"each of its {worker.num_workers} workers would give every record"
     elif forgets_its_epoch and isinstance(stream.passes, Passes):
-        harm = "its worker has only a copy of the stream, so every epoch would have the same order"
+        problem = "its worker has only a copy of the stream, so every epoch would have the same order"
     else:
         return
     raise UsageError(
-        f"A DataLoader's dataset loops over a stream, but {harm}. Use stream.to_torch_loader(), or call "
+        f"A DataLoader's dataset loops over a stream, but {problem}. Use stream.to_torch_loader(), or call "
         "stream.to_torch() in the dataset's __init__ and loop over that: it shares the records out."
     )

@@ -1,4 +1,4 @@
-"""Batches of a stream as tensors, read where a DataLoader asks for them: in a worker, or without one."""
+"""Batches of a stream as tensors, read in a DataLoader's worker or in the main process."""
 
 from typing import Any, NamedTuple
 
@@ -59,7 +59,7 @@ class Batches(Dataset):  # type: ignore[misc]
         return ready
 
 
-def as_it_is(batch: Any) -> Any:
+def unchanged(batch: Any) -> Any:
     return batch
 
 
@@ -69,7 +69,7 @@ def _batch(selection: Selection, rows: slice) -> Any:
 
 
 def _tensors(value: Any) -> Any:
-    """Numbers become a tensor, and values that do not stack a list. What torch has no dtype for stays."""
+    """Numbers become a tensor, and values that do not stack a list. Other values stay as they are."""
     if not isinstance(value, np.ndarray | np.number | np.bool_):
         return value
     array = np.asarray(value)

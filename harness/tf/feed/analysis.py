@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from datalayer.frameworks.tensorflow.endless import is_endless
-from datalayer.frameworks.tensorflow.private import Stage
+from datalayer.frameworks.tensorflow.private.datasets import Stage
 from harness.errors import HarnessError
 from harness.trial.feed.source import TrialStream
 

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from datalayer.frameworks.tensorflow.endless import is_endless
-from datalayer.frameworks.tensorflow.private import Stage, describe
+from datalayer.frameworks.tensorflow.private.datasets import Stage, describe
 from harness.distributed.collective import Alone, Collective
 from harness.errors import HarnessError
 from harness.tf.feed import analysis, shares

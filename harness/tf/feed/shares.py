@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from datalayer.frameworks.tensorflow.private import Stage
+from datalayer.frameworks.tensorflow.private.datasets import Stage
 from harness.errors import HarnessError
 from harness.tf.feed.analysis import streams_in
 from harness.trial.feed.source import TrialStream

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import datalayer
-from datalayer.frameworks.tensorflow.private import describe
+from datalayer.frameworks.tensorflow.private.datasets import describe
 from tests.support.records import Integers, assert_same, read
 
 pytestmark = pytest.mark.both_envs

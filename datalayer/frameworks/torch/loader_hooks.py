@@ -1,7 +1,7 @@
-"""What a DataLoader does not tell its dataset: its batch size, and whether it has got past a first batch.
+"""Finds out what a DataLoader does not tell its dataset: its batch size, and whether a loop is only a peek.
 
-Workers read ahead, so to them a peek looks like training. PyTorch has no hook in the main process, but its
-iterator is on the stack whenever it starts a worker, by forking or by pickling the dataset.
+Workers read ahead, so to them `next(iter(loader))` looks like training. PyTorch has no hook in the main
+process, but its iterator is on the stack whenever it starts a worker, by forking or by pickling the dataset.
 """
 
 import os
@@ -12,7 +12,7 @@ from datalayer.base.callers import calling_frame
 
 
 class Listener(Protocol):
-    def _is_past_a_peek(self, worker_pids: list[int]) -> None:
+    def confirm_pass(self, worker_pids: list[int]) -> None:
         """The loader with these workers has been asked for its second batch. It may read another dataset."""
 
 
@@ -35,7 +35,7 @@ def watch_starting_loader() -> bool:
         found: Any = reference()
         if found._num_yielded == 1:
             for listener in list(_listeners):
-                listener._is_past_a_peek([worker.pid for worker in found._workers])
+                listener.confirm_pass([worker.pid for worker in found._workers])
         return type(found)._next_data(found)
 
     vars(iterator).setdefault("_next_data", next_data)
