@@ -49,7 +49,8 @@ def check_keras(run):
 ESTIMATOR = {
     "entrypoint": "estimators:CustomTrial",
     "batch": 8,
-    "length": {"batches": 6},
+    "length": None,
+    "searcher": {"metric": "loss", "max_length": {"batches": 6}},
     "data": {"held_out": 9},
 }
 
