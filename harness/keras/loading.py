@@ -70,12 +70,19 @@ def restore_adapted_layers(model: Any, folder: Path) -> None:
             layer.build(tuple(shape))
 
 
-def load_model(trial: Any, folder: Path) -> Any:
-    """The trial's model with the weights in `folder`. It calls no data loader."""
+def load_model(trial: Any, context: Any, folder: Path) -> Any:
+    """The trial's model with the weights in `folder`. It reads data only if `build_model` depends on that."""
     final = folder / _FINAL_WEIGHTS
     weights = read_arrays(final) if final.is_file() else read_weights(folder)
-    model = checked_model(trial.build_model())
-    restore_adapted_layers(model, folder)
+    try:
+        model = trial.build_model()
+    except AttributeError as error:
+        if error.obj is not trial:
+            raise
+        # In training the data loaders run first, and they may leave something on the trial.
+        trial.open_datasets(trial, context)
+        model = trial.build_model()
+    restore_adapted_layers(checked_model(model), folder)
     if len(weights_of(model)) != len(weights):
         encoded = StructuredValue.FromString((folder / _BATCH_SPEC).read_bytes())
         _create_weights(model, nested_structure_coder.decode_proto(encoded))

@@ -86,7 +86,7 @@ class TFKerasTrial(Trial):
 
     @classmethod
     def load_model(cls, trial: Any, context: Any, folder: Path) -> Any:
-        return load_model(trial, folder)
+        return load_model(trial, context, folder)
 
     @classmethod
     def make_controller(cls, trial: Any, context: Any) -> Controller:

@@ -75,3 +75,39 @@ def test_a_resume_reads_the_checkpoints_revision_or_says_that_it_is_gone(tmp_pat
     assert sys.modules.pop("line_trial") is imported
     assert float(model(np.ones((1, 1), "float32"))[0, 0]) ** 2 == pytest.approx(result.metrics["val_loss"])
     assert json.loads((out / "trial-1" / "result.json").read_text())["result"]["batches"] == 50
+
+
+WIDTH_FROM_THE_DATA = """
+import keras
+import numpy as np
+from harness.keras import TFKerasTrial
+
+class Trial(TFKerasTrial):
+    def build_training_data_loader(self):
+        self.width = 3
+        return np.ones((4, 3), "float32"), np.ones((4, 1), "float32")
+
+    build_validation_data_loader = build_training_data_loader
+
+    def build_model(self):
+        model = keras.Sequential([keras.Input((self.width,)), keras.layers.Dense(1)])
+        model.compile("sgd", loss="mse")
+        return model
+"""
+
+
+def test_a_model_that_needs_what_a_data_loader_sets_still_loads(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "width_trial.py").write_text(WIDTH_FROM_THE_DATA)
+    config = {
+        "entrypoint": "width_trial:Trial",
+        "hyperparameters": {"global_batch_size": 2},
+        "searcher": {"max_length": {"batches": 1}},
+    }
+    (outcome,) = run_experiment(
+        parse_experiment(config), tmp_path / "code", tmp_path / "out", launcher=InProcess()
+    )
+    del sys.modules["width_trial"]
+    guess = float(harness.load_checkpoint(outcome.result.checkpoint)(np.ones((1, 3), "float32"))[0, 0])
+    assert (guess - 1) ** 2 == pytest.approx(outcome.result.metrics["val_loss"], rel=1e-4)
