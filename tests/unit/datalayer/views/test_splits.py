@@ -309,7 +309,7 @@ def test_a_split_by_key_holds_under_views_and_changes_with_the_seed(storage):
     assert sum(side == alone[user] for user, side in users_sides(a, seed=2).items()) < 270
     train = a.split([0.9, 0.1], key="user")[0]
     assert len(train.split([0.8, 0.2], key="user")[1]) / len(train) == pytest.approx(0.2, abs=0.05)
-    with pytest.raises(datalayer.DataLayerError, match="same key and fractions"):
+    with pytest.raises(datalayer.DataLayerError, match="same key, fractions and seed"):
         train.split([0.9, 0.1], key="user")
 
 
