@@ -113,7 +113,7 @@ class Storage:
         return decorate
 
     def submit(self, records: Iterable[Any], name: str, version: str | int, **options: Any) -> DataRef:
-        """Store records. If a stored revision has the same, that is returned and no copy is kept.
+        """Store records. If a stored revision has the same records, it is returned and no copy is kept.
 
         ref = storage.submit(zip(images, labels), "mnist", "v1")
         """

@@ -52,13 +52,13 @@ def _choose_pinned(call: Call, pin: Pin, newest_first: list[Manifest]) -> Manife
 
 def _make_newest(found: Manifest, call: Call, catalog: Catalog, in_experiment: bool) -> None:
     """After an edit is undone, `fetch` and machines without the raw data must get this revision too."""
-    if call.options.on_change != "rebuild" or call.verdict(found.fingerprint).absent:
+    if call.options.on_change != "rebuild" or call.source_differences(found.fingerprint).absent:
         return
     newest = next(iter(call.with_inputs(catalog.last_seen(call.key))), found)
     if newest.revision == found.revision:
         return
     if in_experiment and newest.fingerprint and call.current.changed_values(newest.fingerprint):
-        return  # That is another trial's, and no edit.
+        return  # A trial with other values built the newest, so no edit was undone.
     with contextlib.suppress(StorageError):  # Those who only read the storage leave it as it is.
         revisions = catalog.revisions(call.key)
         if found in revisions.newest_first[1:]:

@@ -24,22 +24,34 @@ class StoredParts:
     parts: Sequence[Part]
     shards: Sequence[Shard]
     segments: Sequence[Segment] | None
-    form: ShapedSchema | None
+    shaped_schema: ShapedSchema | None
     inputs: Inputs
     fingerprint: Fingerprint | None
     compressed: bool
 
     @classmethod
     def of_manifest(cls, found: Manifest) -> "StoredParts":
-        form, compressed = ShapedSchema(found.record, found.common_shapes), "zstd" in found.features
+        shaped_schema, compressed = ShapedSchema(found.record, found.common_shapes), "zstd" in found.features
         return cls(
-            found.parts or (), found.shards, found.segments, form, found.inputs, found.fingerprint, compressed
+            found.parts or (),
+            found.shards,
+            found.segments,
+            shaped_schema,
+            found.inputs,
+            found.fingerprint,
+            compressed,
         )
 
     @classmethod
     def of_receipt(cls, found: Receipt) -> "StoredParts":
         return cls(
-            found.parts, found.shards, None, found.form, found.inputs, found.fingerprint, found.compressed
+            found.parts,
+            found.shards,
+            None,
+            found.shaped_schema,
+            found.inputs,
+            found.fingerprint,
+            found.compressed,
         )
 
     def each_part(self) -> Iterator["PartExtents"]:
@@ -63,7 +75,12 @@ class PartExtents:
 
 def repack(small: Sequence[StoredParts], writer: Writer) -> list[PartExtents]:
     """Copy small groups of parts into full shards."""
-    chunks = (chunk for stored in small if stored.form for chunk in _chunks(stored, stored.form, writer))
+    chunks = (
+        chunk
+        for stored in small
+        if stored.shaped_schema
+        for chunk in _chunks(stored, stored.shaped_schema, writer)
+    )
     parts = [part for stored in small for part in stored.parts]
     packed = replace(small[0], parts=parts, shards=writer.write_chunks(chunks))
     owners = (stored for stored in small for _ in stored.parts)
@@ -85,17 +102,20 @@ def arrange(parts: Sequence[PartExtents]) -> tuple[tuple[Shard, ...], tuple[Segm
     return tuple(numbers), None if segments == whole else tuple(segments)
 
 
-def _chunks(stored: StoredParts, form: ShapedSchema, writer: Writer) -> Iterator[Chunk]:
+def _chunks(stored: StoredParts, shaped_schema: ShapedSchema, writer: Writer) -> Iterator[Chunk]:
     # As much of a manifest as a reader needs.
     manifest = Manifest.model_construct(
-        **vars(writer.key), record=form.schema, common_shapes=form.common_shapes, shards=tuple(stored.shards)
+        **vars(writer.key),
+        record=shaped_schema.schema,
+        common_shapes=shaped_schema.common_shapes,
+        shards=tuple(stored.shards),
     )
     reader = Reader(manifest, writer.provider)
     for low in range(0, manifest.records, _COPIED_AT_ONCE):
         selection = reader.select(np.arange(low, min(low + _COPIED_AT_ONCE, manifest.records)))
         rows, columns = slice(0, selection.count), list[Column]()
-        for number, field in enumerate(form.schema.fields):
-            if form.common_shapes[number] is None:
+        for number, field in enumerate(shaped_schema.schema.fields):
+            if shaped_schema.common_shapes[number] is None:
                 columns += [
                     Column.of_strings(list(map(bytes, each))) for each in selection.encoded(number, rows)
                 ]

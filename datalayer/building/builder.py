@@ -1,4 +1,4 @@
-"""Answers a call: with a stored revision if one serves, and otherwise by running the factory, once."""
+"""Finds a stored revision for a call, or builds one under a lease."""
 
 import contextlib
 import datetime
@@ -84,7 +84,7 @@ class Builder:
         lease.status = writer.status
         try:
             with Progress(f"Building {self._key.name}", writer.status):
-                result = self._run_factory(writer)
+                result = self._make_manifest(writer)
         except BaseException as error:
             aborted = False
             with contextlib.suppress(StorageError):
@@ -114,7 +114,7 @@ class Builder:
             )
         return manifest
 
-    def _run_factory(self, writer: Writer) -> Manifest | BaseRef | None:
+    def _make_manifest(self, writer: Writer) -> Manifest | BaseRef | None:
         call, key = self._call, self._key
         say(explaining.why_building(call, self._catalog.last_seen(key), self._catalog.location))
         inventory = call.watch.inventory if call.subject else None
@@ -134,19 +134,19 @@ class Builder:
             except RecordError as error:
                 raise RecordError(f"Cannot store {key}: {error}") from None
         (content,) = writer.contents
-        assert content.form
+        assert content.shaped_schema
         return self._manifest(
             features=("zstd",) if call.options.write.compress else (),
             revision=content.digest,
             inputs=call.inputs(settings_read),
             sources=merged(inventory.sources(seen, writer.sample)) if inventory and seen else Sources(),
-            form=content.form,
+            shaped_schema=content.shaped_schema,
             plain_bytes=content.plain_bytes,
             shards=tuple(shards),
         )
 
     def _manifest(
-        self, revision: str, sources: Sources, form: ShapedSchema, plain_bytes: int, **rest: Any
+        self, revision: str, sources: Sources, shaped_schema: ShapedSchema, plain_bytes: int, **rest: Any
     ) -> Manifest:
         call = self._call
         for same_records in self._catalog.last_seen(self._key) if sources.unsettled else ():
@@ -163,8 +163,8 @@ class Builder:
             revision=revision,
             created=datetime.datetime.now(datetime.timezone.utc),
             fingerprint=fingerprint.model_copy(update={"sources": call.watch.save(sources)}),
-            record=form.schema,
-            common_shapes=form.common_shapes,
+            record=shaped_schema.schema,
+            common_shapes=shaped_schema.common_shapes,
             plain_bytes=max(plain_bytes, 1),
             **rest,
         )

@@ -22,7 +22,7 @@ class Outcome(pydantic.BaseModel, frozen=True):
     verdict: Literal["keep", "abort"]
     inputs: Inputs | None = None
     fingerprint: Fingerprint | None = None
-    """Set if its builder is sure to adopt only a revision with this one."""
+    """Set under "rebuild", where only a revision with this fingerprint will do."""
     token: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex)
 
 

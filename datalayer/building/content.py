@@ -18,7 +18,7 @@ _SCHEMA = pydantic.TypeAdapter(Schema)
 class Content:
     """What one source held. Without records, it has no schema."""
 
-    form: ShapedSchema | None
+    shaped_schema: ShapedSchema | None
     records: int
     plain_bytes: int
     digest: str

@@ -7,7 +7,7 @@ from datalayer.revisions.watching.comparison import Change
 
 def reused(manifest: Manifest, call: Call) -> str:
     text = f"Reusing cached {call.key}: {manifest.records:,} records, revision {manifest.revision[:12]}."
-    if absent := call.verdict(manifest.fingerprint).absent if call.subject else []:
+    if absent := call.source_differences(manifest.fingerprint).absent if call.subject else []:
         more = f" and {len(absent) - 1:,} more of its sources are" if len(absent) > 1 else " is"
         text += f" {absent[0]!r}{more} not on this machine."
     if manifest.fingerprint_version == 1:
@@ -22,14 +22,14 @@ def why_building(call: Call, newest_first: list[Manifest], location: str) -> str
 
 def reasons(call: Call, newest_first: list[Manifest]) -> list[Change]:
     nearest = call.with_inputs(newest_first) or newest_first
-    return call.differences(nearest[0]) if nearest and call.subject else []
+    return call.reasons_to_rebuild(nearest[0]) if nearest and call.subject else []
 
 
 def advice_on_same_records(call: Call, stored: Manifest) -> str | None:
     if call.subject is None:
         return None
     names, paths = [], []
-    for change in call.differences(stored):
+    for change in call.reasons_to_rebuild(stored):
         kind, _, rest = change.subject.removeprefix("environment ").partition(" ")
         name = rest.partition(" in ")[0].partition(" (")[0]
         if (

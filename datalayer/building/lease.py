@@ -55,11 +55,11 @@ class LeaseRecord(pydantic.BaseModel, frozen=True):
 
 
 class Lease:
-    """The lease for the calls of a dataset that share a `call_id`. It is renewed while it is entered."""
+    """The lease on one piece of work: a call, or a group of its parts. It is renewed while it is entered."""
 
-    def __init__(self, store: Store, key: DatasetKey, call_id: str, build: str) -> None:
+    def __init__(self, store: Store, key: DatasetKey, work_id: str, build: str) -> None:
         self._store, self._key = store, key
-        self._folder = f"{key.folder}/leases/{call_id}"
+        self._folder = f"{key.folder}/leases/{work_id}"
         self._record = LeaseRecord(
             build=build, holder=_holder(), process_space=_process_space(), pid=os.getpid()
         )

@@ -69,7 +69,7 @@ class PartBuilder(Builder):
             if call.drift(found.fingerprint):
                 drifted = drifted or found
                 continue
-            usable = wanted - {change.owner for change in call.verdict(found.fingerprint).changes}
+            usable = wanted - {change.owner for change in call.source_differences(found.fingerprint).changes}
             for each in StoredParts.of_manifest(found).each_part():
                 if (part_id := ids.get(each.part.id, "")) in usable:
                     located[part_id] = replace(each, part=each.part._replace(id=part_id))
@@ -78,7 +78,7 @@ class PartBuilder(Builder):
             call.report_drift(drifted.fingerprint)
         return located
 
-    def _run_factory(self, writer: Writer) -> Manifest | None:
+    def _make_manifest(self, writer: Writer) -> Manifest | None:
         call, work = self._call, self._work
         assert call.parts
         if len(work.finished) < len(work.groups):
@@ -87,11 +87,13 @@ class PartBuilder(Builder):
         receipts = [work.finished[group.id][1] for group in work.groups]
         finished = [(StoredParts.of_receipt(receipt), receipt.is_small) for receipt in receipts]
         located |= {each.part.id: each for stored, _ in finished for each in stored.each_part()}
-        form = None
+        shaped_schema = None
         for index, part_id in enumerate(call.parts.ids):
-            if located[part_id].part.records and located[part_id].stored.form != form:
-                form = merged_schema(form, located[part_id].stored.form, call, index)
-        if form is None:
+            if located[part_id].part.records and located[part_id].stored.shaped_schema != shaped_schema:
+                shaped_schema = merged_schema(
+                    shaped_schema, located[part_id].stored.shaped_schema, call, index
+                )
+        if shaped_schema is None:
             raise RecordError(f"Cannot store {self._key}: no part has a record. Check the factory's filters.")
         if small := [stored for stored, is_small in finished if is_small]:
             try:
@@ -109,7 +111,7 @@ class PartBuilder(Builder):
             inputs=call.inputs(name for stored in used for name in stored.inputs.settings),
             sources=self._sources(ordered),
             first_digests=self._first_digests(ordered),
-            form=form,
+            shaped_schema=shaped_schema,
             plain_bytes=sum(each.part.plain_bytes for each in ordered),
             shards=shards,
             segments=segments,
@@ -119,19 +121,19 @@ class PartBuilder(Builder):
     def _sources(self, located: list[PartExtents]) -> Sources:
         watch, several = self._call.watch, list[Sources]()
         owners: dict[SourceTable, set[str]] = {}
-        unwatched = []
+        version1_parts = []
         for each in located:
             stored = each.stored.fingerprint
             if stored is None or stored.version == 1:
-                unwatched.append(each.part.id)
+                version1_parts.append(each.part.id)
             for table in stored.sources if stored else ():
                 owners.setdefault(table, {SHARED}).add(each.part.id)
-        if unwatched:
+        if version1_parts:
             # Nothing noted what these read. Their sizes and times still match, so they count as they are now.
             inventory = watch.inventory
             with recording() as nothing:
                 pass
-            several += inventory.sources(nothing, b"", unwatched)
+            several += inventory.sources(nothing, b"", version1_parts)
         for table, parts in owners.items():
             found = watch.load([table])
             several.append(found.owned_by(parts) if found is not None else Sources(unsettled=[("", SHARED)]))

@@ -44,10 +44,10 @@ def group_parts(call: Call, missing: Sequence[int]) -> list[PartGroup]:
 
 
 def merged_schema(
-    form: ShapedSchema | None, other: ShapedSchema | None, call: Call, index: int
+    shaped_schema: ShapedSchema | None, other: ShapedSchema | None, call: Call, index: int
 ) -> ShapedSchema | None:
     with _naming_the_part(call, index):
-        return form.merged(other) if form and other else form or other
+        return shaped_schema.merged(other) if shaped_schema and other else shaped_schema or other
 
 
 @contextlib.contextmanager
@@ -150,9 +150,9 @@ class GroupBuilder:
                     shards = writer.write(records)
             else:
                 shards = writer.write_chunks(chunks())
-        form = None
+        shaped_schema = None
         for index, content in zip(group.indices, writer.contents, strict=True):
-            form = merged_schema(form, content.form, call, index)
+            shaped_schema = merged_schema(shaped_schema, content.shaped_schema, call, index)
         plain_bytes = sum(content.plain_bytes for content in writer.contents)
         named, read = inventory.sources(seen, writer.sample, [parts.ids[index] for index in group.indices])
         sources = call.watch.save(named) + call.watch.save(read, inline=True)
@@ -161,7 +161,7 @@ class GroupBuilder:
             inputs=call.inputs(settings_read),
             fingerprint=call.current.fingerprint.model_copy(update={"sources": sources}),
             parts=tuple(map(_part, (parts.ids[index] for index in group.indices), writer.contents)),
-            form=form,
+            shaped_schema=shaped_schema,
             shards=tuple(shards),
             compressed=call.options.write.compress,
             is_small=plain_bytes < call.options.write.shard_bytes * _SMALL_SHARE_OF_A_SHARD,

@@ -17,7 +17,7 @@ class Receipt(pydantic.BaseModel, frozen=True):
     inputs: Inputs
     fingerprint: Fingerprint
     parts: tuple[Part, ...]
-    form: ShapedSchema | None
+    shaped_schema: ShapedSchema | None
     shards: tuple[Shard, ...]
     compressed: bool
     is_small: bool

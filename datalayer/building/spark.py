@@ -73,7 +73,7 @@ def _combined(receipts: Sequence[_Receipt]) -> Content:
     contents = [receipt.content for receipt in receipts]
     if len(contents) == 1:
         return contents[0]
-    schemas = [content.form for content in contents if content.form]
+    schemas = [content.shaped_schema for content in contents if content.shaped_schema]
     return Content(
         functools.reduce(ShapedSchema.merged, schemas) if schemas else None,
         sum(content.records for content in contents),

@@ -58,7 +58,7 @@ class Writer:
             from datalayer.building.spark import write_frame
 
             self._source = None
-            # The store and not the shelf, whose cache is a folder of this machine.
+            # The store and not the provider, whose cache is a folder of this machine.
             store = self.provider.store
             shards, content = write_frame(records, store, self.key, self.build, self.options)
             self.contents.append(content)

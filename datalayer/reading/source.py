@@ -24,7 +24,7 @@ class ReadSize(NamedTuple):
 
 
 class RecordSource(ABC):
-    """Records that can be read by index. Only mixes, and views that may hold one, override the orders."""
+    """Records that can be read by index. A mix, or a view of one, also overrides the `..._order` methods."""
 
     schema: Schema
     common_shapes: Shapes

@@ -23,7 +23,7 @@ from datalayer.revisions.watching.comparison import Change, Differences
 from datalayer.revisions.watching.sources import SHARED
 from datalayer.revisions.watching.watch import Watch
 
-RECORDS = "the records"
+NEVER_MATCHES = "the records"
 """A label that no call has, so a fingerprint with it matches none. See `Call.must_run`."""
 
 _MOST_LISTED = 5
@@ -41,7 +41,7 @@ class Call:
     subject: Subject | None = None
     """None for `submit`, and in a worker."""
     version1: Version1 | None = None
-    _known: set[Any] = field(default_factory=set)
+    _seen_creation_times: set[Any] = field(default_factory=set)
 
     def __getstate__(self) -> dict[str, Any]:
         current = replace(self.current, texts=[], findings=Findings())
@@ -65,9 +65,9 @@ class Call:
         """Whether the factory must run even if a revision is stored: it reads a value that has no token."""
         return bool(self.current.unstable) and self.options.on_change == "rebuild"
 
-    def has_inputs(self, inputs: Inputs, version: int = 2) -> bool:
+    def has_inputs(self, inputs: Inputs, fingerprint_version: int = 2) -> bool:
         """Whether a revision was built from the same arguments and settings. Parts do not count here."""
-        if version == 1:
+        if fingerprint_version == 1:
             return self.version1 is not None and self.version1.has_inputs(inputs)
         return inputs.arguments == self.current.arguments and all(
             self.settings.token(name) == value for name, value in inputs.settings.items()
@@ -79,12 +79,13 @@ class Call:
         if self.must_run:
             return None
         unverified = None
+        # The newest fingerprint version first. A match whose sources are all here beats one with absent ones.
         for found in sorted(fitting, key=lambda found: (-found.fingerprint_version, not found.fingerprint)):
             if (
                 not self.code_changes(found.fingerprint)
-                and not (verdict := self.verdict(found.fingerprint)).changes
+                and not (differences := self.source_differences(found.fingerprint)).changes
             ):
-                if not verdict.absent:
+                if not differences.absent:
                     return found if unverified is None or found.fingerprint_version > 1 else unverified
                 unverified = unverified or found
         if unverified or self.options.on_change == "rebuild":
@@ -93,7 +94,8 @@ class Call:
         usable = (
             each
             for each in fitting
-            if self.verdict(each.fingerprint).changes == self.verdict(each.fingerprint).shared_changes
+            if self.source_differences(each.fingerprint).changes
+            == self.source_differences(each.fingerprint).shared_changes
         )
         return next(usable, None)
 
@@ -101,14 +103,14 @@ class Call:
         fitting = [
             found for found in newest_first if self.has_inputs(found.inputs, found.fingerprint_version)
         ]
-        if not self._known.issuperset(found.created for found in fitting):
-            self._known.update(found.created for found in fitting)
+        if not self._seen_creation_times.issuperset(found.created for found in fitting):
+            self._seen_creation_times.update(found.created for found in fitting)
             self.watch.forget_what_was_seen()
         return fitting
 
     def code_changes(self, stored: Fingerprint | None) -> list[Change]:
         """How the code and the values differ. For version 1, its files too."""
-        if stored is not None and RECORDS in stored.items:
+        if stored is not None and NEVER_MATCHES in stored.items:
             return [Change(SHARED, "what the stored records were made from", "is not known")]
         if stored is None or stored.version == 1:
             labels = self.version1.changes(stored) if self.version1 else [FACTORY]
@@ -117,19 +119,19 @@ class Call:
             Change(SHARED, *self.current.describe(stored, label)) for label in self.current.changes(stored)
         ]
 
-    def verdict(self, stored: Fingerprint | None) -> Differences:
-        return self.watch.verdict(stored.sources) if stored and stored.version > 1 else Differences()
+    def source_differences(self, stored: Fingerprint | None) -> Differences:
+        return self.watch.differences(stored.sources) if stored and stored.version > 1 else Differences()
 
     def drift(self, stored: Fingerprint | None) -> list[Change]:
         """The changes that concern every record."""
-        return self.code_changes(stored) + self.verdict(stored).shared_changes
+        return self.code_changes(stored) + self.source_differences(stored).shared_changes
 
-    def differences(self, found: Manifest) -> list[Change]:
+    def reasons_to_rebuild(self, found: Manifest) -> list[Change]:
         """Why a revision does not answer this call."""
         if self.must_run:
             return [Change(SHARED, f"value {label}", "cannot be compared") for label in self.current.unstable]
         if self.has_inputs(found.inputs, found.fingerprint_version):
-            return self.code_changes(found.fingerprint) + self.verdict(found.fingerprint).changes
+            return self.code_changes(found.fingerprint) + self.source_differences(found.fingerprint).changes
         now = self.inputs(found.inputs.settings)
         return [
             Change(
@@ -164,14 +166,14 @@ class Call:
                     "run, and a call that is answered from the cache leaves it as it is."
                 )
         return (
-            found.model_copy(update={"items": found.items | {RECORDS: [revision]}})
+            found.model_copy(update={"items": found.items | {NEVER_MATCHES: [revision]}})
             if self.must_run
             else found
         )
 
     def report_drift(self, stored: Fingerprint | None, is_pinned: bool = False) -> None:
         for label in self.current.unstable:
-            warn(f"Value {label} cannot be compared, so the cached records of {self.key} may be another's.")
+            warn(f"Value {label} cannot be compared, so the cached records of {self.key} may be stale.")
         changes = self.drift(stored)
         if not changes:
             return
@@ -187,8 +189,8 @@ class Call:
     def _has_parts(self, found: Manifest) -> bool:
         if self.parts and not self.parts.values and found.parts and found.fingerprint_version > 1:
             # The glob that lists them finds nothing on a machine without the raw data.
-            verdict = self.verdict(found.fingerprint)
-            return len(verdict.absent) >= len({part.id for part in found.parts})
+            differences = self.source_differences(found.fingerprint)
+            return len(differences.absent) >= len({part.id for part in found.parts})
         if found.fingerprint_version == 1 and self.version1:
             return found.inputs.parts == self.version1.parts_digest
         return found.inputs.parts == self.parts_digest

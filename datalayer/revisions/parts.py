@@ -20,7 +20,7 @@ class Listing(pydantic.BaseModel, frozen=True):
     names: list[str]
     taken_ns: int
 
-    def has_become(self, now: list[str]) -> bool:
+    def differs_only_by_file_changes(self, now: list[str]) -> bool:
         """Whether the same code could have listed both, so that only the files have changed in between."""
         before, after = (dict(name.split("\0")[::-1] for name in each) for each in (self.names, now))
         same_order = [part for part in before if part in after] == [part for part in after if part in before]

@@ -35,7 +35,7 @@ def find_pin(call: Call, pins: Pins, seen: list[Pin], stored: list[Manifest]) ->
     if has_version1 and call.version1 and (old_id := id_of(call.key, call.version1.arguments)) != call.id:
         seen = pins.read(old_id) + seen
     distances = {
-        number: _other_values(call, pin) for number, pin in enumerate(seen) if _has_inputs(call, pin)
+        number: _count_changed_values(call, pin) for number, pin in enumerate(seen) if _has_inputs(call, pin)
     }
     values = call.current.fingerprint.model_dump_json()
     for number in sorted(distances, key=distances.__getitem__):
@@ -69,10 +69,10 @@ def _has_inputs(call: Call, pin: Pin) -> bool:
     if not (pin.listing and call.parts):
         return not pin.listing and not call.parts
     ids = call.version1.part_tokens if call.version1 and _version(pin) == 1 else None
-    return pin.listing.has_become(call.parts.names(ids))
+    return pin.listing.differs_only_by_file_changes(call.parts.names(ids))
 
 
-def _other_values(call: Call, pin: Pin) -> int:
+def _count_changed_values(call: Call, pin: Pin) -> int:
     if call.options.on_change == "warn" or pin.fingerprint is None:
         return 0
     if call.version1 and _version(pin) == 1:

@@ -1,4 +1,4 @@
-"""Keeps a group of processes, such as the ranks and trials of an experiment, on one revision a call."""
+"""Keeps the ranks and trials of an experiment on the same revision for each call."""
 
 import time
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class Pin(pydantic.BaseModel, frozen=True):
     revision: str
     listing: Listing | None = None
     fingerprint: Fingerprint | None = None
-    """The captured values of the call that made the pin."""
+    """The values and environment variables of the call that made the pin."""
 
 
 class Pins:

@@ -9,7 +9,7 @@ from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
-from datalayer.shards.eviction import PinOwner
+from datalayer.shards.eviction import ShardHolder
 from datalayer.shards.integrity import digest_of
 from datalayer.stores.base import Store
 
@@ -62,7 +62,7 @@ class ShardProvider(Protocol):
     def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
         """Tell the cache, which evicts the least recently used shards first."""
 
-    def add_pin_owner(self, owner: PinOwner) -> None:
+    def add_pin_owner(self, owner: ShardHolder) -> None:
         """Ask `owner` to unmap its shards whenever the cache needs their room."""
 
     def turn(self) -> AbstractContextManager[None]:

@@ -36,7 +36,7 @@ class CachedFile:
 
 
 @dataclass(frozen=True)
-class Collection:
+class GcResult:
     """What a garbage collection removed, and the bytes that it left."""
 
     removed: list[CachedFile]
@@ -146,10 +146,10 @@ class CacheDirectory:
             if locks.is_at(descriptor, path):
                 _remove(path)
 
-    def collect(self, dry_run: bool = False) -> Collection:
+    def collect(self, dry_run: bool = False) -> GcResult:
         """Remove abandoned reservations, and then the least recently used shards until the rest fit."""
         if not self.folder.is_dir():
-            return Collection([], 0)
+            return GcResult([], 0)
         with wrap_os_errors("collect garbage in", self.folder), self._locked():
             return self._collect(self.limit_bytes, dry_run)
 
@@ -188,7 +188,7 @@ class CacheDirectory:
             self._write_number("limit", self.limit_bytes)
         return fits
 
-    def _collect(self, target_bytes: int, dry_run: bool) -> Collection:
+    def _collect(self, target_bytes: int, dry_run: bool) -> GcResult:
         files = self.files()
         usage, removed = sum(file.size_bytes for file in files), []
         for file in files:
@@ -202,7 +202,7 @@ class CacheDirectory:
                     usage -= file.size_bytes
         if not dry_run:
             self._write_number("usage", usage)
-        return Collection(removed, usage)
+        return GcResult(removed, usage)
 
     def _read_number(self, name: str) -> int | None:
         try:

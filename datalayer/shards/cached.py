@@ -17,7 +17,7 @@ from datalayer.format.shard_writer import EncodedShard
 from datalayer.shards import locks
 from datalayer.shards.base import ShardFile, ShardStatus, damaged_shard, missing_shard, write_and_upload
 from datalayer.shards.cache import CacheDirectory
-from datalayer.shards.eviction import PinOwner, Pressure, pressure_on
+from datalayer.shards.eviction import Pressure, ShardHolder, pressure_on
 from datalayer.shards.integrity import find_damage
 from datalayer.stores.base import Store
 
@@ -46,7 +46,7 @@ class CachedShards:
     def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
         self.cache.note_use(shard.digest, when_ns)
 
-    def add_pin_owner(self, owner: PinOwner) -> None:
+    def add_pin_owner(self, owner: ShardHolder) -> None:
         self.pressure.add(owner)
 
     def status(self, key: DatasetKey, shard: Shard) -> ShardStatus:

@@ -17,7 +17,7 @@ from datalayer.base.threads import reset_after_fork
 POLL_S = 0.2
 
 
-class PinOwner(Protocol):
+class ShardHolder(Protocol):
     def release(self, only_idle: bool) -> None:
         """Unmap shards. Those that a read is copying from stay until it ends."""
 
@@ -27,7 +27,7 @@ class Pressure:
 
     def __init__(self, folder: Path) -> None:
         self._signal = folder / "wanted"
-        self._owners: weakref.WeakSet[PinOwner] = weakref.WeakSet()
+        self._owners: weakref.WeakSet[ShardHolder] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._watching = False
         reset_after_fork(self)
@@ -35,7 +35,7 @@ class Pressure:
     def after_fork(self) -> None:
         self._lock, self._watching = threading.Lock(), False
 
-    def add(self, owner: PinOwner) -> None:
+    def add(self, owner: ShardHolder) -> None:
         with self._lock:
             self._owners.add(owner)
             if not self._watching:

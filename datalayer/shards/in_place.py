@@ -9,7 +9,7 @@ from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
 from datalayer.shards.base import ShardFile, ShardStatus, damaged_shard, missing_shard, write_and_upload
-from datalayer.shards.eviction import PinOwner
+from datalayer.shards.eviction import ShardHolder
 from datalayer.shards.integrity import find_damage, last_checked_ns
 from datalayer.stores.shared_fs import SharedFsStore
 
@@ -64,7 +64,7 @@ class InPlaceShards:
     def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
         pass
 
-    def add_pin_owner(self, owner: PinOwner) -> None:
+    def add_pin_owner(self, owner: ShardHolder) -> None:
         pass
 
     def turn(self) -> contextlib.AbstractContextManager[None]:

@@ -76,14 +76,15 @@ class _StoredMix:
             if rest:
                 parts.append((source, rest, rest, len(samples)))
                 samples.append(((rest, length - rest), "rest of a mix"))
-        self._sources, self._lengths, sizes, self._cuts = np.array(parts).T
+        # A strand of whole laps has the sample number -1.
+        self._sources, self._lengths, sizes, self._sample_numbers = np.array(parts).T
         self._partition, self._samples = Partition(tuple(sizes.tolist()), "mix"), BlockCuts(samples)
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         parts, draws = self._partition.find(indices)
-        within, cuts = draws % self._lengths[parts], self._cuts[parts]
-        if len(sampled := np.flatnonzero(cuts >= 0)):
-            within[sampled] = self._samples.members(cuts[sampled], True, within[sampled])
+        within, samples = draws % self._lengths[parts], self._sample_numbers[parts]
+        if len(sampled := np.flatnonzero(samples >= 0)):
+            within[sampled] = self._samples.members(samples[sampled], True, within[sampled])
         return self._sources[parts], within
 
 

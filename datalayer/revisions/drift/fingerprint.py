@@ -138,8 +138,9 @@ class _Fingerprinter:
             is_opaque = not is_own(type(value)) and not isinstance(value, Collection | int | float)
             if value is None or (is_opaque and not hashed.has_random_state):
                 current.self_filling.add(f"value {label}")
-        forms = [[tokens[form % len(tokens)] for _, tokens in results] for form in (0, 1)]
-        tokens = (form[0] if len(form) == 1 else "#" + digest(*form) for form in forms)
+        # One variant for data that stays where it is, and one for data that moves with the code.
+        variants = [[tokens[variant % len(tokens)] for _, tokens in results] for variant in (0, 1)]
+        tokens = (variant[0] if len(variant) == 1 else "#" + digest(*variant) for variant in variants)
         current.items[f"value {label}"] = list(dict.fromkeys(tokens))
 
     def _hash(self, value: Any) -> tuple[Hashed, list[str]]:

@@ -1,4 +1,4 @@
-"""What counts as an object's state. It is what pickling would keep, but where that is unstable.
+"""What counts as an object's state. It is what pickling would keep, except where that is unstable.
 
 No library is imported here. An object of one shows that it is loaded.
 """
@@ -232,6 +232,7 @@ def _unstable(value: Any) -> list[Any]:
     raise TypeError("it describes a computation, and not its result")
 
 
+# By the top-level package and the name of a class, or of any of its bases.
 _SPECIAL: dict[tuple[str, str], Callable[[Any], list[Any]]] = {
     ("pandas", "DataFrame"): _frame,
     ("pandas", "Series"): lambda series: [series.name, series.index, _column(series)],

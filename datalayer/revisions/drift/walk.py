@@ -89,8 +89,8 @@ class Walk:
         code, node = function.__code__, syntax.find_definition(function)
         if code not in self._labels:
             name = f"function {function.__qualname__.rpartition('<locals>.')[2]}"
-            taken = sum(label.partition(" #")[0] == name for label in self._labels.values())
-            self._labels[code] = f"{name} #{taken + 1}" if taken else name
+            namesakes = sum(label.partition(" #")[0] == name for label in self._labels.values())
+            self._labels[code] = f"{name} #{namesakes + 1}" if namesakes else name
         label = self._labels[code]
         self.found.code[label] = [*([syntax.syntax_token(node)] if node else []), syntax.bytecode_token(code)]
         where = "" if label == FACTORY else f" in {label.removeprefix('function ')}"

@@ -46,7 +46,7 @@ class Comparison:
         self._names: dict[str, list[str]] = {}
 
     def compare(self, sources: Sources) -> Differences:
-        verdict = Differences(
+        differences = Differences(
             [
                 Change(owner, f"file {path}", "changed during the last build")
                 for path, owner in sources.unsettled
@@ -58,33 +58,33 @@ class Comparison:
             has_files |= max(now[0]) != ABSENT
             if now != (each.sizes, each.stamps):
                 for change in self._file_changes(each, *now):
-                    (missing if change.what == "is gone" else verdict.changes).append(change)
+                    (missing if change.what == "is gone" else differences.changes).append(change)
         if missing and has_files and self._plan.has_optional_files:
             written = {
                 f"file {join(each.folder, name)}" for each in sources.listings for name in each.optional
             }
-            verdict.changes += [change for change in missing if change.subject not in written]
-        verdict.absent += [change.subject.removeprefix("file ") for change in missing]
-        verdict.changes += self._listing_changes(sources.listings)
-        verdict.changes += self._name_changes(sources)
+            differences.changes += [change for change in missing if change.subject not in written]
+        differences.absent += [change.subject.removeprefix("file ") for change in missing]
+        differences.changes += self._listing_changes(sources.listings)
+        differences.changes += self._name_changes(sources)
         for url, owner, stamps in sources.objects:
             if stamps_now := stamps if self._rules.is_unwatched(url) else self._stamps(url, owner):
-                verdict.changes += _object_changes(owner, dict(stamps), dict(stamps_now))
+                differences.changes += _object_changes(owner, dict(stamps), dict(stamps_now))
             elif stamps:
-                verdict.absent.append(url)
+                differences.absent.append(url)
         for name, tokens in sources.variables.items():
             if (
                 name not in self._plan.ignored
                 and self._plan.variable_token(os.environ.get(name)) not in tokens
             ):
-                verdict.changes.append(Change(SHARED, f"environment variable {name}"))
-        verdict.changes += [
+                differences.changes.append(Change(SHARED, f"environment variable {name}"))
+        differences.changes += [
             Change(SHARED, str(DatasetKey(*each[1:4])), "has another revision")
             for each in sources.datasets
             if self._has_other_revision(each)
         ]
-        verdict.changes = list(dict.fromkeys(verdict.changes))
-        return verdict
+        differences.changes = list(dict.fromkeys(differences.changes))
+        return differences
 
     def _stat_all(self, several: Sequence[Files]) -> list[tuple[list[int], list[int]]]:
         return [self._stat(each.folder, each.names) for each in several]

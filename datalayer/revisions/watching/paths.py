@@ -61,7 +61,7 @@ class PathRules:
         self.anchors, self._cwd = anchors, os.getcwd()
         self._unwatched = {self.absolute(path) for path in unwatched}
         self._outputs = {path for path in map(self.absolute, outputs) if not self.holds_the_program(path)}
-        self._verdicts: dict[str, bool] = {}
+        self._known_results: dict[str, bool] = {}
 
     def absolute(self, path: str) -> str:
         return (
@@ -86,11 +86,11 @@ class PathRules:
         return {name for parent, name in map(split, self._unwatched | self._outputs) if parent == folder}
 
     def watches(self, folder: str) -> bool:
-        if folder not in self._verdicts:
-            self._verdicts[folder] = not self.is_unwatched(folder) and not self._is_system(
+        if folder not in self._known_results:
+            self._known_results[folder] = not self.is_unwatched(folder) and not self._is_system(
                 self.absolute(folder)
             )
-        return self._verdicts[folder]
+        return self._known_results[folder]
 
     def watches_file(self, path: str) -> bool:
         folder, name = split(path)

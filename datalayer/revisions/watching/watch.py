@@ -27,7 +27,7 @@ class Watch:
         self._inventory: Inventory | None = None
         self._loaded: dict[str, Sources | None] = {}
         self._saved: set[str] = set()
-        self._verdicts: dict[tuple[SourceTable, ...], Differences] = {}
+        self._known_results: dict[tuple[SourceTable, ...], Differences] = {}
         self.forget_what_was_seen()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,17 +44,17 @@ class Watch:
         """For a build that has ended since the last look. It may have written files of its own."""
         self._comparison = Comparison(self.plan, self._digests)
 
-    def verdict(self, tables: tuple[SourceTable, ...]) -> Differences:
-        if tables not in self._verdicts:
+    def differences(self, tables: tuple[SourceTable, ...]) -> Differences:
+        if tables not in self._known_results:
             sources = self.load(tables)
             lost = Differences([Change(SHARED, "the list of its sources", "is missing or damaged")])
-            self._verdicts[tables] = lost if sources is None else self._comparison.compare(sources)
-        return self._verdicts[tables]
+            self._known_results[tables] = lost if sources is None else self._comparison.compare(sources)
+        return self._known_results[tables]
 
     def still_holds(self, receipt_tables: tuple[SourceTable, ...]) -> bool:
         """Whether nothing that some finished parts read has changed, but for what parts write."""
         self.forget_what_was_seen()
-        changes, sources = self.verdict(receipt_tables).changes, self.load(receipt_tables)
+        changes, sources = self.differences(receipt_tables).changes, self.load(receipt_tables)
         written = {f"file {path}" for path in sources.written} if sources else set()
         return all(change.subject in written for change in changes)
 

@@ -1,6 +1,6 @@
 """Where training stands in its data, as arithmetic on the number of batches trained.
 
-A stored position always has "epoch": any pipeline on any number of slots can rewind to its start.
+A stored position always has "epoch": any pipeline on any number of slots can rewind to that epoch's start.
 The other keys are more exact, and a feed uses them only if they still apply. On a resume the
 position also has "revisions", the dataset revisions that the checkpoint recorded.
 """

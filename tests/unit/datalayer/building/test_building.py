@@ -1,5 +1,5 @@
 import logging
-import time
+import threading
 import tracemalloc
 
 import numpy as np
@@ -19,11 +19,18 @@ def test_a_build_s_memory_does_not_grow_with_the_dataset(storage):
 def test_a_long_build_logs_its_progress(storage, caplog, monkeypatch):
     monkeypatch.setattr(report, "LOG_INTERVAL_S", 0.01)
 
+    has_logged = threading.Event()
+
+    def notice(record):
+        if "3 records" in record.getMessage():
+            has_logged.set()
+        return True
+
+    monkeypatch.setattr(caplog.handler, "filters", [notice])
+
     def records():
         yield from range(3)
-        deadline = time.monotonic() + 30
-        while "3 records" not in caplog.text and time.monotonic() < deadline:
-            time.sleep(0.01)
+        has_logged.wait(30)
 
     with caplog.at_level(logging.INFO):
         storage.submit(records(), "d", 1)

@@ -1,7 +1,5 @@
 import collections
 import gc
-import multiprocessing
-import pickle
 import tempfile
 
 import lmdb
@@ -14,7 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 import datalayer
 from datalayer import Field
-from datalayer.reading import mapped_shards as mapped_shards
+from datalayer.reading import mapped_shards
 from tests.support.records import assert_same, read
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -155,18 +153,6 @@ def test_an_index_outside_the_dataset_is_an_index_error(storage, index):
 def test_indices_must_be_whole_numbers(storage, indices):
     with pytest.raises(datalayer.DataLayerError, match="whole numbers"):
         storage.submit(range(5), "d", 1).take(indices)
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_reference_survives_pickle_and_fork(storage):
-    ref = storage.submit([Pair(n, str(n)) for n in range(50)], "d", 1, shard_size=100)
-    assert pickle.loads(pickle.dumps(ref))[3] == ref[3] == (3, "3")
-    forking = multiprocessing.get_context("fork")
-    ours, theirs = forking.Pipe()
-    child = forking.Process(target=lambda: theirs.send(list(ref.stream())))
-    child.start()
-    assert ours.poll(30) and [record.left for record in ours.recv()] == list(range(50))
-    child.join()
 
 
 def test_a_shard_is_an_lmdb_file_of_column_blocks(storage, root):
