@@ -15,7 +15,11 @@ pytest_plugins = [
     "tests.support.storages",
 ]
 has_estimator = importlib.util.find_spec("tensorflow_estimator") is not None
-collect_ignore = ["integration/test_frameworks.py", "unit/datalayer/cli/test_show.py"] * has_estimator
+collect_ignore = [
+    "integration/test_frameworks.py",
+    "unit/datalayer/cli/test_show.py",
+    "unit/datalayer/revisions/test_watched_values.py",
+] * has_estimator
 collect_ignore_glob = ["integration/test_torch_*.py"] * has_estimator
 
 # A developer's own credentials, endpoints and proxies must play no part.

@@ -61,7 +61,7 @@ def check_fits(state: Any, stream: StreamEngine) -> None:
         raise UsageError(
             "This state was saved for other records: another dataset or revision, or another split, subset "
             f"or mix of it ({_differences(saved, ours)}). Open the same revision, and apply the same calls "
-            "to it with the same arguments. To train on the new records, load no state."
+            "to it, with the same shuffle and seed. To train on the new records, load no state."
             + how_to_keep_earlier_members(stream.source)
         )
 

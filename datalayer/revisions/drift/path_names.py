@@ -43,15 +43,25 @@ def has_optional_files(node: Definition) -> bool:
         for test in part.ifs if isinstance(part, ast.comprehension) else [getattr(part, "test", None)]:
             is_negated = isinstance(test, ast.UnaryOp)
             calls = [each for each in ast.walk(test) if isinstance(each, ast.Call)] if test else []
-            if any(_called(call) in _PROBES for call in calls) and not isinstance(part, ast.Assert):
+            if any(_called(call) in _PROBES for call in calls) and not _stops_or_waits(part):
                 missing = (part.body if is_negated else part.orelse) if isinstance(part, ast.If) else []
                 if _only_goes_on(missing):
                     return True
     return False
 
 
+def _stops_or_waits(test: ast.AST) -> bool:
+    """Whether a test for a file decides if or when the factory goes on, and not what it gives."""
+    last = test.body[-1] if isinstance(test, ast.If) else None
+    call = last.value if isinstance(last, ast.Expr) else None
+    ends = isinstance(last, ast.Raise) or (
+        isinstance(call, ast.Call) and _called(call).endswith(("exit", "kill"))
+    )
+    return ends or isinstance(test, ast.Assert | ast.While)
+
+
 def write_mode(node: ast.AST) -> str:
-    """ "w", "a" or "x" if this call opens a file only to write it."""
+    """The mode's letter (w, a or x) if this call opens a file only to write it."""
     if not (isinstance(node, ast.Call) and _called(node) == "open"):
         return ""
     given = (getattr(each, "value", "") for each in [*node.args[:2], *(each.value for each in node.keywords)])

@@ -166,7 +166,7 @@ def _on_open(found: Recording, path: Any, mode: str | None, flags: int) -> None:
     path = found.spelled(os.fsdecode(path))
     if flags & os.O_ACCMODE != os.O_RDONLY:
         found.note("written", path, bool(flags & os.O_APPEND))
-    if flags & os.O_ACCMODE != os.O_WRONLY and (found.part, path) not in found.reads:
+    if flags & os.O_ACCMODE != os.O_WRONLY and found.reads.get((found.part, path), NO_STAMP) == NO_STAMP:
         try:
             stamp = stamp_of(os.stat(path))
         except FileNotFoundError:

@@ -43,6 +43,8 @@ class Recording:
             self.written[key] = value
         elif kind == "variables":
             self.variables[key] = value or self.variables.get(key, False)
+        elif kind == "reads":  # A factory may wait for a file, and then it counts as it was found.
+            self.reads[key] = self.reads.get(key) or value
         else:
             getattr(self, kind).setdefault(key, value)
         if os.getpid() != self._pid:
