@@ -34,8 +34,9 @@ def photos(folder: Path) -> Iterator[Any]:
     return map(shrunk, sorted(folder.iterdir()))
 
 
-def contents(folder: Path) -> Iterator[bytes]:
-    return map(Path.read_bytes, sorted(folder.iterdir()))
+def sizes(folder: Path) -> Iterator[int]:
+    """Does next to nothing with a file, so that watching's own time stands out from the noise."""
+    return (len(path.read_bytes()) for path in sorted(folder.iterdir()))
 
 
 def table_rows(folder: Path) -> list[list[int]]:
@@ -111,8 +112,8 @@ def measure(root: Path, scale: float, runs: int) -> Iterator[list[str]]:
     yield row("hit: 20 photos, a helper and options", hit(photos, few))
     yield row("hit: a global of 2,000 lists of 200 numbers", hit(table_rows, few))
     title = f"hit: a folder of {round(100_000 * scale):,} files"
-    yield row(title, hit(contents, large), "scandir and stat", lambda: seconds(scan, large))
-    for what, factory in (("decodes", photos), ("only copies", contents)):
+    yield row(title, hit(sizes, large), "scandir and stat", lambda: seconds(scan, large))
+    for what, factory in (("decodes", photos), ("only reads", sizes)):
         title = f"build that {what} {round(10_000 * scale):,} photos"
         yield row(title, lambda: build(call, factory), "submit", lambda: build(submit, factory))  # noqa: B023
 
