@@ -21,6 +21,8 @@ class Captured(NamedTuple):
 class Findings:
     code: dict[str, list[str]] = field(default_factory=dict)
     """Tokens, by a label such as "function load"."""
+    generated: dict[str, list[str]] = field(default_factory=dict)
+    """Those of a dataclass's `__repr__`, which differs between Pythons. Only version 1 counts them."""
     values: dict[str, list[Captured]] = field(default_factory=dict)
     """By a label such as "self.size in load". That may stand for several, in a method of two objects."""
     path_names: list[str] = field(default_factory=list)

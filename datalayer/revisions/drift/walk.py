@@ -92,7 +92,11 @@ class Walk:
             namesakes = sum(label.partition(" #")[0] == name for label in self._labels.values())
             self._labels[code] = f"{name} #{namesakes + 1}" if namesakes else name
         label = self._labels[code]
-        self.found.code[label] = [*([syntax.syntax_token(node)] if node else []), syntax.bytecode_token(code)]
+        is_generated = node is None and (code.co_filename, code.co_name) == ("<string>", "__repr__")
+        (self.found.generated if is_generated else self.found.code)[label] = [
+            *([syntax.syntax_token(node)] if node else []),
+            syntax.bytecode_token(code),
+        ]
         where = "" if label == FACTORY else f" in {label.removeprefix('function ')}"
         names = lookup.visible_names(function, with_defaults=label != FACTORY) | dict(bound)
         used = usage(node) if node else lookup.usage_without_source(code, names)

@@ -92,7 +92,7 @@ class Version1:
 
     def _tokens(self, label: str) -> list[str | None]:
         if not label.startswith("value "):
-            return list(self._current.items.get(label, ()))
+            return list((self._current.findings.code | self._current.findings.generated).get(label, ()))
         values = list({id(value): value for value in self._values(label.removeprefix("value "))}.values())
         anchors = self._current.anchors
         value = values[0] if len(values) == 1 else values
