@@ -77,7 +77,7 @@ def load_model(trial: Any, context: Any, folder: Path) -> Any:
     try:
         model = trial.build_model()
     except AttributeError as error:
-        if error.obj is not trial:
+        if id(error.obj) != id(trial):
             raise
         # In training the data loaders run first, and they may leave something on the trial.
         trial.open_datasets(trial, context)
