@@ -9,6 +9,9 @@ from pathlib import Path
 
 from datalayer.errors import DataLayerError, StorageError
 
+CLOCK_TICK_NS = 10**7
+"""File systems stamp with a clock that lags by up to this much."""
+
 _FULL = "Free some space, or choose a place on a larger disk. Existing datasets are untouched."
 _DENIED = "Check the permissions there, or choose a folder that you may use."
 _ADVICE = {

@@ -3,14 +3,13 @@
 import os
 from types import FunctionType
 
+from datalayer.base.files import CLOCK_TICK_NS
 from datalayer.format.manifest import Fingerprint, Manifest
 from datalayer.revisions.call import Call, id_of
 from datalayer.revisions.parts import Listing
 from datalayer.revisions.pins import Pin, Pins
 
 _VARIABLE = "variable "
-# File systems stamp with a clock that lags by up to a tick.
-_TICK_NS = 10**7
 
 
 def pin_for(call: Call, manifest: Manifest, now_ns: int) -> Pin:
@@ -21,7 +20,7 @@ def pin_for(call: Call, manifest: Manifest, now_ns: int) -> Pin:
     return Pin(
         inputs=call.inputs(manifest.inputs.settings),
         revision=manifest.revision,
-        listing=Listing(names=call.parts.names(), taken_ns=now_ns - _TICK_NS) if call.parts else None,
+        listing=Listing(names=call.parts.names(), taken_ns=now_ns - CLOCK_TICK_NS) if call.parts else None,
         fingerprint=Fingerprint(items=items),
     )
 

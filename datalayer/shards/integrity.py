@@ -9,7 +9,7 @@ from pathlib import Path
 import platformdirs
 import xxhash
 
-from datalayer.base.files import replace_content
+from datalayer.base.files import CLOCK_TICK_NS, replace_content
 from datalayer.format.manifest import Shard
 
 _READ_BYTES = 2**20
@@ -53,7 +53,7 @@ def find_damage(path: Path, descriptor: int, shard: Shard, flushed: bool = True)
                 memo.touch()
             return None
     # A change within the same tick of the file system's clock would leave the stamp as it is.
-    tick_ns = 2 * 10**7 if stat.st_ctime_ns % 10**9 else 2 * 10**9
+    tick_ns = 2 * CLOCK_TICK_NS if stat.st_ctime_ns % 10**9 else 2 * 10**9
     settled = time.time_ns() - stat.st_ctime_ns > tick_ns
     reason = compare(descriptor, shard)
     if reason is None:

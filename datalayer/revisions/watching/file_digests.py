@@ -12,7 +12,7 @@ from typing import TypeVar
 import platformdirs
 import xxhash
 
-from datalayer.base.files import replace_content
+from datalayer.base.files import CLOCK_TICK_NS, replace_content
 from datalayer.base.threads import all_in_parallel
 
 ABSENT = -1
@@ -153,6 +153,6 @@ def _read(path: str) -> tuple[int, int, str]:
 
 def wait_for_next_tick(changed_ns: int) -> None:
     """A second change within one tick of the file system's clock would leave the stamp as it is."""
-    tick_ns = 10**7 if changed_ns % 10**9 else 2 * 10**9
+    tick_ns = CLOCK_TICK_NS if changed_ns % 10**9 else 2 * 10**9
     if 0 < (left_ns := changed_ns + tick_ns - time.time_ns()) <= tick_ns:
         time.sleep(left_ns / 1e9)

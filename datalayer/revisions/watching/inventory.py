@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Collection, Iterable, Iterator
 
+from datalayer.base.files import CLOCK_TICK_NS
 from datalayer.base.progress import warn
 from datalayer.errors import DataLayerError
 from datalayer.revisions.drift.own_code import is_own
@@ -24,8 +25,6 @@ from datalayer.revisions.watching.recording import Recording
 from datalayer.revisions.watching.sources import SHARED, Sources, merged
 
 _IMPORTERS = {"import_module", "__import__", "spec_from_file_location"}
-# File systems stamp with a clock that lags by up to a tick.
-_TICK_S = 0.01
 
 
 class Inventory:
@@ -46,7 +45,7 @@ class Inventory:
         self._named: Sources | None = None
         self._shares: dict[str, list[str]] = {}
         self._began_ns = time.time_ns()
-        time.sleep(_TICK_S)
+        time.sleep(CLOCK_TICK_NS / 1e9)
 
     def sources(self, seen: Recording, sample: bytes, parts: Collection[str] = ()) -> tuple[Sources, Sources]:
         """What the factory names, which is the same for all parts, and what else this run read.
