@@ -57,6 +57,11 @@ def read(table: Any) -> Source:
     return source_of(table_batches(table if length is None else [table]), length)
 
 
+def file_chunks(batches: Iterable[Any]) -> Iterator[Chunk]:
+    """The chunks of the Arrow record batches or tables that one imported file holds."""
+    return BatchEncoder().encode(table_batches(batches))
+
+
 def source_of(batches: Iterable[Batch], length: int | None) -> Source:
     encoder = BatchEncoder()
     return Source(encoder, encoder.encode(batches), length)
