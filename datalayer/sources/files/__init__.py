@@ -1,0 +1,1 @@
+"""Data in from files: Parquet, Arrow, JSON, WebDataset tar, TFRecord and images."""
