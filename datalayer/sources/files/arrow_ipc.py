@@ -1,0 +1,65 @@
+"""Reads Arrow's file format, which is also Feather's, and its stream format."""
+
+import mmap
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+from datalayer.records.chunks import Chunk
+from datalayer.sources.files.problems import CUT_OFF, Report
+from datalayer.sources.files.tables import encode_batches, explain_damage
+from datalayer.sources.files.unpacking import is_cut_off, unpacked
+
+_FILE_SIGNATURE = b"ARROW1"
+
+
+def read(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Chunk]:
+    return encode_batches(_batches(file, report), columns)
+
+
+def _batches(file: BinaryIO, report: Report) -> Iterator[Any]:
+    import pyarrow as pa  # After `tables` has explained that it is missing.
+
+    has_index = file.read(len(_FILE_SIGNATURE)) == _FILE_SIGNATURE
+    file.seek(0)
+    stream = unpacked(file)
+    mapped = _mapped(file) if stream is file else None
+    source = stream if mapped is None else pa.BufferReader(mapped)
+    try:
+        reader = pa.ipc.open_file(source) if has_index else pa.ipc.open_stream(source)
+    except Exception as error:
+        report("", explain_damage(error, "Arrow"))
+        return
+    yield from _of_file(reader, report) if has_index else _of_stream(reader, stream, report)
+
+
+def _mapped(file: BinaryIO) -> mmap.mmap | None:
+    """Arrow reads a whole batch at once, which may be the whole file. Mapped, that takes no heap."""
+    try:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except (OSError, ValueError):  # It is not on a disk, or is empty.
+        return None
+
+
+def _of_file(reader: Any, report: Report) -> Iterator[Any]:
+    for number in range(reader.num_record_batches):
+        try:
+            batch = reader.get_batch(number)
+            batch.validate(full=True)
+        except Exception as error:
+            report(f"batch {number + 1:,}", explain_damage(error, "Arrow"))
+        else:
+            yield batch
+
+
+def _of_stream(reader: Any, stream: BinaryIO, report: Report) -> Iterator[Any]:
+    done = 0
+    try:
+        for batch in reader:
+            batch.validate(full=True)
+            done += batch.num_rows
+            yield batch
+    except Exception as error:
+        report(f"from row {done + 1:,} on", explain_damage(error, "Arrow"))
+    else:
+        if is_cut_off(stream):
+            report(f"from row {done + 1:,} on", CUT_OFF)

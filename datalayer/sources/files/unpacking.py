@@ -1,0 +1,95 @@
+"""A file's bytes as one stream, whether it is compressed or not."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zlib
+from collections.abc import Callable
+from typing import Any, BinaryIO
+
+import zstandard
+
+from datalayer.errors import RecordError
+from datalayer.sources.files.problems import is_disk_error
+
+_BUFFER_BYTES = 2**18
+# zstd unpacks all that it is fed at once, and that may grow 32,000 times.
+_ZSTD_FEED_BYTES = 2**12
+_ZSTD_WINDOW_BYTES = 2**31
+
+
+class _ZstdFile:
+    """Raises EOFError for a cut-off file as GzipFile does, where zstandard's own reader just ends."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._packed, self._plain = file, b"", memoryview(b"")
+        self._decompressor = zstandard.ZstdDecompressor(max_window_size=_ZSTD_WINDOW_BYTES)
+        self._frame = self._decompressor.decompressobj()
+
+    def read1(self, size: int) -> memoryview:
+        while not self._plain:
+            packed = self._packed or self._file.read(_ZSTD_FEED_BYTES)
+            if not packed:
+                if self._frame.eof:
+                    break
+                raise EOFError
+            if self._frame.eof:
+                self._frame = self._decompressor.decompressobj()
+            self._plain = memoryview(self._frame.decompress(packed))
+            self._packed = self._frame.unused_data
+        head, self._plain = self._plain[:size], self._plain[size:]
+        return head
+
+
+# By the first bytes and not the name: TFRecord files keep theirs when compressed, and browsers unpack a .gz.
+_OPENERS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    rb"\x1f\x8b\x08": gzip.open,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": _ZstdFile,
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+
+
+class _Unpacker(io.RawIOBase):
+    def __init__(self, packed: Any) -> None:
+        self.cut_off = False
+        self._packed, self._position = packed, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = b"" if self.cut_off else self._packed.read1(len(buffer))
+        except EOFError:
+            self.cut_off, data = True, b""
+        except (OSError, lzma.LZMAError, zlib.error, zstandard.ZstdError) as error:
+            if is_disk_error(error):
+                raise
+            raise RecordError(
+                f"the compressed data is damaged ({error}). Any record of it may be wrong, so no part of it "
+                "can be skipped. Replace the file, or leave it out."
+            ) from None
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def unpacked(file: BinaryIO) -> BinaryIO:
+    """The plain bytes. Those of a cut-off file end where it does, so ask `is_cut_off` at their end."""
+    head = file.read(16)
+    file.seek(0)
+    for signature, open_packed in _OPENERS.items():
+        if re.match(signature, head):
+            return io.BufferedReader(_Unpacker(open_packed(file)), _BUFFER_BYTES)
+    return file
+
+
+def is_cut_off(stream: BinaryIO) -> bool:
+    raw = getattr(stream, "raw", None)
+    return isinstance(raw, _Unpacker) and raw.cut_off
