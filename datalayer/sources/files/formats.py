@@ -22,9 +22,7 @@ _EXTENSIONS = {
 }
 _FORMATS = {extension: name for name, extensions in _EXTENSIONS.items() for extension in extensions}
 # Such as train.tfrecord-00003-of-00128.gz
-_ENDING = re.compile(
-    r"\.([a-z0-9]+?)(?:-\d+(?:-of-\d+)?)?(?:\.(gz|gzip|zst|zstd|bz2|xz))?(?:-\d+-of-\d+)?$"
-)
+_ENDING = re.compile(r"\.([a-z0-9]+?)(?:-\d+(?:-of-\d+)?)?(?:\.(gz|gzip|zst|zstd|bz2|xz))?(?:-\d+-of-\d+)?$")
 
 # Each is imported when its format turns up, so that nobody needs another format's library.
 _READERS = {

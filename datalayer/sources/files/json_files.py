@@ -59,7 +59,9 @@ def _holds_lines(head: bytes, prefer_array: bool) -> bool:
         return bool(rest.strip()) and _is_json(first)
     second = rest.partition(b"\n")[0]
     if first.startswith(b"[") and not _is_json(first):
-        return not (first.strip() == b"[" or first.rstrip().endswith(b",") or second.startswith((b" ", b"\t")))
+        return not (
+            first.strip() == b"[" or first.rstrip().endswith(b",") or second.startswith((b" ", b"\t"))
+        )
     return _is_json(first) or _is_json(second) or not second.startswith((b" ", b"\t", b'"'))
 
 
@@ -78,7 +80,11 @@ def _line_blocks(pieces: Iterator[bytes], cut_off: Callable[[], bool], report: R
             piece = piece.removeprefix(b"\n")
         after_cr = piece.endswith(b"\r")
         # The last item is the start of a line that has not ended yet.
-        lines = piece.splitlines() + [b""] * piece.endswith((b"\r", b"\n")) if b"\r" in piece else piece.split(b"\n")
+        lines = (
+            piece.splitlines() + [b""] * piece.endswith((b"\r", b"\n"))
+            if b"\r" in piece
+            else piece.split(b"\n")
+        )
         begun.append(lines[0])
         if len(lines) > 1:
             lines[0], begun = b"".join(begun), [lines.pop()]

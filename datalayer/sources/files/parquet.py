@@ -51,4 +51,6 @@ def _batches(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> I
             report(f"rows {done + 1:,} to {end:,}", explain_damage(error, "Parquet"))
             continue
         if done < end:
-            report(f"rows {done + 1:,} to {end:,}", "they are missing, so the file is damaged. Copy it again.")
+            report(
+                f"rows {done + 1:,} to {end:,}", "they are missing, so the file is damaged. Copy it again."
+            )

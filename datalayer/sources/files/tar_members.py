@@ -29,7 +29,9 @@ class Member:
                 "`tar --sort=name --dereference --hard-dereference`."
             )
         if self.size > MAX_VALUE_BYTES:
-            raise ValueError(f"takes {self.size:,} bytes, but the limit is 1 GiB. Cut it into several records.")
+            raise ValueError(
+                f"takes {self.size:,} bytes, but the limit is 1 GiB. Cut it into several records."
+            )
         data = self._stream.read(self.size)
         if len(data) < self.size:
             raise BrokenTarError(CUT_OFF)
@@ -71,4 +73,6 @@ def members(stream: BinaryIO) -> Iterator[Member]:
 
 
 def _no_header(offset: int) -> str:
-    return f"byte {offset:,} starts no tar header, so the file is damaged or is no tar. Copy or write it again."
+    return (
+        f"byte {offset:,} starts no tar header, so the file is damaged or is no tar. Copy or write it again."
+    )

@@ -67,7 +67,9 @@ def read(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Itera
     return encode_blocks(in_blocks(records, "record {:,}".format), columns, report)
 
 
-def _records(stream: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[tuple[Any, int, int]]:
+def _records(
+    stream: BinaryIO, columns: Sequence[str] | None, report: Report
+) -> Iterator[tuple[Any, int, int]]:
     for number, data in _payloads(stream, report):
         record = _features(data, columns)
         if record is None:

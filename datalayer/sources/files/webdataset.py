@@ -1,7 +1,6 @@
 """Reads a WebDataset tar. Neighbouring members whose names agree up to the first dot make one record."""
 
 import itertools
-import tarfile
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -25,7 +24,9 @@ def read(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Itera
     return encode_blocks(in_blocks(records, "the members {}.*".format), columns, report)
 
 
-def _records(stream: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[tuple[Any, str, int]]:
+def _records(
+    stream: BinaryIO, columns: Sequence[str] | None, report: Report
+) -> Iterator[tuple[Any, str, int]]:
     first_fields: dict[str, str] = {}
     record: dict[str, Any] = {}
     key, size, whole = "", 0, False
@@ -64,7 +65,9 @@ def _split(name: str) -> tuple[str, str]:
     """A member's key and field. As in WebDataset, one with no extension, such as README, has no field."""
     folder, slash, base = name.removeprefix("./").rpartition("/")
     stem, _, field = base.partition(".")
-    hidden = folder and any(part == "__MACOSX" or (part[:1] == "." and part != "..") for part in folder.split("/"))
+    hidden = folder and any(
+        part == "__MACOSX" or (part[:1] == "." and part != "..") for part in folder.split("/")
+    )
     if hidden or not stem or base.lower() in _CLUTTER:
         return "", ""
     return folder + slash + stem, field.lower()
@@ -82,7 +85,9 @@ def _decode(field: str, data: bytes) -> Any:
         try:
             return int(data.decode("utf-8-sig"))
         except ValueError:
-            raise ValueError(f"holds {data[:40]!r}, but must hold a whole number. Use .txt for text.") from None
+            raise ValueError(
+                f"holds {data[:40]!r}, but must hold a whole number. Use .txt for text."
+            ) from None
     elif extension in ("txt", "text"):
         try:
             return data.decode().removeprefix("\ufeff")
