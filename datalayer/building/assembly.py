@@ -11,7 +11,8 @@ from datalayer.building.writing import Writer
 from datalayer.format.manifest import Fingerprint, Inputs, Manifest, Part, Segment, Shard
 from datalayer.format.record_map import RecordMap
 from datalayer.reading.reader import Reader
-from datalayer.records.chunks import Chunk, Column, stacked_columns
+from datalayer.records.chunks import Chunk
+from datalayer.records.selection.chunked import chunk_of
 from datalayer.records.shaped_schema import ShapedSchema
 
 _COPIED_AT_ONCE = 2**16
@@ -113,13 +114,6 @@ def _chunks(stored: StoredParts, shaped_schema: ShapedSchema, writer: Writer) ->
     reader = Reader(manifest, writer.provider)
     for low in range(0, manifest.records, _COPIED_AT_ONCE):
         selection = reader.select(np.arange(low, min(low + _COPIED_AT_ONCE, manifest.records)))
-        rows, columns = slice(0, selection.count), list[Column]()
-        for number, field in enumerate(shaped_schema.schema.fields):
-            if shaped_schema.common_shapes[number] is None:
-                columns += [
-                    Column.of_strings(list(map(bytes, each))) for each in selection.encoded(number, rows)
-                ]
-            else:
-                columns += stacked_columns(field, selection.stacked(number, rows))
+        chunk = chunk_of(selection)
         selection.unpin()
-        yield Chunk(columns)
+        yield chunk

@@ -146,7 +146,13 @@ class Builder:
         )
 
     def _manifest(
-        self, revision: str, sources: Sources, shaped_schema: ShapedSchema, plain_bytes: int, **rest: Any
+        self,
+        revision: str,
+        sources: Sources,
+        shaped_schema: ShapedSchema,
+        plain_bytes: int,
+        features: tuple[str, ...],
+        **rest: Any,
     ) -> Manifest:
         call = self._call
         for same_records in self._catalog.last_seen(self._key) if sources.unsettled else ():
@@ -163,6 +169,7 @@ class Builder:
             revision=revision,
             created=datetime.datetime.now(datetime.timezone.utc),
             fingerprint=fingerprint.model_copy(update={"sources": call.watch.save(sources)}),
+            features=(*features, "shard_schemas"),
             record=shaped_schema.schema,
             common_shapes=shaped_schema.common_shapes,
             plain_bytes=max(plain_bytes, 1),

@@ -1,17 +1,20 @@
 """Counts and digests the records of one source while they are written."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pydantic
 import xxhash
 
+from datalayer.errors import RecordError
+from datalayer.records.casting import cast_in_pieces, same_bytes
 from datalayer.records.chunks import Chunk
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
-from datalayer.sources.base import EncoderStats
 
 _SCHEMA = pydantic.TypeAdapter(Schema)
+_NEWER_ATTRIBUTES = ("nullable", "classes")
 
 
 @dataclass(frozen=True)
@@ -28,19 +31,48 @@ class ContentMeter:
     """Its digest is of the records alone. Chunks, shards and compression make no difference to it."""
 
     def __init__(self) -> None:
-        self.plain_bytes = 0
+        self.records = self.plain_bytes = 0
+        self._shaped: ShapedSchema | None = None
         self._hashers: list[tuple[xxhash.xxh3_128, xxhash.xxh3_128]] = []
+        self._earlier = b""
+        """A digest of the records before the last change of schema that changed their bytes."""
 
-    def add(self, chunk: Chunk) -> Chunk:
+    def measure(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Gives the same records, each in a schema that also holds those before it."""
+        for chunk in chunks:
+            shaped = chunk.measured_schema
+            if self._shaped:
+                try:
+                    shaped = self._shaped.merged(shaped)
+                except RecordError as error:
+                    raise RecordError(f"from record {self.records:,} on, {error}") from None
+                if not same_bytes(self._shaped, shaped):
+                    self._earlier, self._hashers = self._digest().encode(), []
+            self._shaped = shaped
+            yield from map(self._add, cast_in_pieces(chunk, shaped))
+
+    def content(self) -> Content:
+        return Content(self._shaped, self.records, self.plain_bytes, self._digest())
+
+    def _add(self, chunk: Chunk) -> Chunk:
         self._hashers = self._hashers or [(xxhash.xxh3_128(), xxhash.xxh3_128()) for _ in chunk.columns]
+        self.records += len(chunk)
         for (data, lengths), column in zip(self._hashers, chunk.columns, strict=True):
             self.plain_bytes += len(column.data)
             data.update(column.data.data)
             lengths.update(np.ascontiguousarray(column.lengths, "<u4").data)
         return chunk
 
-    def content(self, encoder: EncoderStats) -> Content:
-        shaped = encoder.shaped_schema
+    def _digest(self) -> str:
         columns = b"".join(hasher.digest() for pair in self._hashers for hasher in pair)
-        digest = xxhash.xxh3_128_hexdigest((_SCHEMA.dump_json(shaped.schema) if shaped else b"") + columns)
-        return Content(shaped, encoder.count, self.plain_bytes, digest)
+        schema = schema_token(self._shaped.schema) if self._shaped else b""
+        return xxhash.xxh3_128_hexdigest(self._earlier + schema + columns)
+
+
+def schema_token(schema: Schema) -> bytes:
+    """What a revision hashes of its schema. A field's newer attributes count only where they are set."""
+    unset = {
+        number: {"fits_float", *(name for name in _NEWER_ATTRIBUTES if not getattr(field, name))}
+        for number, field in enumerate(schema.fields)
+    }
+    return _SCHEMA.dump_json(schema, exclude={"fields": unset})

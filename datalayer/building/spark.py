@@ -60,12 +60,12 @@ def _write_partition(
     partition, meter = TaskContext.get().partitionId(), ContentMeter()
     source = source_of(table_batches(batch.rename_columns(names) for batch in batches), None)
     try:
-        groups = group_into_shards(map(meter.add, source.chunks), options.shard_bytes)
+        groups = group_into_shards(meter.measure(source.chunks), options.shard_bytes)
         shards = [uploads.put(encode_shard(group, options.compress)) for group in groups]
     except RecordError as error:
         raise RecordError(f"partition {partition}, {error}") from None
     if shards:
-        receipt = _Receipt(meter.content(source.encoder), shards)
+        receipt = _Receipt(meter.content(), shards)
         yield one_value_batch("receipt", _RECEIPT.dump_json(receipt))
 
 

@@ -48,7 +48,7 @@ class Writer:
     def status(self) -> Status:
         if self._source is None:
             return Status("the factory is running")
-        count, total = self._source.encoder.count, self._source.length
+        count, total = self._meter.records, self._source.length
         of_total = "" if total is None else f" of {total:,}"
         return Status(f"{count:,}{of_total} records, {format_size(self._meter.plain_bytes)}", count, total)
 
@@ -68,12 +68,12 @@ class Writer:
     def chunks_of(self, records: Any) -> Iterator[Chunk]:
         self._source = source = open_source(records)
         self._meter = meter = ContentMeter()
-        for chunk in map(meter.add, source.chunks):
+        for chunk in meter.measure(source.chunks):
             self.sample = self.sample or b"".join(
                 bytes(column.data[:_SAMPLE_BYTES]) for column in chunk.columns
             )
             yield chunk
-        self.contents.append(meter.content(source.encoder))
+        self.contents.append(meter.content())
 
     def write_chunks(self, chunks: Iterable[Chunk]) -> list[Shard]:
         shards = []

@@ -9,11 +9,12 @@ import xxhash
 
 from datalayer.base.indices import MAX_POSITION, ORDER_VERSION
 from datalayer.errors import DamagedDataError, UnsupportedFormatError
+from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
 
 FORMAT_VERSION = 1
 FINGERPRINT_VERSION = 2
-KNOWN_FEATURES = frozenset({"zstd", "segments"})
+KNOWN_FEATURES = frozenset({"zstd", "segments", "shard_schemas"})
 
 Digest = Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 _Count = Annotated[int, pydantic.Field(gt=0, le=2**40)]
@@ -89,6 +90,8 @@ class Manifest(pydantic.BaseModel, frozen=True):
     record: Schema
     common_shapes: tuple[tuple[pydantic.NonNegativeInt, ...] | None, ...]
     """For each numeric field, the shape that all its values turned out to have."""
+    bare_schema: ShapedSchema | None = None
+    """The schema of the shards whose headers have none, if it may differ from the dataset's."""
     plain_bytes: pydantic.PositiveInt
     """The size of the records before compression."""
     shards: Annotated[tuple[Shard, ...], pydantic.Field(min_length=1)]
@@ -102,6 +105,10 @@ class Manifest(pydantic.BaseModel, frozen=True):
     @functools.cached_property
     def records(self) -> int:
         return sum(run.records for run in self.segments or self.shards)
+
+    @functools.cached_property
+    def shaped_schema(self) -> ShapedSchema:
+        return ShapedSchema(self.record, self.common_shapes)
 
     @functools.cached_property
     def size_bytes(self) -> int:
@@ -122,7 +129,7 @@ class Manifest(pydantic.BaseModel, frozen=True):
             if shape is None:
                 fits = not field.stacks
             else:
-                fits = field.is_array and not field.is_text and field.admits(shape)
+                fits = field.is_array and not field.numpy_dtype.hasobject and field.admits(shape)
             if not fits:
                 raise ValueError("a common shape does not fit its field")
         for shard, first_row, records in self.segments or ():

@@ -7,9 +7,13 @@ offset in the plain bytes, and the offset in "c".
 
 import pydantic
 
+from datalayer.records.shaped_schema import ShapedSchema
+
 HEADER_KEY = b"header"
 # LMDB starts a value that has pages of its own this far into the first of them.
 PAGE_HEADER_BYTES = 16
+
+_SCHEMA = pydantic.TypeAdapter(ShapedSchema)
 
 
 class ColumnHeader(pydantic.BaseModel, frozen=True):
@@ -25,3 +29,16 @@ class ShardHeader(pydantic.BaseModel, frozen=True):
     columns: tuple[ColumnHeader, ...]
     blocks: dict[str, pydantic.NonNegativeInt]
     """The length of each value, without the zeros that pad a short one."""
+    record: str | None = None
+    """The schema of its records, as JSON. The dataset's may be wider. The first release stored none."""
+
+
+def schema_text(shaped: ShapedSchema) -> str:
+    """Without what leaves the stored bytes as they are."""
+    unneeded = {"schema": {"fields": {"__all__": {"classes", "fits_float"}}}}
+    return _SCHEMA.dump_json(shaped, exclude_defaults=True, exclude=unneeded).decode()  # type: ignore[arg-type]
+
+
+def parse_schema(text: str) -> ShapedSchema:
+    """Raises ValueError if it is none."""
+    return _SCHEMA.validate_json(text)

@@ -44,8 +44,8 @@ class ColumnIndex:
     frames: Block
 
 
-def read_index(path: Path, size_bytes: int, records: int, column_count: int) -> list[ColumnIndex]:
-    """The columns of a file whose digest has been checked. Raises ValueError if it is not as expected."""
+def read_index(path: Path, size_bytes: int, records: int) -> tuple[str | None, list[ColumnIndex]]:
+    """The schema and columns of a file whose digest has been checked. Raises ValueError if it is unsound."""
     try:
         with (
             _opening,
@@ -70,11 +70,11 @@ def read_index(path: Path, size_bytes: int, records: int, column_count: int) -> 
         raise ValueError(f"LMDB cannot open it: {error}") from None
     except pydantic.ValidationError:
         raise ValueError("its header is unreadable") from None
-    if (header.records, len(header.columns)) != (records, column_count):
+    if header.records != records:
         raise ValueError("it holds other records than the manifest says")
     if any(block.start + block.size_bytes > size_bytes for block in blocks.values()):
         raise ValueError("a block lies outside the file")
-    return [
+    return header.record, [
         ColumnIndex(column, *(blocks.get(f"{number}{end}", Block()) for end in ("", ".offsets", ".frames")))
         for number, column in enumerate(header.columns)
     ]

@@ -11,7 +11,14 @@ import lmdb
 import numpy as np
 
 from datalayer.format import compression
-from datalayer.format.shard_header import HEADER_KEY, PAGE_HEADER_BYTES, ColumnHeader, ShardHeader
+from datalayer.format.shard_header import (
+    HEADER_KEY,
+    PAGE_HEADER_BYTES,
+    ColumnHeader,
+    ShardHeader,
+    schema_text,
+)
+from datalayer.records.casting import cast_chunk, cast_in_pieces
 from datalayer.records.chunks import Chunk, Column
 
 Block = bytes | memoryview
@@ -33,8 +40,15 @@ class WriteOptions:
 def group_into_shards(chunks: Iterable[Chunk], shard_bytes: int) -> Iterator[list[Chunk]]:
     """End a shard with the record that fills it, so that its end does not depend on the chunks' sizes."""
     shard: list[Chunk] = []
-    room = shard_bytes
-    for chunk in chunks:
+    room, row_bytes = shard_bytes, 0
+    for chunk in _widening(chunks):
+        growth = sum(chunk.shaped_schema.widths.values()) - row_bytes
+        row_bytes += growth
+        # Earlier records will get zeros for a new field. If those would overfill the shard, it ends here.
+        room -= max(growth, 0) * sum(map(len, shard)) if growth else 0
+        if room <= 0:
+            yield shard
+            shard, room = [], shard_bytes
         ends = np.cumsum(chunk.record_sizes())
         low = used = 0
         while low < len(chunk):
@@ -47,6 +61,14 @@ def group_into_shards(chunks: Iterable[Chunk], shard_bytes: int) -> Iterator[lis
                 shard, room = [], shard_bytes
     if shard:
         yield shard
+
+
+def _widening(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Each chunk in a schema that also holds those before it."""
+    shaped = None
+    for chunk in chunks:
+        shaped = shaped.merged(chunk.measured_schema) if shaped else chunk.measured_schema
+        yield from cast_in_pieces(chunk, shaped)
 
 
 @dataclass(frozen=True)
@@ -94,6 +116,9 @@ class EncodedShard:
 
 
 def encode_shard(chunks: Sequence[Chunk], compress: bool) -> EncodedShard:
+    """The last chunk's schema must hold them all, as it does in a group of `group_into_shards`."""
+    shaped = chunks[-1].shaped_schema
+    chunks = [cast_chunk(chunk, shaped) for chunk in chunks]
     total_bytes = sum(len(column.data) for chunk in chunks for column in chunk.columns)
     blocks: dict[str, Any] = {}
     columns = []
@@ -105,7 +130,9 @@ def encode_shard(chunks: Sequence[Chunk], compress: bool) -> EncodedShard:
         columns.append(header)
         blocks |= {f"{number}{suffix}": block for suffix, block in column_blocks.items() if len(block)}
     sizes = {key: len(block) for key, block in blocks.items()}
-    shard = ShardHeader(records=sum(map(len, chunks)), columns=tuple(columns), blocks=sizes)
+    shard = ShardHeader(
+        records=sum(map(len, chunks)), columns=tuple(columns), blocks=sizes, record=schema_text(shaped)
+    )
     return EncodedShard(shard.records, shard.model_dump_json(exclude_defaults=True).encode(), blocks)
 
 

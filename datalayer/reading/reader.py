@@ -14,6 +14,7 @@ from datalayer.format import compression
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.format.record_map import RecordMap
+from datalayer.order.arithmetic import grouped
 from datalayer.reading import mapped_shards, shard_table
 from datalayer.reading.prefetch import CachePrefetcher, PagePrefetcher
 from datalayer.reading.shard_table import (
@@ -27,7 +28,8 @@ from datalayer.reading.shard_table import (
     WIDTH,
 )
 from datalayer.records import codec
-from datalayer.records.chunks import Lengths
+from datalayer.records.chunks import Column, Lengths
+from datalayer.records.nulls import Markers, markers_of
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.copied import CopiedSelection, shard_groups
 from datalayer.records.selection.strings import Strings
@@ -42,12 +44,7 @@ class Reader:
 
     def __init__(self, manifest: Manifest, provider: ShardProvider) -> None:
         self.manifest = manifest
-        self.widths = {
-            2 * number: math.prod(shape) * manifest.record.fields[number].numpy_dtype.itemsize
-            for number, shape in enumerate(manifest.common_shapes)
-            if shape is not None
-        }
-        self.table = shard_table.ShardTable(manifest, self.widths)
+        self.table = shard_table.ShardTable(manifest)
         self.mapped_shards = mapped_shards.MappedShards(manifest, provider, self.table)
         self.layout = RecordMap(manifest.shards, manifest.segments)
         self._provider = provider
@@ -64,7 +61,7 @@ class Reader:
         numbers = np.flatnonzero(np.bincount(shards)) if few_shards else np.unique(shards)
         sizes = self.layout.sizes[numbers]
         if len(numbers) <= mapped_shards.MAX_MAPPED_SHARDS and sizes.sum() <= self.room_bytes:
-            return _StoredSelection(self, shards, rows, numbers.tolist())
+            return self._select_mapped(shards, rows, numbers.tolist())
         copied = CopiedSelection(self.manifest.record, self.manifest.common_shapes, len(indices))
         # Cached shards are read first, and those needed longest last, so the cache ends up with the latter.
         last_use = dict(zip(shards.tolist(), range(len(shards)), strict=True))
@@ -73,7 +70,19 @@ class Reader:
         pairs = ((number, stored[number].size_bytes) for number in in_order)
         for group in shard_groups(pairs, self.room_bytes / 2, mapped_shards.MAX_MAPPED_SHARDS):
             places = np.flatnonzero(np.isin(shards, group))
-            copied.copy_from(_StoredSelection(self, shards[places], rows[places], group), places)
+            copied.copy_from(self._select_mapped(shards[places], rows[places], group), places)
+        return copied
+
+    def _select_mapped(self, shards: Indices, rows: Indices, numbers: list[int]) -> Selection:
+        held, tables = self.mapped_shards.hold(numbers), self.table.tables
+        if len(tables) == 1 or not self.table.table_numbers[numbers].any():
+            return _StoredSelection(self, tables[0], shards, rows, held)
+        # Some shards were written before the schema widened.
+        copied = CopiedSelection(self.manifest.record, self.manifest.common_shapes, len(shards))
+        for number, places in grouped(self.table.table_numbers.take(shards)):
+            copied.copy_from(
+                _StoredSelection(self, tables[number], shards[places], rows[places], held), places
+            )
         return copied
 
     def damaged(self, number: int, reason: str) -> DamagedDataError:
@@ -82,13 +91,20 @@ class Reader:
 
 
 class _StoredSelection(Selection):
-    def __init__(self, reader: Reader, shards: Indices, rows: Indices, numbers: list[int]) -> None:
-        super().__init__(reader.manifest.record, reader.manifest.common_shapes, len(shards))
-        self._reader, self._table, self._widths = reader, reader.table, reader.widths
-        self._shards, self._rows, self._numbers = shards, rows, numbers
+    def __init__(
+        self,
+        reader: Reader,
+        table: shard_table.ColumnTable,
+        shards: Indices,
+        rows: Indices,
+        held: mapped_shards.HeldShards,
+    ) -> None:
+        super().__init__(table.shaped_schema.schema, table.shaped_schema.common_shapes, len(shards))
+        self._reader, self._table, self._widths = reader, table, table.widths
+        self._shards, self._rows, self._numbers = shards, rows, list(held)
         self._grid_rows: dict[int, Lengths] = {}
-        self._held: mapped_shards.HeldShards | None = reader.mapped_shards.hold(numbers)
-        self._last_held = weakref.ref(self._held)
+        self._held: mapped_shards.HeldShards | None = held
+        self._last_held = weakref.ref(held)
         self._recheck_due = time.monotonic() + _RECHECK_AFTER_S
 
     def unpin(self) -> None:
@@ -119,9 +135,21 @@ class _StoredSelection(Selection):
 
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
         data = self._strings(2 * field, rows)
-        if codec.needs_layout(self.schema.fields[field]):
+        if codec.needs_layout(self.schema.fields[field]) or self.schema.fields[field].nullable:
             return data, self._strings(2 * field + 1, rows)
         return data, [b""] * len(data)
+
+    def read_markers(self, field: int, rows: slice) -> Markers:
+        column = 2 * field + 1
+        if column in self._table.compressed:
+            return markers_of(Column.of_strings(self._strings(column, rows)))
+        entries = self._table.columns[column].take(self._shards[rows], axis=1)
+        starts, lengths = self._extents(entries, self._rows[rows])
+        places = np.flatnonzero(lengths == 1)
+        markers, found = np.zeros(len(lengths), np.uint8), np.empty(len(places), np.uint8)
+        self._table.arena.copy_rows((entries[DATA] + starts)[places], 1, found)
+        markers[places] = found
+        return markers
 
     def strings(self, field: int) -> Strings:
         if 2 * field in self._table.compressed:

@@ -3,53 +3,42 @@
 import itertools
 import math
 import mmap
+from collections.abc import Sequence
 
 import numpy as np
 
 from datalayer.base.files import wrap_os_errors
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
-from datalayer.format.shard_header import PAGE_HEADER_BYTES
+from datalayer.format.shard_header import PAGE_HEADER_BYTES, parse_schema
 from datalayer.format.shard_index import Block, ColumnIndex, read_index
 from datalayer.reading.arena import Arena
+from datalayer.records.casting import same_bytes
 from datalayer.records.chunks import Lengths
+from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.shards.base import ShardFile
 
 _MAX_SLACK_BYTES = 2**41
 
-# What `ShardTable.columns` holds for each column of each shard. Locations are arena offsets, or 0.
+# What `ColumnTable.columns` holds for each column of each shard. Locations are arena offsets, or 0.
 DATA, DATA_BYTES, WIDTH, STRIDE, OFFSETS, FRAMES, FRAMES_BYTES, GRID_ROW = range(8)
 
 
-class ShardTable:
-    """`widths` gives the bytes per record of each column whose width is the same in all shards."""
+class ColumnTable:
+    """Where the columns are in the shards that have one schema."""
 
-    def __init__(self, manifest: Manifest, widths: dict[int, int]) -> None:
-        self._manifest, self._widths = manifest, widths
-        count = len(manifest.shards)
-        self._aligned_column, self._period = _alignment(widths, count)
-        slots = [_round_up(shard.size_bytes, mmap.PAGESIZE) + self._period for shard in manifest.shards]
-        self._slots = [0, *itertools.accumulate(slots)]
-        with wrap_os_errors(
-            "reserve address space (see `ulimit -v`) for", str(DatasetKey.of_manifest(manifest))
-        ):
-            self.arena = Arena(self._slots[-1])
-        self.columns = np.zeros((2 * len(manifest.record.fields), GRID_ROW + 1, count), np.int64)
+    def __init__(self, shaped: ShapedSchema, arena: Arena, shard_count: int) -> None:
+        self.shaped_schema, self.arena = shaped, arena
+        self.widths = {2 * field: width for field, width in shaped.widths.items()}
+        """The bytes per record of each column whose width is the same in all these shards."""
+        self.columns = np.zeros((2 * len(shaped.common_shapes), GRID_ROW + 1, shard_count), np.int64)
         self.off_grid: set[int] = set()
         """The columns of `widths` whose rows do not all lie on the arena's grid of that width."""
         self.compressed: set[int] = set()
 
-    def map(self, number: int, file: ShardFile, holder: object) -> None:
-        """Map a shard for as long as `holder` lives. Raises ValueError if it does not fit the manifest."""
-        shard = self._manifest.shards[number]
-        index = read_index(file.path, shard.size_bytes, shard.records, len(self.columns))
-        base = self._slots[number]
-        if self._aligned_column is not None:
-            start = base + index[self._aligned_column].data.start
-            base += (PAGE_HEADER_BYTES - start) % self._period // mmap.PAGESIZE * mmap.PAGESIZE
-        self.arena.map(base, shard.size_bytes, file.descriptor, holder)
+    def enter(self, number: int, index: Sequence[ColumnIndex], base: int, records: int) -> None:
         for column, found in enumerate(index):
-            self.columns[column, :, number] = self._describe(column, found, base, shard.records)
+            self.columns[column, :, number] = self._describe(column, found, base, records)
 
     def _describe(self, column: int, found: ColumnIndex, base: int, records: int) -> list[int]:
         """A column's entry in `columns`, once it is certain that no record reaches outside its block."""
@@ -66,7 +55,7 @@ class ShardTable:
             whole = len(offsets) == records + 1
         else:
             whole = plain_bytes == header.width * (1 if header.repeated else records)
-        width = self._widths.get(column)
+        width = self.widths.get(column)
         if not whole or (width is not None and (header.width, header.repeated) != (width, False)):
             raise ValueError(f"its column {column} has the wrong size")
         grid_row, off_by = divmod(base + found.data.start - PAGE_HEADER_BYTES, width or 1)
@@ -85,6 +74,48 @@ class ShardTable:
 
     def _integers(self, base: int, block: Block) -> Lengths:
         return np.frombuffer(self.arena.view(base + block.start, block.size_bytes), "<i8").copy()
+
+
+class ShardTable:
+    """`tables[0]` has the shards whose bytes fit the dataset's schema. Each other schema has a table too."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest, count = manifest, len(manifest.shards)
+        widths = {2 * field: width for field, width in manifest.shaped_schema.widths.items()}
+        self._aligned_column, self._period = _alignment(widths, count)
+        slots = [_round_up(shard.size_bytes, mmap.PAGESIZE) + self._period for shard in manifest.shards]
+        self._slots = [0, *itertools.accumulate(slots)]
+        with wrap_os_errors(
+            "reserve address space (see `ulimit -v`) for", str(DatasetKey.of_manifest(manifest))
+        ):
+            self.arena = Arena(self._slots[-1])
+        self.tables = [ColumnTable(manifest.shaped_schema, self.arena, count)]
+        self.table_numbers = np.zeros(count, np.int64)
+        """For each mapped shard, its place in `tables`."""
+        self._by_schema: dict[str | None, ColumnTable] = {}
+
+    def map(self, number: int, file: ShardFile, holder: object) -> None:
+        """Map a shard for as long as `holder` lives. Raises ValueError if it does not fit the manifest."""
+        shard = self._manifest.shards[number]
+        schema, index = read_index(file.path, shard.size_bytes, shard.records)
+        table = self._by_schema.get(schema) or self._by_schema.setdefault(schema, self._table_for(schema))
+        if len(index) != len(table.columns):
+            raise ValueError("it holds other records than the manifest says")
+        base = self._slots[number]
+        if self._aligned_column is not None and table is self.tables[0]:
+            start = base + index[self._aligned_column].data.start
+            base += (PAGE_HEADER_BYTES - start) % self._period // mmap.PAGESIZE * mmap.PAGESIZE
+        self.arena.map(base, shard.size_bytes, file.descriptor, holder)
+        table.enter(number, index, base, shard.records)
+        self.table_numbers[number] = self.tables.index(table)
+
+    def _table_for(self, schema: str | None) -> ColumnTable:
+        shaped = self._manifest.bare_schema if schema is None else parse_schema(schema)
+        if shaped is None or same_bytes(shaped, self._manifest.shaped_schema):
+            return self.tables[0]
+        table = ColumnTable(shaped, self.arena, len(self.table_numbers))
+        self.tables.append(table)
+        return table
 
 
 def _alignment(widths: dict[int, int], shard_count: int) -> tuple[int | None, int]:

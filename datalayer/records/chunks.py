@@ -1,5 +1,6 @@
 """Encoded records in columns: what a source hands to the shard writer."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +9,13 @@ import numpy as np
 import numpy.typing as npt
 
 from datalayer.records import codec
+from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Field
-from datalayer.records.values import Array
+from datalayer.records.values import Array, fits_float
 
 Lengths = npt.NDArray[np.int64]
+
+CHUNK_BYTES = 2 * 2**20
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Column:
     lengths: Lengths
 
     @classmethod
-    def of_strings(cls, strings: Sequence[bytes]) -> "Column":
+    def of_strings(cls, strings: Sequence[bytes | memoryview]) -> "Column":
         lengths = np.fromiter(map(len, strings), np.int64, len(strings))
         data = np.frombuffer(b"".join(strings), np.uint8)
         return cls.of_rows(data, len(strings)) if lengths.min() == lengths.max() else cls(data, lengths)
@@ -38,9 +42,14 @@ class Column:
         first = int(self.lengths[0])
         return first if self.lengths.strides == (0,) or (self.lengths == first).all() else None
 
+    @functools.cached_property
+    def bounds(self) -> Lengths:
+        """Where each string starts, and the last one ends."""
+        return np.concatenate([[0], np.cumsum(self.lengths)])
+
     def slice(self, low: int, high: int) -> "Column":
-        start = int(self.lengths[:low].sum())
-        return Column(self.data[start : start + int(self.lengths[low:high].sum())], self.lengths[low:high])
+        start, end = self.bounds[[low, high]] if self.width is None else (low * self.width, high * self.width)
+        return Column(self.data[start:end], self.lengths[low:high])
 
 
 @dataclass(frozen=True)
@@ -48,14 +57,26 @@ class Chunk:
     """Some records. Field number i has its data in column 2i, and its layout in column 2i + 1."""
 
     columns: Sequence[Column]
+    shaped_schema: ShapedSchema
 
     def __len__(self) -> int:
         return len(self.columns[0].lengths)
 
     def slice(self, low: int, high: int) -> "Chunk":
-        return (
-            self if high - low == len(self) else Chunk([column.slice(low, high) for column in self.columns])
-        )
+        if high - low == len(self):
+            return self
+        return Chunk([column.slice(low, high) for column in self.columns], self.shaped_schema)
+
+    @functools.cached_property
+    def measured_schema(self) -> ShapedSchema:
+        """The schema, with `fits_float` as it is for these records."""
+        changed = {}
+        for number, field in enumerate(self.shaped_schema.schema.fields):
+            if field.dtype == "int64":
+                fits = fits_float(np.frombuffer(self.columns[2 * number].data, np.int64))
+                if fits != field.fits_float:
+                    changed[number] = dataclasses.replace(field, fits_float=fits)
+        return self.shaped_schema.with_fields(changed)
 
     def record_sizes(self) -> Lengths:
         """The bytes of each record, and at least one, so that even empty records fill a shard."""

@@ -8,7 +8,8 @@ A layout is a list of little-endian int64:
                     the number of row splits and the splits
     sparse          its values (likewise), then the rank, the dense shape and the indices
 
-It is empty where the data's length is enough: for a number, a vector of numbers, or one string.
+It is empty where the data's length is enough: for a number, a vector of numbers, one string, or an object.
+A layout of one byte marks a null.
 """
 
 import itertools
@@ -18,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from datalayer.records.objects import pack, unpack
 from datalayer.records.spec import Field
 from datalayer.records.values import Array, Ragged, Sparse, Value, elements, objects
 
@@ -44,6 +46,8 @@ def decode_text(field: Field, data: bytes | memoryview) -> str | bytes:
 
 def encode(field: Field, value: Value) -> tuple[bytes, bytes]:
     """The data and the layout of a value that the field admits."""
+    if field.is_object:
+        return pack(value), b""
     array = elements(value)
     if field.is_array and not field.is_text:
         return array.tobytes(), shape_layout(field, array.shape)
@@ -66,6 +70,10 @@ def encode(field: Field, value: Value) -> tuple[bytes, bytes]:
 
 def decode(field: Field, data: bytes | memoryview, layout: bytes | memoryview) -> Any:
     """The value that `encode` was given, in memory of its own. Raises ValueError if the two disagree."""
+    if len(layout) == 1:
+        return None
+    if field.is_object:
+        return unpack(data)
     if not needs_layout(field):
         if field.is_text:
             return decode_text(field, data)

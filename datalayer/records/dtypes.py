@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 TEXT = ("bytes", "str")
+# Any Python value, and nothing but None so far.
+OBJECTS = ("object", "null")
 
 _NUMPY = {"bool", "float16", "float32", "float64", "complex64", "complex128"}
 _NUMPY |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
@@ -19,7 +21,7 @@ _QUANTIZED = {"qint8", "quint8", "qint16", "quint16", "qint32"}
 @functools.lru_cache(maxsize=256)
 def numpy_dtype(name: str) -> np.dtype[Any] | None:
     """The NumPy type that holds a field's elements, or None if that type cannot be stored."""
-    if name in TEXT:
+    if name in TEXT or name in OBJECTS:
         return np.dtype(object)
     if name in _NUMPY or _TIME.fullmatch(name):
         return np.dtype(name)

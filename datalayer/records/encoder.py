@@ -6,14 +6,16 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from datalayer.errors import RecordError, UsageError
-from datalayer.records.chunks import Chunk, Column
-from datalayer.records.field_encoder import FieldEncoder
+from datalayer.records import nulls
+from datalayer.records.chunks import CHUNK_BYTES, Chunk, Column
+from datalayer.records.field_encoder import FieldEncoder, field_of_leaf
+from datalayer.records.flattening import Misfit, flatten, flattener
 from datalayer.records.number_rows import NumberRows
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Node, Schema, describe_path
 from datalayer.records.values import Array
+from datalayer.records.widening import NULL, OBJECT
 
-CHUNK_BYTES = 2 * 2**20
 _CHUNK_VALUES = 2**16
 # After a change of types, this many records take the slow path. Otherwise frequent changes make tiny chunks.
 _SLOW_RECORDS = 100
@@ -22,24 +24,20 @@ _SLOW_RECORDS = 100
 class Encoder:
     """Encodes the records of one dataset.
 
-    Without a declared schema, the first record sets the structure, the dtypes and the ranks, and a
-    dimension becomes None once two records differ in it.
+    Without a declared schema, the first record sets it, and it widens as later ones need. A chunk has the
+    schema of its time.
     """
 
     def __init__(self, declared: Schema | None = None) -> None:
         self.count = 0
-        self._tree = declared.tree if declared else None
-        self._fields = [FieldEncoder(field) for field in declared.fields] if declared else []
-
-    @property
-    def schema(self) -> Schema:
-        assert self._tree is not None
-        return Schema(self._tree, tuple(encoder.field for encoder in self._fields))
-
-    @property
-    def shaped_schema(self) -> ShapedSchema | None:
-        shapes = tuple(encoder.common_shape for encoder in self._fields)
-        return ShapedSchema(self.schema, shapes) if self.count else None
+        self._declared = declared is not None
+        self._tree = Node()
+        self._fields: list[FieldEncoder] = []
+        self._so_far: ShapedSchema | None = None
+        """The schema of all the chunks that were taken."""
+        if declared:
+            shapes: Any = tuple(field.shape if field.stacks else None for field in declared.fields)
+            self._use(ShapedSchema(declared, shapes))
 
     def encode_records(self, records: Iterable[Any]) -> Iterator[Chunk]:
         """Each record is copied before the next is asked for, so a generator may reuse its arrays."""
@@ -59,76 +57,134 @@ class Encoder:
             except UsageError as error:
                 raise self._error(encoder, error, len(encoder.data)) from None
         self.count += len(leaves[0])
-        return Chunk(columns)
+        return Chunk(columns, self._shaped_schema())
 
     def _encode_checked(self, records: Iterable[Any]) -> Iterator[Chunk]:
-        size = value_count = 0
+        size = count = 0
         for record in records:
-            leaves = self._leaves(record)
+            if not self._fields:
+                self._use(self._schema_of(record))
             try:
-                for encoder, leaf in zip(self._fields, leaves, strict=True):
-                    size += encoder.add(leaf)
-            except UsageError as error:
-                raise self._error(encoder, error) from None
-            self.count += 1
-            value_count += len(leaves)
-            if size >= CHUNK_BYTES or value_count >= _CHUNK_VALUES:
-                yield self._take_chunk({})
-                size = value_count = 0
-        if value_count:
-            yield self._take_chunk({})
+                size += self._add(record)
+            except Misfit as misfit:
+                if count:
+                    yield self._take_chunk(count, {})
+                self._widen_for(record, misfit)
+                count, size = 0, self._add_widened(record)
+            self.count, count = self.count + 1, count + 1
+            if size >= CHUNK_BYTES or count * len(self._fields) >= _CHUNK_VALUES:
+                yield self._take_chunk(count, {})
+                size = count = 0
+        if count:
+            yield self._take_chunk(count, {})
 
     def _encode_same_types(self, records: Iterator[Any]) -> Generator[Chunk, None, list[Any]]:
-        """The fast path. It stops at a record whose numbers have other types, and returns [record]."""
-        assert self._tree is not None
+        """The fast path. It stops at a record that needs the slow one, and returns [record]."""
         numbers = NumberRows(self._fields)
         others = [
             (index, encoder) for index, encoder in enumerate(self._fields) if index not in numbers.indices
         ]
-        flatten, pick, types, pack = self._tree.flattener, numbers.pick, numbers.types, numbers.pack
+        leaves_of, pick, types, pack = flattener(self._tree), numbers.pick, numbers.types, numbers.pack
         max_records, mismatch = max(1, _CHUNK_VALUES // len(self._fields)), list[Any]()
         while not mismatch:
             size, rows = 0, list[bytes]()
             for record in itertools.islice(records, max_records):
                 try:
-                    leaves = flatten(record)
+                    leaves = leaves_of(record)
                     picked = pick(leaves)
-                    row = pack(picked) if [*map(type, picked)] == types else None
-                except (RecordError, struct.error):  # The slow path says what is wrong.
-                    row = None
-                if row is None:
+                    if [*map(type, picked)] != types:
+                        raise Misfit
+                    row = pack(picked)
+                    for index, encoder in others:
+                        size += encoder.add(leaves[index])
+                except (UsageError, struct.error):  # The slow path widens, or says what is wrong.
                     mismatch.append(record)
                     break
                 rows.append(row)
-                try:
-                    for index, encoder in others:
-                        size += encoder.add(leaves[index])
-                except UsageError as error:
-                    raise self._error(encoder, error) from None
-                self.count += 1
                 if size >= CHUNK_BYTES:
                     break
             if not rows:
+                for _, encoder in others:
+                    encoder.discard()
                 break
-            yield self._take_chunk(numbers.columns(rows))
+            self.count += len(rows)
+            yield self._take_chunk(len(rows), numbers.columns(rows))
         return mismatch
 
-    def _leaves(self, record: Any) -> Sequence[Any]:
+    def _add(self, record: Any) -> int:
+        if self._tree.kind == "field" and _is_empty_dict(record) and self._fields[0].field.dtype != "object":
+            record = nulls.MISSING
+        size = 0
+        for encoder, leaf in zip(self._fields, flatten(self._tree, record), strict=True):
+            try:
+                size += encoder.add(leaf)
+            except UsageError as error:
+                described = self._error(encoder, error)
+                raise (Misfit(described) if isinstance(error, Misfit) else described) from None
+        return size
+
+    def _widen_for(self, record: Any, misfit: Misfit) -> None:
+        if not self._declared:
+            own = self._schema_of(record)
+            try:
+                self._use(self._so_far.merged(own) if self._so_far else own)
+                return
+            except RecordError as error:
+                if not misfit.args:
+                    raise self._structure_error(record, error) from None
+        raise misfit.args[0] if misfit.args else self._structure_error(record, misfit) from None
+
+    def _add_widened(self, record: Any) -> int:
         try:
-            if self._tree is None:
-                self._tree = Node.of(record)
-                self._fields = [FieldEncoder(None) for _ in self._tree.paths()]
-                if not self._fields:
-                    raise RecordError("the record holds no value. Give it at least one field.")
-            return self._tree.flatten(record)
+            return self._add(record)
+        except Misfit as misfit:
+            raise misfit.args[0] if misfit.args else self._structure_error(record, misfit) from None
+
+    def _structure_error(self, record: Any, error: Exception) -> RecordError:
+        if self._declared or isinstance(error, Misfit):
+            try:
+                self._tree.flatten(record)
+            except RecordError as found:
+                error = found
+        return RecordError(f"record {self.count:,}, {error}")
+
+    def _schema_of(self, record: Any) -> ShapedSchema:
+        try:
+            tree = Node.of(record)
+            if tree.is_dict and not tree.depths:
+                return ShapedSchema(Schema(Node(), (OBJECT if record else NULL,)), (None,))
+            shapes = []
+
+            def to_field(leaf: Any) -> Any:
+                field, shape = field_of_leaf(leaf)
+                shapes.append(shape)
+                return field
+
+            return ShapedSchema(Schema.from_spec(record, to_field), tuple(shapes))
         except RecordError as error:
             raise RecordError(f"record {self.count:,}, {error}") from None
 
-    def _take_chunk(self, ready: Mapping[int, tuple[Column, Column]]) -> Chunk:
-        pairs = (ready.get(index) or encoder.take_columns() for index, encoder in enumerate(self._fields))
-        return Chunk([column for pair in pairs for column in pair])
+    def _use(self, shaped: ShapedSchema) -> None:
+        self._tree = shaped.schema.tree
+        pairs = zip(shaped.schema.fields, shaped.common_shapes, strict=True)
+        self._fields = [FieldEncoder(field, shape, self._declared) for field, shape in pairs]
+
+    def _shaped_schema(self) -> ShapedSchema:
+        schema = Schema(self._tree, tuple(encoder.field for encoder in self._fields))
+        return ShapedSchema(schema, tuple(encoder.common_shape for encoder in self._fields))
+
+    def _take_chunk(self, count: int, ready: Mapping[int, tuple[Column, Column]]) -> Chunk:
+        pairs = (ready.get(index) or each.take_columns(count) for index, each in enumerate(self._fields))
+        chunk = Chunk([column for pair in pairs for column in pair], self._shaped_schema())
+        if not self._declared:
+            measured = chunk.measured_schema
+            self._so_far = self._so_far.merged(measured) if self._so_far else measured
+        return chunk
 
     def _error(self, encoder: FieldEncoder, error: UsageError, offset: int = 0) -> RecordError:
-        assert self._tree is not None
         path = self._tree.paths()[self._fields.index(encoder)]
         return RecordError(f"record {self.count + offset:,}, {describe_path(path)}: {error}")
+
+
+def _is_empty_dict(record: Any) -> bool:
+    return isinstance(record, Mapping) and not record

@@ -1,17 +1,30 @@
 """Checks that the values of one field agree with each other, and turns them into columns."""
 
 import dataclasses
+import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from datalayer.errors import UsageError
-from datalayer.records import codec
+from datalayer.records import codec, objects
 from datalayer.records.chunks import Column, stacked_columns
+from datalayer.records.flattening import Misfit
+from datalayer.records.nulls import NONE, Null
 from datalayer.records.spec import Field, widen
-from datalayer.records.values import Array, Value, elements, field_of, to_value
+from datalayer.records.values import (
+    EXACT_IN_FLOAT,
+    Array,
+    NotAnArray,
+    Value,
+    conformed,
+    field_of,
+    fits_float,
+    to_value,
+)
+from datalayer.records.widening import NULL, OBJECT, CommonShape
 
 MAX_VALUE_BYTES = 2**30
 
@@ -24,18 +37,36 @@ _PLAIN_TYPES: dict[type, Callable[[Any], bytes]] = {
 }
 
 
-class FieldEncoder:
-    """Encodes one field's values. Raises UsageError for a value that does not fit."""
+def field_of_leaf(leaf: Any) -> tuple[Field, CommonShape]:
+    """The narrowest field for one value, and its common shape."""
+    if leaf is None:
+        return NULL, None
+    try:
+        value = to_value(leaf)
+    except NotAnArray:
+        objects.pack(leaf)
+        return OBJECT, None
+    field = field_of(value)
+    if field.dtype == "int64" and isinstance(value, np.ndarray):
+        field = dataclasses.replace(field, fits_float=fits_float(value))
+    shape: Any = field.shape if field.stacks else None
+    return field, shape
 
-    def __init__(self, declared: Field | None) -> None:
-        self.field = declared or Field("bool")
-        self.common_shape: tuple[int, ...] | None = None
+
+class FieldEncoder:
+    """Encodes one field's values. Raises UsageError for a value that does not fit.
+
+    Unless the field is declared, it becomes nullable and its dimensions None as the values need. For any
+    other change, which would change the bytes of earlier values, the error is a Misfit.
+    """
+
+    def __init__(self, field: Field, common_shape: CommonShape, declared: bool = False) -> None:
+        self.field, self.common_shape = field, common_shape
         self.data: list[bytes] = []
         self._layouts: list[bytes] = []
-        self._declared = declared is not None
-        self._first = True
-        # An empty list has no dtype, so it neither sets the field's nor conflicts with it.
-        self._typed = self._declared
+        self._declared = declared
+        self._shape_is_unknown = declared and common_shape is None
+        self._has_mixed_types = self._has_arrays = False
         # A value like the last one that was checked in full is encoded directly.
         self._plain_type: type | None = None
         self._pack: Callable[[Any], bytes] = bytes
@@ -45,8 +76,9 @@ class FieldEncoder:
 
     @property
     def number_type(self) -> type | None:
-        """The type of the last value, if that was a number. Others of that type need no check."""
-        return None if self.field.is_text else self._plain_type
+        """The type of the last value, if that was a number and the next will most likely be of it too."""
+        is_regular = self.field.stacks and not self.field.nullable and not self._has_mixed_types
+        return self._plain_type if is_regular else None
 
     def add(self, leaf: Any) -> int:
         kind = type(leaf)
@@ -59,6 +91,10 @@ class FieldEncoder:
             self._array_signature
         ):
             data = leaf.tobytes()
+        elif leaf is None or kind is Null:
+            return self._add_null(leaf or NONE)
+        elif kind is int and self._plain_type is float and abs(leaf) <= EXACT_IN_FLOAT:
+            data, self._has_mixed_types = self._pack(leaf), True
         else:
             data = self._encode(leaf)
         size = len(data) + len(self._layout)
@@ -68,69 +104,92 @@ class FieldEncoder:
         self._layouts.append(self._layout)
         return size
 
-    def take_columns(self) -> tuple[Column, Column]:
-        columns = Column.of_strings(self.data), Column.of_strings(self._layouts)
-        self.data, self._layouts = [], []
+    def take_columns(self, count: int) -> tuple[Column, Column]:
+        """The first `count` values. Any after them, of a record that did not fit, are dropped."""
+        columns = Column.of_strings(self.data[:count]), Column.of_strings(self._layouts[:count])
+        self.discard()
         return columns
+
+    def discard(self) -> None:
+        self.data, self._layouts = [], []
 
     def encode_batch(self, batch: Array) -> tuple[Column, Column]:
         if batch.dtype.hasobject or batch[:1].nbytes > MAX_VALUE_BYTES:
             for leaf in batch:
                 self.add(leaf)
-            return self.take_columns()
-        self._check(batch[0, ...], untyped=False)
+            return self.take_columns(len(batch))
+        self._checked(batch[0, ...], batch)
         return stacked_columns(self.field, batch)
 
+    def _add_null(self, null: Null) -> int:
+        if not self.field.nullable:
+            if self._declared:
+                raise UsageError(f"None, but the dataset's spec says {self.field}. Use a fill value.")
+            self.field = dataclasses.replace(self.field, nullable=True)
+        self._shape_is_unknown = False
+        shape = self.common_shape
+        zeros = b"" if shape is None else bytes(math.prod(shape) * self.field.numpy_dtype.itemsize)
+        self.data.append(zeros)
+        self._layouts.append(null)
+        return len(zeros) + 1
+
     def _encode(self, leaf: Any) -> bytes:
-        value = to_value(leaf)
-        array = elements(value)
-        self._check(value, untyped=array.size == 0 and (isinstance(leaf, list) or array.dtype.hasobject))
+        if self.field.dtype == "object":
+            self._plain_type, self._pack = type(leaf), objects.pack
+            return objects.pack(leaf)
+        if self.field.dtype == "null" or isinstance(leaf, Mapping):
+            raise Misfit(f"a {type(leaf).__name__}, but a single value was expected. Keep one structure.")
+        try:
+            found = to_value(leaf)
+        except NotAnArray as error:
+            raise Misfit(str(error)) from None
+        value = self._checked(found, leaf)
         data, self._layout = codec.encode(self.field, value)
         self._plain_type, self._array_signature = None, ()
-        if type(leaf) in _PLAIN_TYPES:
+        if value is not found:
+            self._has_mixed_types = True
+        elif type(leaf) in _PLAIN_TYPES:
             self._plain_type, self._pack = type(leaf), _PLAIN_TYPES[type(leaf)]
-        elif isinstance(leaf, np.number | np.bool_) and array.dtype.kind in "biufc":
+        elif isinstance(leaf, np.number | np.bool_) and leaf.dtype.kind in "biufc":
             self._plain_type, self._pack = type(leaf), _scalar_bytes
-        elif value is leaf and self._typed and self.field.is_array and not self.field.is_text:
+        elif value is leaf and self.field.is_array and not self.field.is_text:
             self._any_length = self.field.shape == (None,) and self.common_shape is None
-            if array.dtype == self.field.numpy_dtype:
-                self._array_signature = (array.dtype, array.ndim if self._any_length else array.shape)
+            self._array_signature = (leaf.dtype, leaf.ndim if self._any_length else leaf.shape)
         return data
 
-    def _check(self, value: Value, untyped: bool) -> None:
-        found = field_of(value)
-        shape: Any = value.shape
-        if self._first and not self._declared:
-            self.field = found
-        field = self.field
+    def _checked(self, value: Value, leaf: Any) -> Value:
+        """The value in the field's dtype and rank."""
+        found, field = field_of(value), self.field
+        # Python's own values have no dtype to keep to. Arrays of two dtypes or ranks are a mistake.
+        is_array = not isinstance(leaf, list | bytes | str | int | float | np.int64)
+        is_typed = is_array and not (found.is_empty and found.is_text)
+        self._has_arrays = self._has_arrays or (is_typed and not found.is_empty)
+        is_strict = self._declared or (self._has_arrays and not field.is_empty)
+        error = UsageError if is_strict else Misfit
         expected = "the dataset's spec says" if self._declared else "earlier records have"
         if (found.kind == "sparse", found.ragged_rank) != (field.kind == "sparse", field.ragged_rank):
-            raise UsageError(f"{found}, but {expected} {field}. Give every record the same structure.")
-        if not untyped:
-            field = self._with_dtype(found, expected)
+            raise error(f"{found}, but {expected} {field}. Give every record the same structure.")
+        if found.is_empty and not (is_typed and is_strict):
+            value = conformed(field, value)
+        # Compared as NumPy types where possible, because a quantized field's values are plain integers.
+        elif found.dtype != field.dtype if field.is_text else found.numpy_dtype != field.numpy_dtype:
+            if is_strict or (found.dtype, field.dtype) != ("int64", "float64") or not _fits_float(value):
+                raise error(f"dtype {found.dtype}, but {expected} {field.dtype}. Convert it to one dtype.")
+            value = conformed(field, value)
+        shape: Any = value.shape
         if not field.admits(shape):
             if self._declared or len(shape) != len(field.shape or ()):
                 remedy = "Pad it, or declare the dimension None." if self._declared else "Keep one rank."
-                raise UsageError(f"shape {shape}, but {expected} {field.shape}. {remedy}")
-            field = widen(field, shape)
+                raise error(f"shape {shape}, but {expected} {field.shape}. {remedy}")
+            self.field = widen(field, shape)
         if field.is_array and not field.is_text:
-            self.common_shape = shape if self._first or shape == self.common_shape else None
-        self.field, self._first = field, False
+            self.common_shape = shape if self._shape_is_unknown or shape == self.common_shape else None
+        self._shape_is_unknown = False
+        return value
 
-    def _with_dtype(self, found: Field, expected: str) -> Field:
-        field = self.field
-        if not self._typed:
-            if found.is_text != field.is_text:
-                raise UsageError(
-                    f"dtype {found.dtype}, but the empty values before it were taken for {field.dtype}. "
-                    "Give an empty value as an array with a dtype, such as np.array([], dtype=str)."
-                )
-            self._typed = True
-            return dataclasses.replace(field, dtype=found.dtype)
-        # Compared as NumPy types where possible, because a quantized field's values are plain integers.
-        if found.dtype != field.dtype if field.is_text else found.numpy_dtype != field.numpy_dtype:
-            raise UsageError(f"dtype {found.dtype}, but {expected} {field.dtype}. Convert it to one dtype.")
-        return field
+
+def _fits_float(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and fits_float(value)
 
 
 def _scalar_bytes(scalar: np.generic) -> bytes:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from datalayer.records import dtypes
 Shape = tuple[int | None, ...] | None
 MAX_RANK = 32
 _MAX_DEPTH = 32
+_JSON_DTYPES = ("bool", "int64", "float64", "str", *dtypes.OBJECTS)
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Field:
     kind: Literal["dense", "ragged", "sparse"] = "dense"
     ragged_rank: int = 0
     row_splits_dtype: Literal["int32", "int64"] = "int64"
+    nullable: bool = False
+    """Whether some records have None here, or lack the key."""
+    classes: tuple[str, ...] | None = dataclasses.field(default=None, compare=False)
+    """For a label, the name of each number."""
+    fits_float: bool = dataclasses.field(default=False, compare=False)
+    """For int64: it is known that float64 holds each of the values exactly."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", dtypes.dtype_name(self.dtype))
@@ -37,6 +45,10 @@ class Field:
             raise UsageError(
                 f"dtype {self.dtype} cannot be stored. Convert it to numbers, booleans, bytes or str."
             )
+        if self.classes is not None:
+            object.__setattr__(self, "classes", tuple(self.classes))
+        if self.is_object and (self.shape, self.kind) != ((), "dense"):
+            raise UsageError(f'a field of dtype {self.dtype} has no shape. Use Field("{self.dtype}").')
         if self.shape is None:
             return
         try:
@@ -50,7 +62,8 @@ class Field:
     def __repr__(self) -> str:
         kind = "" if self.kind == "dense" else f", kind={self.kind!r}"
         rank = f", ragged_rank={self.ragged_rank}" if self.kind == "ragged" else ""
-        return f"Field({self.dtype!r}, {self.shape}{kind}{rank})"
+        nullable = ", nullable=True" if self.nullable else ""
+        return f"Field({self.dtype!r}, {self.shape}{kind}{rank}{nullable})"
 
     @functools.cached_property
     def numpy_dtype(self) -> np.dtype[Any]:
@@ -61,6 +74,21 @@ class Field:
         return self.dtype in dtypes.TEXT
 
     @functools.cached_property
+    def is_object(self) -> bool:
+        return self.dtype in dtypes.OBJECTS
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether every value is an array without elements."""
+        return self.is_array and 0 in (self.shape or ())
+
+    @property
+    def is_json(self) -> bool:
+        """Whether JSON could have given the values. Two such fields can always be merged."""
+        is_number = self.shape == () and self.numpy_dtype.kind in "iuf"
+        return self.kind != "sparse" and (is_number or self.is_empty or self.dtype in _JSON_DTYPES)
+
+    @functools.cached_property
     def is_array(self) -> bool:
         """Whether a value is one array. TensorFlow calls a row of a ragged tensor ragged, but it is one."""
         return self.kind != "sparse" and self.ragged_rank == 0
@@ -68,7 +96,8 @@ class Field:
     @functools.cached_property
     def stacks(self) -> bool:
         """Whether a batch of this field is one numeric array, and not an array of objects."""
-        return self.is_array and not self.is_text and self.shape is not None and None not in self.shape
+        is_numeric = self.is_array and not self.numpy_dtype.hasobject
+        return is_numeric and self.shape is not None and None not in self.shape
 
     def admits(self, shape: Sequence[int | None]) -> bool:
         """Whether a value may have this shape. Its ragged dimensions (None) are not checked."""
@@ -111,7 +140,9 @@ class Node:
             keys, items = tuple(getattr(record, "_fields", range(len(record)))), list(record)
         else:
             return cls()
-        children = [cls.of(item, _join(path, key), depth + 1) for key, item in zip(keys, items, strict=True)]
+        children = [
+            cls.of(item, join_path(path, key), depth + 1) for key, item in zip(keys, items, strict=True)
+        ]
         return cls(kind, keys, tuple(children), name)
 
     def paths(self, prefix: str = "") -> list[str]:
@@ -119,54 +150,60 @@ class Node:
         if self.kind == "field":
             return [prefix]
         pairs = zip(self.keys, self.children, strict=True)
-        return [path for key, child in pairs for path in child.paths(_join(prefix, key))]
+        return [path for key, child in pairs for path in child.paths(join_path(prefix, key))]
 
     def flatten(self, record: Any, path: str = "") -> Sequence[Any]:
         """The leaves of a record that has this nesting."""
         if self.kind == "field":
             return (record,)
-        items = self._items(record)
+        items = self.items(record)
         if items is None:
             raise RecordError(
                 f"{describe_path(path)}: {_describe(record)}, but {self._expected()} was expected. "
                 "Give every record the same structure."
             )
-        if self._flat:
+        if self.is_flat:
             return items
         triples = zip(self.keys, self.children, items, strict=True)
-        return [leaf for key, child, item in triples for leaf in child.flatten(item, _join(path, key))]
-
-    @property
-    def flattener(self) -> Callable[[Any], Sequence[Any]]:
-        """`flatten`, with a short cut for a plain tuple or dict of leaves."""
-        flatten, count, pick = self.flatten, len(self.keys), self._pick
-
-        def of_tuple(record: Any) -> Sequence[Any]:
-            return record if type(record) is tuple and len(record) == count else flatten(record)
-
-        def of_dict(record: Any) -> Sequence[Any]:
-            try:
-                return pick(record) if type(record) is dict and len(record) == count else flatten(record)
-            except KeyError:
-                return flatten(record)
-
-        return {"tuple": of_tuple, "dict": of_dict}.get(self.kind, flatten) if self._flat else flatten
+        return [leaf for key, child, item in triples for leaf in child.flatten(item, join_path(path, key))]
 
     def build(self, leaves: Sequence[Any]) -> Any:
         """The record that has these leaves."""
         if self.kind == "field":
             return leaves[0]
-        return self._wrap(leaves) if self._flat else self._consume(iter(leaves))
+        return self.wrap(leaves) if self.is_flat else self._consume(iter(leaves))
+
+    @property
+    def is_dict(self) -> bool:
+        return self.kind in ("dict", "ordered_dict")
 
     @functools.cached_property
-    def _flat(self) -> bool:
+    def depths(self) -> tuple[int, ...]:
+        """How far below this node each of its leaves is."""
+        if self.kind == "field":
+            return (0,)
+        return tuple(depth + 1 for child in self.children for depth in child.depths)
+
+    @functools.cached_property
+    def spans(self) -> list[slice]:
+        """Which of this node's leaves each child has."""
+        ends = itertools.accumulate((len(child.depths) for child in self.children), initial=0)
+        return list(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @functools.cached_property
+    def key_set(self) -> frozenset[str | int]:
+        return frozenset(self.keys)
+
+    @functools.cached_property
+    def is_flat(self) -> bool:
         return all(child.kind == "field" for child in self.children)
 
     @functools.cached_property
     def _pick(self) -> Callable[[Any], Sequence[Any]]:
         return picker(self.keys)
 
-    def _items(self, record: Any) -> Sequence[Any] | None:
+    def items(self, record: Any) -> Sequence[Any] | None:
+        """What a record has at each key, or None if it has other keys."""
         if self.kind in ("tuple", "named_tuple"):
             fits = isinstance(record, tuple) and len(record) == len(self.keys)
             names = self.keys if self.kind == "named_tuple" else None
@@ -183,9 +220,9 @@ class Node:
     def _consume(self, leaves: Iterator[Any]) -> Any:
         if self.kind == "field":
             return next(leaves)
-        return self._wrap([child._consume(leaves) for child in self.children])
+        return self.wrap([child._consume(leaves) for child in self.children])
 
-    def _wrap(self, items: Sequence[Any]) -> Any:
+    def wrap(self, items: Sequence[Any]) -> Any:
         if self.kind == "tuple":
             return tuple(items)
         if self.kind == "named_tuple":
@@ -194,7 +231,7 @@ class Node:
         return dict(pairs) if self.kind == "dict" else collections.OrderedDict(pairs)
 
     def _expected(self) -> str:
-        return _describe(self._wrap([None] * len(self.keys)))
+        return _describe(self.wrap([None] * len(self.keys)))
 
 
 @dataclass(frozen=True)
@@ -250,7 +287,7 @@ def describe_path(path: str) -> str:
     return f"field {path}" if path else "the value"
 
 
-def _join(prefix: str, key: str | int) -> str:
+def join_path(prefix: str, key: str | int) -> str:
     if isinstance(key, int):
         return f"{prefix}[{key}]"
     return f"{prefix}.{key}" if prefix else key

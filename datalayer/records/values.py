@@ -1,6 +1,7 @@
 """Ragged and sparse values in NumPy, and the reading of whatever else users put in a record."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +11,18 @@ import numpy.typing as npt
 
 from datalayer.errors import UsageError
 from datalayer.records import dtypes
-from datalayer.records.spec import Field
+from datalayer.records.objects import STORABLE
+from datalayer.records.spec import MAX_RANK, Field
 
 Array = npt.NDArray[Any]
 
-_STORABLE = "Use a number, an array, bytes or str, or a tuple or dict of these."
-_NONE = "None cannot be stored. Use a fill value, or leave the record out."
 _MASKED = "a masked array would lose its mask. Store its data and its mask as two fields."
-_EXACT_INTEGERS = 2**53
+_NO_NUMBERS = {dict, str, bytes, type(None)}
+EXACT_IN_FLOAT = 2**53
+
+
+class NotAnArray(UsageError):
+    """No array holds the value exactly. It may be stored as an object."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +103,29 @@ def field_of(value: Value) -> Field:
     return Field(dtype, value.shape, "sparse" if isinstance(value, Sparse) else "dense")
 
 
+def conformed(field: Field, value: Value) -> Value:
+    """The value in the dtype of a field that holds it exactly. An empty array also gets the field's rank."""
+    array = elements(value)
+    if array.dtype != field.numpy_dtype:
+        array = array.astype(field.numpy_dtype) if array.size else np.empty(array.shape, field.numpy_dtype)
+    if isinstance(value, Ragged):
+        return Ragged(array, value.nested_row_splits)
+    if isinstance(value, Sparse):
+        return Sparse(value.indices, array, value.dense_shape)
+    if array.size or field.shape is None:
+        return array
+    if field.ragged_rank:
+        rows = [math.prod(array.shape[: level + 1]) for level in range(field.ragged_rank)]
+        flat = np.empty((0, *(size or 0 for size in field.shape[field.ragged_rank + 1 :])), array.dtype)
+        return Ragged(flat, tuple(np.zeros(count + 1, np.int64) for count in rows))
+    return array.reshape(*array.shape, *(size or 0 for size in field.shape[array.ndim :]))
+
+
+def fits_float(integers: Array) -> bool:
+    """Whether float64 holds each of them exactly."""
+    return not integers.size or bool(integers.min() >= -EXACT_IN_FLOAT and integers.max() <= EXACT_IN_FLOAT)
+
+
 def _to_array(leaf: Any) -> Array:
     if type(leaf).__name__ == "EagerTensor":
         leaf = leaf.numpy()
@@ -105,10 +133,8 @@ def _to_array(leaf: Any) -> Array:
         leaf = bytes(leaf)
     if isinstance(leaf, bytes | str):
         return objects([leaf]).reshape(())
-    if leaf is None:
-        raise UsageError(_NONE)
     if isinstance(leaf, tuple | Mapping):
-        raise UsageError(f"a {type(leaf).__name__}, but a single value was expected. Keep one structure.")
+        raise NotAnArray(f"a {type(leaf).__name__}, but a single value was expected. Keep one structure.")
     if isinstance(leaf, np.ma.MaskedArray):
         raise UsageError(_MASKED)
     if hasattr(leaf, "columns"):
@@ -121,41 +147,49 @@ def _to_array(leaf: Any) -> Array:
     try:
         array = np.asarray(leaf)
     except (TypeError, ValueError, RuntimeError, NotImplementedError) as error:
-        raise UsageError(f"a {type(leaf).__name__} cannot be stored ({error}). {_STORABLE}") from None
+        raise UsageError(f"a {type(leaf).__name__} cannot be stored ({error}). {STORABLE}") from None
     if isinstance(leaf, int) and array.dtype.kind not in "bi":
-        raise UsageError("the integer does not fit int64. Store it as np.uint64, a float or str.")
+        raise NotAnArray("the integer does not fit int64.")
     return _checked(array)
 
 
 def _list_to_array(items: list[Any]) -> Array:
-    if items and isinstance(items[0], bytes | str):
+    first: Any = items
+    for _ in range(MAX_RANK):
+        first = first[0] if isinstance(first, list | tuple) and first else None
+        if first is None:
+            break
+    else:  # Such as a list that holds itself, which the loop below would unfold until memory ran out.
+        raise NotAnArray("the list is nested too deep for an array.")
+    shape, leaves, types = [len(items)], items, set(map(type, items))
+    while types and all(issubclass(kind, list | tuple) for kind in types):
+        lengths = set(map(len, leaves))
+        if len(lengths) > 1:
+            raise NotAnArray("the items of the list differ in shape.")
+        shape.append(lengths.pop())
+        leaves = list(itertools.chain.from_iterable(leaves))
+        types = set(map(type, leaves))
+    if types and any(all(issubclass(kind, text) for kind in types) for text in (str, bytes)):
         # Not through NumPy's own text types, which drop trailing NULs and turn numbers into text.
-        return _checked(objects(items))
-    if _holds_a_mask(items):
+        return objects(leaves).reshape(shape)
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in types):
         raise UsageError(_MASKED)
+    is_mixed = len(types) > 1 and types <= {bool, int, float, list, tuple} and not types <= {int, float}
+    if is_mixed or types & _NO_NUMBERS:
+        raise NotAnArray("the list holds values of several types.")
     try:
-        array = np.asarray(items)
+        array = np.asarray(leaves)
     except (TypeError, ValueError):
-        raise UsageError(
-            "a list is stored as one array, but its items differ in shape. Use a tuple or dict for "
-            "separate fields, or datalayer.Ragged for rows of different lengths."
-        ) from None
+        raise NotAnArray("the items of the list differ in shape.") from None
     if array.dtype.kind in "SU":
-        return _checked(np.array(items, dtype=object))
-    if array.dtype.kind in "fc" and (np.abs(array) >= _EXACT_INTEGERS).any():
-        exact = np.array(items, dtype=object)
-        originals = [int(item) if isinstance(item, np.integer) else item for item in exact.flat]
-        if all(isinstance(item, int) for item in originals):
-            raise UsageError("the list's integers fit no one dtype, and would be rounded. Store them as str.")
-        if any(isinstance(a, int) and a != b for a, b in zip(originals, array.ravel().tolist(), strict=True)):
-            raise UsageError("the list holds integers that would be rounded. Pass an array of one dtype.")
-    return _checked(array)
-
-
-def _holds_a_mask(items: list[Any]) -> bool:
-    if not items or isinstance(items[0], int | float):
-        return False
-    return any(_holds_a_mask(item) if isinstance(item, list) else np.ma.isMaskedArray(item) for item in items)
+        array = np.array(leaves, dtype=object)
+    elif array.dtype.kind in "fc" and types != {float} and (np.abs(array) >= EXACT_IN_FLOAT).any():
+        exact = np.array(leaves, dtype=object)
+        if any(isinstance(item, int | np.integer) and abs(int(item)) > EXACT_IN_FLOAT for item in exact.flat):
+            raise NotAnArray("the list holds integers that would be rounded.")
+    elif array.dtype == np.uint64 and int in types:
+        raise NotAnArray("the list's integers do not fit int64.")
+    return _checked(array).reshape(*shape, *array.shape[1:])
 
 
 def _checked(array: Array) -> Array:
@@ -163,17 +197,13 @@ def _checked(array: Array) -> Array:
         return array.astype(object)
     if array.dtype.hasobject and not array.dtype.names:
         kind = bytes if array.size and isinstance(array.flat[0], bytes) else str
-        if any(item is None for item in array.flat):
-            raise UsageError(_NONE)
         for item in array.flat:
             if not isinstance(item, kind):
                 among = f" among {kind.__name__}" if isinstance(array.flat[0], kind) else ""
-                raise UsageError(
-                    f"a value of type {type(item).__name__}{among} cannot be stored. {_STORABLE}"
-                )
+                raise NotAnArray(f"a value of type {type(item).__name__}{among} is no array's element.")
         return array
     if dtypes.numpy_dtype(array.dtype.name) is None:
-        raise UsageError(f"an array of dtype {array.dtype} cannot be stored. {_STORABLE}")
+        raise UsageError(f"an array of dtype {array.dtype} cannot be stored. {STORABLE}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 

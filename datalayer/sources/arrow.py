@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from datalayer.errors import RecordError
-from datalayer.records.chunks import Chunk, Column
-from datalayer.records.encoder import CHUNK_BYTES, Encoder
+from datalayer.records.chunks import CHUNK_BYTES, Chunk, Column
+from datalayer.records.encoder import Encoder
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
 from datalayer.sources.arrow_columns import check_names, encode_column
@@ -47,7 +47,7 @@ class BatchEncoder:
             self.shaped_schema = self.shaped_schema.merged(found) if self.shaped_schema else found
         except RecordError as error:
             raise RecordError(f"from record {self.count:,} on, {error}") from None
-        chunk = Chunk(columns)
+        chunk = Chunk(columns, found)
         self.count += len(chunk)
         return chunk
 
@@ -64,7 +64,7 @@ def file_chunks(batches: Iterable[Any]) -> Iterator[Chunk]:
 
 def source_of(batches: Iterable[Batch], length: int | None) -> Source:
     encoder = BatchEncoder()
-    return Source(encoder, encoder.encode(batches), length)
+    return Source(encoder.encode(batches), length)
 
 
 def table_batches(tables: Iterable[Any]) -> Iterator[Batch]:
@@ -100,4 +100,4 @@ def _encode_values(values: list[Any], name: Any, first_record: int) -> tuple[Any
         )
         for parts in zip(*(chunk.columns for chunk in chunks), strict=True)
     ]
-    return encoder.schema.spec[name], columns
+    return chunks[-1].shaped_schema.schema.spec[name], columns

@@ -10,7 +10,8 @@ import numpy as np
 from datalayer.errors import RecordError
 from datalayer.reading.refs import BaseRef, source_of
 from datalayer.reading.source import RecordSource
-from datalayer.records.encoder import CHUNK_BYTES, Encoder
+from datalayer.records.chunks import CHUNK_BYTES
+from datalayer.records.encoder import Encoder
 from datalayer.records.spec import Schema
 from datalayer.records.values import field_of, to_value
 from datalayer.sources.base import ENDLESS_MESSAGE, Source
@@ -30,7 +31,7 @@ def read(records: Any) -> Source:
     if length is not None and not isinstance(records, Iterable):
         # Python would call `__getitem__` until it fails, and that may be far beyond `__len__`.
         records = map(records.__getitem__, range(length))
-    return Source(encoder, encoder.encode_records(records), length)
+    return Source(encoder.encode_records(records), length)
 
 
 def _check_iterable(records: Any) -> None:
@@ -73,4 +74,4 @@ def _array_source(array: Any) -> Source:
     encoder = Encoder(Schema.from_spec(array[0, ...], lambda row: field_of(to_value(row))))
     step = max(1, CHUNK_BYTES // max(array[:1].nbytes, 8))
     chunks = (encoder.encode_batch([array[low : low + step]]) for low in range(0, len(array), step))
-    return Source(encoder, chunks, len(array))
+    return Source(chunks, len(array))

@@ -10,8 +10,8 @@ import tensorflow as tf
 from datalayer.errors import RecordError
 from datalayer.frameworks.tensorflow.endless import is_endless
 from datalayer.frameworks.tensorflow.private.datasets import describe
-from datalayer.records.chunks import Chunk
-from datalayer.records.encoder import CHUNK_BYTES, Encoder
+from datalayer.records.chunks import CHUNK_BYTES, Chunk
+from datalayer.records.encoder import Encoder
 from datalayer.records.selection.user_batch import schema_of_spec
 from datalayer.records.spec import Field, Schema
 from datalayer.records.values import Array, Ragged, Sparse, objects
@@ -32,12 +32,12 @@ def read(dataset: Any) -> Source:
         raise RecordError(f"record 0, {error}") from None
     encoder, length = Encoder(schema), cardinality if cardinality >= 0 else None
     if all(f.kind == "dense" and f.shape is not None and None not in f.shape for f in schema.fields):
-        return Source(encoder, _in_batches(dataset, schema, encoder), length)
+        return Source(_in_batches(dataset, schema, encoder), length)
     records = (
         schema.tree.build(list(map(_to_numpy, schema.fields, schema.tree.flatten(record))))
         for record in dataset
     )
-    return Source(encoder, encoder.encode_records(records), length)
+    return Source(encoder.encode_records(records), length)
 
 
 def _in_batches(dataset: Any, schema: Schema, encoder: Encoder) -> Iterator[Chunk]:

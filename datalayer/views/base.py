@@ -62,11 +62,10 @@ def merged_schema(function: str, sources: Sequence[RecordSource]) -> ShapedSchem
     merged = shaped_schema_of(sources[0])
     for number, source in enumerate(sources[1:], 1):
         try:
-            merged = merged.merged(shaped_schema_of(source))
+            merged = merged.merged(shaped_schema_of(source), strict=True)
         except RecordError as error:
             raise RecordError(
-                f"Cannot {function} dataset {number} with those before it: {error} ref.select() picks and "
-                "orders fields."
+                f"Cannot {function} dataset {number} with those before it: {error} ref.select() picks fields."
             ) from None
     return merged
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from datalayer.records import codec
+from datalayer.records.nulls import MISSING, NONE, Markers, build
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.strings import Strings
 from datalayer.records.spec import Schema
@@ -39,6 +41,20 @@ class Selection(ABC):
             return Strings.of(self.encoded(field, rows)[0])
         return Strings.of([row.tobytes() for row in self.stacked(field, rows)])
 
+    def read_markers(self, field: int, rows: slice) -> Markers:
+        """The markers of a nullable field."""
+        layouts = self.encoded(field, rows)[1]
+        return np.array([layout[0] if len(layout) == 1 else 0 for layout in layouts], np.uint8)
+
+    def markers(self, field: int, rows: slice) -> Markers | None:
+        """None if the field is not nullable."""
+        return self.read_markers(field, rows) if self.schema.fields[field].nullable else None
+
+    def nulls(self, field: int, rows: slice) -> npt.NDArray[np.bool_] | None:
+        """Which records lack a value, or None if the field is not nullable. Their data is zeros, or empty."""
+        markers = self.markers(field, rows)
+        return None if markers is None else markers != 0
+
     def unpin(self) -> None:  # noqa: B027
         """Allow the cache to evict the shards. Call `pin` before reading again."""
 
@@ -59,21 +75,41 @@ class Selection(ABC):
         spec = self.schema.fields[field]
         if self.common_shapes[field] is not None:
             stacked = self.stacked(field, rows)
-            return list(stacked) if stacked.ndim == 1 else [row.copy() for row in stacked]
+            values = list(stacked) if stacked.ndim == 1 else [row.copy() for row in stacked]
+            if (is_null := self.nulls(field, rows)) is not None:
+                for row in np.flatnonzero(is_null).tolist():
+                    values[row] = None
+            return values
         data, layouts = self.encoded(field, rows)
-        if spec.dtype == "bytes" and not codec.needs_layout(spec):
+        if spec.dtype == "bytes" and not codec.needs_layout(spec) and not spec.nullable:
             return list(map(bytes, data))
         return [codec.decode(spec, *pair) for pair in zip(data, layouts, strict=True)]
 
     def column(self, field: int, rows: slice) -> Array:
         """A field as it appears in a NumPy batch."""
-        if self.schema.fields[field].stacks:
-            return self.stacked(field, rows)
-        return objects(self.values(field, rows))
+        if not self.schema.fields[field].stacks:
+            return objects(self.values(field, rows))
+        stacked, is_null = self.stacked(field, rows), self.nulls(field, rows)
+        if is_null is None:
+            return stacked
+        mask = np.empty(stacked.shape, bool)
+        mask.T[...] = is_null
+        return np.ma.MaskedArray(stacked, mask)
 
     def batch(self, rows: slice) -> Any:
         return self.schema.tree.build([self.column(field, rows) for field in range(len(self.common_shapes))])
 
     def records(self, rows: slice) -> list[Any]:
         columns = [self.values(field, rows) for field in range(len(self.common_shapes))]
-        return list(map(self.schema.tree.build, zip(*columns, strict=True)))
+        tree, leaves = self.schema.tree, list(zip(*columns, strict=True))
+        records = list(map(tree.build, leaves))
+        if any(field.nullable for field in self.schema.fields):
+            markers = np.zeros((len(records), len(columns)), np.uint8)
+            for field in range(len(columns)):
+                if (found := self.markers(field, rows)) is not None:
+                    markers[:, field] = found
+            # These records have None for a whole dict or tuple, or are an empty dict.
+            highest_plain = (NONE if tree.kind == "field" else MISSING)[0]
+            for row in np.flatnonzero(markers.max(axis=1) > highest_plain).tolist():
+                records[row] = build(tree, leaves[row], markers[row].tolist())
+        return records

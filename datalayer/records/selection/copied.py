@@ -5,7 +5,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from datalayer.base.indices import Indices
+from datalayer.records import codec
+from datalayer.records.casting import cast_selection
+from datalayer.records.nulls import Markers
 from datalayer.records.selection.base import Bytes, Selection, Shapes
+from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
 from datalayer.records.values import Array
 
@@ -25,14 +29,24 @@ class CopiedSelection(Selection):
             for field, shape in enumerate(common_shapes)
             if shape is None
         }
+        self._markers = {
+            field: np.zeros(count, np.uint8) for field, spec in enumerate(schema.fields) if spec.nullable
+        }
 
     def copy_from(self, group: Selection, places: Indices) -> None:
         """Copy all the records of `group` to these rows."""
+        if (group.schema is not self.schema and group.schema != self.schema) or any(
+            group.common_shapes[field] is None for field in self._stacked
+        ):
+            group = cast_selection(group, ShapedSchema(self.schema, tuple(self.common_shapes)))
         rows, low, high = slice(0, group.count), self._filled, self._filled + group.count
         self._rows[places], self._filled = np.arange(low, high), high
         for field, array in self._stacked.items():
             if array.size:
                 group.fill(field, rows, array[low:high])
+        for field, markers in self._markers.items():
+            if (found := group.markers(field, rows)) is not None:
+                markers[places] = found
         for field, targets in self._encoded.items():
             for target, strings in zip(targets, group.encoded(field, rows), strict=True):
                 for place, string in zip(places.tolist(), strings, strict=True):
@@ -42,8 +56,16 @@ class CopiedSelection(Selection):
         self._stacked[field].take(self._rows[rows], axis=0, out=out, mode="clip")
 
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
-        data, layouts = self._encoded[field]
-        return data[rows], layouts[rows]
+        if field in self._encoded:
+            data, layouts = self._encoded[field]
+            return data[rows], layouts[rows]
+        layout = codec.shape_layout(self.schema.fields[field], self.common_shapes[field] or ())
+        markers = self._markers[field][rows].tolist() if field in self._markers else None
+        data = [row.tobytes() for row in self.stacked(field, rows)]
+        return data, [bytes([byte]) if byte else layout for byte in markers or [0] * len(data)]
+
+    def read_markers(self, field: int, rows: slice) -> Markers:
+        return self._markers[field][rows]
 
 
 def shard_groups(sizes: Iterable[tuple[int, int]], max_bytes: float, max_shards: int) -> list[list[int]]:

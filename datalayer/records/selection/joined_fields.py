@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from datalayer.records.nulls import Markers
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.strings import Strings
 from datalayer.records.spec import Schema
@@ -25,6 +28,11 @@ class JoinedFields(Selection):
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
         selection, number = self._sources[field]
         return selection.encoded(number, rows)
+
+    def read_markers(self, field: int, rows: slice) -> Markers:
+        selection, number = self._sources[field]
+        markers = selection.markers(number, rows)
+        return np.zeros(rows.stop - rows.start, np.uint8) if markers is None else markers
 
     def strings(self, field: int) -> Strings:
         selection, number = self._sources[field]

@@ -9,6 +9,13 @@ from tests.support.records import Integers, read
 GOOD = [{"image": np.zeros((2, 2), "u1"), "label": 1}] * 1204
 
 
+def holds_itself():
+    first, second = [], []
+    first += [second, second]
+    second += [first, first]
+    return first
+
+
 @pytest.mark.parametrize(
     ("records", "message"),
     [
@@ -21,29 +28,23 @@ GOOD = [{"image": np.zeros((2, 2), "u1"), "label": 1}] * 1204
         ("text", "type str"),
         ({"x": [1]}, "found a dict"),
         ((np.zeros(3), np.zeros(3)), "zip"),
-        ([*GOOD, {**GOOD[0], "label": 1.0}], "record 1,204, field label: dtype float64, but earlier.*int64"),
-        ([*GOOD, {**GOOD[0], "label": True}], "record 1,204, field label: dtype bool"),
-        ([*GOOD, {**GOOD[0], "label": None}], "record 1,204, field label: None"),
-        ([*GOOD, {**GOOD[0], "label": 2**63}], "record 1,204, field label: the integer does not fit"),
         ([*GOOD, {**GOOD[0], "label": (1, 2)}], "record 1,204, field label: a tuple"),
         ([*GOOD, {**GOOD[0], "image": np.zeros((2, 2), "i1")}], "record 1,204, field image: dtype int8"),
         ([*GOOD, {**GOOD[0], "image": np.zeros(4, "u1")}], r"record 1,204, field image: shape \(4,\)"),
-        ([*GOOD, {**GOOD[0], "more": 1}], "record 1,204.*'more'"),
-        ([*GOOD, {"image": 1, "other": 1}], "record 1,204.*'other'"),
-        ([(1, {"a": 1}), (1, {"b": 1})], r"record 1, field \[1\]: a dict"),
         (["a", b"b"], "record 1, the value: dtype bytes"),
         ([{"a": {"b": object()}}], "record 0, field a.b: a value of type object"),
-        ([["a", 1]], "int among str"),
-        ([[1, "a"]], "cannot be stored"),
-        ([[2**63 + 1, -1]], "rounded"),
-        ([[[1], [1, 2]]], "differ in shape"),
         ([np.ma.array([1], mask=[True])], "mask"),
         ([np.zeros(1, "i4,f4")], "cannot be stored"),
-        ([[2**63, -1]], "rounded"),
-        ([[1, None]], "None cannot"),
         ([[np.ma.array([1], mask=[True])]], "mask"),
         ([{1: 1, "a": 1}], "mixes"),
-        ([{}], "holds no value"),
+        ([()], "holds no value"),
+        ([(1, 2), (1, 2, 3)], "record 1, its records look like"),
+        ([{"a": (1, 2)}, {"a": 1}], "record 1, field a: its records look like"),
+        ([[{"a": object()}]], "record 0, the value: a value of type object"),
+        ([[{"a": 1}], [{"a": {1, 2}}]], "record 1, the value: a value of type set"),
+        ([np.zeros(2), np.zeros(2, int)], "record 1, the value: dtype int64"),
+        ([holds_itself()], "holds itself"),
+        ([{"a": 1}, {"a": holds_itself()}], "record 1, field a: .*holds itself"),
         ([{1.5: 1}], "str or int keys"),
     ],
 )
