@@ -173,7 +173,8 @@ class FieldEncoder:
             value = conformed(field, value)
         # Compared as NumPy types where possible, because a quantized field's values are plain integers.
         elif found.dtype != field.dtype if field.is_text else found.numpy_dtype != field.numpy_dtype:
-            if is_strict or (found.dtype, field.dtype) != ("int64", "float64") or not _fits_float(value):
+            is_among_floats = (found.dtype, field.dtype) == ("int64", "float64") and not field.is_empty
+            if is_strict or not is_among_floats or not _fits_float(value):
                 raise error(f"dtype {found.dtype}, but {expected} {field.dtype}. Convert it to one dtype.")
             value = conformed(field, value)
         shape: Any = value.shape

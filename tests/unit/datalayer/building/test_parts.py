@@ -87,9 +87,9 @@ def test_parts_may_differ_in_shape_and_repeat(storage):
 @pytest.mark.parametrize(
     ("parts", "factory", "message"),
     [
-        ([1, 2.5], lambda part: [part], "part 1: the value: Field.'float64'"),
-        ([1, 2], lambda part: [{"a": 1, "b": 1} if part == 1 else {"b": 1, "a": 1}], "part 1.*same order"),
-        ([1, 2], lambda part: [1, None][:part], "part 1: record 1"),
+        (["a", b"b"], lambda part: [part], "part 1: the value: Field.'bytes'"),
+        ([1, 2], lambda part: [(1,) * part], "part 1.*same structure"),
+        ([1, 2], lambda part: [1, object()][:part], "part 1: record 1"),
         ([1, 2], lambda part: [], "no part has a record"),
         ([1], lambda: [1], "first argument is the part"),
         ([], list, "empty"),

@@ -56,6 +56,7 @@ def test_any_json_records_come_back_as_parts_come_and_go(storage, seed):
         ([1, 1.5], Field("float64")),
         ([1, None, 1.5], Field("float64", nullable=True)),
         ([[1], [1.5, 2]], Field("float64", (None,))),
+        ([[], [1, 2]], Field("int64", (None,))),
         ([[], ["red", "big"]], Field("str", (None,))),
         ([[], [[1.5, 2, 3, 4]]], Field("float64", (None, 4))),
         ([[1, 2], None], Field("int64", (2,), nullable=True)),
