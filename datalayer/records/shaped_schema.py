@@ -70,11 +70,20 @@ class _Branch(NamedTuple):
         triples = zip(self.node.keys, self.node.children, self.node.spans, strict=True)
         return {key: _Branch(child, self.fields[span], self.shapes[span]) for key, child, span in triples}
 
+    def with_children(self, children: dict[str | int, "_Branch"]) -> "_Branch":
+        node, nodes = self.node, tuple(child.node for child in children.values())
+        if nodes != node.children:
+            node = dataclasses.replace(node, keys=tuple(children), children=nodes)
+        fields = tuple(field for child in children.values() for field in child.fields)
+        return _Branch(node, fields, tuple(shape for child in children.values() for shape in child.shapes))
+
     def nullable(self) -> "_Branch":
-        if not self.fields:  # It has no field to bear a marker.
-            return _as_object(self).nullable()
-        fields = (each if each.nullable else dataclasses.replace(each, nullable=True) for each in self.fields)
-        return self._replace(fields=tuple(fields))
+        if self.node.children:
+            return self.with_children({key: child.nullable() for key, child in self.children().items()})
+        # An empty dict has no field to bear a marker.
+        leaf = self if self.fields else _as_object(self)
+        (field,) = leaf.fields
+        return leaf if field.nullable else leaf._replace(fields=(dataclasses.replace(field, nullable=True),))
 
 
 def _merged(ours: _Branch, theirs: _Branch, path: str, strict: bool) -> _Branch:
@@ -115,15 +124,9 @@ def _merged_children(ours: _Branch, theirs: _Branch, path: str, strict: bool) ->
         for key, child in own.items()
     }
     children |= {key: child.nullable() for key, child in other.items() if key not in own}
-    fields = tuple(field for child in children.values() for field in child.fields)
-    limit = MAX_GATHERED_INNER_FIELDS if path else MAX_GATHERED_FIELDS
-    if not strict and len(fields) > max(limit, len(ours.fields), len(theirs.fields)):
-        return _as_object(ours, theirs)
-    nodes = tuple(child.node for child in children.values())
-    node = ours.node
-    if nodes != node.children:
-        node = dataclasses.replace(node, keys=tuple(children), children=nodes)
-    return _Branch(node, fields, tuple(shape for child in children.values() for shape in child.shapes))
+    merged, limit = ours.with_children(children), MAX_GATHERED_INNER_FIELDS if path else MAX_GATHERED_FIELDS
+    is_table = not strict and len(merged.fields) > max(limit, len(ours.fields), len(theirs.fields))
+    return _as_object(ours, theirs) if is_table else merged
 
 
 def _as_object(*branches: _Branch) -> _Branch:

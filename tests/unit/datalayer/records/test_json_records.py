@@ -88,6 +88,11 @@ def test_numbers_with_nulls_are_masked_in_a_batch(storage):
     assert batch["meta"]["n"].tolist() == [None, 1, None]
 
 
+@pytest.mark.parametrize("records", [[{}], [{}, {"a": 1}], [{"a": {}, "b": 1}, {}], [{"a": {}}, {"a": None}]])
+def test_empty_dicts_come_back(storage, records):
+    assert_holds(storage.submit(records, "d", 1), records)
+
+
 def test_a_null_and_a_zero_are_different_revisions(storage):
     variants = [[0, None], [None, 0], [0, 0], [None, None], [0.0, None], ["", None], [None, ""]]
     assert len({storage.submit(each, "d", 1).revision for each in variants}) == len(variants)
