@@ -1,103 +1,160 @@
 """Reads Arrow tables. The readers of all other tables hand their columns to this one too."""
 
+import dataclasses
+import functools
+import sys
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from datalayer.errors import RecordError
+from datalayer.records.casting import cast_chunk
 from datalayer.records.chunks import CHUNK_BYTES, Chunk, Column
 from datalayer.records.encoder import Encoder
 from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.records.spec import Schema
-from datalayer.sources.arrow_columns import check_names, encode_column
+from datalayer.records.spec import Node, Schema
+from datalayer.sources.arrow_columns import ColumnEncoder, Encoded, TooManyZerosError
+from datalayer.sources.arrow_types import check_names, decoded
+from datalayer.sources.arrow_values import first_bad_text
 from datalayer.sources.base import Source
-
-Batch = Mapping[Any, Any]
-"""Equally long columns by name. Each is an Arrow array, or a list if Arrow cannot hold its values."""
+from datalayer.sources.class_labels import Classes, classes_in_metadata, with_label_classes
 
 _MAX_BATCH_ROWS = 2**16
 
 
-class BatchEncoder:
-    """Encodes the batches of one table. A record is a dict by column name."""
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of a table."""
 
-    def __init__(self) -> None:
-        self.count = 0
-        self.shaped_schema: ShapedSchema | None = None
+    columns: Mapping[Any, Any]
+    """Equally long columns by name. Each is an Arrow array, or a list if Arrow cannot hold its values."""
+    classes: Classes = dataclasses.field(default_factory=dict)
+    fills_with_nan: bool = False
+    """Whether a column of nothing but NaN may stand for one without values."""
 
-    def encode(self, batches: Iterable[Batch]) -> Iterator[Chunk]:
-        for batch in batches:
-            if len(next(iter(batch.values()))):
-                yield self._encode(batch)
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
 
-    def _encode(self, batch: Batch) -> Chunk:
-        spec, columns = {}, []
-        for name, values in batch.items():
-            if isinstance(values, list):
-                spec[name], encoded = _encode_values(values, name, self.count)
-            else:
-                spec[name], encoded = encode_column(_contiguous(values), str(name), self.count)
-            columns += encoded
-        schema = Schema.from_spec(spec, lambda field: field)
-        shapes: Any = tuple(field.shape if field.stacks else None for field in schema.fields)
-        found = ShapedSchema(schema, shapes)
-        try:
-            self.shaped_schema = self.shaped_schema.merged(found) if self.shaped_schema else found
-        except RecordError as error:
-            raise RecordError(f"from record {self.count:,} on, {error}") from None
-        chunk = Chunk(columns, found)
-        self.count += len(chunk)
-        return chunk
+    def slice(self, low: int, high: int) -> "Batch":
+        return dataclasses.replace(self, columns={name: each[low:high] for name, each in self.columns.items()})
 
 
 def read(table: Any) -> Source:
-    length = getattr(table, "num_rows", None)  # A RecordBatchReader has none, and yields batches.
-    return source_of(table_batches(table if length is None else [table]), length)
+    is_whole = isinstance(table, pa.Table | pa.RecordBatch)
+    return source_of(batches(table), table.num_rows if is_whole else None)
 
 
-def file_chunks(batches: Iterable[Any]) -> Iterator[Chunk]:
+def batches(table: Any) -> Iterator[Batch]:
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return table_batches([table])
+    if isinstance(table, pa.RecordBatchReader):
+        return table_batches(table)
+    if hasattr(table, "scanner"):  # A `pyarrow.dataset`, which by default reads far ahead.
+        table = table.scanner(batch_readahead=1, fragment_readahead=1)
+    return table_batches(table.to_batches())
+
+
+def file_chunks(tables: Iterable[Any]) -> Iterator[Chunk]:
     """The chunks of the Arrow record batches or tables that one imported file holds."""
-    return BatchEncoder().encode(table_batches(batches))
+    return _encode(table_batches(_with_checked_text(tables)), splits_structs=False)
 
 
 def source_of(batches: Iterable[Batch], length: int | None) -> Source:
-    encoder = BatchEncoder()
-    return Source(encoder.encode(batches), length)
+    return Source(_encode(batches, splits_structs=True), length)
 
 
 def table_batches(tables: Iterable[Any]) -> Iterator[Batch]:
     """The rows of Arrow tables or record batches, in batches of about a chunk's size."""
     for table in tables:
-        check_names(table.schema.names)
-        step = rows_per_batch(table.nbytes, table.num_rows)
+        names, classes = table.schema.names, classes_in_metadata(table.schema.metadata)
+        check_names(names)
+        step = rows_per_batch(sum(map(column_bytes, table.columns)), table.num_rows)
         for low in range(0, table.num_rows, step):
-            yield dict(zip(table.schema.names, table.slice(low, step).columns, strict=True))
+            yield Batch(dict(zip(names, table.slice(low, step).columns, strict=True)), classes)
 
 
 def rows_per_batch(size_bytes: int, rows: int) -> int:
     return max(1, min(_MAX_BATCH_ROWS, CHUNK_BYTES * rows // max(size_bytes, 1)))
 
 
-def _contiguous(values: Any) -> Any:
-    if not isinstance(values, pa.ChunkedArray):
-        return values
-    arrays = values.chunks
-    if pa.types.is_dictionary(values.type):
-        # Each array has a dictionary of its own, and their union may outgrow the type of the indices.
-        arrays = [array.dictionary_decode() for array in arrays]
+def column_bytes(column: Any) -> int:
+    """About how much memory it takes."""
+    if isinstance(column, list):
+        first = next((value for value in column if value is not None), None)
+        return int(getattr(first, "nbytes", sys.getsizeof(first)) * len(column))
+    try:
+        return int(column.nbytes)
+    except pa.ArrowException:  # Arrow cannot measure a slice of every type.
+        return int(column.get_total_buffer_size())
+
+
+def contiguous(column: Any) -> Any:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    arrays = column.chunks
+    if pa.types.is_dictionary(column.type) or pa.types.is_run_end_encoded(column.type):
+        # Joined as they are, the arrays may outgrow the type of their indices.
+        arrays = list(map(decoded, arrays))
     return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
 
 
-def _encode_values(values: list[Any], name: Any, first_record: int) -> tuple[Any, list[Column]]:
+def _encode(batches: Iterable[Batch], splits_structs: bool) -> Iterator[Chunk]:
+    count = 0
+    for batch in batches:
+        pending = [batch] if len(batch) else []
+        while pending:
+            rows = pending.pop()
+            try:
+                chunk = _chunk(rows, count, splits_structs)
+            except TooManyZerosError:
+                pending += rows.slice(len(rows) // 2, len(rows)), rows.slice(0, len(rows) // 2)
+                continue
+            count += len(chunk)
+            yield chunk
+
+
+def _chunk(batch: Batch, first_record: int, splits_structs: bool) -> Chunk:
+    Node.of(dict.fromkeys(batch.columns))  # Checks the names.
+    encoder = ColumnEncoder(first_record, splits_structs)
+    record = Encoded.of_members(
+        {
+            name: _encode_values(column, name, first_record)
+            if isinstance(column, list)
+            else encoder.encode(contiguous(column), str(name))
+            for name, column in batch.columns.items()
+        }
+    )
+    shapes: Any = tuple(field.shape if field.stacks else None for field in record.fields)
+    chunk = Chunk(record.columns, ShapedSchema(Schema(record.node, tuple(record.fields)), shapes))
+    return with_label_classes(chunk, batch.classes)
+
+
+def _encode_values(values: list[Any], name: Any, first_record: int) -> Encoded:
     encoder = Encoder()
     encoder.count = first_record
     chunks = list(encoder.encode_records({name: value} for value in values))
+    shaped = functools.reduce(ShapedSchema.merged, (chunk.measured_schema for chunk in chunks))
     columns = [
         Column(
             np.concatenate([each.data for each in parts]), np.concatenate([each.lengths for each in parts])
         )
-        for parts in zip(*(chunk.columns for chunk in chunks), strict=True)
+        for parts in zip(*(cast_chunk(chunk, shaped).columns for chunk in chunks), strict=True)
     ]
-    return chunks[-1].shaped_schema.schema.spec[name], columns
+    return Encoded(shaped.schema.tree.children[0], list(shaped.schema.fields), columns)
+
+
+def _with_checked_text(tables: Iterable[Any]) -> Iterator[Any]:
+    """A file's reader does not check that text is UTF-8, and a record with other text could not be read."""
+    count = 0
+    for table in tables:
+        for name, column in zip(table.schema.names, table.columns, strict=True):
+            if "string" in str(column.type) and (row := first_bad_text(column)) is not None:
+                raise RecordError(
+                    f"record {count + row:,}, column {name}: its text is not UTF-8. Write the column as "
+                    "binary, or leave it out with columns=."
+                )
+        count += table.num_rows
+        yield table

@@ -1,198 +1,190 @@
 """Encodes one Arrow column as `datalayer.records.codec` would encode its values, with no Python per row."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from datalayer.errors import RecordError
-from datalayer.records import codec
-from datalayer.records.chunks import Column, Lengths
+from datalayer.records import nulls
+from datalayer.records.chunks import CHUNK_BYTES, Column, Lengths
 from datalayer.records.field_encoder import MAX_VALUE_BYTES
-from datalayer.records.spec import Field
+from datalayer.records.spec import Field, Node
 from datalayer.records.values import Array
+from datalayer.records.widening import NULL, OBJECT
+from datalayer.sources import arrow_types
+from datalayer.sources.arrow_layouts import Level, field_of, layout_column
+from datalayer.sources.arrow_packing import packed
+from datalayer.sources.arrow_types import check_names, decoded, null_rows, sizes_of, splits_of, text_buffers
+from datalayer.sources.arrow_values import InexactValueError
 
-_STR = (pa.string(), pa.large_string(), pa.string_view())
-_BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
-_LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
-_NULL = "a null cannot be stored. Fill the column's nulls, or leave those rows out."
-
-_LayoutPart = tuple[Array, Lengths]
-"""Some of the numbers of all records' layouts, and how many of them belong to each record."""
-
-
-@dataclass(frozen=True)
-class _Level:
-    """One depth of lists. List i holds the items from splits[i] up to splits[i + 1] of the next depth."""
-
-    splits: Lengths
-    fixed_size: int | None
+_MAX_ZERO_BYTES = 8 * CHUNK_BYTES
 
 
-def unsupported(path: str, kind: Any) -> RecordError:
-    return RecordError(
-        f"column {path}: the type {kind} cannot be stored. Cast it to numbers, booleans, text or bytes, or "
-        "to lists or structs of these, or drop the column."
-    )
+class Encoded(NamedTuple):
+    """A column of a table, with two stored columns for each of its fields."""
 
+    node: Node
+    fields: list[Field]
+    columns: list[Column]
 
-def check_names(names: Sequence[Any], path: str = "") -> None:
-    where = f"column {path}" if path else "the table"
-    if not names:
-        raise RecordError(f"{where} has no column. Give it at least one.")
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise RecordError(f"{where} has two columns named {twice!r}. Rename or drop one.")
-
-
-def encode_column(array: Any, name: str, first_record: int) -> tuple[Any, list[Column]]:
-    """The spec of a column with at least one row, and two stored columns for each field of that spec."""
-    encoder = _ColumnEncoder(len(array), first_record)
-    return encoder.visit(array, name, ()), encoder.columns
-
-
-class _ColumnEncoder:
-    def __init__(self, count: int, first_record: int) -> None:
-        self._count, self._first_record = count, first_record
-        self.columns: list[Column] = []
-
-    def visit(self, array: Any, path: str, levels: tuple[_Level, ...]) -> Any:
-        kind = array.type
-        if array.null_count:
-            raise self._error(path, levels, pc.index(array.is_null(), True).as_py(), _NULL)
-        if pa.types.is_dictionary(kind):
-            return self.visit(array.dictionary_decode(), path, levels)
-        if pa.types.is_struct(kind):
-            names = [field.name for field in kind]
-            check_names(names, path)
-            pairs = zip(names, array.flatten(), strict=True)
-            return {name: self.visit(child, f"{path}.{name}", levels) for name, child in pairs}
-        if pa.types.is_fixed_size_list(kind):
-            return self.visit(array.flatten(), path, (*levels, *_fixed_levels(len(array), [kind.list_size])))
-        if isinstance(kind, _LISTS) and not pa.types.is_map(kind):
-            return self.visit(array.flatten(), path, (*levels, _Level(_splits(_sizes(array)), None)))
-        if isinstance(kind, pa.FixedShapeTensorType):
-            if list(kind.permutation or ()) != sorted(kind.permutation or ()):
-                raise unsupported(path, kind)
-            return self.visit(
-                array.storage.flatten(), path, (*levels, *_fixed_levels(len(array), kind.shape))
-            )
-        if getattr(kind, "extension_name", "").startswith("datasets.features.features.Array"):
-            return self._visit_declared(array.storage, path, levels, kind.shape)
-        return self._leaf(array, path, levels)
-
-    def _visit_declared(
-        self, array: Any, path: str, levels: tuple[_Level, ...], shape: Sequence[int | None]
-    ) -> Any:
-        """Hugging Face keeps an Array2D or the like as plain lists, which may break the declared shape."""
-        for size in shape:
-            if array.null_count:
-                break
-            sizes = _sizes(array)
-            if size is not None and (sizes != size).any():
-                reason = f"does not have the declared shape {tuple(shape)}. Pad it, or declare a list."
-                raise self._error(path, levels, int(np.argmax(sizes != size)), reason)
-            array, levels = array.flatten(), (*levels, _Level(_splits(sizes), size))
-        return self.visit(array, path, levels)
-
-    def _leaf(self, array: Any, path: str, levels: tuple[_Level, ...]) -> Field:
-        dtype, data, offsets = _elements(array, path)
-        # For each depth, where each record's items begin.
-        bounds: list[Lengths] = [np.arange(self._count + 1)]
-        for level in levels:
-            bounds.append(level.splits[bounds[-1]])
-        field = _field(dtype, levels)
-        starts = bounds[-1] * field.numpy_dtype.itemsize if offsets is None else offsets[bounds[-1]]
-        lengths = np.diff(starts)
-        if lengths.max() > MAX_VALUE_BYTES:
-            reason = "takes more than the limit of 1 GiB. Cut it into several records."
-            raise self._error(path, (), int(lengths.argmax()), reason)
-        self.columns += [Column(data, lengths), _layout(field, levels, bounds, offsets)]
-        return field
-
-    def _error(self, path: str, levels: Sequence[_Level], item: int, reason: str) -> RecordError:
-        for level in reversed(levels):
-            item = int(np.searchsorted(level.splits, item, "right")) - 1
-        return RecordError(f"record {self._first_record + item:,}, column {path}: {reason}")
-
-
-def _elements(array: Any, path: str) -> tuple[str, Array, Lengths | None]:
-    """The dtype, a copy of the bytes (a reader may reuse its buffers), and the offsets of any strings."""
-    kind, types = array.type, pa.types
-    if kind in _STR or kind in _BYTES or types.is_fixed_size_binary(kind):
-        dtype, offsets, data = "str" if kind in _STR else "bytes", np.zeros(1, np.int64), b""
-        if len(array):
-            array = array.cast(pa.large_string() if kind in _STR else pa.large_binary())
-            _, offset_buffer, data = array.buffers()
-            offsets = np.frombuffer(offset_buffer, np.int64, len(array) + 1, array.offset * 8)
-        return (
-            dtype,
-            np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]].copy(),
-            offsets - offsets[0],
+    @classmethod
+    def of_members(cls, members: dict[Any, "Encoded"], lists: int = 0) -> "Encoded":
+        parts = members.values()
+        return cls(
+            Node("dict", tuple(members), tuple(part.node for part in parts), lists=lists),
+            [field for part in parts for field in part.fields],
+            [column for part in parts for column in part.columns],
         )
-    numeric = (types.is_boolean, types.is_integer, types.is_floating)
-    if not any(test(kind) for test in (*numeric, types.is_timestamp, types.is_date, types.is_duration)):
-        raise unsupported(path, kind)
+
+
+class TooManyZerosError(Exception):
+    """The nulls among large arrays would take too much memory. Fewer rows at a time will do."""
+
+
+class _NoArrayError(Exception):
+    """The lists hold a null, or a type that NumPy lacks."""
+
+
+class ColumnEncoder:
+    """Encodes columns with at least one row. A list of structs is a dict of arrays if `splits_structs`."""
+
+    def __init__(self, first_record: int, splits_structs: bool) -> None:
+        self._first_record, self._splits_structs = first_record, splits_structs
+
+    def encode(self, array: Any, path: str, outer: nulls.Markers | None = None) -> Encoded:
+        """`outer` has the markers of the records in which a struct around this column is null."""
+        declared, array = arrow_types.declared_shape(array.type), decoded(array)
+        markers = outer
+        if array.null_count:
+            markers = null_rows(array) * np.uint8(nulls.NONE[0])
+            markers = markers if outer is None else np.maximum(markers, outer)
+        if pa.types.is_struct(array.type) and array.type.num_fields:
+            higher = None if markers is None else _raised(markers)
+            members = _members(array, path)
+            return Encoded.of_members({k: self.encode(v, f"{path}.{k}", higher) for k, v in members.items()})
+        rows = np.arange(len(array)) if markers is None else np.flatnonzero(markers == 0)
+        try:
+            found = self._present_values(array, path, rows, declared)
+        except InexactValueError as error:
+            raise self._error(error.row, path, str(error)) from None
+        for column in found.columns[::2]:
+            if len(column.data) > MAX_VALUE_BYTES and column.lengths.max() > MAX_VALUE_BYTES:
+                reason = "takes more than the limit of 1 GiB. Cut it into several records."
+                raise self._error(int(rows[column.lengths.argmax()]), path, reason)
+        return found if markers is None else _with_nulls(found, rows, markers)
+
+    def _present_values(self, array: Any, path: str, rows: Lengths, declared: Any) -> Encoded:
+        """The values of `rows`, which are those that are not null."""
+        kind = array.type
+        if arrow_types.is_numeric(kind) or arrow_types.is_text(kind):
+            return _leaf(array.drop_null() if array.null_count else array, len(rows), ())
+        if not len(rows):
+            nothing = Column(np.empty(0, np.uint8), np.empty(0, np.int64))
+            return Encoded(Node(), [NULL], [nothing, nothing])
+        if arrow_types.is_list(kind):
+            try:
+                return self._lists(array, path, rows, (), declared)
+            except _NoArrayError:
+                pass
+        data, offsets = text_buffers(packed(array, path).take(rows))
+        no_layouts = Column.of_rows(np.empty(0, np.uint8), len(rows))
+        return Encoded(Node(), [OBJECT], [Column(data, np.diff(offsets)), no_layouts])
+
+    def _lists(
+        self, array: Any, path: str, rows: Lengths, levels: tuple[Level, ...], declared: Any
+    ) -> Encoded:
+        known = len(levels)
+        while arrow_types.is_list(array.type):
+            sizes = sizes_of(array)
+            size = declared[0] if declared else getattr(array.type, "list_size", None)
+            if declared and size is not None and (sizes != size).any():
+                item = int(np.argmax(sizes != size))
+                for level in reversed(levels):
+                    item = int(np.searchsorted(level.splits, item, "right")) - 1
+                reason = f"has {sizes[sizes != size][0]} items where {size} were declared. Pad it, or declare a list."
+                raise self._error(int(rows[item]), path, reason)
+            array, levels = array.flatten(), (*levels, Level(splits_of(sizes), size))
+            declared = arrow_types.declared_shape(array.type) or (declared and declared[1:])
+            array = _without_nulls(array)
+        kind = array.type
+        if arrow_types.is_numeric(kind) or arrow_types.is_text(kind):
+            return _leaf(array, len(rows), levels)
+        if pa.types.is_null(kind) and len(levels) == 1:  # Only empty lists, which are like Python's.
+            return _leaf(pa.array([], pa.float64()), len(rows), levels)
+        if not (pa.types.is_struct(kind) and kind.num_fields and self._splits_structs):
+            raise _NoArrayError
+        members = {
+            name: self._lists(
+                _without_nulls(member), f"{path}.{name}", rows, levels, arrow_types.declared_shape(member.type)
+            )
+            for name, member in _members(array, path).items()
+        }
+        return Encoded.of_members(members, len(levels) - known)
+
+    def _error(self, row: int, path: str, reason: str) -> RecordError:
+        return RecordError(f"record {self._first_record + row:,}, column {path}: {reason}")
+
+
+def _members(structs: Any, path: str) -> dict[str, Any]:
+    names = [field.name for field in structs.type]
+    check_names(names, path)
+    return dict(zip(names, arrow_types.members_of(structs), strict=True))
+
+
+def _without_nulls(array: Any) -> Any:
+    array = decoded(array)
+    if array.null_count:
+        raise _NoArrayError
+    return array
+
+
+def _leaf(array: Any, count: int, levels: Sequence[Level]) -> Encoded:
+    dtype, data, offsets = _elements(array)
+    # For each depth, where each record's items begin.
+    bounds: list[Lengths] = [np.arange(count + 1)]
+    for level in levels:
+        bounds.append(level.splits[bounds[-1]])
+    field = field_of(dtype, levels)
+    starts = bounds[-1] * field.numpy_dtype.itemsize if offsets is None else offsets[bounds[-1]]
+    return Encoded(Node(), [field], [Column(data, np.diff(starts)), layout_column(field, levels, bounds, offsets)])
+
+
+def _elements(array: Any) -> tuple[str, Array, Lengths | None]:
+    """The dtype, a copy of the bytes (a reader may reuse its buffers), and the offsets of any strings."""
+    if arrow_types.is_text(array.type):
+        data, offsets = text_buffers(array)
+        return "str" if arrow_types.is_str(array.type) else "bytes", data.copy(), offsets
     values = np.array(array.to_numpy(zero_copy_only=False))
     return values.dtype.name, values.view(np.uint8), None
 
 
-def _field(dtype: str, levels: Sequence[_Level]) -> Field:
-    """The outermost lists have a size if these rows agree on one. Inner lists of free size are ragged."""
-    if not levels:
-        return Field(dtype)
-    sizes = np.diff(levels[0].splits)
-    outer = int(sizes[0]) if (sizes == sizes[0]).all() else None
-    rank = max((depth for depth, level in enumerate(levels) if level.fixed_size is None), default=0)
-    shape = (outer, *[None] * rank, *(level.fixed_size for level in levels[rank + 1 :]))
-    return Field(dtype, shape, "ragged" if rank else "dense", rank)
+def _with_nulls(present: Encoded, rows: Lengths, markers: nulls.Markers) -> Encoded:
+    """Spread the values over their rows, and put a null in each of the others."""
+    count, columns = len(markers), []
+
+    def spread(column: Column) -> Column:
+        lengths = np.zeros(count, np.int64)
+        lengths[rows] = column.lengths
+        return Column(column.data, lengths)
+
+    for number, (field, depth) in enumerate(zip(present.fields, present.node.depths, strict=True)):
+        data, layouts = present.columns[2 * number : 2 * number + 2]
+        width = int(np.prod(field.shape)) * field.numpy_dtype.itemsize if field.stacks else 0  # type: ignore[arg-type]
+        if width * (count - len(rows)) > _MAX_ZERO_BYTES:
+            raise TooManyZerosError
+        if width:
+            padded = np.zeros(count, f"V{width}")
+            padded[rows] = data.data.view(padded.dtype)
+        columns += [
+            Column.of_rows(padded.view(np.uint8), count) if width else spread(data),
+            nulls.with_markers(spread(layouts), _raised(markers, depth)),
+        ]
+    return Encoded(present.node, [dataclasses.replace(field, nullable=True) for field in present.fields], columns)
 
 
-def _layout(field: Field, levels: Sequence[_Level], bounds: Sequence[Lengths], offsets: Any) -> Column:
-    count, rank = len(bounds[0]) - 1, field.ragged_rank
-    if not codec.needs_layout(field):
-        return Column.of_rows(np.empty(0, np.uint8), count)
-
-    def one_per_record(value: Any) -> _LayoutPart:
-        return np.broadcast_to(value, count), np.ones(count, np.int64)
-
-    shape = [np.diff(bounds[rank + 1]), *(level.fixed_size for level in levels[rank + 1 :])]
-    parts = [one_per_record(len(shape))] if rank or field.is_text else []
-    parts += map(one_per_record, shape)
-    if field.is_text:
-        parts.append((np.diff(offsets), np.diff(bounds[-1])))
-    for depth in range(1, rank + 1):
-        rows = np.diff(bounds[depth])
-        ends = levels[depth].splits[1:] - np.repeat(bounds[depth + 1][:-1], rows)
-        parts += [one_per_record(rows + 1), one_per_record(0), (ends, rows)]
-    return _interleaved(parts)
-
-
-def _interleaved(parts: Sequence[_LayoutPart]) -> Column:
-    """Join the parts record by record: all numbers of the first record, then those of the second."""
-    totals = np.sum([counts for _, counts in parts], axis=0)
-    cursors = _splits(totals)[:-1]
-    numbers = np.empty(totals.sum(), "<i8")
-    for values, counts in parts:
-        numbers[np.repeat(cursors - _splits(counts)[:-1], counts) + np.arange(len(values))] = values
-        cursors += counts
-    return Column(numbers.view(np.uint8), totals * 8)
-
-
-def _fixed_levels(count: int, shape: Sequence[int]) -> list[_Level]:
-    levels = []
-    for size in shape:
-        levels.append(_Level(np.arange(count + 1) * size, size))
-        count *= size
-    return levels
-
-
-def _sizes(lists: Any) -> Lengths:
-    return np.asarray(pc.list_value_length(lists), np.int64)
-
-
-def _splits(sizes: Lengths) -> Lengths:
-    return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes)])
+def _raised(markers: nulls.Markers, height: int = 1) -> nulls.Markers:
+    """The markers as they are for a field that lies `height` further down."""
+    return markers + (markers != 0) * np.uint8(nulls.marker(height)[0] - nulls.NONE[0])

@@ -8,6 +8,7 @@ import functools
 import importlib
 import importlib.util
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from datalayer.errors import MissingDependencyError
@@ -31,22 +32,42 @@ _KINDS = (
     _SPARK,
     _Kind("pandas", "pandas", ("DataFrame",), ("A pandas DataFrame", "frames")),
     _Kind("arrow", "pyarrow", ("Table", "RecordBatch", "RecordBatchReader")),
+    _Kind("arrow", "pyarrow.dataset", ("Dataset", "Scanner")),
     # By submodule, because many projects have a `datasets.py` of their own.
     _Kind("hugging_face", "datasets.arrow_dataset", ("Dataset",)),
+    _Kind("hugging_face", "datasets.iterable_dataset", ("IterableDataset",)),
     _Kind("hugging_face", "datasets.dataset_dict", ("DatasetDict", "IterableDatasetDict")),
 )
 
 
 def open_source(value: Any) -> Source:
-    """A value of no listed kind is read as an iterable of records."""
+    """A value of no listed kind is read as an iterable of records, or of tables."""
     kind = _kind_of(value)
-    reader = importlib.import_module(f"{__package__}.{kind.reader}") if kind else iterables
-    source: Source = reader.read(value)
+    if kind is None:
+        return iterables.read(value, _read_tables)
+    source: Source = _module(kind.reader).read(value)
     return source
 
 
 def is_spark_frame(value: Any) -> bool:
     return _kind_of(value) is _SPARK
+
+
+def _read_tables(first: Any, items: Iterator[Any]) -> Source | None:
+    if _batches_of(first) is None:
+        return None
+    source: Source = _module("table_series").read(items, _batches_of)
+    return source
+
+
+def _batches_of(value: Any) -> Any:
+    """The batches of an Arrow table or a pandas frame, and None for anything else."""
+    kind = _kind_of(value)
+    return _module(kind.reader).batches(value) if kind and kind.reader in ("arrow", "pandas") else None
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{__package__}.{name}")
 
 
 def _kind_of(value: Any) -> _Kind | None:

@@ -11,14 +11,11 @@ from pyspark.sql import functions, types
 
 from datalayer.errors import RecordError, StorageError, UsageError
 from datalayer.sources.arrow import Batch, source_of, table_batches
-from datalayer.sources.arrow_columns import check_names, unsupported
+from datalayer.sources.arrow_types import check_names
 from datalayer.sources.base import Source
 
-_PLAIN_TYPES = (
-    *(types.BooleanType, types.IntegralType, types.FloatType, types.DoubleType),
-    *(types.StringType, types.CharType, types.VarcharType, types.BinaryType),
-    *(types.DateType, types.TimestampType, types.TimestampNTZType, types.DayTimeIntervalType),
-)
+# Spark does not hand these to Python as Arrow.
+_INTERVALS = (types.YearMonthIntervalType, types.CalendarIntervalType)
 _OUR_ERROR = re.compile(r"datalayer\.errors\.(Record|Storage|Unreachable)Error: (.+)")
 _NO_MODULE = re.compile(r"No module named '(datalayer|pyarrow)'")
 
@@ -36,7 +33,7 @@ def _batches(frame: Any) -> Iterator[Batch]:
 
 
 def storable(frame: Any) -> Any:
-    """The frame with numbered columns, and with arrays in place of ML vectors."""
+    """The frame with numbered columns, and with arrays for ML vectors and text for variants and intervals."""
     check_names(frame.columns)
     # By position, because Spark reads dots and backticks in a name as syntax, and ignores its case.
     numbered = frame.toDF(*(f"c{number}" for number in range(len(frame.columns))))
@@ -47,35 +44,40 @@ def storable(frame: Any) -> Any:
 
 
 def _converted(column: Any, kind: Any, path: str) -> Any:
-    """The column with arrays for its ML vectors. Dense and sparse ones mix freely, so all become dense."""
-    if not _holds_vectors(kind, path):
+    """The column in types that mean the same outside Spark."""
+    if not _needs_conversion(kind, path):
         return column
     if isinstance(kind, types.ArrayType):
         return functions.transform(column, lambda item: _converted(item, kind.elementType, path))
+    if isinstance(kind, types.MapType):
+        keyed = functions.transform_keys(column, lambda key, _: _converted(key, kind.keyType, path))
+        return functions.transform_values(keyed, lambda _, value: _converted(value, kind.valueType, path))
     if isinstance(kind, types.StructType):
         value = functions.struct(
             *(_converted(column[f.name], f.dataType, f"{path}.{f.name}").alias(f.name) for f in kind.fields)
         )
+    elif isinstance(kind, types.VariantType):
+        value = functions.to_json(column)
+    elif isinstance(kind, _INTERVALS):
+        value = column.cast("string")
     else:
         from pyspark.ml.functions import vector_to_array  # Slow to load.
 
+        # Dense and sparse vectors mix freely, so all become dense.
         value = vector_to_array(column)
     return functions.when(column.isNotNull(), value)
 
 
-def _holds_vectors(kind: Any, path: str) -> bool:
-    """Also refuses a type that cannot be stored, before any task runs."""
+def _needs_conversion(kind: Any, path: str) -> bool:
     if isinstance(kind, types.ArrayType):
-        return _holds_vectors(kind.elementType, path)
+        return _needs_conversion(kind.elementType, path)
+    if isinstance(kind, types.MapType):
+        return _needs_conversion(kind.keyType, path) | _needs_conversion(kind.valueType, path)
     if isinstance(kind, types.StructType):
         check_names(kind.names, path)
-        found = [_holds_vectors(field.dataType, f"{path}.{field.name}") for field in kind.fields]
+        found = [_needs_conversion(field.dataType, f"{path}.{field.name}") for field in kind.fields]
         return any(found)
-    if type(kind).__name__ == "VectorUDT":
-        return True
-    if not isinstance(kind, _PLAIN_TYPES):
-        raise unsupported(path, kind.simpleString())
-    return False
+    return type(kind).__name__ == "VectorUDT" or isinstance(kind, (types.VariantType, *_INTERVALS))
 
 
 def _pack_partition(names: list[str], batches: Iterator[Any]) -> Iterator[Any]:
