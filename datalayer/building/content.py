@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pydantic
@@ -11,7 +12,7 @@ from datalayer.errors import RecordError
 from datalayer.records.casting import cast_in_pieces, same_bytes
 from datalayer.records.chunks import Chunk
 from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.records.spec import Schema
+from datalayer.records.spec import Node, Schema
 
 _SCHEMA = pydantic.TypeAdapter(Schema)
 _NEWER_ATTRIBUTES = ("nullable", "classes")
@@ -75,4 +76,8 @@ def schema_token(schema: Schema) -> bytes:
         number: {"fits_float", *(name for name in _NEWER_ATTRIBUTES if not getattr(field, name))}
         for number, field in enumerate(schema.fields)
     }
-    return _SCHEMA.dump_json(schema, exclude={"fields": unset})
+    return _SCHEMA.dump_json(schema, exclude={"fields": unset, "tree": _newer_attributes(schema.tree)})
+
+
+def _newer_attributes(node: Node) -> dict[str, Any]:
+    return {"lists": True, "children": dict(enumerate(map(_newer_attributes, node.children)))}

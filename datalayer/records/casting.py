@@ -14,6 +14,7 @@ from datalayer.records.selection.chunked import ChunkSelection
 from datalayer.records.selection.joined_fields import JoinedFields
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Field, Node, Schema
+from datalayer.records.struct_lists import as_lists_of_dicts, has_struct_lists
 from datalayer.records.values import Ragged, conformed, to_value
 from datalayer.records.widening import CommonShape
 
@@ -173,6 +174,8 @@ def _value_by_value(selection: Selection, step: _Step, target: ShapedSchema) -> 
         else nulls.build(node, [column[row] for column in columns], own, keep_missing=False)
         for row, own in enumerate(markers.tolist())
     )
+    if step.target.kind == "field" and has_struct_lists(node):
+        values = (as_lists_of_dicts(node, value) for value in values)
     leaves = zip(*(flatten(step.target, value) for value in values), strict=True)
     for number, column in zip(step.numbers, leaves, strict=True):
         field, zeros = target.schema.fields[number], bytes(target.widths.get(number, 0))

@@ -124,6 +124,8 @@ def _merged_children(ours: _Branch, theirs: _Branch, path: str, strict: bool) ->
         for key, child in own.items()
     }
     children |= {key: child.nullable() for key, child in other.items() if key not in own}
+    if ours.node.lists != theirs.node.lists:
+        ours = ours._replace(node=dataclasses.replace(ours.node, lists=0))
     merged, limit = ours.with_children(children), MAX_GATHERED_INNER_FIELDS if path else MAX_GATHERED_FIELDS
     is_table = not strict and len(merged.fields) > max(limit, len(ours.fields), len(theirs.fields))
     return _as_object(ours, theirs) if is_table else merged

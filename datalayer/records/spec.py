@@ -115,6 +115,8 @@ class Node:
     keys: tuple[str | int, ...] = ()
     children: tuple["Node", ...] = ()
     name: str = ""
+    lists: int = 0
+    """For a dict of arrays that stands for a table's structs, how many lists those were in."""
 
     def __post_init__(self) -> None:
         if not len(self.keys) == len(set(self.keys)) == len(self.children):

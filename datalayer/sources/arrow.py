@@ -16,7 +16,7 @@ from datalayer.records.chunks import CHUNK_BYTES, Chunk, Column
 from datalayer.records.encoder import Encoder
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Node, Schema
-from datalayer.sources.arrow_columns import ColumnEncoder, Encoded, TooManyZerosError
+from datalayer.sources.arrow_columns import ColumnEncoder, Encoded, TooManyRowsError
 from datalayer.sources.arrow_types import check_names, decoded
 from datalayer.sources.arrow_values import first_bad_text
 from datalayer.sources.base import Source
@@ -39,7 +39,9 @@ class Batch:
         return len(next(iter(self.columns.values())))
 
     def slice(self, low: int, high: int) -> "Batch":
-        return dataclasses.replace(self, columns={name: each[low:high] for name, each in self.columns.items()})
+        return dataclasses.replace(
+            self, columns={name: each[low:high] for name, each in self.columns.items()}
+        )
 
 
 def read(table: Any) -> Source:
@@ -94,7 +96,7 @@ def column_bytes(column: Any) -> int:
 def contiguous(column: Any) -> Any:
     if not isinstance(column, pa.ChunkedArray):
         return column
-    arrays = column.chunks
+    arrays = [array for array in column.chunks if len(array)]
     if pa.types.is_dictionary(column.type) or pa.types.is_run_end_encoded(column.type):
         # Joined as they are, the arrays may outgrow the type of their indices.
         arrays = list(map(decoded, arrays))
@@ -109,7 +111,7 @@ def _encode(batches: Iterable[Batch], splits_structs: bool) -> Iterator[Chunk]:
             rows = pending.pop()
             try:
                 chunk = _chunk(rows, count, splits_structs)
-            except TooManyZerosError:
+            except TooManyRowsError:
                 pending += rows.slice(len(rows) // 2, len(rows)), rows.slice(0, len(rows) // 2)
                 continue
             count += len(chunk)
@@ -119,14 +121,22 @@ def _encode(batches: Iterable[Batch], splits_structs: bool) -> Iterator[Chunk]:
 def _chunk(batch: Batch, first_record: int, splits_structs: bool) -> Chunk:
     Node.of(dict.fromkeys(batch.columns))  # Checks the names.
     encoder = ColumnEncoder(first_record, splits_structs)
-    record = Encoded.of_members(
-        {
-            name: _encode_values(column, name, first_record)
-            if isinstance(column, list)
-            else encoder.encode(contiguous(column), str(name))
-            for name, column in batch.columns.items()
-        }
-    )
+    members = {}
+    for name, column in batch.columns.items():
+        if isinstance(column, list):
+            members[name] = _encode_values(column, name, first_record)
+            continue
+        try:
+            members[name] = encoder.encode(contiguous(column), str(name))
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid, OverflowError) as error:
+            # Arrow cannot join the pieces of every type. Of a single row, the error names the record.
+            if len(batch) > 1:
+                raise TooManyRowsError from None
+            raise RecordError(
+                f"record {first_record:,}, column {name}: Arrow cannot read its value ({error}). Cast the "
+                "column to a simpler type, or leave it out."
+            ) from None
+    record = Encoded.of_members(members)
     shapes: Any = tuple(field.shape if field.stacks else None for field in record.fields)
     chunk = Chunk(record.columns, ShapedSchema(Schema(record.node, tuple(record.fields)), shapes))
     return with_label_classes(chunk, batch.classes)

@@ -40,8 +40,8 @@ class Encoded(NamedTuple):
         )
 
 
-class TooManyZerosError(Exception):
-    """The nulls among large arrays would take too much memory. Fewer rows at a time will do."""
+class TooManyRowsError(Exception):
+    """Fewer rows at a time will do, as when the zeros for nulls among large arrays would fill the memory."""
 
 
 class _NoArrayError(Exception):
@@ -96,7 +96,6 @@ class ColumnEncoder:
     def _lists(
         self, array: Any, path: str, rows: Lengths, levels: tuple[Level, ...], declared: Any
     ) -> Encoded:
-        known = len(levels)
         while arrow_types.is_list(array.type):
             sizes = sizes_of(array)
             size = declared[0] if declared else getattr(array.type, "list_size", None)
@@ -104,9 +103,9 @@ class ColumnEncoder:
                 item = int(np.argmax(sizes != size))
                 for level in reversed(levels):
                     item = int(np.searchsorted(level.splits, item, "right")) - 1
-                reason = f"has {sizes[sizes != size][0]} items where {size} were declared. Pad it, or declare a list."
+                reason = f"does not have the declared length {size}. Pad it, or declare a list."
                 raise self._error(int(rows[item]), path, reason)
-            array, levels = array.flatten(), (*levels, Level(splits_of(sizes), size))
+            array, levels = arrow_types.items_of(array), (*levels, Level(splits_of(sizes), size))
             declared = arrow_types.declared_shape(array.type) or (declared and declared[1:])
             array = _without_nulls(array)
         kind = array.type
@@ -118,11 +117,15 @@ class ColumnEncoder:
             raise _NoArrayError
         members = {
             name: self._lists(
-                _without_nulls(member), f"{path}.{name}", rows, levels, arrow_types.declared_shape(member.type)
+                _without_nulls(member),
+                f"{path}.{name}",
+                rows,
+                levels,
+                arrow_types.declared_shape(member.type),
             )
             for name, member in _members(array, path).items()
         }
-        return Encoded.of_members(members, len(levels) - known)
+        return Encoded.of_members(members, len(levels))
 
     def _error(self, row: int, path: str, reason: str) -> RecordError:
         return RecordError(f"record {self._first_record + row:,}, column {path}: {reason}")
@@ -149,7 +152,9 @@ def _leaf(array: Any, count: int, levels: Sequence[Level]) -> Encoded:
         bounds.append(level.splits[bounds[-1]])
     field = field_of(dtype, levels)
     starts = bounds[-1] * field.numpy_dtype.itemsize if offsets is None else offsets[bounds[-1]]
-    return Encoded(Node(), [field], [Column(data, np.diff(starts)), layout_column(field, levels, bounds, offsets)])
+    return Encoded(
+        Node(), [field], [Column(data, np.diff(starts)), layout_column(field, levels, bounds, offsets)]
+    )
 
 
 def _elements(array: Any) -> tuple[str, Array, Lengths | None]:
@@ -174,7 +179,7 @@ def _with_nulls(present: Encoded, rows: Lengths, markers: nulls.Markers) -> Enco
         data, layouts = present.columns[2 * number : 2 * number + 2]
         width = int(np.prod(field.shape)) * field.numpy_dtype.itemsize if field.stacks else 0  # type: ignore[arg-type]
         if width * (count - len(rows)) > _MAX_ZERO_BYTES:
-            raise TooManyZerosError
+            raise TooManyRowsError
         if width:
             padded = np.zeros(count, f"V{width}")
             padded[rows] = data.data.view(padded.dtype)
@@ -182,7 +187,9 @@ def _with_nulls(present: Encoded, rows: Lengths, markers: nulls.Markers) -> Enco
             Column.of_rows(padded.view(np.uint8), count) if width else spread(data),
             nulls.with_markers(spread(layouts), _raised(markers, depth)),
         ]
-    return Encoded(present.node, [dataclasses.replace(field, nullable=True) for field in present.fields], columns)
+    return Encoded(
+        present.node, [dataclasses.replace(field, nullable=True) for field in present.fields], columns
+    )
 
 
 def _raised(markers: nulls.Markers, height: int = 1) -> nulls.Markers:

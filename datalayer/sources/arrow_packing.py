@@ -24,7 +24,13 @@ _BYTES: _Forms = ((2**8, 0xC4, 1), (2**16, 0xC5, 2), (0, 0xC6, 4))
 _LIST: _Forms = ((2**4, 0x90, 0), (2**16, 0xDC, 2), (0, 0xDD, 4))
 _DICT: _Forms = ((2**4, 0x80, 0), (2**16, 0xDE, 2), (0, 0xDF, 4))
 _UNSIGNED: _Forms = ((2**7, 0, 0), (2**8, 0xCC, 1), (2**16, 0xCD, 2), (2**32, 0xCE, 4), (0, 0xCF, 8))
-_SIGNED: _Forms = ((-(2**31), 0xD3, 8), (-(2**15), 0xD2, 4), (-(2**7), 0xD1, 2), (-(2**5), 0xD0, 1), *_UNSIGNED)
+_SIGNED: _Forms = (
+    (-(2**31), 0xD3, 8),
+    (-(2**15), 0xD2, 4),
+    (-(2**7), 0xD1, 2),
+    (-(2**5), 0xD0, 1),
+    *_UNSIGNED,
+)
 _FLOAT: _Forms = ((0, 0xCB, 8),)
 _BOOL: _Forms = ((0, 0xC2, 0),)
 
@@ -45,7 +51,11 @@ def packed(array: Any, path: str) -> Any:
         values = _headers(array.fill_null(False).to_numpy(zero_copy_only=False).astype(np.int64), _BOOL)
     elif types.is_integer(kind):
         numbers = array.fill_null(0).to_numpy()
-        values = _headers(numbers, _UNSIGNED) if kind == pa.uint64() else _headers(numbers.astype(np.int64), _SIGNED)
+        values = (
+            _headers(numbers, _UNSIGNED)
+            if kind == pa.uint64()
+            else _headers(numbers.astype(np.int64), _SIGNED)
+        )
     elif types.is_floating(kind):
         values = _headers(array.to_numpy(zero_copy_only=False).astype(np.float64).view(np.int64), _FLOAT)
     else:
@@ -65,7 +75,7 @@ def _dicts(structs: Any, path: str) -> Any:
 def _lists(lists: Any, path: str) -> Any:
     sizes = np.asarray(pc.list_value_length(lists).fill_null(0), np.int64)
     with rows_of_lists(lists):
-        data, offsets = text_buffers(packed(lists.flatten(), path))
+        data, offsets = text_buffers(packed(arrow_types.items_of(lists), path))
     return _joined(_headers(sizes, _LIST), _binaries(data, offsets[splits_of(sizes)]))
 
 

@@ -72,8 +72,14 @@ def decoded(array: Any) -> Any:
 
 
 def sizes_of(lists: Any) -> Lengths:
-    """The lengths of the lists that are not null. `flatten` gives the items of just those."""
+    """The lengths of the lists that are not null."""
     return np.asarray(pc.list_value_length(lists).drop_null(), np.int64)
+
+
+def items_of(lists: Any) -> Any:
+    """The items of the lists that are not null, end to end."""
+    # Arrow cannot make an empty array of every type.
+    return lists.flatten() if pc.max(pc.list_value_length(lists)).as_py() else lists.values[:0]
 
 
 def splits_of(sizes: Lengths) -> Lengths:

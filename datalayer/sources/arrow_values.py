@@ -85,10 +85,12 @@ def _with_nones(array: Any, present: list[Any]) -> list[Any]:
 
 
 def _lists(array: Any, path: str, as_pairs: bool) -> list[Any]:
-    splits, flat = splits_of(sizes_of(array)), array.flatten()
+    splits, flat = splits_of(sizes_of(array)), arrow_types.items_of(array)
     with rows_of_lists(array):
         if as_pairs:
-            items = list(zip(*(python_values(child, path) for child in flat.flatten()), strict=True))
+            items = list(
+                zip(*(python_values(child, path) for child in arrow_types.members_of(flat)), strict=True)
+            )
         else:
             items = python_values(flat, path)
     return [items[low:high] for low, high in itertools.pairwise(splits.tolist())]

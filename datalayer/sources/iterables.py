@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ from datalayer.streaming.engine import StreamEngine
 _EXPECTED = "Return a tf.data.Dataset or another iterable of records, or yield them."
 
 
-def read(records: Any) -> Source:
+def read(records: Any, read_tables: Callable[[Any, Iterator[Any]], Source | None] | None = None) -> Source:
+    """`read_tables` gets the first item and an iterator of all, and gives a source if they are tables."""
     _check_iterable(records)
     plain_array = type(records) in (np.ndarray, np.memmap) and records.dtype.isnative
     if plain_array and records.dtype.kind in "biufc" and len(records):
@@ -31,7 +32,11 @@ def read(records: Any) -> Source:
     if length is not None and not isinstance(records, Iterable):
         # Python would call `__getitem__` until it fails, and that may be far beyond `__len__`.
         records = map(records.__getitem__, range(length))
-    return Source(encoder.encode_records(records), length)
+    rest = itertools.chain(records)  # Some iterators start again when they are asked for an iterator.
+    first = list(itertools.islice(rest, 1))
+    items = itertools.chain(first, rest)
+    tables = read_tables(first[0], items) if read_tables and first else None
+    return tables or Source(encoder.encode_records(items), length)
 
 
 def _check_iterable(records: Any) -> None:

@@ -36,13 +36,13 @@ def _column(series: Any) -> Any:
     if isinstance(getattr(dtype, "categories", series).dtype, pd.PeriodDtype):
         # Arrow would give each period's number, which means nothing without pandas.
         return pa.array([None if period is pd.NaT else str(period) for period in pd.PeriodIndex(series)])
-    if dtype == object:
+    if pd.api.types.is_object_dtype(dtype):
         return object_column(series.to_numpy())
     try:
         if isinstance(dtype, np.dtype) and dtype.kind == "f":
             # By default Arrow would take a NaN for a null.
             return pa.array(series.to_numpy(), from_pandas=False)
-        if isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype == object:
+        if isinstance(dtype, pd.CategoricalDtype) and pd.api.types.is_object_dtype(dtype.categories):
             categories = object_column(dtype.categories.to_numpy())
             if isinstance(categories, list):
                 return [None if code < 0 else categories[code] for code in series.cat.codes]

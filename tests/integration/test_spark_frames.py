@@ -1,5 +1,6 @@
 """Factories that return a Spark DataFrame, on one local Spark."""
 
+import decimal
 import shutil
 import sys
 import time
@@ -96,16 +97,36 @@ def test_executors_write_to_a_bucket_unless_only_the_driver_has_its_keys(
     assert sum(entry.key.endswith(".mdb") for entry in s3_bucket.direct.entries("")) == shards
 
 
-@pytest.mark.parametrize(
-    ("column", "message"),
-    [
-        ("if(id = 7, null, id)", "partition 1, record 2, column bad: a null"),
-        ("array(map(id, id))", "column bad: the type map<bigint,bigint>"),
-    ],
-)
-def test_a_null_or_an_unsupported_type_is_refused_by_name(spark, tmp_path, column, message):
-    frame = spark.range(0, 10, numPartitions=2).selectExpr("id", f"{column} as bad")
-    with pytest.raises(RecordError, match=message):
+def test_nulls_and_other_types_are_stored_whichever_partition_shows_them(spark, tmp_path):
+    from pyspark.ml.functions import array_to_vector
+    from pyspark.sql.functions import array, lit, when
+
+    columns = {
+        "n": ("if(id = 7, null, id)", lambda n: None if n == 7 else n),
+        "items": ("array(if(id = 7, null, id))", lambda n: [None if n == 7 else n]),
+        "chat": (
+            "array(struct(if(id = 7, null, 'hi') as text))",
+            lambda n: [{"text": None if n == 7 else "hi"}],
+        ),
+        "map": ("map('k', id)", lambda n: [("k", n)]),
+        "price": ("cast(id / 4 as decimal(9, 2))", lambda n: decimal.Decimal(n) / 4),
+        "nothing": ("null", lambda n: None),
+        "variant": ("parse_json('[1]')", lambda n: "[1]"),
+        "months": ("interval 14 months", lambda n: "INTERVAL '14' MONTH"),
+    }
+    frame = spark.range(0, 10, numPartitions=2)
+    frame = frame.selectExpr(*(f"{text} as {name}" for name, (text, _) in columns.items()))
+    frame = frame.withColumn("vector", when(frame.n < 0, array_to_vector(array(lit(1.0)))))
+    ref = datalayer.open_storage(tmp_path).submit(frame, "rows", 1)
+    expected = [
+        {name: value(n) for name, (_, value) in columns.items()} | {"vector": None} for n in range(10)
+    ]
+    assert list(ref.stream()) == expected
+
+
+def test_a_struct_with_two_members_of_one_name_is_refused(spark, tmp_path):
+    frame = spark.range(2).selectExpr("array(named_struct('a', id, 'a', id)) as bad")
+    with pytest.raises(RecordError, match="column bad has two columns named 'a'"):
         datalayer.open_storage(tmp_path).submit(frame, "bad", 1)
     assert not list(tmp_path.rglob("*.mdb"))
 

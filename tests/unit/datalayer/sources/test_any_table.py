@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import importlib.util
+import itertools
 import random
 import uuid
 
@@ -19,7 +20,9 @@ packed = importlib.import_module("datalayer.sources.arrow_packing").packed
 
 ROWS = 24
 MOMENT = datetime.datetime(2021, 3, 4, 5, 6, 7, 8)
-BORDERS = [sign * 2**bits + step for bits in (0, 5, 7, 8, 15, 16, 31, 32) for sign in (1, -1) for step in (-1, 0)]
+BORDERS = [
+    sign * 2**bits + step for bits in (0, 5, 7, 8, 15, 16, 31, 32) for sign in (1, -1) for step in (-1, 0)
+]
 TEXTS = ["", "é\0", "x" * 31, "x" * 32, "x" * 256]
 JSON_LEAVES = [
     (pa.bool_(), [True, False]),
@@ -74,7 +77,9 @@ def random_array(rng, count, depth, leaves=LEAVES, kinds=KINDS):
         return pa.DictionaryArray.from_arrays(indices, random_array(rng, 3, 0))
     if kind == "runs":
         ends = sorted({*rng.sample(range(1, count + 1), count // 2), count} - {0})
-        return pa.RunEndEncodedArray.from_arrays(pa.array(ends, pa.int32()), random_array(rng, len(ends), 0))
+        return pa.RunEndEncodedArray.from_arrays(
+            pa.array(ends, pa.int32()), random_array(rng, len(ends), 0, JSON_LEAVES)
+        )
     if kind.endswith("union"):
         codes = pa.array([rng.randrange(2) for _ in is_null], pa.int8())
         members = [child(count), child(count)]
@@ -121,15 +126,15 @@ def test_any_table_comes_back_in_one_form_however_it_is_cut(storage, seed):
     rng = random.Random(seed)
     table = pa.table({f"c{number}": random_array(rng, ROWS, number % 4) for number in range(12)})
     cuts = [0, *sorted(rng.sample(range(1, ROWS), 3)), ROWS]
-    pieces = [table[low:high] for low, high in zip(cuts, cuts[1:], strict=False)]
+    pieces = [table[low:high] for low, high in itertools.pairwise(cuts)]
 
-    @storage.cacheable("parts", 1, parts="number")
+    @storage.cacheable("parts", 1, parts=range(4))
     def in_parts(number):
         return pieces[number]
 
     whole = storage.submit(table, "whole", 1)
     expected = [in_the_form_of(whole.spec, row) for row in table.to_pylist()]
-    for ref in whole, storage.submit(iter(pieces), "batches", 1, shard_size=1500), in_parts(range(4)):
+    for ref in whole, storage.submit(iter(pieces), "batches", 1, shard_size=1500), in_parts():
         assert ref.spec == whole.spec
         assert [plain(record) for record in ref.stream()] == expected
 
@@ -139,6 +144,10 @@ def test_a_column_is_packed_as_its_python_values_would_be(seed):
     rng = random.Random(seed)
     arrays = [random_array(rng, ROWS, 3, JSON_LEAVES, PLAIN) for _ in range(20)]
     sizes = [15, 16, 2**16 - 1, 2**16]
-    arrays += [pa.array(BORDERS), pa.array(["x" * size for size in sizes]), pa.array([[0] * size for size in sizes])]
+    arrays += [
+        pa.array(BORDERS),
+        pa.array(["x" * size for size in sizes]),
+        pa.array([[0] * size for size in sizes]),
+    ]
     for array in arrays:
         assert packed(array, "c").to_pylist() == list(map(pack, array.to_pylist()))

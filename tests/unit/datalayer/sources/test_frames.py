@@ -1,12 +1,10 @@
 """Tables as sources. Equal revisions mean equal specs and bytes, so plain records are the reference."""
 
-import datetime
 import importlib.util
 
 import numpy as np
 import pytest
 
-import datalayer
 from datalayer import Field, Ragged
 from datalayer.errors import RecordError
 
@@ -110,22 +108,15 @@ def test_a_reader_may_reuse_its_buffer(storage):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (pa.table({"a": [1, 2, None]}).to_reader(2), "record 2, column a: a null"),
-        (pa.table({"a": [[1, 2], [], [None]]}), "record 2, column a: a null"),
-        (pa.table({"a": [{"b": 1}, {"b": None}]}), "record 1, column a.b: a null"),
-        (pa.table({"a": pa.DictionaryArray.from_arrays([0, 1], ["x", None])}), "record 1, column a: a null"),
-        (pa.table({"a": pa.array([1], pa.decimal128(5, 2))}), "column a: the type decimal128"),
-        (pa.table({"a": pa.array([[(1, 2)]], pa.map_(pa.int8(), pa.int8()))}), "column a: the type map"),
         (pa.table([[1], [2]], names=["a", "a"]), "two columns named 'a'"),
         (pa.table({"a": [1]}).slice(1), "no record"),
-        (pd.DataFrame({"a": ["x", np.nan]}), "record 1, column a: a null"),
-        (pd.DataFrame({"a": ["x", np.nan]}, dtype=object), "record 1, column a: a null"),
-        (pd.DataFrame({"a": [1.5, None]}, dtype=object), "record 1, column a: a null"),
-        (pd.DataFrame({"a": pd.array([1, None], "Int64")}), "record 1, column a: a null"),
-        (pd.DataFrame({"a": pd.to_datetime(["2020-01-01", None])}), "record 1, column a: a null"),
-        (pd.DataFrame({"a": pd.Categorical(["x", None])}), "record 1, column a: a null"),
-        (pd.DataFrame({"a": ["x", b"y"]}), "column a: .* several types"),
-        (pd.DataFrame({"a": pd.period_range("2020", periods=2, freq="D")}), "column a: the type"),
+        (
+            pa.table({"a": pa.array([[1000], None, [], [0, 1001]], pa.list_(pa.time64("ns")))}).to_reader(2),
+            "record 3, column a: a time of day has nanoseconds",
+        ),
+        (pd.DataFrame({"a": [{1}, {2}]}), "record 0, field a: .*set"),
+        (pd.DataFrame({"a": [np.arange(2), np.ma.array([1, 2], mask=[0, 1])]}), "record 1, field a: .*mask"),
+        ([pa.table({"a": [1]}), {"a": 2}], "item 1 is a dict, but those before it are tables"),
         (datasets.DatasetDict(train=datasets.Dataset.from_dict({"a": [1]})), "Return one of them"),
     ],
 )
@@ -173,12 +164,3 @@ def test_hugging_face_images_are_decoded_and_other_columns_keep_their_dtype(stor
     assert rows_of(ref) == [
         {"image": pixels[row].tolist(), "grid": grids[row].tolist()} for row in ROWS[::-1]
     ]
-
-
-def test_what_would_lose_names_or_times_is_refused(storage):
-    with pytest.raises(datalayer.RecordError, match="Return the table itself"):
-        storage.submit(iter([pd.DataFrame({"a": [1]})]), "d", 1)
-    with pytest.raises(datalayer.RecordError, match="time of day"):
-        storage.submit(
-            pd.DataFrame({"a": [datetime.date(2020, 1, 1), datetime.datetime(2020, 1, 1, 5)]}), "d", 1
-        )
