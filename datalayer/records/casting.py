@@ -51,11 +51,15 @@ def cast_chunk(chunk: Chunk, target: ShapedSchema) -> Chunk:
 
 
 def cast_in_pieces(chunk: Chunk, target: ShapedSchema) -> Iterator[Chunk]:
-    """As `cast_chunk`, but in bounded memory even where nulls of one byte become large arrays of zeros."""
+    """As `cast_chunk`, but in bounded memory even where nulls of one byte become large arrays of zeros.
+
+    `target` must be merged from the chunk's measured schema.
+    """
     growth = sum(target.widths.values()) - sum(chunk.shaped_schema.widths.values())
     step = max(1, CHUNK_BYTES // growth) if growth > 0 else len(chunk)
     for low in range(0, len(chunk), step):
-        yield cast_chunk(chunk.slice(low, min(low + step, len(chunk))), target)
+        piece = cast_chunk(chunk.slice(low, min(low + step, len(chunk))), target)
+        yield Chunk(piece.columns, target, is_measured=True)
 
 
 def cast_selection(selection: Selection, target: ShapedSchema) -> Selection:

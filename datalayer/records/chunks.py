@@ -58,6 +58,8 @@ class Chunk:
 
     columns: Sequence[Column]
     shaped_schema: ShapedSchema
+    is_measured: bool = False
+    """Whether the schema's `fits_float` is known to hold for these records."""
 
     def __len__(self) -> int:
         return len(self.columns[0].lengths)
@@ -65,11 +67,15 @@ class Chunk:
     def slice(self, low: int, high: int) -> "Chunk":
         if high - low == len(self):
             return self
-        return Chunk([column.slice(low, high) for column in self.columns], self.shaped_schema)
+        return Chunk(
+            [column.slice(low, high) for column in self.columns], self.shaped_schema, self.is_measured
+        )
 
     @functools.cached_property
     def measured_schema(self) -> ShapedSchema:
         """The schema, with `fits_float` as it is for these records."""
+        if self.is_measured:
+            return self.shaped_schema
         changed = {}
         for number, field in enumerate(self.shaped_schema.schema.fields):
             if field.dtype == "int64":

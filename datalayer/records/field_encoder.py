@@ -35,6 +35,7 @@ _PLAIN_TYPES: dict[type, Callable[[Any], bytes]] = {
     bytes: bytes,
     str: codec.encode_text,
 }
+_ITEM_TYPES = {"int64": int, "float64": float, "bool": bool}
 
 
 def field_of_leaf(leaf: Any) -> tuple[Field, CommonShape]:
@@ -71,6 +72,7 @@ class FieldEncoder:
         self._plain_type: type | None = None
         self._pack: Callable[[Any], bytes] = bytes
         self._array_signature: tuple[Any, ...] = ()
+        self._item_types: set[type] = set()
         self._any_length = False
         self._layout = b""
 
@@ -91,6 +93,8 @@ class FieldEncoder:
             self._array_signature
         ):
             data = leaf.tobytes()
+        elif kind is list and self._item_types and (packed := self._pack_list(leaf)) is not None:
+            data = packed
         elif leaf is None or kind is Null:
             return self._add_null(leaf or NONE)
         elif kind is int and self._plain_type is float and abs(leaf) <= EXACT_IN_FLOAT:
@@ -121,6 +125,16 @@ class FieldEncoder:
         self._checked(batch[0, ...], batch)
         return stacked_columns(self.field, batch)
 
+    def _pack_list(self, items: list[Any]) -> bytes | None:
+        """The bytes of a list of numbers, if it is like the last one."""
+        fits = self._any_length or (len(items),) == self.common_shape
+        if not fits or {*map(type, items)} != self._item_types:
+            return None
+        try:
+            return struct.pack(f"<{len(items)}{STRUCT_CODES[type(items[0])]}", *items)
+        except struct.error:
+            return None
+
     def _add_null(self, null: Null) -> int:
         if not self.field.nullable:
             if self._declared:
@@ -145,7 +159,8 @@ class FieldEncoder:
             raise Misfit(str(error)) from None
         value = self._checked(found, leaf)
         data, self._layout = codec.encode(self.field, value)
-        self._plain_type, self._array_signature = None, ()
+        self._plain_type, self._array_signature, self._item_types = None, (), set()
+        self._any_length = self.field.shape == (None,) and self.common_shape is None
         if value is not found:
             self._has_mixed_types = True
         elif type(leaf) in _PLAIN_TYPES:
@@ -153,8 +168,9 @@ class FieldEncoder:
         elif isinstance(leaf, np.number | np.bool_) and leaf.dtype.kind in "biufc":
             self._plain_type, self._pack = type(leaf), _scalar_bytes
         elif value is leaf and self.field.is_array and not self.field.is_text:
-            self._any_length = self.field.shape == (None,) and self.common_shape is None
             self._array_signature = (leaf.dtype, leaf.ndim if self._any_length else leaf.shape)
+        elif type(leaf) is list and len(value.shape) == 1 and self.field.dtype in _ITEM_TYPES:
+            self._item_types = {_ITEM_TYPES[self.field.dtype]}
         return data
 
     def _checked(self, value: Value, leaf: Any) -> Value:

@@ -123,7 +123,11 @@ def conformed(field: Field, value: Value) -> Value:
 
 def fits_float(integers: Array) -> bool:
     """Whether float64 holds each of them exactly."""
-    return not integers.size or bool(integers.min() >= -EXACT_IN_FLOAT and integers.max() <= EXACT_IN_FLOAT)
+    if (
+        not integers.size or integers.view(np.uint64).max() <= EXACT_IN_FLOAT
+    ):  # One pass, if none is negative.
+        return True
+    return bool(integers.min() >= -EXACT_IN_FLOAT and integers.max() <= EXACT_IN_FLOAT)
 
 
 def _to_array(leaf: Any) -> Array:
