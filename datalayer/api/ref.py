@@ -1,5 +1,7 @@
 """A reference to a dataset: its length, its spec, and any of its records."""
 
+import functools
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -7,12 +9,14 @@ import numpy as np
 
 from datalayer.api.stream import Stream
 from datalayer.base.indices import Indices, checked_indices
+from datalayer.errors import UsageError
 from datalayer.format.manifest import Manifest
 from datalayer.order.windowed import WindowedShuffle
 from datalayer.reading.refs import BaseRef, SourceRef, source_of
 from datalayer.reading.stored import StoredSource
 from datalayer.shards.base import ShardProvider
 from datalayer.views.base import View
+from datalayer.views.fill import Filled
 from datalayer.views.select import Selected
 from datalayer.views.split import split
 from datalayer.views.subset import subset
@@ -39,15 +43,30 @@ class DataRef(BaseRef):
             return self.take(np.arange(*index.indices(len(self)), dtype=np.int64))
         if np.ndim(index):
             return self.take(checked_indices(index, len(self)))
-        return source_of(self).select(checked_indices([index], len(self))).records(slice(0, 1))[0]
+        return _records(self, checked_indices([index], len(self)))[0]
 
     def __getitems__(self, indices: Sequence[int] | Indices) -> list[Any]:
         """A list of records. PyTorch's DataLoader calls this for a batch, where it finds it."""
         checked = checked_indices(indices, len(self))
-        return source_of(self).select(checked).records(slice(0, len(checked))) if len(checked) else []
+        return _records(self, checked) if len(checked) else []
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.stream())
+
+    @functools.cached_property
+    def classes(self) -> list[str] | None:
+        """The class names that the label's numbers stand for, or None if the dataset has no names.
+
+        name = ref.classes[ref[0]["label"]]
+        """
+        schema = source_of(self).schema
+        pairs = zip(schema.paths, schema.fields, strict=True)
+        named = {path: field.classes for path, field in pairs if field.classes is not None}
+        if len(set(named.values())) > 1:
+            raise UsageError(
+                f"The fields {list(named)} have different classes. Choose one: ref.select(key).classes."
+            )
+        return next(map(list, named.values()), None)
 
     def stream(
         self,
@@ -102,6 +121,23 @@ class DataRef(BaseRef):
         labelled = ref.select(["image", "label"])
         """
         return ViewRef(Selected(source_of(self), fields))
+
+    def fill_nulls(self, value: Any) -> "DataRef":
+        """The same records with a value in place of each null. 0 fits any field: in text, it is "".
+
+        complete = ref.fill_nulls(0)
+        with_ages = ref.fill_nulls({"age": -1})  # Other fields keep their nulls.
+        """
+        return ViewRef(Filled(source_of(self), value))
+
+
+def _records(ref: DataRef, indices: Indices) -> list[Any]:
+    source = source_of(ref)
+    if "torch.utils.data.dataloader" in sys.modules:
+        from datalayer.frameworks.torch.collation import adapt_calling_loader
+
+        adapt_calling_loader(source.schema, source.schema)
+    return source.select(indices).records(slice(0, len(indices)))
 
 
 class StoredRef(SourceRef, DataRef):

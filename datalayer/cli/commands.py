@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from datalayer.api.storage import Storage, open_cache, open_storage
 from datalayer.base.arguments import format_size, size_in_bytes, whole_number
 from datalayer.building import removal, verification
@@ -16,6 +18,7 @@ from datalayer.errors import DamagedDataError, DatasetNotFoundError, Unsupported
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey, key_part
 from datalayer.reading.refs import source_of
+from datalayer.records.spec import Field
 from datalayer.revisions.catalog import Catalog
 from datalayer.revisions.watching.file_digests import forget_old_digests
 from datalayer.shards.integrity import forget_old_checks
@@ -45,7 +48,7 @@ def info(options: Namespace) -> Report:
         cached = [shard for shard in newest.shards if local[shard].cached]
         return {
             "spec": {
-                path: {"dtype": field.dtype, "shape": field.shape, "kind": field.kind}
+                path: _field_facts(field)
                 for path, field in zip(newest.record.paths, newest.record.fields, strict=True)
             },
             "shards": len(newest.shards),
@@ -72,24 +75,30 @@ def show(options: Namespace) -> Report:
     keys = _selected_keys(storage._catalog, options, storage._catalog.datasets)
     key = next((key for key in keys if key.split == "train"), keys[0])
     ref = storage.fetch(key.name, key.version, split=key.split, revision=options.revision)
-    schema = source_of(ref).schema
+    source = source_of(ref)
+    schema, fields = source.schema, dict(zip(source.schema.paths, source.schema.fields, strict=True))
     start = whole_number("--start", options.start, 0, len(ref) - 1)
-    records = {
-        index: dict(zip(schema.paths, schema.tree.flatten(ref[index]), strict=True))
-        for index in range(start, min(start + count, len(ref)))
+    indices = np.arange(start, min(start + count, len(ref)))
+    selection = source.select(indices)
+    rows = zip(
+        *(selection.values(number, slice(0, len(indices))) for number in range(len(schema.fields))),
+        strict=True,
+    )
+    records = {index: dict(zip(schema.paths, row, strict=True)) for index, row in enumerate(rows, start)}
+    shown = {
+        index: {path: preview(value, fields[path]) for path, value in record.items()}
+        for index, record in records.items()
     }
     data = dataclasses.asdict(key) | {"revision": ref.revision, "records": len(ref)}
     if options.png is not None:
         from datalayer.cli import contact_sheet
 
         field, path = contact_sheet.image_field(records, options.field), Path(options.png).expanduser()
-        unreadable = contact_sheet.draw(records, field, path)
+        labels = {index: _class_names(previews) for index, previews in shown.items()}
+        unreadable = contact_sheet.draw(records, field, labels, path)
         data["png"] = {"file": str(path), "field": field, "unreadable": unreadable}
-    data["dtypes"] = {path: field.dtype for path, field in zip(schema.paths, schema.fields, strict=True)}
-    data["shown"] = [
-        {"index": index, "fields": {path: preview(value) for path, value in record.items()}}
-        for index, record in records.items()
-    ]
+    data["dtypes"] = {path: field.dtype for path, field in fields.items()}
+    data["shown"] = [{"index": index, "fields": previews} for index, previews in shown.items()]
     return Report(data)
 
 
@@ -206,6 +215,16 @@ def _describe_all(
         except (DamagedDataError, UnsupportedFormatError, DatasetNotFoundError) as error:
             rows.append(dataclasses.asdict(key) | {"error": str(error)})
     return Report(rows, not any("error" in row for row in rows))
+
+
+def _field_facts(field: Field) -> dict[str, Any]:
+    facts = {"dtype": field.dtype, "shape": field.shape, "kind": field.kind}
+    more = {"nullable": field.nullable, "classes": field.classes}
+    return facts | {name: value for name, value in more.items() if value}
+
+
+def _class_names(previews: dict[str, Any]) -> list[str]:
+    return [name for shown in previews.values() for name in shown.get("classes", ()) if name is not None]
 
 
 def _summary(manifest: Manifest) -> dict[str, Any]:

@@ -1,8 +1,9 @@
-"""Draws one image field of some records as a grid, with each record's index under its picture."""
+"""Draws one image field of some records as a grid, with each record's index and class under it."""
 
 import io
 import math
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,28 +24,29 @@ _TILE, _GAP, _CAPTION = 128, 4, 14
 _BACKGROUND = (48, 48, 48)
 _AN_IMAGE = (
     "an array of shape (height, width), with or without 1, 3 or 4 channels first or last, "
-    "or the bytes of a JPEG or PNG file"
+    "or the bytes of a JPEG, PNG or WebP file"
 )
 
 Records = Mapping[int, Mapping[str, Any]]
 
 
 def image_field(records: Records, wanted: str | None) -> str:
-    """The field that is `wanted`, or else the first that holds an image."""
+    """The field that is `wanted`, or else the first that holds an image. A file beats an array."""
     fields = list(next(iter(records.values())))
     if wanted is not None and wanted not in fields:
         if f"[{wanted}]" not in fields:
             raise UsageError(f"--field is {wanted!r}, but the fields are {', '.join(map(repr, fields))}.")
         wanted = f"[{wanted}]"
     candidates = fields if wanted is None else [wanted]
-    for field in candidates:
-        if any(_picture(record[field]) is not None for record in records.values()):
-            return field
+    for read in (_first_file, _picture):
+        for field in candidates:
+            if any(read(record[field]) is not None for record in records.values()):
+                return field
     where = ", ".join(repr(field) if field else "the records" for field in candidates)
     raise UsageError(f"Found no image in {where}. --png needs {_AN_IMAGE}.")
 
 
-def draw(records: Records, field: str, path: Path) -> list[int]:
+def draw(records: Records, field: str, labels: Mapping[int, Sequence[str]], path: Path) -> list[int]:
     """Write the sheet. Returns the records that hold no readable image, whose tiles say so."""
     columns = math.ceil(math.sqrt(len(records)))
     width, height = _TILE + _GAP, _TILE + _CAPTION + _GAP
@@ -59,12 +61,24 @@ def draw(records: Records, field: str, path: Path) -> list[int]:
         else:
             tile = _fitted(picture)
             sheet.paste(tile, (left + (_TILE - tile.width) // 2, top + (_TILE - tile.height) // 2), tile)
-        pen.text((left, top + _TILE + 1), f"{index}: no image" if picture is None else str(index), "white")
+        caption = _caption(pen, index, ["no image"] if picture is None else labels[index])
+        pen.text((left, top + _TILE + 1), caption, "white")
     try:
         sheet.save(path, "PNG")
     except OSError as error:
         raise DataLayerError(f"Cannot write {path}: {error.strerror}. Give --png another file.") from None
     return unreadable
+
+
+def _caption(pen: ImageDraw.ImageDraw, index: int, names: Sequence[str]) -> str:
+    """One line that fits under a tile. Pillow's own font has only ASCII, so accents are left off."""
+    letters = unicodedata.normalize("NFKD", f"{index}: {', '.join(names)}" if names else str(index))
+    text = ascii("".join(letter for letter in letters[:_TILE] if not unicodedata.combining(letter)))[1:-1]
+    if pen.textlength(text) <= _TILE:
+        return text
+    while pen.textlength(text + "...") > _TILE:
+        text = text[:-1]
+    return text + "..."
 
 
 def _fitted(picture: Image.Image) -> Image.Image:
@@ -76,10 +90,8 @@ def _fitted(picture: Image.Image) -> Image.Image:
 
 
 def _picture(value: Any) -> Image.Image | None:
-    if isinstance(value, bytes):
-        return _decoded(value)
-    if not isinstance(value, np.ndarray) or value.dtype.kind in "Oc" or not value.size:
-        return None
+    if not isinstance(value, np.ndarray) or value.dtype.kind in "OcmM" or not value.size:
+        return _first_file(value)
     if value.ndim == 3 and value.shape[-1] not in _CHANNELS and value.shape[0] in _CHANNELS:
         value = np.moveaxis(value, 0, -1)
     if value.ndim == 3 and value.shape[-1] == 1:
@@ -87,6 +99,22 @@ def _picture(value: Any) -> Image.Image | None:
     if value.ndim != 2 and not (value.ndim == 3 and value.shape[-1] in _CHANNELS):
         return None
     return Image.fromarray(_as_bytes(value)).convert("RGBA")
+
+
+def _first_file(value: Any) -> Image.Image | None:
+    return next((image for image in map(_decoded, _byte_strings(value)) if image is not None), None)
+
+
+def _byte_strings(value: Any) -> Iterator[bytes]:
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    elif isinstance(value, np.ndarray) and value.dtype.hasobject:
+        value = value.ravel().tolist()
+    if isinstance(value, bytes):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _byte_strings(item)
 
 
 def _decoded(data: bytes) -> Image.Image | None:

@@ -1,5 +1,6 @@
 """The commands' reports, for people."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from datalayer.format.paths import DatasetKey
 
 Row = dict[str, Any]
 _NO_DATASETS = "No datasets."
+_LISTED_CLASSES = 10
+_LINE_CHARACTERS = 60
 
 
 def listing(rows: list[Row]) -> str:
@@ -40,10 +43,12 @@ def records(report: Row) -> str:
         lines += [f"Record {index:,} holds no readable image." for index in png["unreadable"]]
         return "\n".join(lines)
     for record in report["shown"]:
-        fields = [
-            [path or "(the record)", report["dtypes"][path], _shape(value["shape"]), _values(value)]
-            for path, value in record["fields"].items()
-        ]
+        fields = []
+        for path, value in record["fields"].items():
+            dtype = report["dtypes"][path]
+            first, *more = _value_lines(value, dtype)
+            fields.append([path or "(the record)", dtype, _shape(value["shape"]), first])
+            fields += [["", "", "", line] for line in more]
         lines += [f"record {record['index']:,}", *(f"  {line}" for line in table(fields))]
     return "\n".join(lines)
 
@@ -92,7 +97,7 @@ def _detail_lines(row: Row) -> list[str]:
     facts += [["parts", f"{row['parts']:,}"]] if row["parts"] else []
     facts += [["not fingerprinted", item] for item in row["not_fingerprinted"]]
     fields = [
-        [path or "(the record)", field["dtype"], _shape(field["shape"]), field["kind"].replace("dense", "")]
+        [path or "(the record)", field["dtype"], _shape(field["shape"]), _field_notes(field)]
         for path, field in row["spec"].items()
     ]
     revisions = [
@@ -113,10 +118,25 @@ def _detail_lines(row: Row) -> list[str]:
     ]
 
 
-def _values(value: Row) -> str:
-    listed = ", ".join(map(str, value["first"])) + (", ..." * (value["elements"] > len(value["first"])))
-    extent = " from {} to {}".format(*value["range"]) if "range" in value else ""
-    return f"[{listed}]{extent}" if value["shape"] else listed
+def _field_notes(field: Row) -> str:
+    notes = [field["kind"]] * (field["kind"] != "dense") + ["has nulls"] * field.get("nullable", False)
+    if names := field.get("classes"):
+        listed = ", ".join(map(repr, names[:_LISTED_CLASSES])) + ", ..." * (len(names) > _LISTED_CLASSES)
+        notes.append(f"{len(names):,} {'class' if len(names) == 1 else 'classes'}: {listed}")
+    return "; ".join(notes)
+
+
+def _value_lines(value: Row, dtype: str) -> list[str]:
+    """One line, but a line for each item of a long list of objects."""
+    pairs = itertools.zip_longest(value["first"], value.get("classes", ()))
+    items = [str(item) if name is None else f"{item} ({name!r})" for item, name in pairs]
+    items += ["..."] * (value["elements"] > len(items))
+    listed = ", ".join(items)
+    if not value["shape"]:
+        return [listed]
+    if dtype == "object" and len(listed) > _LINE_CHARACTERS:
+        return ("[" + ",\n ".join(items) + "]").split("\n")
+    return [f"[{listed}]" + (" from {} to {}".format(*value["range"]) if "range" in value else "")]
 
 
 def _inputs(inputs: Row) -> str:

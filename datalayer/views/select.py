@@ -5,47 +5,30 @@ from typing import Any
 
 from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
-from datalayer.order.base import Order
-from datalayer.order.windowed import WindowedShuffle
-from datalayer.reading.footprint import Footprint
 from datalayer.reading.source import RecordSource
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.joined_fields import JoinedFields
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Node, Schema
-from datalayer.views.base import View
+from datalayer.views.field_view import FieldView
 
 
-class Selected(View):
-    """Has the records of its source, in their order, so it shuffles as the source does."""
-
+class Selected(FieldView):
     def __init__(self, source: RecordSource, fields: Any) -> None:
-        self.source, self.fields, schema = source, fields, source.schema
+        self.fields, schema = fields, source.schema
         tree, self.numbers = _pruned(schema.tree, fields)
         shaped = ShapedSchema(
             Schema(tree, tuple(schema.fields[number] for number in self.numbers)),
             tuple(source.common_shapes[number] for number in self.numbers),
         )
-        super().__init__(
-            [source], len(source), shaped, "selection of fields", repr((tree.kind, self.numbers))
-        )
+        super().__init__(source, shaped, "selection of fields", repr((tree.kind, self.numbers)))
 
     def select(self, indices: Indices) -> Selection:
         selection = self.source.select(indices)
         return JoinedFields(self.schema, [(selection, number) for number in self.numbers])
 
-    def find_footprint(self, name: str) -> Footprint:
-        return self.source.footprint
-
-    @property
-    def index_limit(self) -> int:
-        return self.source.index_limit
-
-    def shuffled_order(self, seed: int, reshuffle: bool) -> Order:
-        return self.source.shuffled_order(seed, reshuffle)
-
-    def windowed_order(self, shuffle: WindowedShuffle, seed: int, reshuffle: bool) -> Order:
-        return self.source.windowed_order(shuffle, seed, reshuffle)
+    def over(self, source: RecordSource) -> "Selected":
+        return Selected(source, self.fields)
 
 
 def _pruned(tree: Node, fields: Any) -> tuple[Node, list[int]]:

@@ -22,6 +22,7 @@ from datalayer.records.spec import describe_path
 from datalayer.views.base import FractionSplit, View, unwrapped, views_in
 from datalayer.views.concat import Concatenation
 from datalayer.views.field_hashes import field_hashes
+from datalayer.views.field_view import FieldView
 from datalayer.views.mix import Mixture
 from datalayer.views.select import Selected
 from datalayer.views.subset import Subset, positive_numbers
@@ -86,8 +87,8 @@ def _repeats_a_record(view: RecordSource) -> bool:
 
 
 def _by_fractions(dataset: RecordSource, weights: tuple[int, ...], seed: int) -> list[View]:
-    if isinstance(dataset, Selected):
-        return [Selected(side, dataset.fields) for side in _by_fractions(dataset.source, weights, seed)]
+    if isinstance(dataset, FieldView):
+        return [dataset.over(side) for side in _by_fractions(dataset.source, weights, seed)]
     if isinstance(dataset, Mixture):  # Each side is a mix again, so it needs no list of its members.
         each = zip(*(_by_fractions(source, weights, seed) for source in dataset.used), strict=True)
         return [Mixture(sides, list(map(len, sides))) if any(map(len, sides)) else sides[0] for sides in each]
@@ -98,7 +99,7 @@ def _by_fractions(dataset: RecordSource, weights: tuple[int, ...], seed: int) ->
 
 def _origins(dataset: RecordSource, which: range | Indices) -> Origins:
     """The origins of some of a dataset's records."""
-    if isinstance(dataset, Selected):
+    if isinstance(dataset, FieldView):
         return _origins(dataset.source, which)
     if isinstance(dataset, Subset):
         members = dataset.members

@@ -10,12 +10,23 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from datalayer.errors import RecordError
+from datalayer.errors import RecordError, UsageError
+from datalayer.frameworks.nulls import refuse_nulls
 from datalayer.records import codec
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.buffers import BufferPool
-from datalayer.records.spec import Field, describe_path
+from datalayer.records.spec import Field, Schema, describe_path
 from datalayer.records.values import Array, objects
+
+
+def refuse_what_no_tensor_holds(schema: Schema) -> None:
+    for field, path in zip(schema.fields, schema.paths, strict=True):
+        if field.dtype == "object":
+            raise UsageError(
+                f"{describe_path(path)} holds Python objects, such as lists of dicts, which tf.data cannot "
+                "carry. Choose the other fields with ref.select([...]), or store it as numbers or text."
+            )
+    refuse_nulls(schema, "a TensorFlow tensor")
 
 
 def tensor_spec(field: Field, path: str) -> Any:
@@ -23,7 +34,8 @@ def tensor_spec(field: Field, path: str) -> Any:
         dtype = tf.string if field.is_text else tf.as_dtype(field.dtype)
     except TypeError:
         raise RecordError(
-            f"{describe_path(path)} has dtype {field.dtype}, which TensorFlow lacks. Store it as a number."
+            f"{describe_path(path)} has dtype {field.dtype}, which TensorFlow lacks. Store it as a number, "
+            "or choose the other fields with ref.select([...])."
         ) from None
     if field.kind == "ragged":
         return tf.RaggedTensorSpec(field.shape, dtype, field.ragged_rank, tf.as_dtype(field.row_splits_dtype))

@@ -9,7 +9,12 @@ import tensorflow as tf
 
 from datalayer.base.indices import MAX_POSITION
 from datalayer.frameworks.tensorflow.batch_converters import BatchConverter
-from datalayer.frameworks.tensorflow.converters import StackedConverter, converter_for, tensor_spec
+from datalayer.frameworks.tensorflow.converters import (
+    StackedConverter,
+    converter_for,
+    refuse_what_no_tensor_holds,
+    tensor_spec,
+)
 from datalayer.frameworks.tensorflow.private.datasets import to_flat_tensors
 from datalayer.frameworks.tensorflow.private.functions import plain_flat_map, plain_map
 from datalayer.order.base import Span
@@ -28,6 +33,7 @@ class Pipelines:
     """
 
     def __init__(self, stream: StreamEngine, assert_length: bool) -> None:
+        refuse_what_no_tensor_holds(stream.source.schema)
         self.stream = stream
         self.schema = stream.schema
         self.specs = list(map(tensor_spec, self.schema.fields, self.schema.paths))

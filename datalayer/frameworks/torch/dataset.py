@@ -16,6 +16,8 @@ from torch.utils.data import IterableDataset, get_worker_info
 from datalayer.base.arguments import whole_number
 from datalayer.errors import UsageError
 from datalayer.frameworks.torch import accelerate, lightning, loader_hooks
+from datalayer.frameworks.torch.collation import adapt_calling_loader
+from datalayer.frameworks.torch.tensors import numpy_batch, refuse_nulls_in_tensors
 from datalayer.order.base import Span
 from datalayer.streaming import state as stream_state
 from datalayer.streaming.engine import StreamEngine
@@ -45,7 +47,10 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     """Made by `Stream.to_torch`."""
 
     def __init__(self, stream: StreamEngine, batch_size: int | None, drop_remainder: bool) -> None:
+        if batch_size is not None:  # PyTorch would take a masked array's data, and drop its mask.
+            refuse_nulls_in_tensors(stream.source.schema)
         self.stream = stream
+        self.record_schema = stream.schema if batch_size is None else None
         self._batch_size, self._drop_remainder = batch_size, drop_remainder
         self._progress: _Progress | None = None
         self._loaded: _Progress | None = None
@@ -215,6 +220,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             progress.mark = None
 
     def _read(self, progress: _Progress, worker: int, workers: int) -> Iterator[Any]:
+        adapt_calling_loader(self.stream.schema, self.stream.source.schema)
         item = self._batch_size or 1
         turn = item * loader_hooks.loaders_batch_size()
         if workers > 1 and progress.turn not in (None, turn):
@@ -240,7 +246,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 items = selection.records(slice(0, len(places)))
             else:
                 items = [
-                    selection.batch(slice(low, min(low + item, len(places))))
+                    numpy_batch(selection, slice(low, min(low + item, len(places))))
                     for low in range(0, len(places), item)
                 ]
             del selection

@@ -6,12 +6,14 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from datalayer.errors import UsageError
 from datalayer.frameworks.torch import accelerate
+from datalayer.frameworks.torch.collation import adapt_calling_loader
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.passes import Passes
 
 
 def check_bare_stream(stream: StreamEngine) -> None:
     """Refuse a stream that a user's own dataset reads in a way that repeats records or orders."""
+    adapt_calling_loader(stream.schema, stream.source.schema)
     worker = get_worker_info()
     if worker is not None and not isinstance(worker.dataset, IterableDataset):
         return

@@ -1,5 +1,6 @@
 """Batches of a stream as tensors, read in a DataLoader's worker or in the main process."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,9 @@ import torch
 from torch.utils.data import Dataset, get_worker_info
 
 from datalayer.errors import UsageError
+from datalayer.frameworks.nulls import refuse_nulls
 from datalayer.records.selection.base import Selection
+from datalayer.records.spec import Schema
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import Steps
 
@@ -23,6 +26,8 @@ class Batches(Dataset):  # type: ignore[misc]
     """The dataset of a stream's loader. With `as_records`, a batch is a list for the user's `collate_fn`."""
 
     def __init__(self, stream: StreamEngine, as_records: bool) -> None:
+        if not as_records:
+            refuse_nulls_in_tensors(stream.source.schema)
         self.stream, self._as_records = stream, as_records
         self._ready: dict[Request, Any] = {}
 
@@ -54,7 +59,7 @@ class Batches(Dataset):  # type: ignore[misc]
         for step, numbers in records.items():
             rows, low = slice(low, low + len(numbers)), low + len(numbers)
             ready[Request(steps, step)] = (
-                selection.records(rows) if self._as_records else _batch(selection, rows)
+                selection.records(rows) if self._as_records else _batch(selection, rows, tensors_of)
             )
         return ready
 
@@ -63,18 +68,31 @@ def unchanged(batch: Any) -> Any:
     return batch
 
 
-def _batch(selection: Selection, rows: slice) -> Any:
-    fields = range(len(selection.common_shapes))
-    return selection.schema.tree.build([_tensors(selection.column(field, rows)) for field in fields])
+def refuse_nulls_in_tensors(schema: Schema) -> None:
+    """The fields that are lists in a batch can hold None."""
+    refuse_nulls(schema, "a PyTorch batch", lambda field: field.stacks)
 
 
-def _tensors(value: Any) -> Any:
+def numpy_batch(selection: Selection, rows: slice) -> Any:
+    return _batch(selection, rows, unchanged)
+
+
+def _batch(selection: Selection, rows: slice, convert: Callable[[Any], Any]) -> Any:
+    """Python objects come as a list, and untouched."""
+    columns = [
+        selection.values(number, rows) if field.dtype == "object" else convert(selection.column(number, rows))
+        for number, field in enumerate(selection.schema.fields)
+    ]
+    return selection.schema.tree.build(columns)
+
+
+def tensors_of(value: Any) -> Any:
     """Numbers become a tensor, and values that do not stack a list. Other values stay as they are."""
     if not isinstance(value, np.ndarray | np.number | np.bool_):
         return value
     array = np.asarray(value)
     if array.dtype.hasobject:
-        return [_tensors(item) for item in array] if array.ndim else array.item()
+        return [tensors_of(item) for item in array] if array.ndim else array.item()
     dtype = getattr(torch, array.dtype.name, None)
     if not isinstance(dtype, torch.dtype) or array.dtype.name in ("int2", "int4", "uint2", "uint4"):
         return value

@@ -1,5 +1,7 @@
 """Reads what the `take` of a user's DataRef returned, and checks it against the DataRef's spec."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,9 +9,12 @@ import numpy as np
 
 from datalayer.errors import RecordError, UsageError
 from datalayer.records import codec
+from datalayer.records.nulls import NONE, Markers
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.spec import Field, Node, Schema, describe_path
-from datalayer.records.values import Array, Value, elements, field_of, objects, to_value
+from datalayer.records.values import Array, NotAnArray, Value, elements, field_of, objects, to_value
+
+_DECLARE_NULLS = "Give the DataRef a spec with Field(..., nullable=True) there."
 
 
 class UserBatchSelection(Selection):
@@ -17,14 +22,18 @@ class UserBatchSelection(Selection):
 
     def __init__(self, schema: Schema, batch: Any, count: int, source: str) -> None:
         super().__init__(schema, static_shapes(schema), count)
-        self._columns = []
+        self._columns: list[Array] = []
+        self._markers: list[Markers] = []
         try:
             leaves = _columns_of(schema.tree, batch)
         except RecordError as error:
             raise RecordError(f"{source}.take() does not match its spec: {error}") from None
         for field, path, leaf in zip(schema.fields, schema.paths, leaves, strict=True):
             try:
-                self._columns.append(_checked_column(field, leaf, count))
+                _check_length(leaf, count)
+                column, is_null = _without_nulls(field, leaf)
+                self._columns.append(_checked_column(field, column, is_null))
+                self._markers.append(is_null * np.uint8(NONE[0]))
             except UsageError as error:
                 raise RecordError(f"{source}.take(), {describe_path(path)}: {error}") from None
 
@@ -32,8 +41,16 @@ class UserBatchSelection(Selection):
         out[...] = self._columns[field][rows]
 
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
-        pairs = [codec.encode(self.schema.fields[field], value) for value in self._columns[field][rows]]
+        spec, column = self.schema.fields[field], self._columns[field][rows]
+        null = (bytes(column[:1].nbytes if spec.stacks else 0), NONE)
+        pairs = [
+            null if is_null else codec.encode(spec, column[row, ...] if spec.stacks else column[row])
+            for row, is_null in enumerate(self._markers[field][rows].tolist())
+        ]
         return [data for data, _ in pairs], [layout for _, layout in pairs]
+
+    def read_markers(self, field: int, rows: slice) -> Markers:
+        return self._markers[field][rows]
 
 
 def static_shapes(schema: Schema) -> list[Any]:
@@ -65,7 +82,14 @@ def schema_of_sample(batch: Any) -> Schema:
     def to_field(column: Any) -> Field:
         if not hasattr(column, "__len__") or len(column) != 1:
             raise UsageError("take([0]) must give one record: an array of length 1 for each field.")
-        field = field_of(to_value(column[0]))
+        if np.ma.isMaskedArray(column):
+            return dataclasses.replace(to_field(np.ma.getdata(column)), nullable=True)
+        if column[0] is None:
+            raise UsageError(f"take([0]) gave None, which tells no type. {_DECLARE_NULLS}")
+        try:
+            field = field_of(to_value(column[0]))
+        except NotAnArray:
+            return Field("object")
         if isinstance(batch, list) or _is_stacked(column):
             return field
         varying = (None,) * len(field.shape or ())
@@ -88,15 +112,40 @@ def _is_stacked(column: Any) -> bool:
     return not isinstance(column, list) and np.asarray(column).dtype.kind not in "OSUT"
 
 
-def _checked_column(field: Field, column: Any, count: int) -> Array:
+def _check_length(column: Any, count: int) -> None:
     found = len(column) if hasattr(column, "__len__") and getattr(column, "ndim", None) != 0 else "no list of"
     if found != count:
         raise UsageError(f"{found} values for {count} indices. Return one for each index, in their order.")
+
+
+def _without_nulls(field: Field, column: Any) -> tuple[Any, Array]:
+    """The column without its mask, and which of its values are masked or None."""
+    if np.ma.isMaskedArray(column):
+        mask = np.ma.getmaskarray(column).reshape(len(column), math.prod(column.shape[1:]))
+        column, is_null = column.filled(np.zeros((), column.dtype)), mask.any(axis=1)
+        if not mask[is_null].all():
+            raise UsageError(
+                "only a part of a value is masked. Mask all of it, or call the array's filled()."
+            )
+    elif (field.stacks and _is_stacked(column)) or (field.is_object and not field.nullable):
+        return column, np.zeros(len(column), bool)
+    else:
+        is_null = np.array([value is None for value in column], bool)
+    if is_null.any() and not field.nullable:
+        raise UsageError(f"a value is None or masked, but the spec says {field}. {_DECLARE_NULLS}")
+    return column, is_null
+
+
+def _checked_column(field: Field, column: Any, is_null: Array) -> Array:
+    if field.is_object:
+        return objects(list(column))
     if field.stacks and _is_stacked(column):
         stacked = np.asarray(column)
         _checked_value(field, stacked[0, ...])
         return stacked
-    values = [_checked_value(field, value) for value in column]
+    blank = np.zeros([size or 0 for size in field.shape or ()], field.numpy_dtype) if field.stacks else None
+    pairs = zip(column, is_null.tolist(), strict=True)
+    values = [blank if lacks_one else _checked_value(field, value) for value, lacks_one in pairs]
     return np.array(values, field.numpy_dtype) if field.stacks else objects(values)
 
 

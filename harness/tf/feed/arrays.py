@@ -10,7 +10,7 @@ from datalayer import DataRef
 from datalayer.base.indices import Indices
 from datalayer.frameworks.tensorflow.dataset import as_dataset
 from datalayer.reading.refs import SourceRef, UserSource
-from datalayer.records.spec import Node, describe_path
+from datalayer.records.spec import Node, describe_path, join_path
 from harness.errors import HarnessError
 from harness.trial.env import EnvContext
 from harness.trial.feed.source import TrialStream
@@ -61,15 +61,20 @@ def batch_arrays(arrays: tuple[Any, ...], role: str, env: EnvContext, shuffle: b
     return as_dataset(stream, assert_length=False).batch(env.per_slot_batch_size)
 
 
-def as_structure(value: Any) -> Any:
+def as_structure(value: Any, path: str = "") -> Any:
     """As Keras reads its data: a list of arrays is several inputs, and a None at the end is no weights."""
+    if np.ma.isMaskedArray(value) and np.ma.is_masked(value):
+        raise HarnessError(
+            f"in the trial's data, {describe_path(path)} has masked values, which a tensor cannot hold. "
+            "Read it from ref.fill_nulls(0), or call the array's filled()."
+        )
     if isinstance(value, Mapping):
-        return {key: as_structure(item) for key, item in value.items()}
+        return {key: as_structure(item, join_path(path, key)) for key, item in value.items()}
     if isinstance(value, list) and not any(isinstance(item, Mapping) or _is_array(item) for item in value):
         return np.asarray(value)
     if not isinstance(value, list | tuple):
         return value
-    items = list(map(as_structure, value))
+    items = [as_structure(item, join_path(path, number)) for number, item in enumerate(value)]
     while items and items[-1] is None:
         items.pop()
     return tuple(items)

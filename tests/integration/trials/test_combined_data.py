@@ -64,3 +64,21 @@ def test_a_resume_with_other_weights_shares_or_sources_is_refused(run, change, c
     with pytest.raises(HarnessError, match="but the trial now opens"):
         run(trial_on(**change), 2)
     assert "start of epoch" not in caplog.text
+
+
+def test_labels_with_nulls_are_refused_until_they_are_filled(run):
+    def trial_that(change):
+        class Trial(trial_on()):
+            def build_training_data_loader(self):
+                @self.context.experimental.cache_train_dataset("changed", "v1")
+                def changed():
+                    gaps = self.context.experimental.storage.cacheable("gaps", "v1")
+                    return change(gaps(lambda: [([0.0], [1.0]), ([0.0], None)] * 3)())
+
+                return changed().batch(6)
+
+        return Trial
+
+    with pytest.raises(datalayer.DataLayerError, match=r"field \[1\] has nulls.*fill_nulls"):
+        run(trial_that(lambda ref: ref), 1)
+    assert run(trial_that(lambda ref: ref.fill_nulls(7)), 1)[0]["metrics"]["loss"] == pytest.approx(4.0)

@@ -47,3 +47,29 @@ def test_without_a_spec_the_first_record_tells(take):
 def test_a_take_that_breaks_the_spec_is_an_error(take, message):
     with pytest.raises(datalayer.RecordError, match=message):
         next(ref_with(take, datalayer.Field("int64")).stream().batches(2))
+
+
+def passing_on(ref, spec):
+    members = {"spec": spec, "__len__": lambda _: len(ref), "take": staticmethod(ref.take)}
+    return type("Mine", (datalayer.DataRef,), members)()
+
+
+def test_nulls_and_objects_pass_through_a_ref_of_one_s_own(storage):
+    rows = [{"n": 1, "text": "a", "chat": [{"role": "user"}]}, {"n": None, "text": None, "chat": None}]
+    stored = storage.submit(rows, "rows", 1)
+    mine = passing_on(stored, stored.spec)
+    assert (
+        list(mine)
+        == list(datalayer.concat([mine, stored]))[:2]
+        == list(storage.submit(mine, "copy", 1))
+        == rows
+    )
+    assert mine.fill_nulls(0)[1] == {"n": 0, "text": "", "chat": 0}
+    assert list(passing_on(stored.select(["n", "chat"]), None))[1] == {"n": None, "chat": None}
+
+
+@pytest.mark.parametrize("value", [1, "a"])
+def test_a_null_that_the_spec_does_not_allow_is_refused(storage, value):
+    stored = storage.submit([value, None], "rows", 1)
+    with pytest.raises(datalayer.DataLayerError, match=r"None or masked.*nullable=True"):
+        list(passing_on(stored, datalayer.Field(stored.spec.dtype)))

@@ -1,6 +1,7 @@
 import importlib.metadata
 import io
 import json
+from decimal import Decimal
 
 import ml_dtypes
 import numpy as np
@@ -136,3 +137,86 @@ def test_the_version_is_the_installed_one(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
     assert capsys.readouterr().out == f"datalayer {importlib.metadata.version('datalayer')}\n"
+
+
+class Labelled(datalayer.DataRef):
+    """Photos of one grey each, whose labels have names."""
+
+    def __init__(self, names):
+        self.spec = {"image": datalayer.Field("bytes"), "label": datalayer.Field("int64", classes=names)}
+
+    def __len__(self):
+        return 3
+
+    def take(self, indices):
+        return [{"image": encoded(filled(128), "PNG"), "label": [1, 0, -1][index]} for index in indices]
+
+
+def test_nulls_and_objects_print_as_python_has_them(storage, show):
+    chat = [
+        {"role": "user", "content": "What is\x1b[2J two and two?"},
+        {"role": "assistant", "content": None},
+    ]
+    first = {"chat": chat, "price": Decimal("1.50"), "map": [("a", 1)], "at": {"day": np.datetime64(1, "ns")}}
+    storage.submit([first, {"chat": [], "at": None}], "d", 1)
+    assert show().splitlines()[1:] == [
+        "record 0",
+        r"  chat    object          (2,)  [{'role': 'user', 'content': 'What is\x1b[2J two and two?'},",
+        "                                 {'role': 'assistant', 'content': None}]",
+        "  price   object          ()    Decimal('1.50')",
+        "  map     object          (1,)  [('a', 1)]",
+        "  at.day  datetime64[ns]  ()    1970-01-01T00:00:00.000000001",
+        "record 1",
+        "  chat    object          (0,)  []",
+        "  price   object          ()    None",
+        "  map     object          ()    None",
+        "  at.day  datetime64[ns]  ()    None",
+    ]
+    assert json.loads(show("--json"))["shown"][1]["fields"]["price"]["first"] == [None]
+
+
+def test_a_large_object_is_cut_short(storage, show):
+    wide = {str(n): ["x" * 10**4, 10**5000, {"a": [[[[[1]]]]]}] * 10 for n in range(20)}
+    storage.submit([[wide] * 10], "d", 1)
+    assert len(show()) < 10_000
+
+
+def test_class_names_are_listed_and_shown(storage, show, root, capsys):
+    ref = storage.submit(Labelled(["cat", "dog\x1b[2J"]), "d", 1)
+    assert ref.classes == ref.select("label").classes == ref.fill_nulls(0).classes == ["cat", "dog\x1b[2J"]
+    assert ref.select("image").classes is None
+    labels = [line.split(None, 3)[3] for line in show().splitlines() if "label" in line]
+    assert labels == [r"1 ('dog\x1b[2J')", "0 ('cat')", "-1"]
+    storage.submit([1, None], "gaps", 1)
+    assert main(["info", str(root)]) == 0
+    output = capsys.readouterr().out
+    assert r"2 classes: 'cat', 'dog\x1b[2J'" in output and output.count("has nulls") == 1
+
+
+def test_each_picture_has_its_class_and_stays_in_its_tile(storage, show, tmp_path):
+    def captions(names):
+        storage.submit(Labelled(names), "d", 1)
+        show("--png", tmp_path / "sheet.png")
+        with Image.open(tmp_path / "sheet.png") as sheet:
+            return [sheet.crop((left, 132, left + 132, 164)).tobytes() for left in (4, 136)]
+
+    plain, other = captions(["cat", "dog"]), captions(["cat", "猫 é\n" * 50])
+    assert plain[0] != other[0] and plain[1] == other[1]
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        lambda file: {"bytes": file, "path": None},
+        lambda file: [b"no image", file],
+        lambda file: [{"type": "text"}, {"type": "image", "image": {"bytes": file}}],
+    ],
+)
+def test_a_file_is_found_at_any_depth(storage, show, tmp_path, nest):
+    file = io.BytesIO()
+    Image.fromarray(filled(RED)).save(file, "WEBP", lossless=True)
+    storage.submit(
+        [{"boxes": np.ones((2, 4)), "photo": photo} for photo in (nest(file.getvalue()), None)], "d", 1
+    )
+    assert "Record 1 holds no readable" in show("--png", tmp_path / "sheet.png")
+    assert centres(tmp_path / "sheet.png", 1, 2) == [RED]
