@@ -128,7 +128,7 @@ def compare(
     root: Path | None,
     gigabytes: float = 10,
 ) -> str:
-    """The tables of figures. The memory job takes one large file of each format, unless `names` picks some."""
+    """The tables of figures. Without `names`, the memory job takes one large file of each format."""
     tables = []
     if "speed" in jobs:
         tables.append(speed(names or [name for name in INPUTS if INPUTS[name].target], scale, runs, root))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from datalayer.errors import RecordError
 from datalayer.records.chunks import Chunk
 from datalayer.records.encoder import Encoder
+from datalayer.sources.files.json_columns import encode_columns
 from datalayer.sources.files.problems import Report
 
 BLOCK_BYTES = 2**20
@@ -53,6 +54,9 @@ def _select(block: Block, columns: Sequence[str], report: Report) -> Block:
 
 
 def _encode(block: Block, report: Report) -> Iterator[Chunk]:
+    if block.records and (chunk := encode_columns(block.records)):
+        yield chunk
+        return
     low, high = 0, len(block.records)
     while low < high:
         encoder = Encoder()

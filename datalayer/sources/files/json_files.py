@@ -1,6 +1,7 @@
 """Reads JSON Lines. A record is exactly what `json.loads` gives."""
 
 import codecs
+import io
 import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -79,12 +80,9 @@ def _line_blocks(pieces: Iterator[bytes], cut_off: Callable[[], bool], report: R
         if after_cr:
             piece = piece.removeprefix(b"\n")
         after_cr = piece.endswith(b"\r")
-        # The last item is the start of a line that has not ended yet.
-        lines = (
-            piece.splitlines() + [b""] * piece.endswith((b"\r", b"\n"))
-            if b"\r" in piece
-            else piece.split(b"\n")
-        )
+        lines = piece.splitlines() if b"\r" in piece else io.BytesIO(piece).readlines()
+        if piece[-1:] in b"\r\n":
+            lines.append(b"")  # So that the last is always a line that has not ended yet.
         begun.append(lines[0])
         if len(lines) > 1:
             lines[0], begun = b"".join(begun), [lines.pop()]

@@ -1,5 +1,6 @@
 """Streams the files in a tar, and notices a broken or cut-off one, at which `tarfile` would just end."""
 
+import re
 import tarfile
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -9,6 +10,10 @@ from datalayer.sources.files.problems import CUT_OFF
 from datalayer.sources.files.unpacking import is_cut_off
 
 _SKIP_BYTES = 2**20
+_ZEROS = tarfile.EOFHeaderError  # type: ignore[attr-defined]
+_NO_MORE_BYTES = tarfile.EmptyHeaderError  # type: ignore[attr-defined]
+# A regular file whose name has no prefix: the name, the size and the checksum.
+_PLAIN_HEADER = re.compile(rb"(.{99}\0).{24}([0-7]{11})[\0 ].{12}([0-7]{6})\0 0.{188}\0.{166}", re.DOTALL)
 
 
 class BrokenTarError(Exception):
@@ -38,11 +43,27 @@ class Member:
         return data
 
 
+class _QuickHeader(tarfile.TarInfo):
+    """Leaves out the owners, modes and times of a plain header. They cost more than storing a small record."""
+
+    __slots__ = ()
+
+    @classmethod
+    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Any:
+        plain = _PLAIN_HEADER.fullmatch(buf)
+        # The checksum counts its own eight bytes as spaces.
+        if not plain or int(plain[3], 8) != sum(buf.translate(None, b"\0")) - sum(plain[3]) + 7 * ord(" "):
+            return super().frombuf(buf, encoding, errors)
+        header = cls(plain[1].partition(b"\0")[0].decode(encoding, errors))
+        header.size = int(plain[2], 8)
+        return header
+
+
 def members(stream: BinaryIO) -> Iterator[Member]:
     """Raises BrokenTarError. Goes on after the mark of the end, as tars may be joined with `cat`."""
     end_marked = False
 
-    class Header(tarfile.TarInfo):
+    class Header(_QuickHeader):
         __slots__ = ()
 
         @classmethod
@@ -50,14 +71,18 @@ def members(stream: BinaryIO) -> Iterator[Member]:
             nonlocal end_marked
             try:
                 header = super().fromtarfile(archive)
-            except tarfile.HeaderError as error:
-                if isinstance(error, tarfile.EOFHeaderError):  # type: ignore[attr-defined]
-                    end_marked = True
-                    raise
-                damaged = isinstance(error, tarfile.InvalidHeaderError)  # type: ignore[attr-defined]
-                if damaged or not end_marked or is_cut_off(stream) or stream.tell() % tarfile.BLOCKSIZE:
-                    raise BrokenTarError(_no_header(archive.offset) if damaged else CUT_OFF) from None
+            except _ZEROS:
+                end_marked = True
                 raise
+            except _NO_MORE_BYTES:
+                if end_marked and not is_cut_off(stream):
+                    raise
+                raise BrokenTarError(CUT_OFF) from None
+            except (tarfile.HeaderError, ValueError):
+                raise BrokenTarError(
+                    f"byte {archive.offset:,} starts no whole tar header, so the file is cut off or damaged, "
+                    "or is no tar. Copy or write it again."
+                ) from None
             end_marked = False
             return header
 
@@ -70,9 +95,3 @@ def members(stream: BinaryIO) -> Iterator[Member]:
         while (rest := archive.offset - stream.tell()) > 0:
             if not stream.read(min(rest, _SKIP_BYTES)):
                 raise BrokenTarError(CUT_OFF)
-
-
-def _no_header(offset: int) -> str:
-    return (
-        f"byte {offset:,} starts no tar header, so the file is damaged or is no tar. Copy or write it again."
-    )
