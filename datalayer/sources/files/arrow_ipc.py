@@ -5,15 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
 from datalayer.records.chunks import Chunk
-from datalayer.sources.files.problems import CUT_OFF, Report
-from datalayer.sources.files.tables import encode_batches, explain_damage
-from datalayer.sources.files.unpacking import is_cut_off, unpacked
+from datalayer.sources.files.problems import Report
+from datalayer.sources.files.tables import explain_damage, read_table
 
 _FILE_SIGNATURE = b"ARROW1"
 
 
 def read(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Chunk]:
-    return encode_batches(_batches(file, report), columns)
+    return read_table(file, lambda plain: _batches(plain, report), columns, report)
 
 
 def _batches(file: BinaryIO, report: Report) -> Iterator[Any]:
@@ -21,15 +20,14 @@ def _batches(file: BinaryIO, report: Report) -> Iterator[Any]:
 
     has_index = file.read(len(_FILE_SIGNATURE)) == _FILE_SIGNATURE
     file.seek(0)
-    stream = unpacked(file)
-    mapped = _mapped(file) if stream is file else None
-    source = stream if mapped is None else pa.BufferReader(mapped)
+    mapped = _mapped(file)
+    source = file if mapped is None else pa.BufferReader(mapped)
     try:
         reader = pa.ipc.open_file(source) if has_index else pa.ipc.open_stream(source)
     except Exception as error:
         report("", explain_damage(error, "Arrow"))
         return
-    yield from _of_file(reader, report) if has_index else _of_stream(reader, stream, report)
+    yield from _of_file(reader, report) if has_index else _of_stream(reader, report)
 
 
 def _mapped(file: BinaryIO) -> mmap.mmap | None:
@@ -51,7 +49,7 @@ def _of_file(reader: Any, report: Report) -> Iterator[Any]:
             yield batch
 
 
-def _of_stream(reader: Any, stream: BinaryIO, report: Report) -> Iterator[Any]:
+def _of_stream(reader: Any, report: Report) -> Iterator[Any]:
     done = 0
     try:
         for batch in reader:
@@ -60,6 +58,3 @@ def _of_stream(reader: Any, stream: BinaryIO, report: Report) -> Iterator[Any]:
             yield batch
     except Exception as error:
         report(f"from row {done + 1:,} on", explain_damage(error, "Arrow"))
-    else:
-        if is_cut_off(stream):
-            report(f"from row {done + 1:,} on", CUT_OFF)

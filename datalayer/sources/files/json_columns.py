@@ -109,7 +109,10 @@ def _encode_dicts(records: list[dict[str, Any]], depth: int) -> tuple[Node, list
             raise KeyError
         columns: Iterable[list[Any]] = [list(map(itemgetter(key), records)) for key in keys]
     except KeyError:
-        keys, missing = list(dict.fromkeys(itertools.chain.from_iterable(records))), itertools.repeat(nulls.MISSING)
+        keys, missing = (
+            list(dict.fromkeys(itertools.chain.from_iterable(records))),
+            itertools.repeat(nulls.MISSING),
+        )
         if len(keys) * len(records) > _MAX_CELLS:
             raise _UnusualError from None
         columns = (list(map(dict.get, records, itertools.repeat(key), missing)) for key in keys)

@@ -5,7 +5,7 @@ from typing import Any, BinaryIO
 
 from datalayer.records.chunks import Chunk
 from datalayer.sources.files.problems import Report
-from datalayer.sources.files.tables import encode_batches, explain_damage
+from datalayer.sources.files.tables import explain_damage, read_table
 
 _BATCH_BYTES = 2**22
 _MAX_BATCH_ROWS = 2**16
@@ -14,7 +14,7 @@ _COLUMN_BUFFER_BYTES = 2**16
 
 
 def read(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Chunk]:
-    return encode_batches(_batches(file, columns, report), columns)
+    return read_table(file, lambda plain: _batches(plain, columns, report), columns, report)
 
 
 def _batches(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Any]:

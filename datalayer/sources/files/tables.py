@@ -1,7 +1,7 @@
 """What the readers of Parquet and Arrow files share."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
 
 from datalayer.errors import MissingDependencyError
 
@@ -10,10 +10,10 @@ try:
 except ImportError as missing:
     raise MissingDependencyError("A Parquet or Arrow file", "pyarrow", "files") from missing
 
-from datalayer.records.chunks import Chunk
-from datalayer.records.encoder import CHUNK_BYTES
+from datalayer.records.chunks import CHUNK_BYTES, Chunk
 from datalayer.sources.arrow import file_chunks
-from datalayer.sources.files.problems import is_disk_error
+from datalayer.sources.files.problems import CUT_OFF, Report, is_disk_error
+from datalayer.sources.files.unpacking import seekable
 
 _MAX_JOINED = 1024
 
@@ -27,9 +27,18 @@ def explain_damage(error: Exception, kind: str) -> str:
     return f"it is cut off or damaged, or is no {kind} file ({detail}). Copy or write it again."
 
 
-def encode_batches(batches: Iterable[Any], columns: Sequence[str] | None) -> Iterator[Chunk]:
-    tables = _joined(batches)
-    return file_chunks(tables if columns is None else (_select(table, columns) for table in tables))
+def read_table(
+    file: BinaryIO,
+    batches_of: Callable[[BinaryIO], Iterable[Any]],
+    columns: Sequence[str] | None,
+    report: Report,
+) -> Iterator[Chunk]:
+    with seekable(file) as (plain, cut_off):
+        if cut_off:
+            report("", CUT_OFF)
+            return
+        tables = _joined(batches_of(plain))
+        yield from file_chunks(tables if columns is None else (_select(table, columns) for table in tables))
 
 
 def _joined(batches: Iterable[Any]) -> Iterator[Any]:

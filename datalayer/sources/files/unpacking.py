@@ -1,12 +1,15 @@
 """A file's bytes as one stream, whether it is compressed or not."""
 
 import bz2
+import contextlib
 import gzip
 import io
 import lzma
 import re
+import shutil
+import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO
 
 import zstandard
@@ -88,6 +91,19 @@ def unpacked(file: BinaryIO) -> BinaryIO:
         if re.match(signature, head):
             return io.BufferedReader(_Unpacker(open_packed(file)), _BUFFER_BYTES)
     return file
+
+
+@contextlib.contextmanager
+def seekable(file: BinaryIO) -> Iterator[tuple[BinaryIO, bool]]:
+    """The plain bytes, unpacked into a temporary file if need be, and whether they are cut off."""
+    stream = unpacked(file)
+    if stream is file:
+        yield file, False
+        return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(stream, copy)
+        copy.seek(0)
+        yield copy, is_cut_off(stream)
 
 
 def is_cut_off(stream: BinaryIO) -> bool:
