@@ -25,6 +25,12 @@ def plain(value):
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
+def records_of(chunks):
+    return [
+        plain(record) for chunk in chunks for record in ChunkSelection(chunk).records(slice(0, len(chunk)))
+    ]
+
+
 def read_bytes(name, data, columns=None):
     """The records as plain values, and what was skipped."""
     return read_opened(name, lambda: io.BytesIO(data), columns)
@@ -33,8 +39,7 @@ def read_bytes(name, data, columns=None):
 def read_opened(name, open_binary, columns=None):
     skipped = []
     chunks = in_one_schema(list(read_file(open_binary, name, format_of(name), columns, skipped.append)))
-    records = [record for chunk in chunks for record in ChunkSelection(chunk).records(slice(0, len(chunk)))]
-    return plain(records), list(map(str, skipped))
+    return records_of(chunks), list(map(str, skipped))
 
 
 def tar_of(members, format=tarfile.PAX_FORMAT):

@@ -1,6 +1,6 @@
 """Encodes parsed JSON a column at a time, which takes no Python for each value.
 
-It gives the schema and the bytes that `Encoder` gives, and leaves unusual records to that.
+It gives the schema and the records that `Encoder` gives, and leaves unusual records to that.
 """
 
 import dataclasses

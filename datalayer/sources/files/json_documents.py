@@ -13,8 +13,9 @@ from datalayer.sources.files.problems import CUT_OFF, Report
 TOO_LONG = "a record takes more than the limit of 1 GiB. Cut it into several records."
 
 _SPACE = re.compile(r"[ \t\r\n]*")
-# This close to the end of the text so far, a token may be half read: -Infinity, 1e+3 or an escaped pair.
+# This close to the end of the text so far, a token may be half read: -Infinity, or an escaped pair.
 _TOKEN_CHARS = 16
+_NUMBER_MAY_GO_ON = re.compile(r"\d[.eE]?[+-]?\Z")
 _scan = json.JSONDecoder().raw_decode
 
 
@@ -106,7 +107,7 @@ class _Text:
                     continue
                 self._at = error.pos
                 raise
-            if self._text[end - 1] in '"]}' or end + _TOKEN_CHARS <= len(self._text) or not self._read_more():
+            if not (_NUMBER_MAY_GO_ON.match(self._text, end - 1) and self._read_more()):
                 size, self._at = end - self._at, end
                 return value, size
 

@@ -10,6 +10,8 @@ from datalayer.sources.files.problems import CUT_OFF
 from datalayer.sources.files.unpacking import is_cut_off
 
 _SKIP_BYTES = 2**20
+_END_BYTES = 2 * tarfile.BLOCKSIZE
+_MAX_PADDING_BYTES = 2**20 + _END_BYTES
 _ZEROS = tarfile.EOFHeaderError  # type: ignore[attr-defined]
 _NO_MORE_BYTES = tarfile.EmptyHeaderError  # type: ignore[attr-defined]
 # A regular file whose name has no prefix: the name, the size and the checksum.
@@ -44,7 +46,7 @@ class Member:
 
 
 class _QuickHeader(tarfile.TarInfo):
-    """Leaves out the owners, modes and times of a plain header. They cost more than storing a small record."""
+    """Leaves out the owners, modes and times of a plain header. They cost more than a small record."""
 
     __slots__ = ()
 
@@ -61,29 +63,36 @@ class _QuickHeader(tarfile.TarInfo):
 
 def members(stream: BinaryIO) -> Iterator[Member]:
     """Raises BrokenTarError. Goes on after the mark of the end, as tars may be joined with `cat`."""
-    end_marked = False
+    begun = zeros = 0
 
     class Header(_QuickHeader):
         __slots__ = ()
 
         @classmethod
         def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
-            nonlocal end_marked
+            nonlocal begun, zeros
+            offset = archive.offset
             try:
                 header = super().fromtarfile(archive)
             except _ZEROS:
-                end_marked = True
+                zeros += tarfile.BLOCKSIZE
+                if zeros > _MAX_PADDING_BYTES:  # Such as a download that reserved its space.
+                    raise _no_header(offset + tarfile.BLOCKSIZE - zeros) from None
                 raise
             except _NO_MORE_BYTES:
-                if end_marked and not is_cut_off(stream):
+                if zeros and not is_cut_off(stream):
                     raise
                 raise BrokenTarError(CUT_OFF) from None
             except (tarfile.HeaderError, ValueError):
-                raise BrokenTarError(
-                    f"byte {archive.offset:,} starts no whole tar header, so the file is cut off or damaged, "
-                    "or is no tar. Copy or write it again."
-                ) from None
-            end_marked = False
+                raise _no_header(offset) from None
+            if zeros:
+                # A tar ends in two blocks of zeros, and may be padded. Other zeros have replaced members.
+                is_padded = (
+                    offset - begun
+                ) % tarfile.RECORDSIZE == 0 and zeros < _END_BYTES + tarfile.RECORDSIZE
+                if zeros != _END_BYTES and not is_padded:
+                    raise _no_header(offset - zeros)
+                begun, zeros = offset, 0
             return header
 
     archive: Any = tarfile.TarFile(fileobj=stream, tarinfo=Header, ignore_zeros=True, encoding="utf-8")
@@ -95,3 +104,10 @@ def members(stream: BinaryIO) -> Iterator[Member]:
         while (rest := archive.offset - stream.tell()) > 0:
             if not stream.read(min(rest, _SKIP_BYTES)):
                 raise BrokenTarError(CUT_OFF)
+
+
+def _no_header(offset: int) -> BrokenTarError:
+    return BrokenTarError(
+        f"byte {offset:,} starts no whole tar header, so the file is cut off or damaged, or is no tar. "
+        "Copy or write it again."
+    )

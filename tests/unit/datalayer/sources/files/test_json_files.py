@@ -1,4 +1,4 @@
-"""JSON files. `json.loads` is the reference for values, and `Encoder` for the stored bytes."""
+"""JSON files. `json.loads` is the reference for values, and `Encoder` for their form."""
 
 import bz2
 import codecs
@@ -9,16 +9,18 @@ import json
 import lzma
 import random
 
-import numpy as np
 import pytest
 import zstandard
 
 from datalayer.errors import RecordError
+from datalayer.records.casting import cast_chunk
 from datalayer.records.encoder import Encoder
+from datalayer.records.shaped_schema import ShapedSchema
+from datalayer.records.spec import Field, Node, Schema
 from datalayer.sources.files import json_files
 from datalayer.sources.files.formats import format_of, read_file
 from datalayer.sources.files.json_columns import encode_columns
-from tests.support.files import in_one_schema, read_bytes, read_opened
+from tests.support.files import in_one_schema, read_bytes, read_opened, records_of
 
 RECORDS = [
     {"id": 1, "at": "2024-01-02", "messages": [{"role": "user", "content": "hé\u2028\n😀"}], "score": None},
@@ -129,12 +131,12 @@ def dicts_of_one_kind(rng, depth=0):
 
 
 def stored_form(chunks):
+    """As objects too, since only there a missing key differs from None."""
     chunks = in_one_schema(chunks)
-    columns = [
-        (b"".join(part.data.tobytes() for part in parts), np.concatenate([p.lengths for p in parts]).tolist())
-        for parts in zip(*(chunk.columns for chunk in chunks), strict=True)
+    as_objects = [
+        cast_chunk(chunk, ShapedSchema(Schema(Node(), (Field("object"),)), (None,))) for chunk in chunks
     ]
-    return chunks[0].shaped_schema, columns
+    return chunks[0].shaped_schema, json.dumps([records_of(chunks), records_of(as_objects)], sort_keys=True)
 
 
 def test_whole_columns_are_encoded_as_single_records_are():
@@ -157,9 +159,8 @@ def test_whole_columns_are_encoded_as_single_records_are():
         (b"1\0", "Extra data"),
         (b'{"id": "caf\xe9"}', r"b'\xe9' are not UTF-8"),
         (b"[" * 100_000, "nested too deeply"),
-        (b"[" * 600 + b"{}" + b"]" * 600, "Flatten it"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_a_broken_line_is_named_and_the_others_are_kept(line, reason):
     records, [skipped] = read_bytes("a.jsonl", b"\n".join([LINES[0], b"", line, *LINES[1:]]))

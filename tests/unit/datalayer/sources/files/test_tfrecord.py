@@ -76,3 +76,11 @@ def test_a_length_that_looks_like_gzip_is_a_length(written):
     image = bytes(2 * size - len(example({"image": [bytes(size)]})))
     data = written([example({"image": [image]})])
     assert data.startswith(b"\x1f\x8b\x08") and read_bytes("a.tfrecord", data) == ([{"image": [image]}], [])
+
+
+def test_a_feature_that_changes_its_type_is_named_with_its_record(written):
+    other = tf.train.Example(features={"feature": {"label": {"bytes_list": {"value": [b"cat"]}}}})
+    data = written([example({"label": [1]}), other.SerializeToString(), example({"label": [3]})])
+    records, [skipped] = read_bytes("a.tfrecord", data)
+    assert records == [{"label": [1]}, {"label": [3]}]
+    assert skipped.startswith("a.tfrecord, record 2: field label: dtype bytes")

@@ -92,8 +92,9 @@ def test_a_damaged_header_is_not_taken_for_the_end():
 
 def test_a_header_that_became_zeros_is_not_taken_for_the_end():
     data = tar_of(MEMBERS, tarfile.GNU_FORMAT)
-    records, [skipped] = read_bytes("a.tar", data[: 12 * 512] + bytes(1024) + data[14 * 512 :])
-    assert records == RECORDS[:1] and "damaged" in skipped
+    for rest in (bytes(2048) + data[16 * 512 :], bytes(2**21)):
+        records, [skipped] = read_bytes("a.tar", data[: 12 * 512] + rest)
+        assert records == RECORDS[:1] and "byte 6,144 starts no whole tar header" in skipped
 
 
 def test_members_of_one_record_that_lie_apart_are_refused():
