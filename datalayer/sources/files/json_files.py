@@ -1,54 +1,39 @@
-"""Reads JSON Lines. A record is exactly what `json.loads` gives."""
+"""Reads JSON files, which hold a value a line or one array. A record is exactly what `json.loads` gives."""
 
 import codecs
-import io
+import functools
 import itertools
-import json
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO
-
-import msgspec
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
 
 from datalayer.records.chunks import Chunk
-from datalayer.records.field_encoder import MAX_VALUE_BYTES
-from datalayer.sources.files.blocks import BLOCK_BYTES, Block, encode_blocks
-from datalayer.sources.files.json_documents import TOO_LONG, document_blocks, explain
-from datalayer.sources.files.problems import CUT_OFF, Report
+from datalayer.sources.files.blocks import BLOCK_BYTES, encode_blocks
+from datalayer.sources.files.json_documents import document_blocks
+from datalayer.sources.files.json_lines import line_chunks, parse
+from datalayer.sources.files.problems import Report
 from datalayer.sources.files.unpacking import is_cut_off, unpacked
-
-# What it accepts, it reads as `json` does, integers of any size included. It refuses NaN and lone surrogates.
-_parse_fast = msgspec.json.Decoder().decode
-_PARSE_ERRORS = (ValueError, RecursionError, msgspec.DecodeError)
 
 
 def read_jsonl(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Chunk]:
-    return encode_blocks(_blocks(unpacked(file), report, prefer_array=False), columns, report)
+    return _read(unpacked(file), columns, report, prefer_array=False)
 
 
 def read_json(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Chunk]:
-    return encode_blocks(_blocks(unpacked(file), report, prefer_array=True), columns, report)
+    return _read(unpacked(file), columns, report, prefer_array=True)
 
 
-def parse(text: bytes) -> Any:
-    """Raises ValueError, which says what is wrong."""
-    try:
-        return _parse_fast(text)
-    except _PARSE_ERRORS:
-        pass
-    try:
-        return json.loads(text.removeprefix(codecs.BOM_UTF8).decode("utf-8", "surrogatepass"))
-    except (ValueError, RecursionError) as error:
-        raise ValueError(explain(error)) from None
-
-
-def _blocks(stream: BinaryIO, report: Report, prefer_array: bool) -> Iterator[Block]:
+def _read(
+    stream: BinaryIO, columns: Sequence[str] | None, report: Report, prefer_array: bool
+) -> Iterator[Chunk]:
     head = stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
+    pieces = itertools.chain([head], iter(lambda: stream.read(BLOCK_BYTES), b""))
+    cut_off = functools.partial(is_cut_off, stream)
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         report("", "the text is UTF-16, but JSON must be UTF-8. Save it as UTF-8.")
-        return
-    pieces = itertools.chain([head], iter(lambda: stream.read(BLOCK_BYTES), b""))
-    read = _line_blocks if _holds_lines(head, prefer_array) else document_blocks
-    yield from read(pieces, lambda: is_cut_off(stream), report)
+    elif _holds_lines(head, prefer_array):
+        yield from line_chunks(pieces, cut_off, columns, report)
+    else:
+        yield from encode_blocks(document_blocks(pieces, cut_off, report), columns, report)
 
 
 def _holds_lines(head: bytes, prefer_array: bool) -> bool:
@@ -72,43 +57,3 @@ def _is_json(text: bytes) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _line_blocks(pieces: Iterator[bytes], cut_off: Callable[[], bool], report: Report) -> Iterator[Block]:
-    number, begun, after_cr = 1, list[bytes](), False
-    for piece in pieces:
-        if after_cr:
-            piece = piece.removeprefix(b"\n")
-        after_cr = piece.endswith(b"\r")
-        lines = piece.splitlines() if b"\r" in piece else io.BytesIO(piece).readlines()
-        if piece[-1:] in b"\r\n":
-            lines.append(b"")  # So that the last is always a line that has not ended yet.
-        begun.append(lines[0])
-        if len(lines) > 1:
-            lines[0], begun = b"".join(begun), [lines.pop()]
-            yield _parse_lines(lines, number, report)
-            number += len(lines)
-        elif len(begun) * BLOCK_BYTES > MAX_VALUE_BYTES:
-            report(f"from line {number:,} on", TOO_LONG)
-            return
-    if cut_off():
-        report(f"from line {number:,} on", CUT_OFF)
-    else:
-        yield _parse_lines([b"".join(begun)], number, report)
-
-
-def _parse_lines(lines: list[bytes], first: int, report: Report) -> Block:
-    records: list[Any] = []
-    numbers: Any = range(first, first + len(lines))
-    try:
-        records.extend(map(_parse_fast, lines))
-    except _PARSE_ERRORS:
-        records, numbers = [], []
-        for number, line in enumerate(lines, first):
-            if line.removeprefix(codecs.BOM_UTF8).strip():
-                try:
-                    records.append(parse(line))
-                    numbers.append(number)
-                except ValueError as error:
-                    report(f"line {number:,}", str(error))
-    return Block(records, lambda index: f"line {numbers[index]:,}")

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 from datalayer.errors import RecordError
 from datalayer.records.chunks import Chunk
-from datalayer.sources.files import json_files
+from datalayer.sources.files import json_lines
 from datalayer.sources.files.blocks import encode_blocks, in_blocks
 from datalayer.sources.files.images import IMAGE_EXTENSIONS, check_image
 from datalayer.sources.files.problems import Report
@@ -80,7 +80,7 @@ def _decode(field: str, data: bytes) -> Any:
         if reason := check_image(data):
             raise ValueError(reason)
     elif extension == "json":
-        return json_files.parse(data)
+        return json_lines.parse(data)
     elif extension == "cls":
         try:
             return int(data.decode("utf-8-sig"))

@@ -1,0 +1,132 @@
+"""Streams JSON that has a value a line."""
+
+import codecs
+import collections
+import importlib.util
+import io
+import json
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+
+from datalayer.records.chunks import Chunk
+from datalayer.records.field_encoder import MAX_VALUE_BYTES
+from datalayer.records.spec import Schema
+from datalayer.sources.files.blocks import Block, encode_blocks
+from datalayer.sources.files.json_documents import TOO_LONG, explain
+from datalayer.sources.files.problems import CUT_OFF, Report
+
+# What it accepts, it reads as `json` does, integers of any size included. It refuses NaN and lone surrogates.
+_parse_fast = msgspec.json.Decoder().decode
+_PARSE_ERRORS = (ValueError, RecursionError, msgspec.DecodeError)
+_THREADS = 4
+_BYTES_AHEAD = 2**23
+_MAX_PAUSE_BLOCKS = 256
+
+
+def parse(text: bytes) -> Any:
+    """What `json.loads` gives. Raises ValueError, which says what is wrong."""
+    try:
+        return _parse_fast(text)
+    except _PARSE_ERRORS:
+        pass
+    try:
+        return json.loads(text.removeprefix(codecs.BOM_UTF8).decode("utf-8", "surrogatepass"))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(explain(error)) from None
+
+
+def line_chunks(
+    pieces: Iterator[bytes], cut_off: Callable[[], bool], columns: Sequence[str] | None, report: Report
+) -> Iterator[Chunk]:
+    number, problems = 1, list[str]()
+    with ThreadPoolExecutor(_THREADS, thread_name_prefix="datalayer-json") as pool:
+        ahead = _TablesAhead(pool, columns is None)
+        for text, table in ahead.parse(_whole_lines(pieces, cut_off, problems.append)):
+            if table is not None:
+                from datalayer.sources.arrow import file_chunks
+
+                yield from file_chunks([table])
+                number += table.num_rows
+                continue
+            lines = text.splitlines() if b"\r" in text else io.BytesIO(text).readlines()  # That is faster.
+            for chunk in encode_blocks([_parse_lines(lines, number, report)], columns, report):
+                ahead.expected = chunk.shaped_schema.schema
+                yield chunk
+            number += len(lines)
+    for reason in problems:
+        report(f"from line {number:,} on", reason)
+
+
+def _whole_lines(
+    pieces: Iterator[bytes], cut_off: Callable[[], bool], stop: Callable[[str], None]
+) -> Iterator[bytes]:
+    """The same bytes, cut only at the ends of lines."""
+    begun, size = list[memoryview](), 0
+    for piece in pieces:
+        # A CR at the very end may be half of a CRLF.
+        end = piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1
+        if end:
+            yield b"".join([*begun, memoryview(piece)[:end]])
+            begun, size = [], 0
+        begun.append(memoryview(piece)[end:])
+        size += len(piece) - end
+        if size > MAX_VALUE_BYTES:
+            stop(TOO_LONG)
+            return
+    if cut_off():
+        stop(CUT_OFF)
+    elif size:
+        yield b"".join(begun)
+
+
+def _parse_lines(lines: list[bytes], first: int, report: Report) -> Block:
+    numbers: Any = range(first, first + len(lines))
+    try:
+        records = list(map(_parse_fast, lines))
+    except _PARSE_ERRORS:
+        records, numbers = [], []
+        for number, line in enumerate(lines, first):
+            if line.removeprefix(codecs.BOM_UTF8).strip():
+                try:
+                    records.append(parse(line.rstrip(b"\n")))
+                    numbers.append(number)
+                except ValueError as error:
+                    report(f"line {number:,}", str(error))
+    return Block(records, lambda index: f"line {numbers[index]:,}")
+
+
+class _TablesAhead:
+    """Has pyarrow, if it is installed, parse the next blocks in the background while they are like the last."""
+
+    def __init__(self, pool: ThreadPoolExecutor, enabled: bool) -> None:
+        self.expected: Schema | None = None
+        self._pool, self._enabled = pool, enabled and importlib.util.find_spec("pyarrow") is not None
+
+    def parse(self, texts: Iterator[bytes]) -> Iterator[tuple[bytes, Any]]:
+        """Each text with its table, or with None. After each failure, pyarrow pauses for twice as long."""
+        waiting: collections.deque[tuple[bytes, Future[Any]]] = collections.deque()
+        pause, next_pause = 0, 1
+        for text in texts:
+            future = None if pause else self._start(text)
+            pause = max(0, pause - 1)
+            if future:
+                waiting.append((text, future))
+            while waiting and (not future or sum(len(each) for each, _ in waiting) > _BYTES_AHEAD):
+                earlier, table = waiting[0][0], waiting.popleft()[1].result()
+                failed = table is None
+                pause, next_pause = (next_pause, min(2 * next_pause, _MAX_PAUSE_BLOCKS)) if failed else (0, 1)
+                yield earlier, table
+            if not future:
+                yield text, None
+        yield from ((text, future.result()) for text, future in waiting)
+
+    def _start(self, text: bytes) -> Future[Any] | None:
+        if not self._enabled or self.expected is None:
+            return None
+        from datalayer.sources.files.json_by_arrow import arrow_schema, parse_table
+
+        schema = arrow_schema(self.expected)
+        return None if schema is None else self._pool.submit(parse_table, text, schema)
