@@ -99,7 +99,7 @@ def _parse_lines(lines: list[bytes], first: int, report: Report) -> Block:
 
 
 class _TablesAhead:
-    """Has pyarrow, if it is installed, parse the next blocks in the background while they are like the last."""
+    """Has pyarrow, if installed, parse the next blocks in the background while they are like the last."""
 
     def __init__(self, pool: ThreadPoolExecutor, enabled: bool) -> None:
         self.expected: Schema | None = None
