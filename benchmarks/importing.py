@@ -21,7 +21,7 @@ from benchmarks.report import describe_machine
 from datalayer.base.progress import table
 
 _PHOTOS = 100_000
-_JOBS = ("speed", "growth", "memory")
+JOBS = ("speed", "growth", "memory")
 
 
 class Cost(NamedTuple):
@@ -144,7 +144,7 @@ def compare(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--job", action="append", choices=_JOBS, help="only this one; repeatable")
+    add("--job", action="append", choices=JOBS, help="only this one; repeatable")
     add("--files", action="append", choices=INPUTS, help="only this kind of input; repeatable")
     add("--scale", type=float, default=1.0, help="multiplies the record counts (default: 1)")
     add("--runs", type=int, default=3, help="timed runs for each figure of speed (default: 3)")
@@ -154,7 +154,7 @@ def main() -> None:
     print(describe_machine())
     print(
         compare(
-            options.job or _JOBS,
+            options.job or JOBS,
             options.files or (),
             options.scale,
             options.runs,

@@ -19,6 +19,9 @@ collect_ignore = [
     "integration/test_frameworks.py",
     "unit/datalayer/cli/test_show.py",
     "unit/datalayer/revisions/test_watched_values.py",
+    "unit/datalayer/sources/files/test_images.py",
+    "unit/datalayer/sources/files/test_json_by_arrow.py",
+    "unit/datalayer/sources/files/test_table_files.py",
 ] * has_estimator
 collect_ignore_glob = ["integration/test_torch_*.py"] * has_estimator
 
