@@ -72,7 +72,7 @@ def _webp(data: bytes) -> bool:
 
 
 def _bmp(data: bytes) -> bool:
-    return len(data) >= max(struct.unpack_from("<2xI4xI", data))
+    return all(len(data) >= size for size in struct.unpack_from("<2xI4xI", data))
 
 
 def _boxes(data: bytes) -> bool:

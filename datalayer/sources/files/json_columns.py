@@ -129,6 +129,8 @@ def _encode_lists(lists: list[list[Any]]) -> _Leaf:
     items: list[Any] = []
     for each in lists:
         items += each
+        if each and type(each[0]) is dict:
+            break
     types, count = _types(items), len(lists)
     if dict in types or NoneType in types:
         return _Leaf(OBJECT, Column.of_strings(objects.pack_all(lists)), _empty(count))

@@ -2,6 +2,8 @@
 
 import codecs
 import collections
+import contextlib
+import gc
 import importlib.util
 import io
 import json
@@ -52,12 +54,26 @@ def line_chunks(
                 number += table.num_rows
                 continue
             lines = text.splitlines() if b"\r" in text else io.BytesIO(text).readlines()  # That is faster.
-            for chunk in encode_blocks([_parse_lines(lines, number, report)], columns, report):
+            with _without_garbage_collection():
+                chunks = list(encode_blocks([_parse_lines(lines, number, report)], columns, report))
+            for chunk in chunks:
                 ahead.expected = chunk.shaped_schema.schema
                 yield chunk
             number += len(lines)
     for reason in problems:
         report(f"from line {number:,} on", reason)
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Parsed JSON has no cycles, yet looking for them would take a quarter of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _whole_lines(
