@@ -9,6 +9,9 @@ from datalayer.sources.files.problems import Report
 from datalayer.sources.files.tables import explain_damage, read_table
 
 _FILE_SIGNATURE = b"ARROW1"
+_END = b"\xff\xff\xff\xff\0\0\0\0"
+_NO_END = "the stream has no end mark, so it is cut off or its writer was not closed. Copy or write it again."
+_MORE_FOLLOWS = "more data follows the end of the stream. Keep one stream a file."
 
 
 def read(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Chunk]:
@@ -18,7 +21,8 @@ def read(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Itera
 def _batches(file: BinaryIO, report: Report) -> Iterator[Any]:
     import pyarrow as pa  # After `tables` has explained that it is missing.
 
-    has_index = file.read(len(_FILE_SIGNATURE)) == _FILE_SIGNATURE
+    head = file.read(8)
+    has_index = head.startswith(_FILE_SIGNATURE)
     file.seek(0)
     mapped = _mapped(file)
     source = file if mapped is None else pa.BufferReader(mapped)
@@ -27,7 +31,11 @@ def _batches(file: BinaryIO, report: Report) -> Iterator[Any]:
     except Exception as error:
         report("", explain_damage(error, "Arrow"))
         return
-    yield from _of_file(reader, report) if has_index else _of_stream(reader, report)
+    if has_index:
+        yield from _of_file(reader, report)
+    else:
+        # Before Arrow 0.15, neither a message nor the end had the prefix.
+        yield from _of_stream(reader, source, _END if head.startswith(_END[:4]) else _END[4:], report)
 
 
 def _mapped(file: BinaryIO) -> mmap.mmap | None:
@@ -49,7 +57,7 @@ def _of_file(reader: Any, report: Report) -> Iterator[Any]:
             yield batch
 
 
-def _of_stream(reader: Any, report: Report) -> Iterator[Any]:
+def _of_stream(reader: Any, source: Any, end_mark: bytes, report: Report) -> Iterator[Any]:
     done = 0
     try:
         for batch in reader:
@@ -58,3 +66,10 @@ def _of_stream(reader: Any, report: Report) -> Iterator[Any]:
             yield batch
     except Exception as error:
         report(f"from row {done + 1:,} on", explain_damage(error, "Arrow"))
+        return
+    # Arrow takes the end of the file for the end of the stream, so a killed writer would go unnoticed.
+    source.seek(source.tell() - len(end_mark))
+    rest = source.read(len(end_mark) + 1)
+    if rest != end_mark:
+        reason = _MORE_FOLLOWS if rest.startswith(end_mark) else _NO_END
+        report(f"from row {done + 1:,} on", reason)

@@ -38,13 +38,13 @@ def _read(
 
 def _holds_lines(head: bytes, prefer_array: bool) -> bool:
     """Either extension is used for a value a line, and for values that are spread over lines."""
-    first, _, rest = head.lstrip().partition(b"\n")
+    first, ended, rest = head.lstrip().partition(b"\n")
     if not first.startswith((b"[", b"{")):
         return True
     if first.startswith(b"[") and prefer_array:
         return bool(rest.strip()) and _is_json(first)
     second = rest.partition(b"\n")[0]
-    if first.startswith(b"[") and not _is_json(first):
+    if first.startswith(b"[") and ended and not _is_json(first):
         return not (
             first.strip() == b"[" or first.rstrip().endswith(b",") or second.startswith((b" ", b"\t"))
         )

@@ -75,6 +75,7 @@ def test_a_block_may_end_at_any_byte(monkeypatch):
         monkeypatch.setattr(json_files, "BLOCK_BYTES", size)
         assert read_bytes("a.json", json.dumps(numbers).encode()) == (numbers, [])
         assert read_bytes("a.json", b"[" + b",".join(LINES) + b"]") == (RECORDS, [])
+        assert read_bytes("a.jsonl", b"[1, 2, 3]\n[4]") == ([[1, 2, 3], [4]], [])
         for end in (b"\n", b"\r\n", b"\r"):
             records, [skipped] = read_bytes("a.jsonl", end.join([*LINES, b"", b"{", b""]))
             assert records == RECORDS and skipped.startswith("a.jsonl, line 5: ")

@@ -69,6 +69,18 @@ def test_a_cut_off_file_is_reported(name):
         assert records == RECORDS[: len(records)] and skipped.startswith(name) and "cut off" in skipped
 
 
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_stream_must_end_where_its_file_does(tmp_path, on_disk):
+    whole, path = FILES["stream.arrow"], tmp_path / "a.arrow"
+    for data, reason in ((whole[:-8], "the stream has no end mark"), (whole * 2, "more data follows")):
+        path.write_bytes(data)
+        records, [skipped] = (
+            read_opened("a.arrow", lambda: path.open("rb")) if on_disk else read_bytes("a.arrow", data)
+        )
+        assert records == RECORDS and skipped.startswith(f"a.arrow, from row 31 on: {reason}")
+    assert read_bytes("a.arrow", arrow(TABLE, new=pa.ipc.new_stream, use_legacy_format=True)) == (RECORDS, [])
+
+
 def test_a_damaged_row_group_or_batch_is_named_and_the_others_are_kept():
     options = {"compression": None, "write_page_checksum": True, "write_statistics": False}
     data = parquet(TABLE, **options).replace(b"text 15", b"text 51")
