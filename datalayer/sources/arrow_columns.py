@@ -65,6 +65,8 @@ class ColumnEncoder:
             higher = None if markers is None else _raised(markers)
             members = _members(array, path)
             return Encoded.of_members({k: self.encode(v, f"{path}.{k}", higher) for k, v in members.items()})
+        if markers is not None and arrow_types.is_numeric(array.type):
+            return _nullable_numbers(array, markers)
         rows = np.arange(len(array)) if markers is None else np.flatnonzero(markers == 0)
         try:
             found = self._present_values(array, path, rows, declared)
@@ -164,6 +166,15 @@ def _elements(array: Any) -> tuple[str, Array, Lengths | None]:
         return "str" if arrow_types.is_str(array.type) else "bytes", data.copy(), offsets
     values = np.array(array.to_numpy(zero_copy_only=False))
     return values.dtype.name, values.view(np.uint8), None
+
+
+def _nullable_numbers(array: Any, markers: nulls.Markers) -> Encoded:
+    """What `_with_nulls` would give, at a fraction of the cost."""
+    zero = pa.Array.from_buffers(array.type, 1, [None, pa.py_buffer(bytes(8))])[0]
+    dtype, data, _ = _elements(array.fill_null(zero))
+    is_null = markers != 0
+    columns = [Column.of_rows(data, len(array)), Column(markers[is_null], is_null.astype(np.int64))]
+    return Encoded(Node(), [Field(dtype, nullable=True)], columns)
 
 
 def _with_nulls(present: Encoded, rows: Lengths, markers: nulls.Markers) -> Encoded:

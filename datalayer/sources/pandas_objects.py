@@ -2,7 +2,8 @@
 
 import datetime
 import decimal
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,23 +47,35 @@ def _with_nones(values: Any) -> Any:
 
 def _exact_type(values: Sequence[Any], kind: Any) -> Any:
     """The type that keeps these values, for which Arrow guessed `kind`. Raises TypeError if none does."""
-    classes = set(map(type, values)) - {type(None)}
+    classes = _classes_of(values)
     if arrow_types.is_list(kind):
         if not classes <= {list, tuple, np.ndarray}:  # A set has no order, and a mask would be lost.
             raise TypeError
-        return pa.list_(_exact_type(_items(values), kind.value_type))
+        inner = kind.value_type
+        if np.ndarray in classes or pa.types.is_nested(inner) or pa.types.is_temporal(inner):
+            return pa.list_(_exact_type(_items(values), inner))
+        _check_classes(_classes_of(itertools.chain.from_iterable(filter(None, values))), inner)
+        return kind
     if pa.types.is_struct(kind):
         dicts = [value for value in values if value is not None]
         if not all(isinstance(key, str) for key in set().union(*dicts)):
             raise TypeError
         return pa.struct({f.name: _exact_type([each.get(f.name) for each in dicts], f.type) for f in kind})
+    _check_classes(classes, kind)
+    if pa.types.is_temporal(kind):
+        return _exact_time_type([value for value in values if value is not None], kind)
+    return kind
+
+
+def _classes_of(values: Iterable[Any]) -> set[type]:
+    return set(map(type, values)) - {type(None)}
+
+
+def _check_classes(classes: set[type], kind: Any) -> None:
     if len(set(map(_family, classes))) > 1:  # Arrow would turn True into 1.0, and a time into its date.
         raise TypeError
     if len(classes) > 1 and (np.float16 in classes or (np.uint64 in classes and pa.types.is_floating(kind))):
         raise TypeError  # Arrow reads these as integers of another type.
-    if pa.types.is_temporal(kind):
-        return _exact_time_type([value for value in values if value is not None], kind)
-    return kind
 
 
 def _items(lists: Sequence[Any]) -> list[Any]:
