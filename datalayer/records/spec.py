@@ -16,7 +16,7 @@ from datalayer.records import dtypes
 
 Shape = tuple[int | None, ...] | None
 MAX_RANK = 32
-_MAX_DEPTH = 32
+MAX_DEPTH = 32
 _JSON_DTYPES = ("bool", "int64", "float64", "str", *dtypes.OBJECTS)
 
 
@@ -125,8 +125,8 @@ class Node:
     @classmethod
     def of(cls, record: Any, path: str = "", depth: int = 0) -> "Node":
         """The nesting that a record, a batch or a spec has."""
-        if depth > _MAX_DEPTH:
-            raise RecordError(f"{describe_path(path)}: nested more than {_MAX_DEPTH} deep. Flatten it.")
+        if depth > MAX_DEPTH:
+            raise RecordError(f"{describe_path(path)}: nested more than {MAX_DEPTH} deep. Flatten it.")
         if isinstance(record, Mapping):
             kind: Any = "ordered_dict" if isinstance(record, collections.OrderedDict) else "dict"
             keys, name = tuple(record), ""

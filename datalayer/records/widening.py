@@ -57,7 +57,9 @@ def _filled_in(field: Field, other: Field) -> Field:
         return max(field, other, key=lambda each: (each.dtype != "float64", each.dtype))
     own = field.shape or ()
     shape = own + other.shape[len(own) :] if own[-1] == 0 else own
-    return dataclasses.replace(other, shape=shape, fits_float=True) if other.is_array else other
+    if not other.is_array:
+        return dataclasses.replace(other, shape=(own[0], *other.shape[1:]))
+    return dataclasses.replace(other, shape=shape, fits_float=True)
 
 
 def _common_dtype(ours: Field, theirs: Field, strict: bool) -> str | None:

@@ -32,8 +32,8 @@ class Batch:
     columns: Mapping[Any, Any]
     """Equally long columns by name. Each is an Arrow array, or a list if Arrow cannot hold its values."""
     classes: Classes = dataclasses.field(default_factory=dict)
-    fills_with_nan: bool = False
-    """Whether a column of nothing but NaN may stand for one without values."""
+    from_pandas: bool = False
+    """pandas guesses a dtype for a column without values, and may fill it with NaN."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -71,6 +71,8 @@ def source_of(batches: Iterable[Batch], length: int | None) -> Source:
 def table_batches(tables: Iterable[Any]) -> Iterator[Batch]:
     """The rows of Arrow tables or record batches, in batches of about a chunk's size."""
     for table in tables:
+        if not table.num_rows:
+            continue
         names, classes = table.schema.names, classes_in_metadata(table.schema.metadata)
         check_names(names)
         step = rows_per_batch(sum(map(column_bytes, table.columns)), table.num_rows)

@@ -61,7 +61,11 @@ class ColumnEncoder:
         if array.null_count:
             markers = null_rows(array) * np.uint8(nulls.NONE[0])
             markers = markers if outer is None else np.maximum(markers, outer)
-        if pa.types.is_struct(array.type) and array.type.num_fields:
+        if (
+            pa.types.is_struct(array.type)
+            and array.type.num_fields
+            and not arrow_types.is_too_deep(array.type)
+        ):
             higher = None if markers is None else _raised(markers)
             members = _members(array, path)
             return Encoded.of_members({k: self.encode(v, f"{path}.{k}", higher) for k, v in members.items()})
@@ -86,7 +90,7 @@ class ColumnEncoder:
         if not len(rows):
             nothing = Column(np.empty(0, np.uint8), np.empty(0, np.int64))
             return Encoded(Node(), [NULL], [nothing, nothing])
-        if arrow_types.is_list(kind):
+        if arrow_types.is_list(kind) and not arrow_types.is_too_deep(kind):
             try:
                 return self._lists(array, path, rows, (), declared)
             except _NoArrayError:

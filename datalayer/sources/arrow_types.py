@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from datalayer.errors import RecordError
 from datalayer.records.chunks import Lengths
+from datalayer.records.spec import MAX_DEPTH, MAX_RANK
 from datalayer.records.values import Array
 
 _STR = (pa.string(), pa.large_string(), pa.string_view())
@@ -36,6 +37,13 @@ def is_numeric(kind: Any) -> bool:
 
 def is_list(kind: Any) -> bool:
     return isinstance(kind, _LISTS) and not pa.types.is_map(kind)
+
+
+def is_too_deep(kind: Any, structs: int = 1, lists: int = 0) -> bool:
+    """Whether a column of this type has more dicts, or more dimensions, than a spec may have."""
+    structs, lists = structs + pa.types.is_struct(kind), lists + is_list(kind)
+    inner = (is_too_deep(kind.field(number).type, structs, lists) for number in range(kind.num_fields))
+    return structs > MAX_DEPTH or lists > MAX_RANK or any(inner)
 
 
 def declared_shape(kind: Any) -> Sequence[int | None] | None:

@@ -18,15 +18,15 @@ def read(frame: Any) -> Source:
 
 
 def batches(frame: Any) -> Iterator[Batch]:
-    names = frame.columns.tolist()
-    check_names(names)
     if not len(frame):
         return
+    names = frame.columns.tolist()
+    check_names(names)
     # Each column is converted whole, so that all its batches have one type.
     columns = {name: _column(frame.iloc[:, number]) for number, name in enumerate(names)}
     step = rows_per_batch(sum(map(column_bytes, columns.values())), len(frame))
     for low in range(0, len(frame), step):
-        yield Batch({name: column[low : low + step] for name, column in columns.items()}, fills_with_nan=True)
+        yield Batch({name: column[low : low + step] for name, column in columns.items()}, from_pandas=True)
 
 
 def _column(series: Any) -> Any:

@@ -14,6 +14,7 @@ from datalayer.sources.arrow import Batch, column_bytes, contiguous, source_of
 from datalayer.sources.base import Source
 
 _MAX_HELD_BYTES = 256 * 2**20
+_COLUMN_OVERHEAD_BYTES = 512
 
 
 def read(tables: Iterable[Any], batches_of: Callable[[Any], Iterator[Batch] | None]) -> Source:
@@ -41,11 +42,10 @@ def _with_gaps_as_nulls(batches: Iterable[Batch]) -> Iterator[Batch]:
     held: collections.deque[tuple[Batch, set[Any]]] = collections.deque()
     held_bytes = 0
     for batch in batches:
-        blank = {name for name, column in batch.columns.items() if batch.fills_with_nan and _all_nan(column)}
+        blank = {name for name, column in batch.columns.items() if batch.from_pandas and _all_nan(column)}
         for name in batch.columns.keys() - blank - holds_numbers.keys():
-            column = batch.columns[name]
-            if isinstance(column, list) or column.null_count < len(column):
-                holds_numbers[name] = _holds_numbers(column)
+            if not _all_null(batch.columns[name]):
+                holds_numbers[name] = _holds_numbers(batch.columns[name])
         if not held and holds_numbers.keys() >= blank:
             yield _resolved(batch, blank, holds_numbers)
             continue
@@ -55,6 +55,10 @@ def _with_gaps_as_nulls(batches: Iterable[Batch]) -> Iterator[Batch]:
             held_bytes -= _size_bytes(held[0][0])
             yield _resolved(*held.popleft(), holds_numbers)
     yield from (_resolved(batch, blank, holds_numbers) for batch, blank in held)
+
+
+def _all_null(column: Any) -> bool:
+    return not isinstance(column, list) and column.null_count == len(column)
 
 
 def _all_nan(column: Any) -> bool:
@@ -70,8 +74,9 @@ def _holds_numbers(column: Any) -> bool:
 
 
 def _resolved(batch: Batch, blank: set[Any], holds_numbers: dict[Any, bool]) -> Batch:
-    nulls = {name: pa.nulls(len(batch)) for name in blank if not holds_numbers.get(name, True)}
-    return replace(batch, columns={**batch.columns, **nulls})
+    empty = [name for name in blank if not holds_numbers.get(name, True)]
+    empty += [name for name, column in batch.columns.items() if batch.from_pandas and _all_null(column)]
+    return replace(batch, columns={**batch.columns, **dict.fromkeys(empty, pa.nulls(len(batch)))})
 
 
 def _copied(batch: Batch) -> Batch:
@@ -84,4 +89,4 @@ def _copy(column: Any) -> Any:
 
 
 def _size_bytes(batch: Batch) -> int:
-    return sum(map(column_bytes, batch.columns.values()))
+    return sum(_COLUMN_OVERHEAD_BYTES + column_bytes(column) for column in batch.columns.values())

@@ -128,11 +128,24 @@ def test_a_struct_with_two_members_of_one_name_is_refused(spark, tmp_path):
     frame = spark.range(2).selectExpr("array(named_struct('a', id, 'a', id)) as bad")
     with pytest.raises(RecordError, match="column bad has two columns named 'a'"):
         datalayer.open_storage(tmp_path).submit(frame, "bad", 1)
+
+
+def test_an_executors_refusal_reaches_the_driver_and_leaves_no_shard(spark, tmp_path):
+    def refuse_seven(batches):
+        for batch in batches:
+            if 7 in batch["id"].to_pylist():
+                raise RecordError("record 2 is refused")
+            yield batch
+
+    frame = spark.range(0, 10, numPartitions=2).mapInArrow(refuse_seven, "id long")
+    with pytest.raises(RecordError, match="record 2 is refused"):
+        datalayer.open_storage(tmp_path).submit(frame, "bad", 1)
     assert not list(tmp_path.rglob("*.mdb"))
 
 
 def test_a_frame_can_be_streamed_through_the_driver(spark):
     source = open_source(spark.range(0, 10, numPartitions=3))
-    data = np.concatenate([chunk.columns[0].data for chunk in source.chunks])
+    chunks = list(source.chunks)
+    data = np.concatenate([chunk.columns[0].data for chunk in chunks])
     assert data.view("<i8").tolist() == list(range(10))
-    assert source.encoder.shaped_schema.schema.spec == {"id": Field("int64")}
+    assert chunks[-1].shaped_schema.schema.spec == {"id": Field("int64")}

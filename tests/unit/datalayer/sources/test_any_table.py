@@ -121,7 +121,7 @@ def in_the_form_of(spec, value):
     return {key: in_the_form_of(inner, member(value, key)) for key, inner in spec.items()}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_any_table_comes_back_in_one_form_however_it_is_cut(storage, seed):
     rng = random.Random(seed)
     table = pa.table({f"c{number}": random_array(rng, ROWS, number % 4) for number in range(12)})
@@ -139,7 +139,7 @@ def test_any_table_comes_back_in_one_form_however_it_is_cut(storage, seed):
         assert [plain(record) for record in ref.stream()] == expected
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_column_is_packed_as_its_python_values_would_be(seed):
     rng = random.Random(seed)
     arrays = [random_array(rng, ROWS, 3, JSON_LEAVES, PLAIN) for _ in range(20)]

@@ -145,6 +145,7 @@ def test_imported_text_that_is_not_utf8_is_refused():
 def test_tables_may_differ_in_the_order_presence_and_type_of_their_columns(storage):
     pieces = [
         pa.record_batch({"a": [1], "b": ["x"]}),
+        pd.DataFrame(),
         pd.DataFrame({"b": ["y"], "a": [1.5]}),
         pa.table({"a": pa.array([2], pa.int32()), "c": [[1]]}),
     ]
@@ -155,6 +156,19 @@ def test_tables_may_differ_in_the_order_presence_and_type_of_their_columns(stora
         {"a": 1.5, "b": "y", "c": None},
         {"a": 2, "b": None, "c": [1]},
     ]
+
+
+def test_an_empty_list_before_ragged_ones_counts_towards_the_shape(storage):
+    ref = storage.submit([pa.table({"a": [[]]}), pa.table({"a": [[[1], [2, 3]]]})], "pieces", 1)
+    assert ref.spec["a"] == Field("int64", (None, None), "ragged", 1)
+    assert [row["a"].to_list() for row in ref.stream()] == [[], [[1], [2, 3]]]
+
+
+def test_a_column_that_is_too_deep_for_a_spec_is_an_object(storage):
+    row = {"dicts": 1, "lists": 1}
+    for _ in range(40):
+        row = {"dicts": {"a": row["dicts"]}, "lists": [row["lists"]]}
+    assert storage.submit(pa.Table.from_pylist([row]), "deep", 1)[0] == row
 
 
 def test_parquet_files_are_read_as_a_dataset_or_in_batches(storage, tmp_path):
@@ -170,9 +184,9 @@ def test_parquet_files_are_read_as_a_dataset_or_in_batches(storage, tmp_path):
 
 
 def test_a_csv_in_chunks_gives_what_the_whole_file_gives(storage):
-    text = "n,late,early,x,never\n1,,a,,\n2,,,,\n3.5,b,,,\n4,,,0.5,\n5,,,,\n"
-    whole = storage.submit(pd.read_csv(io.StringIO(text)), "whole", 1)
-    chunked = storage.submit(pd.read_csv(io.StringIO(text), chunksize=1), "chunked", 1)
+    text = "n,late,early,x,never,day\n1,,a,,,\n2,,,,,2020-01-01\n3.5,b,,,,\n4,,,0.5,,\n5,,,,,\n"
+    whole = storage.submit(pd.read_csv(io.StringIO(text), parse_dates=["day"]), "whole", 1)
+    chunked = storage.submit(pd.read_csv(io.StringIO(text), parse_dates=["day"], chunksize=1), "chunked", 1)
     assert chunked.spec == whole.spec
     assert repr(rows_of(chunked)) == repr(rows_of(whole))
     assert [row["late"] for row in rows_of(chunked)] == [None, None, "b", None, None]
