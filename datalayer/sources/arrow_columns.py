@@ -209,4 +209,4 @@ def _with_nulls(present: Encoded, rows: Lengths, markers: nulls.Markers) -> Enco
 
 def _raised(markers: nulls.Markers, height: int = 1) -> nulls.Markers:
     """The markers as they are for a field that lies `height` further down."""
-    return markers + (markers != 0) * np.uint8(nulls.marker(height)[0] - nulls.NONE[0])
+    return np.where(markers, markers + np.uint8(nulls.marker(height)[0] - nulls.NONE[0]), markers)

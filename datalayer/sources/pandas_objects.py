@@ -80,7 +80,7 @@ def _check_classes(classes: set[type], kind: Any) -> None:
 
 def _items(lists: Sequence[Any]) -> list[Any]:
     """The items of all lists. One item stands for all arrays of its dtype."""
-    samples, items = {}, []
+    samples, items = {}, list[Any]()
     for value in lists:
         if type(value) is np.ndarray and not value.dtype.hasobject:
             if len(value):
