@@ -99,7 +99,7 @@ def _fill(field: Field, given: Any) -> Fill:
         except NotAnArray:
             if field.dtype == "null":
                 return _fill(Field("object"), given)
-            raise UsageError(f"it is of another type. Give {_family(field)}, or 0.") from None
+            raise _other_type(field) from None
         field = field_of(value) if field.dtype == "null" else field
         value = _shaped(field, value)
     if not field.admits(value.shape):
@@ -114,7 +114,7 @@ def numpy_time(given: Any) -> Any:
         return type(given)("NaT", "s")  # It often has no unit.
     if isinstance(given, datetime.datetime) and given.tzinfo:
         given = given.astimezone(datetime.timezone.utc).replace(tzinfo=None)
-    if hasattr(given, "to_numpy") and isinstance(given, datetime.date | datetime.timedelta):
+    if isinstance(given, datetime.date | datetime.timedelta) and hasattr(given, "to_numpy"):
         return given.to_numpy()  # pandas has nanoseconds.
     if isinstance(given, datetime.date):
         return np.datetime64(given)
@@ -146,7 +146,7 @@ def _shaped(field: Field, value: Value) -> Value:
         return _zero(field, is_empty=True)
     found, array = field_of(value), _cast(field, elements(value))
     if (found.is_array, found.ragged_rank) != (field.is_array, field.ragged_rank):
-        raise UsageError(f"the field is {field.kind}. Give a value of that kind, or 0 for an empty one.")
+        raise _other_type(field)
     if field.shape is not None and len(value.shape) != len(field.shape):
         if value.shape or None in field.shape:
             raise UsageError(f"its shape is {value.shape}. Give a list of the field's rank, or [] for none.")
@@ -159,7 +159,7 @@ def _shaped(field: Field, value: Value) -> Value:
 def _cast(field: Field, array: Array) -> Array:
     dtype = field.numpy_dtype
     if _family(field_of(array)) != _family(field):
-        raise UsageError(f"it is of another type. Give {_family(field)}, or 0.")
+        raise _other_type(field)
     if field.is_text:
         return array
     with warnings.catch_warnings():
@@ -171,6 +171,12 @@ def _cast(field: Field, array: Array) -> Array:
         nearest = f", such as np.{dtype}(...) of it" if dtype.kind == "f" else ""
         raise UsageError(f"it would be changed. Give a value that {dtype} holds exactly{nearest}.")
     return cast
+
+
+def _other_type(field: Field) -> UsageError:
+    wanted = _family(field) if field.is_array else f"a datalayer.{field.kind.title()} of {field.dtype}"
+    lists = ", a list of such" if field.is_array and field.shape else ""
+    return UsageError(f"it is of another type. Give {wanted}{lists}, or 0.")
 
 
 def _family(field: Field) -> str:

@@ -61,8 +61,8 @@ def _datasets_in(dataset: Any) -> Iterator[Any]:
 def _passes_on(dataset: Any, schema: Schema) -> bool:
     """Whether a dataset's items are records with these fields, which no code of the user's has changed."""
     if isinstance(dataset, BaseRef):
-        read = getattr(type(dataset), "__getitems__", None)
-        is_ours = getattr(read, "__module__", "").startswith("datalayer.")
+        methods = (getattr(type(dataset), name, None) for name in ("__getitem__", "__getitems__"))
+        is_ours = all(getattr(method, "__module__", "").startswith("datalayer.") for method in methods)
         return is_ours and source_of(dataset).schema.paths == schema.paths
     found = getattr(dataset, "record_schema", None)
     return isinstance(found, Schema) and found.paths == schema.paths

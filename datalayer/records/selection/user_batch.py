@@ -122,7 +122,7 @@ def _without_nulls(field: Field, column: Any) -> tuple[Any, Array]:
     """The column without its mask, and which of its values are masked or None."""
     if np.ma.isMaskedArray(column):
         mask = np.ma.getmaskarray(column).reshape(len(column), math.prod(column.shape[1:]))
-        column, is_null = column.filled(np.zeros((), column.dtype)), mask.any(axis=1)
+        column, is_null = column.filled(np.zeros((), column.dtype).flat[0]), np.asarray(mask.any(axis=1))
         if not mask[is_null].all():
             raise UsageError(
                 "only a part of a value is masked. Mask all of it, or call the array's filled()."
