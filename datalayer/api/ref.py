@@ -11,6 +11,7 @@ from datalayer.api.stream import Stream
 from datalayer.base.indices import Indices, checked_indices
 from datalayer.errors import UsageError
 from datalayer.format.manifest import Manifest
+from datalayer.format.part_table import ReadObject
 from datalayer.order.windowed import WindowedShuffle
 from datalayer.reading.refs import BaseRef, SourceRef, source_of
 from datalayer.reading.stored import StoredSource
@@ -145,12 +146,12 @@ class StoredRef(SourceRef, DataRef):
 
     source: StoredSource
 
-    def __init__(self, manifest: Manifest, provider: ShardProvider) -> None:
-        super().__init__(StoredSource(manifest, provider))
+    def __init__(self, manifest: Manifest, provider: ShardProvider, read_table: ReadObject | None = None) -> None:
+        super().__init__(StoredSource(manifest, provider, read_table))
         self.manifest = manifest
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredRef, (self.manifest, self.source.dataset.provider)
+        return StoredRef, (self.manifest, self.source.dataset.provider, self.source.read_table)
 
     def __repr__(self) -> str:
         found = self.manifest

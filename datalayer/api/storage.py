@@ -138,7 +138,7 @@ class Storage:
                 f"revision is {revision!r}, but must be a ref.revision, or at least its first "
                 f"{_SHORTEST_REVISION} characters."
             )
-        return StoredRef(fetch(self._catalog, key, revision, self._scope.pins), self._provider)
+        return self._open(fetch(self._catalog, key, revision, self._scope.pins))
 
     @property
     def _setup(self) -> CallSetup:
@@ -146,7 +146,10 @@ class Storage:
 
     def _answer(self, call: Call) -> DataRef:
         found = answer(call, self._catalog, self._provider, self._scope.pins)
-        return StoredRef(found, self._provider) if isinstance(found, Manifest) else cast(DataRef, found)
+        return self._open(found) if isinstance(found, Manifest) else cast(DataRef, found)
+
+    def _open(self, manifest: Manifest) -> DataRef:
+        return StoredRef(manifest, self._provider, self._catalog.read_unchanging)
 
 
 def open_storage(

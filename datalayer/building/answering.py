@@ -54,6 +54,8 @@ def _make_newest(found: Manifest, call: Call, catalog: Catalog, in_experiment: b
     """After an edit is undone, `fetch` and machines without the raw data must get this revision too."""
     if call.options.on_change != "rebuild" or call.source_differences(found.fingerprint).absent:
         return
+    if call.parts and not call.parts.count:
+        return
     newest = next(iter(call.with_inputs(catalog.last_seen(call.key))), found)
     if newest.revision == found.revision:
         return

@@ -1,119 +1,104 @@
 """Puts a revision together from parts: old ones stay in their shards, and small new ones are repacked."""
 
-import itertools
+import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 
-from datalayer.building.receipts import Receipt
+from datalayer.base.indices import Indices
+from datalayer.building.part_places import ShardFacts, StoredParts
 from datalayer.building.writing import Writer
-from datalayer.format.manifest import Fingerprint, Inputs, Manifest, Part, Segment, Shard
+from datalayer.format.manifest import Manifest, Shard
 from datalayer.format.record_map import RecordMap
+from datalayer.order.arithmetic import starts_of
 from datalayer.reading.reader import Reader
 from datalayer.records.chunks import Chunk
 from datalayer.records.selection.chunked import chunk_of
 from datalayer.records.shaped_schema import ShapedSchema
 
 _COPIED_AT_ONCE = 2**16
+_SMALL_SHARE_OF_A_SHARD = 0.25
 
 
-@dataclass(frozen=True)
-class StoredParts:
-    """Stored parts, end to end: a revision's, or a receipt's."""
+def repack(holders: Sequence[StoredParts], rows: Indices, writer: Writer) -> list[StoredParts]:
+    """The holders, with the records of small receipts copied together into full shards.
 
-    parts: Sequence[Part]
-    shards: Sequence[Shard]
-    segments: Sequence[Segment] | None
-    shaped_schema: ShapedSchema | None
-    inputs: Inputs
-    fingerprint: Fingerprint | None
-    compressed: bool
-
-    @classmethod
-    def of_manifest(cls, found: Manifest) -> "StoredParts":
-        shaped_schema, compressed = ShapedSchema(found.record, found.common_shapes), "zstd" in found.features
-        return cls(
-            found.parts or (),
-            found.shards,
-            found.segments,
-            shaped_schema,
-            found.inputs,
-            found.fingerprint,
-            compressed,
+    `rows` are those of the dataset's parts, in the holders' tables end to end.
+    """
+    limit = writer.options.shard_bytes * _SMALL_SHARE_OF_A_SHARD
+    owners = np.searchsorted(starts_of([len(stored.table) for stored in holders]), rows, side="right") - 1
+    in_order = [holders[number] for number in _by_first_use(owners).tolist()]
+    small = [each for each in in_order if each.build and each.starts[-1] and each.table.plain_bytes.sum() < limit]
+    if len(small) < 2:
+        return list(holders)
+    shaped = functools.reduce(ShapedSchema.merged, map(_schema_of, small))
+    shards = writer.write_chunks(chunk for stored in small for chunk in _chunks(stored, writer))
+    numbers = {shard: number for number, shard in enumerate(dict.fromkeys(shards))}
+    entries = writer.provider.store.entries(writer.key.build_folder(writer.build))
+    tags = {entry.key: entry.tag for entry in entries}
+    facts = {shard: ShardFacts(tags.get(writer.key.shard(shard)), shaped) for shard in numbers}
+    layout = RecordMap(list(numbers), [(numbers[shard], 0, shard.records) for shard in shards])
+    bounds = starts_of([int(stored.starts[-1]) for stored in small]).tolist()
+    moved = {
+        stored: dataclasses.replace(
+            stored,
+            shards=facts,
+            segments=list(layout.segments(low, high)),
+            compressed=writer.options.compress,
+            build=None,
         )
-
-    @classmethod
-    def of_receipt(cls, found: Receipt) -> "StoredParts":
-        return cls(
-            found.parts,
-            found.shards,
-            None,
-            found.shaped_schema,
-            found.inputs,
-            found.fingerprint,
-            found.compressed,
-        )
-
-    def each_part(self) -> Iterator["PartExtents"]:
-        record_map, low = RecordMap(self.shards, self.segments) if self.shards else None, 0
-        for part in self.parts:
-            segments = record_map.segments(low, low + part.records) if record_map else ()
-            yield PartExtents(
-                part, self, [(self.shards[shard], row, count) for shard, row, count in segments]
-            )
-            low += part.records
+        for stored, low, high in zip(small, bounds, bounds[1:], strict=False)
+    }
+    return [moved.get(stored, stored) for stored in holders]
 
 
-@dataclass(frozen=True)
-class PartExtents:
-    """One part, and the (shard, first row, records) that hold it."""
-
-    part: Part
-    stored: StoredParts
-    extents: list[tuple[Shard, int, int]]
-
-
-def repack(small: Sequence[StoredParts], writer: Writer) -> list[PartExtents]:
-    """Copy small groups of parts into full shards."""
-    chunks = (
-        chunk
-        for stored in small
-        if stored.shaped_schema
-        for chunk in _chunks(stored, stored.shaped_schema, writer)
-    )
-    parts = [part for stored in small for part in stored.parts]
-    packed = replace(small[0], parts=parts, shards=writer.write_chunks(chunks))
-    owners = (stored for stored in small for _ in stored.parts)
-    return [replace(each, stored=owner) for each, owner in zip(packed.each_part(), owners, strict=True)]
-
-
-def arrange(parts: Sequence[PartExtents]) -> tuple[tuple[Shard, ...], tuple[Segment, ...] | None]:
-    """The shards and segments of these parts, end to end. The segments are None if the shards are whole."""
-    numbers: dict[Shard, int] = {}
-    segments: list[Segment] = []
-    for shard, row, count in itertools.chain.from_iterable(each.extents for each in parts):
-        number = numbers.setdefault(shard, len(numbers))
-        last = segments[-1] if segments else None
-        if last and (last.shard, last.first_row + last.records) == (number, row):
-            segments[-1] = Segment(number, last.first_row, last.records + count)
-        else:
-            segments.append(Segment(number, row, count))
-    whole = [Segment(number, 0, shard.records) for shard, number in numbers.items()]
-    return tuple(numbers), None if segments == whole else tuple(segments)
+def arrange(holders: Sequence[StoredParts], rows: Indices) -> tuple[dict[Shard, ShardFacts], RecordMap]:
+    """The shards that hold the parts at these rows, and where their records are in those."""
+    facts = {shard: each for stored in holders for shard, each in stored.shards.items()}
+    numbers = {shard: number for number, shard in enumerate(facts)}
+    # All the holders' records end to end make one line, of which each part is a stretch.
+    pieces, lows, offset = [], [], 0
+    for stored in holders:
+        lows.append(offset + stored.starts[:-1])
+        if stored.shards:
+            own, renumbered = stored.layout, np.array([numbers[shard] for shard in stored.shards])
+            pieces.append(np.stack([renumbered[own.shards], own.first_rows, own.counts], axis=1))
+            offset += own.records
+    line = RecordMap(list(facts), np.concatenate(pieces))
+    lengths = np.concatenate([stored.table.records for stored in holders])[rows]
+    shards, first_rows, counts = line.stretches(np.concatenate(lows)[rows], lengths)
+    used = _by_first_use(shards)
+    new_numbers = np.zeros(len(facts), np.int64)
+    new_numbers[used] = np.arange(len(used))
+    kept = list(map(list(facts).__getitem__, used.tolist()))
+    is_whole = counts.tolist() == [shard.records for shard in kept] if len(counts) == len(kept) else False
+    segments = None if is_whole else np.stack([new_numbers[shards], first_rows, counts], axis=1)
+    return {shard: facts[shard] for shard in kept}, RecordMap(kept, segments)
 
 
-def _chunks(stored: StoredParts, shaped_schema: ShapedSchema, writer: Writer) -> Iterator[Chunk]:
+def _by_first_use(numbers: Indices) -> Indices:
+    distinct, firsts = np.unique(numbers, return_index=True)
+    return distinct[np.argsort(firsts)]
+
+
+def _schema_of(receipt: StoredParts) -> ShapedSchema:
+    return next(iter(receipt.shards.values())).shaped_schema
+
+
+def _chunks(stored: StoredParts, writer: Writer) -> Iterator[Chunk]:
+    shaped, count = _schema_of(stored), int(stored.starts[-1])
     # As much of a manifest as a reader needs.
     manifest = Manifest.model_construct(
         **vars(writer.key),
-        record=shaped_schema.schema,
-        common_shapes=shaped_schema.common_shapes,
+        record=shaped.schema,
+        common_shapes=shaped.common_shapes,
         shards=tuple(stored.shards),
+        segments=stored.segments,
     )
     reader = Reader(manifest, writer.provider)
-    for low in range(0, manifest.records, _COPIED_AT_ONCE):
-        selection = reader.select(np.arange(low, min(low + _COPIED_AT_ONCE, manifest.records)))
+    for low in range(0, count, _COPIED_AT_ONCE):
+        selection = reader.select(np.arange(low, min(low + _COPIED_AT_ONCE, count)))
         chunk = chunk_of(selection)
         selection.unpin()
         yield chunk

@@ -56,6 +56,8 @@ class Builder:
                         built = None if self._find_stored() else self._build(build, lease)
                     if built is not None:
                         return built
+                if self._found is not None:
+                    self._clean_up()
                 if self._found is not None and lease.waited:
                     return self._found
         say_reused(self._found, self._call)
@@ -68,8 +70,9 @@ class Builder:
     def _prepare(self) -> None:
         """Work that every caller shares, before one of them takes the lease."""
 
-    def _delete_receipts(self) -> None:
-        """Clear up after `_prepare`, once the revision is published or cannot be."""
+    def _clean_up(self) -> None:
+        """Once a revision answers the call."""
+        self._sweep()
 
     def _build(self, build: str, lease: Lease) -> Manifest | BaseRef | None:
         """None if somebody aborted the build."""
@@ -100,10 +103,9 @@ class Builder:
         same_records = next((each for each in earlier if each.revision == result.revision), None)
         advice = explaining.advice_on_same_records(self._call, same_records) if same_records else None
         manifest = commit.publish(self._catalog, self._call, build, result)
-        self._delete_receipts()
         if manifest is None:
             return None
-        self._sweep()
+        self._clean_up()
         self.has_built = True
         if same_records and manifest.shards == same_records.shards:
             say(advice or reused(manifest, self._call))

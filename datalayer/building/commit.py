@@ -10,6 +10,7 @@ from typing import Literal
 import pydantic
 
 from datalayer.building.lease import leases_of
+from datalayer.building.receipts import Receipts
 from datalayer.errors import StorageError, UnreachableError
 from datalayer.format.manifest import Fingerprint, Inputs, Manifest
 from datalayer.format.paths import DatasetKey
@@ -24,6 +25,11 @@ class Outcome(pydantic.BaseModel, frozen=True):
     fingerprint: Fingerprint | None = None
     """Set under "rebuild", where only a revision with this fingerprint will do."""
     token: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def is_for_parts(self) -> bool:
+        """Whether it keeps a batch of parts, which is needed only while a receipt or a manifest names it."""
+        return self.inputs is None and bool(self.token)
 
 
 def new_build_id() -> str:
@@ -40,7 +46,7 @@ def decide(store: Store, key: DatasetKey, build: str, proposal: Outcome) -> Outc
         if isinstance(error, UnreachableError) or not is_aborted(store, key, build):
             raise
     # If the outcome is unreadable or was just removed, the proposal loses: that is safe either way.
-    return _decided(store, key, build) or Outcome(verdict="abort" if proposal.verdict == "keep" else "keep")
+    return _decided(store, key, build) or Outcome(verdict="abort" if proposal.verdict == "keep" else "keep", token="")
 
 
 def is_aborted(store: Store, key: DatasetKey, build: str) -> bool:
@@ -61,23 +67,27 @@ def discard(store: Store, key: DatasetKey, build: str, builder_may_wake: bool = 
 def sweep(catalog: Catalog, key: DatasetKey) -> None:
     """Delete what dead builders left behind."""
     store = catalog.store
-    # In this order: a builder has its lease before its first file, and until after its manifest.
+    # In this order: a builder has its lease before its first file, and until after its receipt or
+    # manifest. A receipt stays until after the manifest that uses it.
     builds = set(store.folders(key.builds_folder))
     leases = leases_of(store, key) if builds else {}
     builds -= {record.build for record in leases.values() if not record.holder_is_dead()}
+    receipts = Receipts(store, key).builds() if builds else {}
+    builds -= set(receipts.values())
     manifests = catalog.revisions(key).newest_first if builds else []
-    published = {shard.build for manifest in manifests for shard in manifest.shards}
+    published = {build for manifest in manifests for build in manifest.builds}
     for location, record in leases.items():
         # Its holder died just after publishing, so nobody else would ever remove this lease.
-        if record.build in published & builds:
+        if record.build in published & builds or (record.claim and record.holder_is_dead()):
             store.delete(location)
     for build in builds - published:
         outcome = decide(store, key, build, Outcome(verdict="abort"))
         # A builder that won "keep" and wakes would find the manifest with its inputs, and adopt that.
-        if outcome.verdict == "abort" or any(
+        is_replaced = any(
             found.inputs == outcome.inputs and outcome.fingerprint in (None, found.fingerprint)
             for found in manifests
-        ):
+        )
+        if outcome.verdict == "abort" or is_replaced or (outcome.is_for_parts and "" not in receipts.values()):
             discard(store, key, build, builder_may_wake=True)
 
 
@@ -105,11 +115,11 @@ def publish(catalog: Catalog, call: Call, build: str, manifest: Manifest) -> Man
             each for each in stored if each.revision == manifest.revision and _is_whole(store, key, each)
         )
         same_records = next(with_same_records, None)
-        if same_records is None and not (kept and _is_whole(store, key, manifest)):
-            discard(store, key, build)
-            return None
         new = manifest if same_records is None else _with_shards_of(same_records, manifest)
         new = same_records if same_records and same_records in equal else new
+        if (build in new.builds and not kept) or not _is_whole(store, key, new):
+            discard(store, key, build)
+            return None
         location = key.manifest(revisions.next_number)
         if store.create(location, new.to_bytes()):
             # Somebody may have removed the whole dataset, outcome and all, at this very moment.
@@ -119,22 +129,27 @@ def publish(catalog: Catalog, call: Call, build: str, manifest: Manifest) -> Man
 
 
 def _discard_unless_used(store: Store, key: DatasetKey, build: str, published: Manifest) -> Manifest:
-    if all(shard.build != build for shard in published.shards):
+    if build not in published.builds:
         discard(store, key, build)
+    elif all(shard.build != build for shard in published.shards):
+        for location in {entry.key for entry in store.entries(key.build_folder(build))} - key.files(published):
+            store.delete(location)
     return published
 
 
 def _with_shards_of(same_records: Manifest, manifest: Manifest) -> Manifest:
-    layout = ("features", "record", "common_shapes", "shards", "segments")
+    layout = ("record", "common_shapes", "bare_schema", "shards", "segments", "held_schemas", "shard_states")
     fields = {
         name: getattr(same_records if name in layout else manifest, name) for name in Manifest.model_fields
     }
-    return Manifest(**fields)
+    features = {*same_records.features} - {"part_tables"} | {*manifest.features} & {"part_tables"}
+    return Manifest(**fields | {"features": tuple(sorted(features))})
 
 
 def _is_whole(store: Store, key: DatasetKey, manifest: Manifest) -> bool:
     stored = {entry.key: entry.size_bytes for entry in store.entries(key.builds_folder)}
-    return all(stored.get(key.shard(shard)) == shard.size_bytes for shard in manifest.shards)
+    has_tables = all(key.table(table) in stored for table in manifest.table_files)
+    return has_tables and all(stored.get(key.shard(shard)) == shard.size_bytes for shard in manifest.shards)
 
 
 def _decided(store: Store, key: DatasetKey, build: str) -> Outcome | None:

@@ -1,5 +1,6 @@
 """Counts and digests the records of one source while they are written."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pydantic
 import xxhash
 
+from datalayer.base.indices import Indices
 from datalayer.errors import RecordError
 from datalayer.records.casting import cast_in_pieces, same_bytes
 from datalayer.records.chunks import Chunk
@@ -68,6 +70,19 @@ class ContentMeter:
         columns = b"".join(hasher.digest() for pair in self._hashers for hasher in pair)
         schema = schema_token(self._shaped.schema) if self._shaped else b""
         return xxhash.xxh3_128_hexdigest(self._earlier + schema + columns)
+
+
+def digests_of_runs(chunk: Chunk | None, starts: Indices) -> list[bytes]:
+    """A digest of the records between each two of these rows. It is quicker than a meter for each run."""
+    if chunk is None:
+        return [xxhash.xxh3_128_digest(b"")] * (len(starts) - 1)
+    schema = xxhash.xxh3_128_digest(schema_token(chunk.shaped_schema.schema))
+    pieces = [[schema] * (len(starts) - 1)]
+    for column in chunk.columns:
+        data, bounds = column.data.data, itertools.pairwise(column.bounds[starts].tolist())
+        if len(data):
+            pieces.append([xxhash.xxh3_128_digest(data[low:high]) if low < high else b"" for low, high in bounds])
+    return [xxhash.xxh3_128_digest(b"".join(run)) for run in zip(*pieces, strict=True)]
 
 
 def schema_token(schema: Schema) -> bytes:

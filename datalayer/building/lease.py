@@ -10,7 +10,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,22 @@ import pydantic
 
 from datalayer.base.progress import Progress, Status, say
 from datalayer.errors import StorageError
+from datalayer.format.manifest import Digest
 from datalayer.format.paths import DatasetKey
 from datalayer.stores.base import Store
 
 TAKEOVER_AFTER_S = 30.0
 _RENEW_INTERVAL_S = 2.0  # GCS allows one write a second to an object.
 _LONGEST_POLL_S = 1.0
+
+
+class Claim(pydantic.BaseModel, frozen=True):
+    """The run of a call's parts that a lease is for."""
+
+    work: str
+    caller: str
+    first_part: Digest
+    length: pydantic.PositiveInt
 
 
 class LeaseRecord(pydantic.BaseModel, frozen=True):
@@ -35,6 +45,7 @@ class LeaseRecord(pydantic.BaseModel, frozen=True):
     pid: pydantic.PositiveInt = 1
     count: int = 0
     status: Status = Status("starting")
+    claim: Claim | None = None
 
     @classmethod
     def parse(cls, data: bytes) -> "LeaseRecord":
@@ -51,26 +62,29 @@ class LeaseRecord(pydantic.BaseModel, frozen=True):
             os.kill(self.pid, 0)
         except (OSError, OverflowError) as error:
             return isinstance(error, ProcessLookupError)
+        # A killed worker stays in the table of processes until its parent waits for it.
+        with contextlib.suppress(OSError):
+            return Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"Z")
         return False
 
 
 class Lease:
-    """The lease on one piece of work: a call, or a group of its parts. It is renewed while it is entered."""
+    """The lease on one piece of work: a call, or a run of its parts. It is renewed while it is entered."""
 
-    def __init__(self, store: Store, key: DatasetKey, work_id: str, build: str) -> None:
+    def __init__(self, store: Store, key: DatasetKey, work_id: str, build: str, claim: Claim | None = None) -> None:
         self._store, self._key = store, key
         self._folder = f"{key.folder}/leases/{work_id}"
         self._record = LeaseRecord(
-            build=build, holder=_holder(), process_space=_process_space(), pid=os.getpid()
+            build=build, holder=_holder(), process_space=_process_space(), pid=os.getpid(), claim=claim
         )
-        self._held = ""
+        self.location = ""
         self.waited = False
         self._released = threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, name="datalayer-lease", daemon=True)
         self.status: Callable[[], Status] = lambda: self._record.status
 
-    def acquire(self, is_done: Callable[[], bool], wait: bool = True) -> bool:
-        """Wait for the lease. Return False if `is_done()` first, or if it is held and `wait` is off."""
+    def acquire(self, is_done: Callable[[], bool]) -> bool:
+        """Wait for the lease. Return False if `is_done()` first."""
         seen: tuple[str, bytes] | None = None
         seen_at, pause_s, other = 0.0, 0.02, LeaseRecord()
         with contextlib.ExitStack() as waiting:
@@ -80,8 +94,6 @@ class Lease:
                 data = self._store.read(newest) if newest else None
                 if newest and data is not None:
                     other = LeaseRecord.parse(data)
-                    if not wait and not other.holder_is_dead():
-                        return False
                     if not self.waited and not other.holder_is_dead():
                         self.waited = True
                         say(f"Waiting for {self._key}, which {other.holder} is building.")
@@ -98,6 +110,11 @@ class Lease:
                     return True
         return False
 
+    def take_after(self, stale: Iterable[str]) -> bool:
+        """Take the lease, unless somebody holds it whose lease is not at one of these locations."""
+        numbers = (_number(location) for location in stale if location.startswith(self._folder))
+        return self._take(max(numbers, default=0) + 1, [])
+
     def __enter__(self) -> "Lease":
         self._renewer.start()
         return self
@@ -106,11 +123,11 @@ class Lease:
         self._released.set()
         self._renewer.join()
         with contextlib.suppress(StorageError):  # Left behind, it expires.
-            self._store.delete(self._held)
+            self._store.delete(self.location)
 
     def _take(self, number: int, older: list[str]) -> bool:
-        self._held = f"{self._folder}/{number:06d}.json"
-        if not self._store.create(self._held, self._record.model_dump_json().encode()):
+        self.location = f"{self._folder}/{number:06d}.json"
+        if not self._store.create(self.location, self._record.model_dump_json().encode()):
             return False
         for key in older:
             self._store.delete(key)
@@ -122,13 +139,13 @@ class Lease:
                 update={"count": self._record.count + 1, "status": self.status()}
             )
             with contextlib.suppress(StorageError):  # At worst somebody takes over.
-                self._store.write(self._held, self._record.model_dump_json().encode())
+                self._store.write(self.location, self._record.model_dump_json().encode())
 
 
-def leases_of(store: Store, key: DatasetKey) -> dict[str, LeaseRecord]:
+def leases_of(store: Store, key: DatasetKey, but: Collection[str] = ()) -> dict[str, LeaseRecord]:
     """A dataset's leases, by their keys in the store."""
     entries = store.entries(f"{key.folder}/leases")
-    found = {entry.key: store.read(entry.key) for entry in entries if _number(entry.key)}
+    found = {entry.key: store.read(entry.key) for entry in entries if _number(entry.key) and entry.key not in but}
     return {location: LeaseRecord.parse(data) for location, data in found.items() if data is not None}
 
 

@@ -1,153 +1,174 @@
-"""Answers a call that has `parts=`, running the factory only for those that no revision holds."""
+"""Answers a call that has parts, building only those that no revision or receipt holds."""
 
+import base64
 import contextlib
-from dataclasses import replace
+import functools
+from collections.abc import Sequence
+
+import xxhash
 
 from datalayer.base.hashing import digest
 from datalayer.base.progress import Progress, Status, say
-from datalayer.building import explaining, workers
-from datalayer.building.assembly import PartExtents, StoredParts, arrange, repack
+from datalayer.building import commit, explaining, workers
+from datalayer.building.assembly import arrange, repack
 from datalayer.building.builder import Builder
-from datalayer.building.part_groups import GroupBuilder, group_parts, merged_schema
-from datalayer.building.receipts import Receipts
+from datalayer.building.part_cleanup import delete_receipts
+from datalayer.building.part_places import PartIndex, PartPlaces, StoredParts
+from datalayer.building.part_reuse import EarlierParts, Offer
+from datalayer.building.part_schemas import SchemaList, holds, schema_of, with_class_names
+from datalayer.building.part_sources import sources_of
+from datalayer.building.part_work import PartWork
+from datalayer.building.verification import tags_of_whole_shards
 from datalayer.building.writing import Writer
-from datalayer.errors import DamagedDataError, RecordError, StorageError, UsageError
-from datalayer.format.manifest import Manifest, SourceTable
-from datalayer.revisions.call import listed
-from datalayer.revisions.watching.recorder import recording
-from datalayer.revisions.watching.sources import SHARED, Sources, merged
+from datalayer.errors import DamagedDataError, StorageError, UsageError
+from datalayer.format.manifest import Manifest, PartTables, Shard, TableFile
+from datalayer.format.part_table import PartTable, pack_split_keys, texts_of
+from datalayer.records.shaped_schema import ShapedSchema
+from datalayer.revisions.call import Call, listed
+from datalayer.revisions.catalog import Catalog
+from datalayer.revisions.listed_parts import ListedParts
+from datalayer.shards.base import ShardProvider
+
+_MOST_INLINE_BYTES = 2**14
 
 
 class PartBuilder(Builder):
     """Everybody who wants the dataset builds parts. Whoever then gets the call's lease assembles them."""
 
-    # Another call may delete a receipt that this one was about to use. Its parts are then in a manifest.
-    _most_attempts = 3
-    _reused: dict[str, PartExtents]
-    _work: GroupBuilder
+    # An attempt that finds shards to be of no use leaves their parts to the next.
+    _most_attempts = 4
+    _index: PartIndex
+    _earlier: EarlierParts
+    _places: PartPlaces
+
+    def __init__(self, catalog: Catalog, provider: ShardProvider, call: Call) -> None:
+        super().__init__(catalog, provider, call)
+        self._work: PartWork | None = None
+        self._unusable: set[Shard] = set()
+        self._tags: dict[Shard, str] = {}
+        self._kept: set[str] = set()
+        self._may_narrow = True
 
     def _prepare(self) -> None:
         call = self._call
         assert call.parts
-        if not call.parts.values:
+        if not call.parts.count:
             raise UsageError(
                 "parts is empty, but a dataset needs at least one. Check the path that they come from."
             )
-        revisions = self._catalog.revisions(self._key).newest_first
-        self._reused = {} if call.must_run else self._reusable(revisions)
+        if self._work is None:
+            self._index = PartIndex(call.parts)
+            self._work = PartWork(self._catalog, self._provider, call, self._index)
+        work, revisions = self._work, self._catalog.revisions(self._key).newest_first
+        self._earlier = EarlierParts(self._catalog, call, self._index, revisions)
+        self._places = places = PartPlaces(self._index)
+        total, offers = int(places.is_missing.sum()), list(self._earlier.offers())
+        if self._earlier.drifted and not offers and call.options.on_change == "error":
+            call.report_drift(self._earlier.drifted.fingerprint)
+        self._take(offers)
         call.forget_memos()
-        indices = {part_id: index for index, part_id in reversed(list(enumerate(call.parts.ids)))}
-        missing = sorted(index for part_id, index in indices.items() if part_id not in self._reused)
-        self._work = work = GroupBuilder(self._catalog, self._provider, call, group_parts(call, missing))
+        self._sweep()
+        work.start(places.is_missing, self._unusable)
+        missing = work.parts_left()
         changes = explaining.reasons(call, revisions) if missing else []
         why = f": {listed(changes)}" if changes else ""
-        say(f"Building {len(missing):,} of the {len(indices):,} parts of {self._key}{why}.")
-        self._sweep()
+        say(f"Building {missing:,} of the {total:,} parts of {self._key}{why}.")
 
         def status() -> Status:
-            done = sum(len(group.indices) for group in work.groups if group.id in work.finished)
-            return Status(f"{done:,} of {len(missing):,} parts", done, len(missing))
+            done = missing - work.parts_left()
+            return Status(f"{done:,} of {missing:,} parts, {work.status().text}", done, missing)
 
         with (
-            workers.helping(work, min(call.options.workers, len(work.groups)) - 1),
+            workers.helping(work, min(call.options.workers, missing) - 1),
             Progress(f"Building {self._key.name}", status),
         ):
-            work.run(wait=False)
             work.run(wait=True)
+        self._take([offer for offer in work.offers.values() if offer])
 
-    def _reusable(self, newest_first: list[Manifest]) -> dict[str, PartExtents]:
-        """The parts that today's code would build just as they are stored."""
-        call = self._call
-        assert call.parts
-        wanted, located, drifted = set(call.parts.ids), dict[str, PartExtents](), None
-        for found in call.with_inputs(newest_first):
-            ids = {part.id: part.id for part in found.parts or ()}
-            if found.parts and found.fingerprint_version == 1 and call.version1:
-                ids = dict(zip(call.version1.part_ids, call.parts.ids, strict=True))
-            if wanted.isdisjoint(ids.get(part.id) for part in found.parts or ()):
-                continue
-            if call.drift(found.fingerprint):
-                drifted = drifted or found
-                continue
-            usable = wanted - {change.owner for change in call.source_differences(found.fingerprint).changes}
-            for each in StoredParts.of_manifest(found).each_part():
-                if (part_id := ids.get(each.part.id, "")) in usable:
-                    located[part_id] = replace(each, part=each.part._replace(id=part_id))
-            wanted -= located.keys()
-        if drifted and not located and call.options.on_change == "error":
-            call.report_drift(drifted.fingerprint)
-        return located
+    def _take(self, offers: Sequence[Offer]) -> None:
+        """Use stored parts, unless they lie in a shard that is missing or damaged."""
+        offers = [each for each in offers if (each.is_usable & self._places.is_missing[each.places]).any()]
+        known = {shard: facts.tag for each in offers for shard, facts in each.stored.shards.items()}
+        self._tags |= (whole := tags_of_whole_shards(self._store, self._key, known))
+        self._unusable |= known.keys() - whole.keys()
+        for stored, places, is_usable in offers:
+            self._places.fill(stored, places, is_usable & ~stored.lies_in(self._unusable))
 
     def _make_manifest(self, writer: Writer) -> Manifest | None:
-        call, work = self._call, self._work
-        assert call.parts
-        if len(work.finished) < len(work.groups):
+        call = self._call
+        if self._places.is_missing.any():
             return None
-        located = self._reused.copy()
-        receipts = [work.finished[group.id][1] for group in work.groups]
-        finished = [(StoredParts.of_receipt(receipt), receipt.is_small) for receipt in receipts]
-        located |= {each.part.id: each for stored, _ in finished for each in stored.each_part()}
-        shaped_schema = None
-        for index, part_id in enumerate(call.parts.ids):
-            if located[part_id].part.records and located[part_id].stored.shaped_schema != shaped_schema:
-                shaped_schema = merged_schema(
-                    shaped_schema, located[part_id].stored.shaped_schema, call, index
-                )
-        if shaped_schema is None:
-            raise RecordError(f"Cannot store {self._key}: no part has a record. Check the factory's filters.")
-        if small := [stored for stored, is_small in finished if is_small]:
-            try:
-                located |= {each.part.id: each for each in repack(small, writer)}
-            except DamagedDataError:
-                self._delete_receipts()
-                return None
-        ordered = [located[part_id] for part_id in call.parts.ids]
-        shards, segments = arrange(ordered)
-        used = list({id(each.stored): each.stored for each in ordered}.values())
-        compressed = call.options.write.compress or any(stored.compressed for stored in used)
+        holders, rows = self._places.chosen()
+        shaped, table = schema_of(call, PartTable.joined([each.table for each in holders]).picked(rows))
+        shards, layout = arrange(holders, rows)
+        schemas = {id(facts.shaped_schema): facts.shaped_schema for facts in shards.values()}
+        too_wide = {number for number, each in schemas.items() if not holds(shaped, each)}
+        if too_wide and self._may_narrow:
+            # They were written together with a part that has gone, and have its keys, nulls or types.
+            self._unusable |= {shard for shard, facts in shards.items() if id(facts.shaped_schema) in too_wide}
+            self._may_narrow = False
+            return None
+        try:
+            packed = repack(holders, rows, writer)
+        except DamagedDataError:
+            self._unusable |= {shard for stored in holders if stored.build for shard in stored.shards}
+            return None
+        shards, layout = (shards, layout) if packed == holders else arrange(packed, rows)
+        if not all(self._keep(stored) for stored in packed if stored.build and stored.shards):
+            return None
+        held = SchemaList()
+        numbers = {id(facts.shaped_schema): facts.shaped_schema for facts in shards.values()}
+        numbered = {name: held.number(each) for name, each in numbers.items()}
+        bare = [stored.bare_schema for stored in packed if stored.bare_schema]
+        shaped = functools.reduce(ShapedSchema.merged, held.schemas, shaped)
+        imported = call.parts if isinstance(call.parts, ListedParts) else None
+        compressed = any(stored.compressed for stored in packed)
+        segments = layout.for_manifest()
+        keys = self._earlier.split_keys(table.digests)
         return self._manifest(
-            features=("zstd",) * compressed + ("segments",) * (segments is not None),
-            revision=digest(*(each.part.digest for each in ordered if each.part.records)),
-            inputs=call.inputs(name for stored in used for name in stored.inputs.settings),
-            sources=self._sources(ordered),
-            first_digests=self._first_digests(ordered),
-            shaped_schema=shaped_schema,
-            plain_bytes=sum(each.part.plain_bytes for each in ordered),
-            shards=shards,
+            features=("part_tables", *("zstd",) * compressed, *("segments",) * (segments is not None)),
+            revision=digest(*texts_of(table.digests[table.records > 0]), *imported.class_tokens if imported else ()),
+            inputs=call.inputs(name for stored in holders for name in stored.inputs.settings),
+            sources=sources_of(call, holders, rows),
+            shaped_schema=with_class_names(shaped, imported.classes) if imported else shaped,
+            bare_schema=functools.reduce(ShapedSchema.merged, bare) if bare else None,
+            plain_bytes=int(table.plain_bytes.sum()),
+            shards=tuple(shards),
             segments=segments,
-            parts=tuple(each.part for each in ordered),
+            held_schemas=tuple(held.schemas),
+            shard_states=tuple(
+                (self._tags.get(shard, facts.tag or ""), numbered[id(facts.shaped_schema)])
+                for shard, facts in shards.items()
+            ),
+            part_tables=PartTables(
+                count=len(table),
+                records=layout.records,
+                parts=self._store_table(table.to_bytes(), writer.build),
+                splits=self._store_table(pack_split_keys(keys, table.records), writer.build),
+                source=imported.source_digest if imported else "",
+            ),
         )
 
-    def _sources(self, located: list[PartExtents]) -> Sources:
-        watch, several = self._call.watch, list[Sources]()
-        owners: dict[SourceTable, set[str]] = {}
-        version1_parts = []
-        for each in located:
-            stored = each.stored.fingerprint
-            if stored is None or stored.version == 1:
-                version1_parts.append(each.part.id)
-            for table in stored.sources if stored else ():
-                owners.setdefault(table, {SHARED}).add(each.part.id)
-        if version1_parts:
-            # Nothing noted what these read. Their sizes and times still match, so they count as they are now.
-            inventory = watch.inventory
-            with recording() as nothing:
-                pass
-            several += inventory.sources(nothing, b"", version1_parts)
-        for table, parts in owners.items():
-            found = watch.load([table])
-            several.append(found.owned_by(parts) if found is not None else Sources(unsettled=[("", SHARED)]))
-        return watch.at_the_end(merged(several))
+    def _keep(self, stored: StoredParts) -> bool:
+        """Whether a receipt's shards are safe from clean-ups now, so that a manifest may name them."""
+        assert stored.build
+        proposal = commit.Outcome(verdict="keep")
+        outcome = commit.decide(self._store, self._key, stored.build, proposal)
+        if outcome == proposal:
+            self._kept.add(stored.build)
+        elif outcome.verdict == "abort":
+            self._unusable |= stored.shards.keys()
+        return outcome.verdict == "keep"
 
-    def _first_digests(self, located: list[PartExtents]) -> dict[str, str]:
-        """A part that is built again keeps the key of its splits, so that its records keep their sides."""
-        keys: dict[str, str] = {}
-        for found in reversed(self._catalog.last_seen(self._key)):
-            keys.update(zip((part.id for part in found.parts or ()), found.split_keys, strict=True))
-        parts = (each.part for each in located)
-        return {part.id: keys[part.id] for part in parts if keys.get(part.id, part.digest) != part.digest}
+    def _store_table(self, data: bytes, build: str) -> TableFile:
+        table = TableFile(build, xxhash.xxh3_128_hexdigest(data), None)
+        if len(data) <= _MOST_INLINE_BYTES:
+            return table._replace(text=base64.b64encode(data).decode())
+        self._store.write(self._key.table(table), data)
+        return table
 
-    def _delete_receipts(self) -> None:
-        with contextlib.suppress(StorageError):
-            for location, receipt in self._work.finished.values():
-                Receipts(self._store, self._key).delete(location, receipt)
+    def _clean_up(self) -> None:
+        if self._work:
+            with contextlib.suppress(StorageError):
+                delete_receipts(self._catalog, self._call, self._work, self._kept)
+        super()._clean_up()

@@ -1,67 +1,67 @@
 """Receipts of finished parts. They let builders share the work, and keep what a killed one had finished."""
 
+import re
+from dataclasses import dataclass
+
 import pydantic
 import xxhash
 
-from datalayer.building import commit
-from datalayer.format.manifest import Fingerprint, Inputs, Part, Shard
+from datalayer.format.manifest import Fingerprint, Inputs, Shard
+from datalayer.format.part_table import PartTable
 from datalayer.format.paths import DatasetKey
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.stores.base import Store
 
+_NAME = re.compile(r"receipts/([0-9a-f]{32})/([0-9a-f]{16})\.bin$")
+_CHECKSUM_BYTES = 16
 
-class Receipt(pydantic.BaseModel, frozen=True):
-    """Some parts, whose records lie end to end in the shards of one build."""
 
+class ReceiptHeader(pydantic.BaseModel, frozen=True):
     build: str = pydantic.Field(pattern=r"^[0-9a-f]{16}$")
     inputs: Inputs
     fingerprint: Fingerprint
-    parts: tuple[Part, ...]
     shaped_schema: ShapedSchema | None
+    """That of the shards, which may end with some records of a part that failed."""
     shards: tuple[Shard, ...]
+    tags: tuple[str, ...]
+    """The store's tag of each shard."""
     compressed: bool
-    is_small: bool
-    """Small ones are copied together into full shards, so no manifest ever names their build."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Some parts, whose records lie end to end in the shards of one build."""
+
+    header: ReceiptHeader
+    parts: PartTable
 
 
 class Receipts:
-    """A group of parts has a numbered create-if-absent receipt for each setting that it was built with."""
+    """A build has at most one receipt, which lies in the folder of its call."""
 
     def __init__(self, store: Store, key: DatasetKey) -> None:
-        self._store, self._key = store, key
+        self._store, self._folder = store, f"{key.folder}/receipts"
 
-    def read(self, group: str) -> tuple[dict[str, Receipt], int]:
-        """A group's readable receipts by their keys, and the next free number."""
-        found, last = {}, 0
-        for entry in self._store.entries(f"{self._key.folder}/receipts/{group}"):
-            name = entry.key.rpartition("/")[2].removesuffix(".json")
-            if name.isdecimal():
-                last = max(last, int(name))
-                if receipt := self.parse(entry.key):
-                    found[entry.key] = receipt
-        return found, last + 1
+    def builds(self, call_id: str | None = None) -> dict[str, str]:
+        """The location of each receipt, and its build. That is "" for one that an earlier release wrote."""
+        entries = self._store.entries(f"{self._folder}/{call_id}" if call_id else self._folder)
+        names = {entry.key: _NAME.search(entry.key) for entry in entries if not entry.key.endswith(".tmp")}
+        return {location: name[2] if name else "" for location, name in names.items()}
 
-    def add(self, group: str, number: int, receipt: Receipt) -> bool:
-        body = receipt.model_dump_json().encode()
-        return self._store.create(
-            f"{self._key.folder}/receipts/{group}/{number:06d}.json", _with_checksum(body)
-        )
+    def add(self, call_id: str, receipt: Receipt) -> str:
+        location = f"{self._folder}/{call_id}/{receipt.header.build}.bin"
+        body = receipt.header.model_dump_json().encode() + b"\n" + receipt.parts.to_bytes()
+        self._store.write(location, xxhash.xxh3_128_digest(body) + body)
+        return location
 
-    def parse(self, location: str) -> Receipt | None:
+    def read(self, location: str) -> Receipt | None:
         """None for a damaged one, whose parts are then built again."""
         data = self._store.read(location) or b""
-        body = data.partition(b"\n")[0]
-        try:
-            return Receipt.model_validate_json(body) if data == _with_checksum(body) else None
-        except pydantic.ValidationError:
+        checksum, body = data[:_CHECKSUM_BYTES], data[_CHECKSUM_BYTES:]
+        if checksum != xxhash.xxh3_128_digest(body):
             return None
-
-    def delete(self, location: str, receipt: Receipt) -> None:
-        """Call this once a manifest holds the parts."""
-        self._store.delete(location)
-        if receipt.is_small:
-            commit.discard(self._store, self._key, receipt.build)
-
-
-def _with_checksum(body: bytes) -> bytes:
-    return body + b"\n" + xxhash.xxh3_128_hexdigest(body).encode()
+        header, _, table = body.partition(b"\n")
+        try:
+            return Receipt(ReceiptHeader.model_validate_json(header), PartTable.from_bytes(table))
+        except ValueError:
+            return None

@@ -14,7 +14,7 @@ from datalayer.stores.base import Entry, Store
 # Whatever else somebody keeps in a dataset's folder is not ours to delete.
 _OURS = re.compile(
     r"(manifests|builds/[0-9a-f]{16}|(leases|receipts)/[0-9a-f]{32})/"
-    r"(\d{6,}\.json|[0-9a-f]{32}\.mdb|outcome\.json|\.[0-9a-f]{32}\.tmp)"
+    r"(\d{6,}\.json|[0-9a-f]{32}\.(mdb|zst)|[0-9a-f]{16}\.bin|outcome\.json|\.[0-9a-f]{32}\.tmp)"
     r"|sources/([0-9a-f]{32}\.zst|\.[0-9a-f]{32}\.tmp)"
     r"|builds/[0-9a-f]{16}/spark-[0-9a-f]{32}/(open|notes/[0-9a-f]{32}-[0-9a-f]{32})"
 )
@@ -68,13 +68,11 @@ def remove_old(catalog: Catalog, key: DatasetKey, files: Iterable[Entry]) -> Non
 
 
 def _needed(key: DatasetKey, manifests: list[Manifest]) -> set[str]:
-    shards = {shard for manifest in manifests for shard in manifest.shards}
     tables = (
         table for manifest in manifests if manifest.fingerprint for table in manifest.fingerprint.sources
     )
     return {
-        *map(key.shard, shards),
-        *(key.outcome(shard.build) for shard in shards),
+        *(location for manifest in manifests for location in key.files(manifest)),
         *(key.source_table(table.digest) for table in tables),
     }
 

@@ -1,6 +1,7 @@
 """Checks every stored byte of a dataset, trusting neither the local cache nor an earlier check."""
 
 import tempfile
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from datalayer.base.files import wrap_os_errors
 from datalayer.base.progress import Progress, Status
 from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Manifest, Shard
+from datalayer.format.part_table import read_parts, read_split_keys
 from datalayer.format.paths import DatasetKey
 from datalayer.shards.base import damaged_shard
 from datalayer.shards.integrity import compare
@@ -30,7 +32,11 @@ def verify(store: Store, key: DatasetKey) -> Verdict:
     for entry in store.entries(key.manifests_folder):
         if key.manifest_number(entry.key) and (data := store.read(entry.key)) is not None:
             try:
-                shards |= dict.fromkeys(Manifest.from_bytes(data, store.locate(entry.key)).shards)
+                manifest = Manifest.from_bytes(data, store.locate(entry.key))
+                shards |= dict.fromkeys(manifest.shards)
+                if manifest.part_tables:
+                    read_parts(manifest, store.read)
+                    read_split_keys(manifest, store.read)
             except DamagedDataError as error:
                 problems.append(str(error))
     done = 0
@@ -47,6 +53,22 @@ def verify(store: Store, key: DatasetKey) -> Verdict:
     finally:
         pool.shutdown(cancel_futures=True)
     return Verdict(len(shards), problems)
+
+
+def tags_of_whole_shards(store: Store, key: DatasetKey, known: Mapping[Shard, str | None]) -> dict[Shard, str]:
+    """The present tags of those shards that are whole. Only one without its `known` tag is read for this.
+
+    Where no tag is known, a bucket is trusted, since the check would download the whole dataset.
+    """
+    entries = {entry.key: entry for entry in store.entries(key.builds_folder)} if known else {}
+    whole = {}
+    for shard, tag in known.items():
+        entry = entries.get(key.shard(shard))
+        if entry and entry.size_bytes == shard.size_bytes:
+            is_trusted = tag == entry.tag or (tag is None and not isinstance(store, SharedFsStore))
+            if is_trusted or not _damage(store, entry.key, shard):
+                whole[shard] = entry.tag
+    return whole
 
 
 def _damage(store: Store, location: str, shard: Shard) -> str | None:

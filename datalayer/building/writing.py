@@ -66,9 +66,14 @@ class Writer:
         return self.write_chunks(self.chunks_of(records))
 
     def chunks_of(self, records: Any) -> Iterator[Chunk]:
-        self._source = source = open_source(records)
+        source = open_source(records)
+        return self.measured(source.chunks, source.length)
+
+    def measured(self, chunks: Iterable[Chunk], length: int | None = None) -> Iterator[Chunk]:
+        """The chunks of one source, counted and digested."""
+        self._source = Source(iter(chunks), length)
         self._meter = meter = ContentMeter()
-        for chunk in meter.measure(source.chunks):
+        for chunk in meter.measure(self._source.chunks):
             self.sample = self.sample or b"".join(
                 bytes(column.data[:_SAMPLE_BYTES]) for column in chunk.columns
             )

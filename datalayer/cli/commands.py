@@ -52,7 +52,7 @@ def info(options: Namespace) -> Report:
                 for path, field in zip(newest.record.paths, newest.record.fields, strict=True)
             },
             "shards": len(newest.shards),
-            "parts": None if newest.parts is None else len(newest.parts),
+            "parts": newest.part_count,
             "not_fingerprinted": newest.fingerprint.left_out if newest.fingerprint else ["everything"],
             "read_in_place": local[newest.shards[0]].cached is None,
             "cached_shards": len(cached),

@@ -14,16 +14,17 @@ from datalayer.records.spec import Schema
 
 FORMAT_VERSION = 1
 FINGERPRINT_VERSION = 2
-KNOWN_FEATURES = frozenset({"zstd", "segments", "shard_schemas"})
+KNOWN_FEATURES = frozenset({"zstd", "segments", "shard_schemas", "part_tables"})
 
 Digest = Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+_Build = Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{16}$")]
 _Count = Annotated[int, pydantic.Field(gt=0, le=2**40)]
 
 
 class Shard(NamedTuple):
     """A shard file. Its path follows from two hex strings, so a manifest can name no other path."""
 
-    build: Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{16}$")]
+    build: _Build
     digest: Digest
     size_bytes: _Count
     records: _Count
@@ -38,12 +39,31 @@ class Segment(NamedTuple):
 
 
 class Part(NamedTuple):
-    """One of a factory's `parts=`: what identifies it, and a digest of its records."""
+    """A part as the first release listed it: what identifies it, and a digest of its records."""
 
     id: Digest
     digest: Digest
     records: pydantic.NonNegativeInt
     plain_bytes: pydantic.NonNegativeInt
+
+
+class TableFile(NamedTuple):
+    """A packed table, in base64. A large one has no text here, and is stored in the folder of a build."""
+
+    build: _Build
+    digest: Digest
+    text: str | None
+
+
+class PartTables(pydantic.BaseModel, frozen=True):
+    """Opening a dataset reads neither table, and a split reads only the small one."""
+
+    count: _Count
+    records: _Count
+    parts: TableFile
+    splits: TableFile
+    source: str = ""
+    """For an import, a digest of what was asked for."""
 
 
 class SourceTable(NamedTuple):
@@ -95,8 +115,12 @@ class Manifest(pydantic.BaseModel, frozen=True):
     plain_bytes: pydantic.PositiveInt
     """The size of the records before compression."""
     shards: Annotated[tuple[Shard, ...], pydantic.Field(min_length=1)]
-    segments: Annotated[tuple[Segment, ...], pydantic.Field(min_length=1)] | None = None
-    """Where the records are, unless they are just the shards end to end."""
+    segments: Annotated[tuple[Segment, ...], pydantic.Field(min_length=1)] | str | None = None
+    """Where the records are, unless they are just the shards end to end. Many are packed into a text."""
+    part_tables: PartTables | None = None
+    held_schemas: tuple[ShapedSchema, ...] = ()
+    shard_states: tuple[tuple[str, pydantic.NonNegativeInt], ...] = ()
+    """With `part_tables`, for each shard: its tag in the store, and the number of a schema that holds it."""
     parts: tuple[Part, ...] | None = None
     first_digests: dict[Digest, Digest] = {}
     """By a part's id: the digest of its records when it was first stored, if they have changed since."""
@@ -104,6 +128,9 @@ class Manifest(pydantic.BaseModel, frozen=True):
 
     @functools.cached_property
     def records(self) -> int:
+        if isinstance(self.segments, str):
+            assert self.part_tables
+            return self.part_tables.records
         return sum(run.records for run in self.segments or self.shards)
 
     @functools.cached_property
@@ -119,9 +146,19 @@ class Manifest(pydantic.BaseModel, frozen=True):
         return self.fingerprint.version if self.fingerprint else 1
 
     @property
-    def split_keys(self) -> list[str]:
-        """For each part, the digest that seeds its splits. It stays the same when a part's records change."""
-        return [self.first_digests.get(part.id, part.digest) for part in self.parts or ()]
+    def part_count(self) -> int | None:
+        return self.part_tables.count if self.part_tables else len(self.parts) if self.parts else None
+
+    @property
+    def table_files(self) -> list[TableFile]:
+        """The tables that are files of their own."""
+        tables = (self.part_tables.parts, self.part_tables.splits) if self.part_tables else ()
+        return [table for table in tables if table.text is None]
+
+    @property
+    def builds(self) -> set[str]:
+        """The builds that hold its files."""
+        return {shard.build for shard in self.shards} | {table.build for table in self.table_files}
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> "Manifest":
@@ -132,9 +169,17 @@ class Manifest(pydantic.BaseModel, frozen=True):
                 fits = field.is_array and not field.numpy_dtype.hasobject and field.admits(shape)
             if not fits:
                 raise ValueError("a common shape does not fit its field")
-        for shard, first_row, records in self.segments or ():
+        if isinstance(self.segments, str) and not self.part_tables:
+            raise ValueError("it has packed segments but no parts")
+        if len(self.shard_states) not in (0, len(self.shards)) or any(
+            number >= len(self.held_schemas) for _, number in self.shard_states
+        ):
+            raise ValueError("the states of its shards do not fit them")
+        for shard, first_row, records in self.segments if isinstance(self.segments, tuple) else ():
             if shard >= len(self.shards) or first_row + records > self.shards[shard].records:
                 raise ValueError("a segment lies outside its shard")
+        if self.part_tables and self.part_tables.records != self.records:
+            raise ValueError("its parts do not add up")
         if self.parts is not None and sum(part.records for part in self.parts) != self.records:
             raise ValueError("its parts do not add up")
         if self.records >= MAX_POSITION:

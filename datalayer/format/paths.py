@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from datalayer.errors import UsageError
-from datalayer.format.manifest import Manifest, Shard
+from datalayer.format.manifest import Manifest, Shard, TableFile
 
 _LONGEST_NAME = 240
 _MANIFEST = re.compile(r"manifests/(\d{6,})\.json")
@@ -61,6 +61,14 @@ class DatasetKey:
 
     def shard(self, shard: Shard) -> str:
         return f"{self.build_folder(shard.build)}/{shard.digest}.mdb"
+
+    def table(self, table: TableFile) -> str:
+        return f"{self.build_folder(table.build)}/{table.digest}.zst"
+
+    def files(self, manifest: Manifest) -> set[str]:
+        """What a revision needs from the folders of builds."""
+        outcomes = map(self.outcome, manifest.builds)
+        return {*map(self.shard, manifest.shards), *map(self.table, manifest.table_files), *outcomes}
 
 
 def key_part(role: str, value: Any) -> str:

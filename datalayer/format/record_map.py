@@ -1,24 +1,34 @@
 """Which shard, and which row of it, holds each record."""
 
+import base64
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from datalayer.base.indices import Indices
+from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Segment, Shard
+from datalayer.format.packing import pack, unpack
+
+Segments = Sequence[tuple[int, int, int]] | Indices | str
+"""Rows of a shard number, a first row and a record count; or such rows packed into a text."""
+
+_MOST_LISTED_SEGMENTS = 256
 
 
 class RecordMap:
     """A dataset is its segments, end to end. Without any, each shard is one."""
 
-    def __init__(self, shards: Sequence[Shard], segments: Sequence[Segment] | None) -> None:
-        whole = ((number, 0, shard.records) for number, shard in enumerate(shards))
-        rows: Sequence[tuple[int, int, int]] = segments or list(whole)
-        self.shards, self.first_rows, self.counts = np.array(rows, np.int64).T.copy()
+    def __init__(self, shards: Sequence[Shard], segments: Segments | None) -> None:
+        self._whole_shards = segments is None or not len(segments)
+        if self._whole_shards:
+            segments = [(number, 0, shard.records) for number, shard in enumerate(shards)]
+        self.shards, self.first_rows, self.counts = (
+            _unpacked(segments, shards) if isinstance(segments, str) else np.array(segments, np.int64).T.copy()
+        )
         self.firsts = np.cumsum(self.counts) - self.counts
         self.sizes = np.array([shard.size_bytes for shard in shards], np.int64)
         self.records = int(self.counts.sum())
-        self._whole_shards = not segments
         even = (self.counts[:-1] == self.counts[0]).all() and self.counts[-1] <= self.counts[0]
         self._records_per_segment = int(self.counts[0]) if even else None
 
@@ -41,3 +51,49 @@ class RecordMap:
             count = min(int(self.counts[number]) - skipped, high - low)
             yield Segment(int(self.shards[number]), int(self.first_rows[number]) + skipped, count)
             low, number = low + count, number + 1
+
+    def stretches(self, lows: Indices, lengths: Indices) -> tuple[Indices, Indices, Indices]:
+        """The shards, first rows and counts of the fewest segments that hold these stretches of records."""
+        lows, highs = lows[lengths > 0], (lows + lengths)[lengths > 0]
+        is_apart = lows[1:] != highs[:-1]
+        lows, highs = lows[np.append(True, is_apart)], highs[np.append(is_apart, True)]
+        first, last = np.searchsorted(self.firsts, [lows, highs - 1], side="right") - 1
+        spans = last - first + 1
+        numbers = np.repeat(first - np.cumsum(spans) + spans, spans) + np.arange(spans.sum())
+        firsts, shards = self.firsts[numbers], self.shards[numbers]
+        starts = np.maximum(np.repeat(lows, spans), firsts)
+        counts = np.minimum(np.repeat(highs, spans), firsts + self.counts[numbers]) - starts
+        rows = self.first_rows[numbers] + starts - firsts
+        is_apart = (shards[1:] != shards[:-1]) | (rows[1:] != (rows + counts)[:-1])
+        kept = np.flatnonzero(np.append(True, is_apart))
+        return shards[kept], rows[kept], np.add.reduceat(counts, kept)
+
+    def for_manifest(self) -> tuple[Segment, ...] | str | None:
+        """Few segments as they are, and many packed."""
+        if self._whole_shards:
+            return None
+        if len(self.counts) <= _MOST_LISTED_SEGMENTS:
+            return tuple(self.segments(0, self.records))
+        # A segment mostly starts where its shard's last one ended, so these differences compress well.
+        by_shard = np.argsort(self.shards, kind="stable")
+        counts = self.counts[by_shard]
+        jumps = np.diff(self.first_rows[by_shard] + counts, prepend=0) - counts
+        columns = {"shards": self.shards, "records": self.counts, "jumps": np.abs(jumps), "back": jumps < 0}
+        return base64.b64encode(pack(columns)).decode()
+
+
+def _unpacked(text: str, stored: Sequence[Shard]) -> tuple[Indices, Indices, Indices]:
+    try:
+        columns, _ = unpack(base64.b64decode(text))
+        shards, counts, jumps = (columns[name].astype(np.int64) for name in ("shards", "records", "jumps"))
+        by_shard, ends = np.argsort(columns["shards"], kind="stable"), np.empty_like(counts)
+        ends[by_shard] = np.cumsum(np.where(columns["back"], -jumps, jumps) + counts[by_shard])
+        limits = np.array([shard.records for shard in stored])[shards]
+        if min(shards.min(), counts.min() - 1, (ends - counts).min(), (limits - ends).min()) < 0:
+            raise ValueError("a segment lies outside its shard")
+    except (ValueError, LookupError) as error:
+        raise DamagedDataError(
+            f"The segments in a manifest are damaged: {error}. Restore it from a backup, or delete it and "
+            "build the dataset again."
+        ) from None
+    return shards, ends - counts, counts

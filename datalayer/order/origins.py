@@ -27,9 +27,8 @@ class Origins:
         return cls(np.array([key], np.uint64), np.zeros(1, np.int64), np.array([length], np.int64))
 
     @classmethod
-    def of_parts(cls, digests: Sequence[str], lengths: Sequence[int]) -> "Origins":
-        halves = np.frombuffer(bytes.fromhex("".join(digests)), "<u8").reshape(-1, 2)
-        return cls(halves[:, 0] ^ halves[:, 1], np.zeros(len(lengths), np.int64), np.array(lengths, np.int64))
+    def of_parts(cls, keys: Words, lengths: Indices) -> "Origins":
+        return cls(keys, np.zeros_like(lengths), lengths)
 
     @classmethod
     def joined(cls, each: Sequence["Origins"]) -> "Origins":

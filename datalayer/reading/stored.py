@@ -2,6 +2,7 @@
 
 from datalayer.base.indices import Indices
 from datalayer.format.manifest import Manifest
+from datalayer.format.part_table import ReadObject
 from datalayer.format.record_map import RecordMap
 from datalayer.reading.dataset import StoredDataset
 from datalayer.reading.footprint import Footprint, ShardRef
@@ -16,8 +17,9 @@ _READ_RECORDS = 16384
 
 
 class StoredSource(RecordSource):
-    def __init__(self, manifest: Manifest, provider: ShardProvider) -> None:
+    def __init__(self, manifest: Manifest, provider: ShardProvider, read_table: ReadObject | None = None) -> None:
         self.manifest, self.revision = manifest, manifest.revision
+        self.read_table = read_table or provider.store.read
         self.schema, self.common_shapes = manifest.record, manifest.common_shapes
         # The footprint refers to this and not to the source: a cycle would keep unused shards pinned.
         self.dataset = StoredDataset(manifest, provider)

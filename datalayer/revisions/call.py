@@ -16,6 +16,7 @@ from datalayer.revisions.drift.current import CurrentFingerprint, describe_chang
 from datalayer.revisions.drift.findings import FACTORY, Findings
 from datalayer.revisions.drift.fingerprint import Subject
 from datalayer.revisions.factory import FactoryOptions
+from datalayer.revisions.listed_parts import ListedParts
 from datalayer.revisions.parts import Parts
 from datalayer.revisions.settings import Settings
 from datalayer.revisions.version1.match import Version1
@@ -37,7 +38,7 @@ class Call:
     settings: Settings
     current: CurrentFingerprint
     watch: Watch
-    parts: Parts | None = None
+    parts: Parts | ListedParts | None = None
     subject: Subject | None = None
     """None for `submit`, and in a worker."""
     version1: Version1 | None = None
@@ -187,10 +188,12 @@ class Call:
             warn(f"{what} The cached records are used all the same. {remedy}")
 
     def _has_parts(self, found: Manifest) -> bool:
-        if self.parts and not self.parts.values and found.parts and found.fingerprint_version > 1:
+        if self.parts and not self.parts.count and found.part_count and found.fingerprint_version > 1:
             # The glob that lists them finds nothing on a machine without the raw data.
-            differences = self.source_differences(found.fingerprint)
-            return len(differences.absent) >= len({part.id for part in found.parts})
+            if isinstance(self.parts, ListedParts):
+                return bool(found.part_tables and found.part_tables.source == self.parts.source_digest)
+            absent = self.source_differences(found.fingerprint).absent
+            return len(absent) >= len(set(self.watch.plan.catalog.parts_of(found).ids.tolist()))
         if found.fingerprint_version == 1 and self.version1:
             return found.inputs.parts == self.version1.parts_digest
         return found.inputs.parts == self.parts_digest

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from datalayer.base.hashing import digest
 from datalayer.revisions.call import Call
 from datalayer.revisions.catalog import Catalog
 from datalayer.revisions.drift import fingerprint
@@ -12,6 +13,7 @@ from datalayer.revisions.drift.anchors import Anchors
 from datalayer.revisions.drift.current import CurrentFingerprint
 from datalayer.revisions.drift.fingerprint import Subject
 from datalayer.revisions.factory import PART, FactoryOptions, check_ignored, named_arguments, parameters_of
+from datalayer.revisions.listed_parts import ListedParts
 from datalayer.revisions.parts import Parts, identify
 from datalayer.revisions.settings import Scope
 from datalayer.revisions.version1.match import Version1
@@ -58,6 +60,13 @@ class CallSetup:
         return Call(
             options, lambda: records, self.scope.settings, current, self._watch(current, options, None, {})
         )
+
+    def of_listed(self, parts: ListedParts, options: FactoryOptions) -> Call:
+        current = CurrentFingerprint(
+            Anchors.of(None), "import", arguments={"import options": f"#{digest(parts.options)}"}
+        )
+        watch = self._watch(current, options, None, {})
+        return Call(options, parts.reader.read, self.scope.settings, current, watch, parts)
 
     def _stand_in(self, catalogs: dict[str, Catalog], value: Any) -> Any:
         """A storage counts by where it is. The call's own may move."""

@@ -14,6 +14,7 @@ from datalayer.errors import (
     UnsupportedFormatError,
 )
 from datalayer.format.manifest import Manifest
+from datalayer.format.part_table import PartTable, read_parts
 from datalayer.format.paths import DatasetKey, decode, encode
 from datalayer.revisions.manifest_copies import ManifestCopies
 from datalayer.stores.base import Entry, Store
@@ -90,6 +91,9 @@ class Catalog:
         if not data and (data := self.store.read(location) or b"") and self._copies:
             self._copies.write(entry, data)
         return data
+
+    def parts_of(self, manifest: Manifest) -> PartTable:
+        return read_parts(manifest, self.store.read)
 
     def datasets(self, name: str | None = None, version: str | None = None) -> list[DatasetKey]:
         """The datasets that exist, or those of them with this name and version."""

@@ -1,17 +1,24 @@
 """The `parts=` of a factory: what identifies each, and whether two listings of them are the same call."""
 
+import functools
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pydantic
 
 from datalayer.base.hashing import digest
 from datalayer.errors import UsageError
+from datalayer.format.part_table import digests_of
+from datalayer.records.values import Array
 from datalayer.revisions.drift.anchors import Anchors
 from datalayer.revisions.drift.tokens import Hasher
 from datalayer.revisions.watching.part_files import leaves
+
+MAX_PARTS = 10_000_000
 
 
 class Listing(pydantic.BaseModel, frozen=True):
@@ -39,12 +46,29 @@ class Parts:
     values: list[Any]
     ids: list[str]
     """A part keeps its id when its files change."""
+    keeps_noted = True
+
+    @property
+    def count(self) -> int:
+        return len(self.ids)
+
+    @functools.cached_property
+    def id_column(self) -> Array:
+        return digests_of(self.ids)
+
+    @property
+    def stamp_column(self) -> Array:
+        """Zeros, since a watch tells when a part's files change."""
+        return np.zeros(self.count, np.uint64)
 
     @property
     def digest(self) -> str:
         return digest(*self.ids)
 
-    def names(self, ids: Iterable[str] | None = None) -> list[str]:
+    def name_of(self, index: int) -> str:
+        return f"{index:,}"
+
+    def listed(self, ids: Iterable[str] | None = None) -> list[str]:
         """As a `Listing` has them."""
         names = []
         for value, part_id in zip(self.values, ids or self.ids, strict=True):
@@ -59,7 +83,13 @@ def checked_parts(parts: Any) -> list[Any]:
         raise UsageError(
             f"parts is of type {type(parts).__name__}, but must be a list, such as sorted(glob(pattern))."
         )
-    return list(parts)
+    values = list(itertools.islice(parts, MAX_PARTS + 1))
+    if len(values) > MAX_PARTS:
+        raise UsageError(
+            f"parts has more than the limit of {MAX_PARTS:,} items. If it is endless, give it an end. "
+            "Otherwise make each part larger."
+        )
+    return values
 
 
 def identify(values: list[Any], anchors: Anchors) -> Parts:

@@ -20,7 +20,7 @@ def pin_for(call: Call, manifest: Manifest, now_ns: int) -> Pin:
     return Pin(
         inputs=call.inputs(manifest.inputs.settings),
         revision=manifest.revision,
-        listing=Listing(names=call.parts.names(), taken_ns=now_ns - CLOCK_TICK_NS) if call.parts else None,
+        listing=Listing(names=call.parts.listed(), taken_ns=now_ns - CLOCK_TICK_NS) if call.parts else None,
         fingerprint=Fingerprint(items=items),
     )
 
@@ -68,7 +68,7 @@ def _has_inputs(call: Call, pin: Pin) -> bool:
     if not (pin.listing and call.parts):
         return not pin.listing and not call.parts
     ids = call.version1.part_tokens if call.version1 and _version(pin) == 1 else None
-    return pin.listing.differs_only_by_file_changes(call.parts.names(ids))
+    return pin.listing.differs_only_by_file_changes(call.parts.listed(ids))
 
 
 def _count_changed_values(call: Call, pin: Pin) -> int:

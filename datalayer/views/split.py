@@ -10,6 +10,7 @@ import numpy as np
 from datalayer.base.arguments import whole_number
 from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
+from datalayer.format.part_table import read_split_keys
 from datalayer.order.arithmetic import key_of, unit_interval
 from datalayer.order.members import Part, Share, shares_of
 from datalayer.order.origins import Origins, as_indices
@@ -117,9 +118,8 @@ def _origins(dataset: RecordSource, which: range | Indices) -> Origins:
         shares = list(dataset.by_source(as_indices(which)))
         joined = Origins.joined([_origins(source, indices) for source, _, indices in shares])
         return joined.picked(np.argsort(np.concatenate([places for _, places, _ in shares])))
-    if isinstance(dataset, StoredSource) and dataset.manifest.parts:
-        lengths = [part.records for part in dataset.manifest.parts]
-        return Origins.of_parts(dataset.manifest.split_keys, lengths).picked(which)
+    if isinstance(dataset, StoredSource) and dataset.manifest.part_count:
+        return Origins.of_parts(*read_split_keys(dataset.manifest, dataset.read_table)).picked(which)
     return Origins.of_sequence(len(dataset)).picked(which)
 
 

@@ -51,12 +51,12 @@ class Watch:
             self._known_results[tables] = lost if sources is None else self._comparison.compare(sources)
         return self._known_results[tables]
 
-    def still_holds(self, receipt_tables: tuple[SourceTable, ...]) -> bool:
-        """Whether nothing that some finished parts read has changed, but for what parts write."""
+    def changes_since(self, receipt_tables: tuple[SourceTable, ...]) -> list[Change]:
+        """How what some finished parts read has changed, but for what parts write."""
         self.forget_what_was_seen()
         changes, sources = self.differences(receipt_tables).changes, self.load(receipt_tables)
         written = {f"file {path}" for path in sources.written} if sources else set()
-        return all(change.subject in written for change in changes)
+        return [change for change in changes if change.subject not in written]
 
     def at_the_end(self, sources: Sources) -> Sources:
         """With the files that parts wrote as they stand now."""
