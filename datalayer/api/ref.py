@@ -146,7 +146,9 @@ class StoredRef(SourceRef, DataRef):
 
     source: StoredSource
 
-    def __init__(self, manifest: Manifest, provider: ShardProvider, read_table: ReadObject | None = None) -> None:
+    def __init__(
+        self, manifest: Manifest, provider: ShardProvider, read_table: ReadObject | None = None
+    ) -> None:
         super().__init__(StoredSource(manifest, provider, read_table))
         self.manifest = manifest
 

@@ -29,7 +29,9 @@ def repack(holders: Sequence[StoredParts], rows: Indices, writer: Writer) -> lis
     limit = writer.options.shard_bytes * _SMALL_SHARE_OF_A_SHARD
     owners = np.searchsorted(starts_of([len(stored.table) for stored in holders]), rows, side="right") - 1
     in_order = [holders[number] for number in _by_first_use(owners).tolist()]
-    small = [each for each in in_order if each.build and each.starts[-1] and each.table.plain_bytes.sum() < limit]
+    small = [
+        each for each in in_order if each.build and each.starts[-1] and each.table.plain_bytes.sum() < limit
+    ]
     if len(small) < 2:
         return list(holders)
     shaped = functools.reduce(ShapedSchema.merged, map(_schema_of, small))

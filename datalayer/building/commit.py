@@ -46,7 +46,9 @@ def decide(store: Store, key: DatasetKey, build: str, proposal: Outcome) -> Outc
         if isinstance(error, UnreachableError) or not is_aborted(store, key, build):
             raise
     # If the outcome is unreadable or was just removed, the proposal loses: that is safe either way.
-    return _decided(store, key, build) or Outcome(verdict="abort" if proposal.verdict == "keep" else "keep", token="")
+    return _decided(store, key, build) or Outcome(
+        verdict="abort" if proposal.verdict == "keep" else "keep", token=""
+    )
 
 
 def is_aborted(store: Store, key: DatasetKey, build: str) -> bool:
@@ -87,7 +89,11 @@ def sweep(catalog: Catalog, key: DatasetKey) -> None:
             found.inputs == outcome.inputs and outcome.fingerprint in (None, found.fingerprint)
             for found in manifests
         )
-        if outcome.verdict == "abort" or is_replaced or (outcome.is_for_parts and "" not in receipts.values()):
+        if (
+            outcome.verdict == "abort"
+            or is_replaced
+            or (outcome.is_for_parts and "" not in receipts.values())
+        ):
             discard(store, key, build, builder_may_wake=True)
 
 
@@ -132,7 +138,9 @@ def _discard_unless_used(store: Store, key: DatasetKey, build: str, published: M
     if build not in published.builds:
         discard(store, key, build)
     elif all(shard.build != build for shard in published.shards):
-        for location in {entry.key for entry in store.entries(key.build_folder(build))} - key.files(published):
+        for location in {entry.key for entry in store.entries(key.build_folder(build))} - key.files(
+            published
+        ):
             store.delete(location)
     return published
 

@@ -80,8 +80,7 @@ def digests_of_runs(chunk: Chunk | None, starts: Indices) -> list[bytes]:
     pieces = [[schema] * (len(starts) - 1)]
     for column in chunk.columns:
         data, bounds = column.data.data, itertools.pairwise(column.bounds[starts].tolist())
-        if len(data):
-            pieces.append([xxhash.xxh3_128_digest(data[low:high]) if low < high else b"" for low, high in bounds])
+        pieces.append([xxhash.xxh3_128_digest(data[low:high]) for low, high in bounds])
     return [xxhash.xxh3_128_digest(b"".join(run)) for run in zip(*pieces, strict=True)]
 
 

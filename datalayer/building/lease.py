@@ -71,7 +71,9 @@ class LeaseRecord(pydantic.BaseModel, frozen=True):
 class Lease:
     """The lease on one piece of work: a call, or a run of its parts. It is renewed while it is entered."""
 
-    def __init__(self, store: Store, key: DatasetKey, work_id: str, build: str, claim: Claim | None = None) -> None:
+    def __init__(
+        self, store: Store, key: DatasetKey, work_id: str, build: str, claim: Claim | None = None
+    ) -> None:
         self._store, self._key = store, key
         self._folder = f"{key.folder}/leases/{work_id}"
         self._record = LeaseRecord(
@@ -145,7 +147,9 @@ class Lease:
 def leases_of(store: Store, key: DatasetKey, but: Collection[str] = ()) -> dict[str, LeaseRecord]:
     """A dataset's leases, by their keys in the store."""
     entries = store.entries(f"{key.folder}/leases")
-    found = {entry.key: store.read(entry.key) for entry in entries if _number(entry.key) and entry.key not in but}
+    found = {
+        entry.key: store.read(entry.key) for entry in entries if _number(entry.key) and entry.key not in but
+    }
     return {location: LeaseRecord.parse(data) for location, data in found.items() if data is not None}
 
 

@@ -110,7 +110,9 @@ class Batch:
         notes: dict[int, list[str]] = {}
         try:
             with self._naming(places[0]):
-                chunk, counts = self._read_together(places, lambda at, text: notes.setdefault(at, []).append(text))
+                chunk, counts = self._read_together(
+                    places, lambda at, text: notes.setdefault(at, []).append(text)
+                )
                 chunk = self._checked(chunk) if chunk is not None else None
         except Exception:
             if len(places) == 1:

@@ -105,7 +105,9 @@ class PartBuilder(Builder):
         too_wide = {number for number, each in schemas.items() if not holds(shaped, each)}
         if too_wide and self._may_narrow:
             # They were written together with a part that has gone, and have its keys, nulls or types.
-            self._unusable |= {shard for shard, facts in shards.items() if id(facts.shaped_schema) in too_wide}
+            self._unusable |= {
+                shard for shard, facts in shards.items() if id(facts.shaped_schema) in too_wide
+            }
             self._may_narrow = False
             return None
         try:
@@ -127,7 +129,9 @@ class PartBuilder(Builder):
         keys = self._earlier.split_keys(table.digests)
         return self._manifest(
             features=("part_tables", *("zstd",) * compressed, *("segments",) * (segments is not None)),
-            revision=digest(*texts_of(table.digests[table.records > 0]), *imported.class_tokens if imported else ()),
+            revision=digest(
+                *texts_of(table.digests[table.records > 0]), *imported.class_tokens if imported else ()
+            ),
             inputs=call.inputs(name for stored in holders for name in stored.inputs.settings),
             sources=sources_of(call, holders, rows),
             shaped_schema=with_class_names(shaped, imported.classes) if imported else shaped,

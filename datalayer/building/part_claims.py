@@ -64,7 +64,9 @@ class Claims:
 
     def take(self, run: Indices, build: str, status: Callable[[], Status]) -> bool:
         (first,) = texts_of(self._index.ids[run[:1]])
-        claim = Claim(work=self._work, caller=self._caller, first_part=first, length=int(run[-1] - run[0]) + 1)
+        claim = Claim(
+            work=self._work, caller=self._caller, first_part=first, length=int(run[-1] - run[0]) + 1
+        )
         new = Lease(self._store, self._key, digest(self._work, first), build, claim)
         new.status = status
         if not new.take_after(self._stale):

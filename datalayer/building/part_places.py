@@ -48,7 +48,9 @@ class StoredParts:
         shards = dict(zip(found.shards, facts or unknown, strict=True))
         segments = _without_repeats(found.shards, found.segments)
         bare = found.bare_schema or (None if "shard_schemas" in found.features else found.shaped_schema)
-        return cls(table, shards, segments, found.inputs, found.fingerprint, "zstd" in found.features, None, bare)
+        return cls(
+            table, shards, segments, found.inputs, found.fingerprint, "zstd" in found.features, None, bare
+        )
 
     @classmethod
     def of_receipt(cls, receipt: Receipt) -> "StoredParts":
@@ -81,9 +83,7 @@ class StoredParts:
         return np.diff(starts_of(layout.counts * is_hit)[segments] + within) > 0
 
 
-def _without_repeats(
-    shards: Sequence[Shard], segments: Segments | None
-) -> Segments | None:
+def _without_repeats(shards: Sequence[Shard], segments: Segments | None) -> Segments | None:
     """The segments for a list that has each shard once. Equal records in one build make equal shards."""
     numbers = {shard: number for number, shard in enumerate(dict.fromkeys(shards))}
     if len(numbers) == len(shards):

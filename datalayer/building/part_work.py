@@ -28,7 +28,7 @@ from datalayer.stores.shared_fs import SharedFsStore
 BATCH_S = 2.0
 _LONGEST_BATCH_S = 60.0
 _WORK_PER_STORING = 10
-# A factory's parts may be dear in other ways than time. Where storing costs little, there are this many batches.
+# A factory's parts may cost more than time. Where storing is cheap, they get at least this many batches.
 _CHEAP_BATCHES = 32
 _CHEAP_BYTES = 2**18
 # Until a part has been timed, a claim is for this share of them.
@@ -90,7 +90,7 @@ class PartWork:
                 return
             if self.claims.others and not has_waited:
                 has_waited = True
-                say(f"Waiting for parts of {self._call.key}, which {self.claims.others[0].holder} is building.")
+                say(f"Waiting for {self._call.key}, which {self.claims.others[0].holder} is building.")
             time.sleep(pause_s := min(pause_s * 1.5, _LONGEST_POLL_S))
 
     def _claim(self, most: int, writer: Writer) -> Indices:

@@ -55,7 +55,9 @@ def verify(store: Store, key: DatasetKey) -> Verdict:
     return Verdict(len(shards), problems)
 
 
-def tags_of_whole_shards(store: Store, key: DatasetKey, known: Mapping[Shard, str | None]) -> dict[Shard, str]:
+def tags_of_whole_shards(
+    store: Store, key: DatasetKey, known: Mapping[Shard, str | None]
+) -> dict[Shard, str]:
     """The present tags of those shards that are whole. Only one without its `known` tag is read for this.
 
     Where no tag is known, a bucket is trusted, since the check would download the whole dataset.

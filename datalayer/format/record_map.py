@@ -24,7 +24,9 @@ class RecordMap:
         if self._whole_shards:
             segments = [(number, 0, shard.records) for number, shard in enumerate(shards)]
         self.shards, self.first_rows, self.counts = (
-            _unpacked(segments, shards) if isinstance(segments, str) else np.array(segments, np.int64).T.copy()
+            _unpacked(segments, shards)
+            if isinstance(segments, str)
+            else np.array(segments, np.int64).T.copy()
         )
         self.firsts = np.cumsum(self.counts) - self.counts
         self.sizes = np.array([shard.size_bytes for shard in shards], np.int64)

@@ -17,7 +17,9 @@ _READ_RECORDS = 16384
 
 
 class StoredSource(RecordSource):
-    def __init__(self, manifest: Manifest, provider: ShardProvider, read_table: ReadObject | None = None) -> None:
+    def __init__(
+        self, manifest: Manifest, provider: ShardProvider, read_table: ReadObject | None = None
+    ) -> None:
         self.manifest, self.revision = manifest, manifest.revision
         self.read_table = read_table or provider.store.read
         self.schema, self.common_shapes = manifest.record, manifest.common_shapes
