@@ -57,7 +57,7 @@ class Builder:
                     if built is not None:
                         return built
                 if self._found is not None:
-                    self._clean_up()
+                    self._clean_up(build)
                 if self._found is not None and lease.waited:
                     return self._found
         say_reused(self._found, self._call)
@@ -70,7 +70,7 @@ class Builder:
     def _prepare(self) -> None:
         """Work that every caller shares, before one of them takes the lease."""
 
-    def _clean_up(self) -> None:
+    def _clean_up(self, build: str) -> None:
         """Once a revision answers the call."""
         self._sweep()
 
@@ -105,7 +105,7 @@ class Builder:
         manifest = commit.publish(self._catalog, self._call, build, result)
         if manifest is None:
             return None
-        self._clean_up()
+        self._clean_up(build)
         self.has_built = True
         if same_records and manifest.shards == same_records.shards:
             say(advice or reused(manifest, self._call))

@@ -46,7 +46,6 @@ class PartBuilder(Builder):
         self._work: PartWork | None = None
         self._unusable: set[Shard] = set()
         self._tags: dict[Shard, str] = {}
-        self._kept: set[str] = set()
         self._may_narrow = True
 
     def _prepare(self) -> None:
@@ -156,11 +155,8 @@ class PartBuilder(Builder):
     def _keep(self, stored: StoredParts) -> bool:
         """Whether a receipt's shards are safe from clean-ups now, so that a manifest may name them."""
         assert stored.build
-        proposal = commit.Outcome(verdict="keep")
-        outcome = commit.decide(self._store, self._key, stored.build, proposal)
-        if outcome == proposal:
-            self._kept.add(stored.build)
-        elif outcome.verdict == "abort":
+        outcome = commit.decide(self._store, self._key, stored.build, commit.Outcome(verdict="keep"))
+        if outcome.verdict == "abort":
             self._unusable |= stored.shards.keys()
         return outcome.verdict == "keep"
 
@@ -171,8 +167,8 @@ class PartBuilder(Builder):
         self._store.write(self._key.table(table), data)
         return table
 
-    def _clean_up(self) -> None:
+    def _clean_up(self, build: str) -> None:
         if self._work:
             with contextlib.suppress(StorageError):
-                delete_receipts(self._catalog, self._call, self._work, self._kept)
-        super()._clean_up()
+                delete_receipts(self._catalog, self._call, self._work, build)
+        super()._clean_up(build)

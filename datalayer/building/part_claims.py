@@ -44,11 +44,12 @@ class Claims:
             if record.holder_is_dead() or now - seen_at >= lease.TAKEOVER_AFTER_S
         }
         self.others = [record for location, record in ours if location not in self._stale]
-        self.has_met_a_stranger |= any(
-            not (record.claim and record.claim.caller == self._caller) and not record.holder_is_dead()
-            for location, record in leases.items()
-            if location not in self._stale
-        )
+        live = (record for location, record in leases.items() if location not in self._stale)
+        self.has_met_a_stranger |= any(map(self.is_of_a_stranger, live))
+
+    def is_of_a_stranger(self, record: LeaseRecord) -> bool:
+        """Whether a lease is that of a live process, other than the caller and its workers."""
+        return not (record.claim and record.claim.caller == self._caller) and not record.holder_is_dead()
 
     def free_run(self, is_wanted: Array, most: int) -> Indices:
         """The first wanted parts that nobody holds, as far as the next that somebody does."""
