@@ -105,7 +105,7 @@ class EarlierParts:
 def offer_of(receipt: Receipt, call: Call, index: PartIndex, is_own: bool) -> Offer:
     """What this process has just built serves it, even if the files have changed again."""
     header, places = receipt.header, index.places(receipt.parts.ids)
-    is_usable = index.is_current(receipt.parts, places)
+    is_usable = places >= 0 if is_own else index.is_current(receipt.parts, places)
     if not is_own and is_usable.any():
         if call.has_inputs(header.inputs) and not call.code_changes(header.fingerprint):
             is_usable &= ~_is_changed(receipt.parts, call.watch.changes_since(header.fingerprint.sources))
