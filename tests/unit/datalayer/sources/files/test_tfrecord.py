@@ -17,7 +17,11 @@ LISTS = {"boxes": "float_list", "image": "bytes_list", "label": "int64_list", "w
 
 
 def example(record):
-    features = {key: {LISTS[key]: {"value": value}} for key, value in record.items() if value is not None}
+    features = {
+        key: tf.train.Feature(**{LISTS[key]: {"value": value}})
+        for key, value in record.items()
+        if value is not None
+    }
     return tf.train.Example(features={"feature": features}).SerializeToString()
 
 
@@ -66,7 +70,9 @@ def test_any_changed_byte_or_cut_is_reported(written):
 
 
 def test_a_record_that_is_no_example_is_refused_rather_than_read_in_part(written):
-    sequence = tf.train.SequenceExample(feature_lists={"feature_list": {"frames": {}}}).SerializeToString()
+    sequence = tf.train.SequenceExample(
+        feature_lists={"feature_list": {"frames": tf.train.FeatureList()}}
+    ).SerializeToString()
     records, skipped = read_bytes("a.tfrecord", written([sequence, b"plain text", example({"label": [1]})]))
     assert records == [{"label": [1]}] and ["no tf.train.Example" in each for each in skipped] == [True] * 2
 
@@ -79,7 +85,9 @@ def test_a_length_that_looks_like_gzip_is_a_length(written):
 
 
 def test_a_feature_that_changes_its_type_is_named_with_its_record(written):
-    other = tf.train.Example(features={"feature": {"label": {"bytes_list": {"value": [b"cat"]}}}})
+    other = tf.train.Example(
+        features={"feature": {"label": tf.train.Feature(bytes_list={"value": [b"cat"]})}}
+    )
     data = written([example({"label": [1]}), other.SerializeToString(), example({"label": [3]})])
     records, [skipped] = read_bytes("a.tfrecord", data)
     assert records == [{"label": [1]}, {"label": [3]}]
