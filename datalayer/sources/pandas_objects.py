@@ -1,5 +1,6 @@
 """Reads a pandas column of Python objects. Arrow converts it only if that changes no value."""
 
+import contextlib
 import datetime
 import decimal
 import itertools
@@ -19,6 +20,9 @@ _NUMBERS = (int, float, np.integer, np.floating)
 
 def object_column(values: Any) -> Any:
     """An Arrow array, or else a list of the values. Either has None for each of pandas' marks of a gap."""
+    if pd.api.types.infer_dtype(values, skipna=False) in ("string", "bytes"):
+        with contextlib.suppress(UnicodeEncodeError):
+            return pa.array(values)
     values = _with_nones(values)
     first = next((value for value in values if value is not None), None)
     # Arrow has no array of several dimensions.
@@ -52,6 +56,9 @@ def _exact_type(values: Sequence[Any], kind: Any) -> Any:
         if not classes <= {list, tuple, np.ndarray}:  # A set has no order, and a mask would be lost.
             raise TypeError
         inner = kind.value_type
+        dtypes = {value.dtype for value in values if value is not None} if classes == {np.ndarray} else set()
+        if len(dtypes) == 1 and not dtypes.pop().hasobject:
+            return kind
         if np.ndarray in classes or pa.types.is_nested(inner) or pa.types.is_temporal(inner):
             return pa.list_(_exact_type(_items(values), inner))
         _check_classes(_classes_of(itertools.chain.from_iterable(filter(None, values))), inner)
@@ -60,7 +67,9 @@ def _exact_type(values: Sequence[Any], kind: Any) -> Any:
         dicts = [value for value in values if value is not None]
         if not all(isinstance(key, str) for key in set().union(*dicts)):
             raise TypeError
-        return pa.struct({f.name: _exact_type([each.get(f.name) for each in dicts], f.type) for f in kind})
+        return pa.struct(
+            {f.name: _exact_type(list(map(dict.get, dicts, itertools.repeat(f.name))), f.type) for f in kind}
+        )
     _check_classes(classes, kind)
     if pa.types.is_temporal(kind):
         return _exact_time_type([value for value in values if value is not None], kind)
