@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,6 +11,8 @@ import platformdirs
 from datalayer.api.ref import DataRef, StoredRef
 from datalayer.base.arguments import size_in_bytes, whole_number
 from datalayer.building.answering import answer
+from datalayer.building.importing.importer import Imported, Importer
+from datalayer.building.importing.options import ImportOptions
 from datalayer.errors import UsageError
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
@@ -125,6 +127,30 @@ class Storage:
         source = records.stream() if isinstance(records, DataRef) else records
         return self._answer(self._setup.of_records(source, FactoryOptions(key, write)))
 
+    def import_files(
+        self,
+        files: PathLike | Iterable[PathLike],
+        name: str,
+        version: str | int,
+        *,
+        format: str | None = None,
+        columns: Sequence[str] | None = None,
+        workers: int = 1,
+        split: str = "train",
+        classes: Sequence[str] | None = None,
+        on_error: str = "raise",
+    ) -> DataRef:
+        """Store the records of Parquet, Arrow, JSON, WebDataset or TFRecord files, or a folder of images.
+
+        `files` is a path, a folder, a pattern, a bucket's URL, or a list of these. Importing again reads
+        only new and changed files. `on_error="skip"` leaves out what is broken, and reports it.
+
+            ref = storage.import_files("logs/*.jsonl.gz", "chats", "v1")
+        """
+        options = ImportOptions.of(files, format, columns, classes, on_error)
+        imported = self._import(options, DatasetKey.of(name, version, split), workers)
+        return self._open(imported.manifest)
+
     def fetch(
         self, name: str, version: str | int, *, split: str = "train", revision: str | None = None
     ) -> DataRef:
@@ -143,6 +169,13 @@ class Storage:
     @property
     def _setup(self) -> CallSetup:
         return CallSetup(self._catalog, self._scope, _catalog_of)
+
+    def _import(
+        self, options: ImportOptions, key: DatasetKey, workers: int, needs_files: bool = False
+    ) -> Imported:
+        write = write_options(None, DEFAULT_SHARD_BYTES)
+        building = FactoryOptions(key, write, workers=whole_number("workers", workers, 1, 1024))
+        return Importer(self._setup, self._provider, options, building).run(needs_files)
 
     def _answer(self, call: Call) -> DataRef:
         found = answer(call, self._catalog, self._provider, self._scope.pins)

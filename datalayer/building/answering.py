@@ -12,6 +12,7 @@ from datalayer.revisions import settings
 from datalayer.revisions.call import Call
 from datalayer.revisions.catalog import Catalog
 from datalayer.revisions.fetching import find_pinned, note_opened
+from datalayer.revisions.listed_parts import ListedParts
 from datalayer.revisions.pinning import find_pin, pin_for
 from datalayer.revisions.pins import Pin, Pins
 from datalayer.revisions.watching.recording import active
@@ -56,7 +57,9 @@ def _make_newest(found: Manifest, call: Call, catalog: Catalog, in_experiment: b
         return
     if call.parts and not call.parts.count:
         return
-    newest = next(iter(call.with_inputs(catalog.last_seen(call.key))), found)
+    seen = catalog.last_seen(call.key)
+    # After an import, `fetch` gives what was imported, whichever columns the one before it chose.
+    newest = next(iter(seen if isinstance(call.parts, ListedParts) else call.with_inputs(seen)), found)
     if newest.revision == found.revision:
         return
     if in_experiment and newest.fingerprint and call.current.changed_values(newest.fingerprint):

@@ -47,10 +47,7 @@ def info(options: Namespace) -> Report:
         used_ns = max(status.used_ns for status in local.values())
         cached = [shard for shard in newest.shards if local[shard].cached]
         return {
-            "spec": {
-                path: _field_facts(field)
-                for path, field in zip(newest.record.paths, newest.record.fields, strict=True)
-            },
+            "spec": spec_of(newest),
             "shards": len(newest.shards),
             "parts": newest.part_count,
             "not_fingerprinted": newest.fingerprint.left_out if newest.fingerprint else ["everything"],
@@ -173,16 +170,22 @@ def gc(options: Namespace) -> Report:
 
 
 def _open(options: Namespace) -> Storage:
+    location, keywords = storage_arguments(options)
+    return open_storage(location, **keywords)
+
+
+def storage_arguments(options: Namespace, may_be_new: bool = False) -> tuple[str, dict[str, Any]]:
+    """The location and the options for `open_storage`."""
     location, keywords = options.storage, {}
     if "://" not in location:
         path = Path(location).expanduser()
         if path.is_file() or (path.suffix.lower() in (".yaml", ".yml") and not path.exists()):
             section = load_data_layer(path)
             location, keywords = section.location, section.options()
-        elif not path.exists():
+        elif not (may_be_new or path.exists()):
             raise UsageError(f"There is no {path}. STORAGE must be a folder, a URL or an experiment file.")
     given = {"endpoint_url": options.endpoint_url, "cache_dir": options.cache_dir}
-    return open_storage(location, **keywords | {name: value for name, value in given.items() if value})
+    return location, keywords | {name: value for name, value in given.items() if value}
 
 
 def _selected_keys(
@@ -215,6 +218,10 @@ def _describe_all(
         except (DamagedDataError, UnsupportedFormatError, DatasetNotFoundError) as error:
             rows.append(dataclasses.asdict(key) | {"error": str(error)})
     return Report(rows, not any("error" in row for row in rows))
+
+
+def spec_of(manifest: Manifest) -> dict[str, Any]:
+    return dict(zip(manifest.record.paths, map(_field_facts, manifest.record.fields), strict=True))
 
 
 def _field_facts(field: Field) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from datalayer.base.version import installed_version
-from datalayer.cli import commands, text
+from datalayer.cli import commands, importing, text
 from datalayer.errors import DataLayerError, UsageError
 from master_config import ConfigError
 
@@ -49,6 +49,13 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--version", action="version", version=f"datalayer {installed_version()}")
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, parent, command, show, summary in (
+        (
+            "import",
+            stored,
+            importing.run,
+            importing.show,
+            "store the records of files, or a folder of images",
+        ),
         ("ls", datasets, commands.ls, text.listing, "list the datasets"),
         ("info", datasets, commands.info, text.details, "show specs, revisions, and what is cached"),
         ("show", stored, commands.show, text.records, "print a few records, or draw their images"),
@@ -59,6 +66,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         added = choices.add_parser(name, parents=[parent], help=summary, description=summary)
         added.set_defaults(command=command, show=show)
     _add_show_arguments(choices.choices["show"])
+    importing.add_arguments(choices.choices["import"])
     rm, gc = choices.choices["rm"], choices.choices["gc"]
     rm.add_argument("--yes", "-y", action="store_true", help="do not ask")
     rm.add_argument("--old-revisions", action="store_true", help="only what the newest revisions do not use")

@@ -79,6 +79,14 @@ def collection(report: Row) -> str:
     )
 
 
+def spec_lines(spec: Row) -> list[str]:
+    fields = [
+        [path or "(the record)", field["dtype"], _shape(field["shape"]), _field_notes(field)]
+        for path, field in spec.items()
+    ]
+    return [f"  {line}" for line in table(fields)]
+
+
 def _detail_lines(row: Row) -> list[str]:
     if "error" in row:
         return [row["error"]]
@@ -96,10 +104,6 @@ def _detail_lines(row: Row) -> list[str]:
     ]
     facts += [["parts", f"{row['parts']:,}"]] if row["parts"] else []
     facts += [["not fingerprinted", item] for item in row["not_fingerprinted"]]
-    fields = [
-        [path or "(the record)", field["dtype"], _shape(field["shape"]), _field_notes(field)]
-        for path, field in row["spec"].items()
-    ]
     revisions = [
         [
             found["revision"],
@@ -112,7 +116,7 @@ def _detail_lines(row: Row) -> list[str]:
     return [
         *table(facts),
         "spec",
-        *(f"  {line}" for line in table(fields)),
+        *spec_lines(row["spec"]),
         "revisions, newest first",
         *(f"  {line}" for line in table(revisions)),
     ]

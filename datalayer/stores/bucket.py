@@ -134,6 +134,17 @@ class BucketStore(abc.ABC, Generic[Client]):
         pages = self._pages(folder, delimiter="/")
         return sorted({name[:-1].rpartition("/")[2] for page in pages for name in page.folders} - {""})
 
+    def pages_from(self, start: str, delimiter: str) -> Iterator[Page]:
+        """The listing of the keys that begin with `start`."""
+        prefix, token = self.address.name(start), None
+        while True:
+            attempt = functools.partial(self._list, prefix=prefix, delimiter=delimiter, token=token)
+            page = self._request("list", start.rstrip("/"), attempt)
+            assert isinstance(page, Page)
+            yield page
+            if not (token := page.next_token):
+                return
+
     def delete(self, key: str) -> None:
         name = self.address.name(key)
         self._request("delete", key, lambda client: self._delete(client, name), Cause.ABSENT)
@@ -200,14 +211,7 @@ class BucketStore(abc.ABC, Generic[Client]):
         )
 
     def _pages(self, folder: str, delimiter: str) -> Iterator[Page]:
-        prefix, token = self.address.name(f"{folder}/" if folder else ""), None
-        while True:
-            attempt = functools.partial(self._list, prefix=prefix, delimiter=delimiter, token=token)
-            page = self._request("list", folder, attempt)
-            assert isinstance(page, Page)
-            yield page
-            if not (token := page.next_token):
-                return
+        return self.pages_from(f"{folder}/" if folder else "", delimiter)
 
     def _request(
         self, action: str, key: str, attempt: Callable[[Client], Result], *expected: Cause

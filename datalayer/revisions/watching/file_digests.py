@@ -107,13 +107,17 @@ class Digests:
             if known[name][:2] != (size, stamp) or stamp == NO_STAMP:
                 del known[name]
         new = [name for name in names if name not in known]
-        prefix = f"{folder}/"
-        found = in_parallel_if_slow(lambda some: [_read(prefix + name) for name in some], new)
+        found = read_digests(folder, new)
         known.update(zip(new, found, strict=True))
         if sum(size + _COST_OF_OPENING_BYTES for size, _, _ in found) > _REMEMBERED_BYTES:
             with contextlib.suppress(OSError):
                 replace_content(memo, json.dumps([(name, *rest) for name, rest in known.items()]).encode())
         return [known[name] for name in names]
+
+
+def read_digests(folder: str, names: Sequence[str]) -> list[tuple[int, int, str]]:
+    """As `Digests.of`, but every file is read."""
+    return in_parallel_if_slow(lambda some: [_read(f"{folder}/{name}") for name in some], names)
 
 
 def forget_old_digests() -> None:

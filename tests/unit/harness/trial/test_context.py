@@ -152,6 +152,22 @@ def test_one_name_serves_both_splits_and_arguments_reach_the_factory(make_contex
             data.cache_train_dataset(*arguments, **keywords)
 
 
+def test_a_factory_may_return_imported_files_and_sees_them_change(make_context, tmp_path):
+    def load():
+        data = make_context().experimental
+
+        @data.cache_train_dataset("numbers", "v1")
+        def make_dataset():
+            return data.storage.import_files(tmp_path / "*.jsonl", "numbers", "v1")
+
+        return values(make_dataset())
+
+    (tmp_path / "a.jsonl").write_text("1\n2\n")
+    assert load() == load() == [1, 2]
+    (tmp_path / "b.jsonl").write_text("3\n")
+    assert load() == [1, 2, 3]
+
+
 def test_in_a_script_each_pass_is_shuffled_anew(make_context):
     dataset = make_context().experimental.cache_train_dataset("n", "v1", shuffle=True)(lambda: range(100))()
     passes = [values(dataset) for _ in range(3)]

@@ -1,0 +1,1 @@
+"""Builds a dataset from files, with a part for each."""

@@ -1,0 +1,235 @@
+"""Which files an import reads, the first time and again."""
+
+import gzip
+import os
+import random
+import shutil
+
+import pytest
+
+import datalayer
+from datalayer.errors import UsageError
+from datalayer.revisions.pins import Pins
+from datalayer.revisions.settings import Scope
+from datalayer.stores.urls import open_store
+from tests.support.import_samples import lines, numbers, parts_built, write
+
+
+@pytest.fixture
+def logs(tmp_path):
+    return write(tmp_path / "logs", {"b.jsonl": lines(3), "a.jsonl": lines(1, 2), "c/d.jsonl": lines(4)})
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ([""], [1, 2, 3, 4]),
+        (["/"], [1, 2, 3, 4]),
+        (["/*"], [1, 2, 3, 4]),
+        (["/**"], [1, 2, 3, 4]),
+        (["/**/*.jsonl"], [1, 2, 3, 4]),
+        (["/*.jsonl"], [1, 2, 3]),
+        (["/*/d.jsonl"], [4]),
+        (["/[bc]*"], [3, 4]),
+        (["/b.jsonl", "/c/../a.jsonl"], [1, 2, 3]),
+        (["/b.jsonl", "", "/*.jsonl"], [1, 2, 3, 4]),
+    ],
+)
+def test_files_come_once_each_in_the_order_of_their_names(storage, logs, given, expected):
+    assert numbers(storage.import_files([f"{logs}{end}" for end in given], "logs", "v1")) == expected
+
+
+@pytest.mark.parametrize("end", ["", "/*", "/*.jsonl*", "/**", "shell"])
+def test_odd_names_are_read_and_what_lies_beside_the_data_is_not(storage, tmp_path, caplog, end):
+    junk = [".DS_Store", "_SUCCESS", "._a.jsonl", "README.md", ".a.jsonl.crc", "Thumbs.db"]
+    data = {"_0.jsonl": lines(1), "a [1].jsonl": lines(2), "b é.jsonl.GZ": gzip.compress(lines(3))}
+    folder = write(tmp_path / "my data [2]", data | dict.fromkeys(junk, b"\0junk"))
+    given = list(folder.iterdir()) if end == "shell" else f"{folder}{end}"
+    write(folder, {".ipynb_checkpoints/a.jsonl": lines(9), "__MACOSX/a.jsonl": lines(9)})
+    assert numbers(storage.import_files(given, "logs", "v1")) == [1, 2, 3]
+    assert "Passed over" not in caplog.text
+
+
+def test_a_pattern_matches_an_extension_in_any_case(storage, logs):
+    write(logs, {"z.JSONL": lines(5)})
+    assert numbers(storage.import_files(logs / "*.jsonl", "logs", "v1")) == [1, 2, 3, 5]
+
+
+def test_a_file_that_is_passed_over_is_named(storage, logs, caplog):
+    write(logs, {"e.jsonl.lz4": b""})
+    assert len(storage.import_files(logs, "logs", "v1")) == 4
+    assert "Passed over" in caplog.text and "e.jsonl.lz4" in caplog.text
+
+
+def test_links_are_followed_and_a_storage_among_the_files_is_not_read(logs, tmp_path):
+    (logs / "c/up").symlink_to(logs)
+    (logs / "more").symlink_to(write(tmp_path / "other", {"e.jsonl": lines(5)}))
+    for _ in range(2):
+        assert numbers(datalayer.open_storage(logs / "cache").import_files(logs, "x", 1)) == [1, 2, 3, 4, 5]
+    (logs / "z.jsonl").symlink_to("gone")
+    with pytest.raises(datalayer.StorageError, match=r"z\.jsonl.*broken link"):
+        datalayer.open_storage(logs / "cache").import_files(logs, "x", 1)
+
+
+@pytest.mark.parametrize(
+    ("files", "given", "options", "message"),
+    [
+        ({}, "absent.jsonl", {}, r"no file to import at .*absent\.jsonl"),
+        ({"a.jsonl": b"{}"}, "*.parquet", {}, r"no file to import at .*\*\.parquet"),
+        ({"_SUCCESS": b""}, "", {}, "no file to import"),
+        ({"a.jsonl": b"", "b.parquet": b""}, "", {}, r"mixed formats.*b\.parquet.*a\.jsonl"),
+        ({"a.CSV": b"a,b"}, "", {}, r"(?s)@storage.cacheable.*\n.*pandas\.read_csv\('.*a\.CSV'\)"),
+        ({"part-0": lines(1)}, "", {}, "part-0.*format="),
+        ({"a.jsonl": lines(1)}, "", {"format": "xml"}, "must be one of"),
+        ({"a.jsonl": lines(1)}, "", {"format": "parquet"}, "none of the files"),
+        (
+            {"a.jsonl": lines(1)},
+            "",
+            {"columns": ["n", "m"]},
+            "'m', which the files do not have. They have 'n'",
+        ),
+        ({"a.jsonl": lines(1)}, "", {"columns": ["n", "n"]}, "once"),
+        ({"a.jsonl": lines(1)}, "", {"classes": ["cat"]}, "the files are jsonl"),
+        ({"a.jsonl": lines(1)}, "", {"on_error": "ignore"}, "on_error is"),
+    ],
+)
+def test_a_mistake_is_named_and_stores_nothing(storage, tmp_path, files, given, options, message):
+    with pytest.raises(UsageError, match=message):
+        storage.import_files(write(tmp_path / "data", files) / given, "logs", "v1", **options)
+    with pytest.raises(datalayer.DatasetNotFoundError):
+        storage.fetch("logs", "v1")
+
+
+@pytest.mark.parametrize(
+    "given", [[], 7, "", "https://me:hunter2@example.com/a.jsonl", "s3://me:hunter2@b/a"]
+)
+def test_what_is_no_location_is_refused_without_its_password(storage, given):
+    with pytest.raises(UsageError) as caught:
+        storage.import_files(given, "logs", "v1")
+    assert "files" in str(caught.value) and "hunter2" not in str(caught.value)
+
+
+def test_one_entry_of_a_list_that_matches_nothing_is_an_error(storage, logs):
+    with pytest.raises(UsageError, match="typo"):
+        storage.import_files([logs / "a.jsonl", logs / "typo.jsonl"], "logs", "v1")
+
+
+def test_format_reads_files_without_an_extension_and_picks_among_mixed_ones(storage, tmp_path):
+    plain = write(tmp_path / "plain", {"part-0": lines(1), "part-1": lines(2), "_SUCCESS": b""})
+    assert numbers(storage.import_files(plain, "plain", "v1", format="jsonl")) == [1, 2]
+    mixed = write(tmp_path / "mixed", {"a.jsonl": lines(3), "b.parquet": b""})
+    assert numbers(storage.import_files(mixed, "mixed", "v1", format="jsonl")) == [3]
+
+
+def test_other_columns_give_other_records(storage, tmp_path):
+    folder = write(tmp_path / "data", {"a.jsonl": b'{"a": 1, "b": 2}', "b.jsonl": b'{"c": "x", "a": 3}'})
+    expected = [{"a": 1, "b": 2, "c": None}, {"a": 3, "b": None, "c": "x"}]
+    for columns in (None, ["c", "a"], ["b"], None):
+        ref = storage.import_files(folder, "table", "v1", columns=columns)
+        assert list(ref) == [{name: record[name] for name in columns or "abc"} for record in expected]
+        assert storage.fetch("table", "v1").revision == ref.revision
+
+
+def test_any_series_of_edits_gives_what_the_files_hold_and_reads_only_what_changed(storage, tmp_path, caplog):
+    generator, folder = random.Random(0), tmp_path / "logs"
+    held = {f"{day}/events.jsonl": [day] for day in range(3)}
+    write(folder, {name: lines(*values) for name, values in held.items()})
+    storage.import_files(folder / "*/*.jsonl", "logs", "v1")
+    parts_built(caplog)
+    for step in range(10, 25):
+        name = f"{generator.randrange(2, 6)}/events.jsonl"
+        if name in held and generator.random() < 0.3:
+            del held[name]
+            (folder / name).unlink()
+        else:
+            held[name] = [step]
+            write(folder, {name: lines(step)})
+            os.utime(folder / name, (1, 1))  # An edit that changes neither the size nor the time.
+        ref = storage.import_files(folder / "*/*.jsonl", "logs", "v1")
+        assert numbers(ref) == [held[each][0] for each in sorted(held)]
+        assert parts_built(caplog) == (name in held)
+
+
+def test_a_copy_of_the_folder_builds_nothing(storage, logs, tmp_path, caplog):
+    first = storage.import_files(logs, "logs", "v1")
+    assert parts_built(caplog) == 3
+    copy = shutil.copytree(logs, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert storage.import_files(copy, "logs", "v1").revision == first.revision
+    assert parts_built(caplog) == 0
+
+
+def test_a_machine_without_the_files_gets_what_was_imported_from_them(storage, logs, tmp_path, caplog):
+    first = storage.import_files(logs / "*.jsonl", "logs", "v1")
+    storage.import_files(write(tmp_path / "other", {"a.jsonl": lines(9)}), "logs", "v1")
+    shutil.rmtree(logs)
+    assert storage.import_files(logs / "*.jsonl", "logs", "v1").revision == first.revision
+    assert "not on this machine" in caplog.text
+    with pytest.raises(UsageError, match="no file"):
+        storage.import_files(logs / "*.jsonl", "logs", "v1", columns=["n"])
+    logs.mkdir()
+    with pytest.raises(UsageError, match="no file"):
+        storage.import_files(logs / "*.jsonl", "logs", "v1")
+
+
+def test_a_broken_line_is_named_and_the_finished_files_are_kept(storage, logs, caplog):
+    write(logs, {"c/d.jsonl": lines(4) + b"{oops\n"})
+    with pytest.raises(datalayer.RecordError, match=r"c/d\.jsonl, line 2.*--skip-bad"):
+        storage.import_files(logs, "logs", "v1")
+    write(logs, {"c/d.jsonl": lines(4, 5)})
+    parts_built(caplog)
+    assert numbers(storage.import_files(logs, "logs", "v1")) == [1, 2, 3, 4, 5]
+    assert parts_built(caplog) == 1
+
+
+def test_what_was_skipped_is_reported_each_time_and_refused_without_the_option(storage, logs, caplog):
+    write(logs, {"b.jsonl": b"{oops\n" + lines(3) + b"{oops\n" * 1200})
+    for added in ({}, {}, {"e.jsonl": b""}):
+        caplog.clear()
+        ref = storage.import_files(write(logs, added), "logs", "v1", on_error="skip")
+        assert numbers(ref) == [1, 2, 3, 4]
+        assert "Skipped 1,201 broken" in caplog.text and "b.jsonl, line 3" in caplog.text
+    with pytest.raises(datalayer.RecordError, match=r"b\.jsonl, line 1"):
+        storage.import_files(logs, "logs", "v1")
+
+
+def pinned(storage, folder):
+    return storage.within(Scope(pins=Pins(open_store(folder))))
+
+
+def test_an_experiment_stays_on_its_revision_for_each_set_of_files(storage, logs, tmp_path):
+    experiment = pinned(storage, tmp_path / "pins")
+    assert numbers(experiment.import_files(logs, "logs", "v1")) == [1, 2, 3, 4]
+    assert numbers(experiment.import_files(logs / "c", "logs", "v1")) == [4]
+    write(logs, {"a.jsonl": lines(7), "e.jsonl": lines(8)})
+    assert numbers(storage.import_files(logs, "logs", "v1")) == [7, 3, 4, 8]
+    assert numbers(experiment.import_files(logs, "logs", "v1")) == [1, 2, 3, 4]
+    shutil.rmtree(logs)
+    assert numbers(experiment.import_files(logs, "logs", "v1")) == [1, 2, 3, 4]
+
+
+def doubled(storage, files):
+    @storage.cacheable("doubled", "v1")
+    def make():
+        print("ran")
+        return ({"n": 2 * record["n"]} for record in storage.import_files(files, "logs", "v1"))
+
+    return numbers(make())
+
+
+@pytest.mark.parametrize("end", ["", "/**/*.jsonl"])
+def test_a_factory_that_imports_runs_again_when_the_files_change(storage, logs, capsys, end):
+    storage.import_files(f"{logs}{end}", "logs", "v1")
+    assert doubled(storage, f"{logs}{end}") == doubled(storage, f"{logs}{end}") == [2, 4, 6, 8]
+    assert capsys.readouterr().out == "ran\n"
+    write(logs, {"b.jsonl": lines(5)})
+    assert doubled(storage, f"{logs}{end}") == [2, 4, 10, 8]
+    write(logs, {"c/e.JSONL": lines(6)})
+    assert doubled(storage, f"{logs}{end}") == [2, 4, 10, 8, 12]
+
+
+def test_what_an_experiment_made_of_outdated_files_serves_nobody_else(storage, logs, tmp_path):
+    experiment = pinned(storage, tmp_path / "pins")
+    experiment.import_files(logs, "logs", "v1")
+    write(logs, {"b.jsonl": lines(5)})
+    assert doubled(experiment, logs) == [2, 4, 6, 8]
+    assert doubled(storage, logs) == [2, 4, 10, 8]
