@@ -36,7 +36,7 @@ class ShardHeader(pydantic.BaseModel, frozen=True):
 def schema_text(shaped: ShapedSchema) -> str:
     """Without what leaves the stored bytes as they are."""
     unneeded = {"schema": {"fields": {"__all__": {"classes", "fits_float"}}}}
-    return _SCHEMA.dump_json(shaped, exclude_defaults=True, exclude=unneeded).decode()  # type: ignore[arg-type]
+    return _SCHEMA.dump_json(shaped, exclude_defaults=True, exclude=unneeded).decode()
 
 
 def parse_schema(text: str) -> ShapedSchema:

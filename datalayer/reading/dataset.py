@@ -6,9 +6,9 @@ from typing import Any
 from datalayer.base.progress import warn
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
+from datalayer.reading.copied import shard_groups
 from datalayer.reading.mapped_shards import MAX_MAPPED_SHARDS
 from datalayer.reading.reader import Reader
-from datalayer.records.selection.copied import shard_groups
 from datalayer.shards.base import ShardProvider
 
 

@@ -16,6 +16,7 @@ from datalayer.format.paths import DatasetKey
 from datalayer.format.record_map import RecordMap
 from datalayer.order.arithmetic import grouped
 from datalayer.reading import mapped_shards, shard_table
+from datalayer.reading.copied import CopiedSelection, shard_groups
 from datalayer.reading.prefetch import CachePrefetcher, PagePrefetcher
 from datalayer.reading.shard_table import (
     DATA,
@@ -31,7 +32,6 @@ from datalayer.records import codec
 from datalayer.records.chunks import Column, Lengths
 from datalayer.records.nulls import Markers, markers_of
 from datalayer.records.selection.base import Bytes, Selection
-from datalayer.records.selection.copied import CopiedSelection, shard_groups
 from datalayer.records.selection.strings import Strings
 from datalayer.records.values import Array
 from datalayer.shards.base import ShardProvider, damaged_shard

@@ -200,5 +200,5 @@ def _as_python(value: Any) -> Any:
     if not isinstance(value, np.ndarray | np.generic):
         return value
     if value.dtype.kind in "Mm":  # `tolist` would turn nanoseconds into plain integers.
-        return list(map(_as_python, value)) if value.ndim else value
+        return list(map(_as_python, value)) if isinstance(value, np.ndarray) else value
     return value.tolist()

@@ -68,9 +68,9 @@ def _to_extension(value: Any) -> Any:
         return dict(value)
     if isinstance(value, str):
         return str.__str__(value)
-    for kind in (int, float, bytes, list):
-        if isinstance(value, kind):
-            return kind(value)
+    plain: Any = next((kind for kind in (int, float, bytes, list) if isinstance(value, kind)), None)
+    if plain:
+        return plain(value)
     if hasattr(value, "__array__") and not hasattr(value, "columns"):
         return _numpy_extension(np.asarray(value))
     raise UsageError(f"a value of type {type(value).__name__} cannot be stored. {STORABLE}")

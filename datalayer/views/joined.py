@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import find_ranges, grouped, starts_of
 from datalayer.order.mix_order import Draws, MixOrder
+from datalayer.reading.copied import CopiedSelection
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.base import Selection
-from datalayer.records.selection.copied import CopiedSelection
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.views.base import View, shaped_schema_of
 
