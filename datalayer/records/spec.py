@@ -85,7 +85,8 @@ class Field:
     @property
     def is_json(self) -> bool:
         """Whether JSON could have given the values. Two such fields can always be merged."""
-        is_number = self.shape == () and self.numpy_dtype.kind in "iuf"
+        is_vector = self.shape is not None and len(self.shape) == 1 and self.dtype != "uint8"
+        is_number = (self.shape == () or is_vector) and self.numpy_dtype.kind in "iuf"
         return self.kind != "sparse" and (is_number or self.is_empty or self.dtype in _JSON_DTYPES)
 
     @functools.cached_property

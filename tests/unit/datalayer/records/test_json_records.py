@@ -93,6 +93,13 @@ def test_empty_dicts_come_back(storage, records):
     assert_holds(storage.submit(records, "d", 1), records)
 
 
+def test_whole_vectors_may_turn_fractional_in_a_later_part(storage):
+    vectors = [np.array([1, 2], "int32"), np.array([0.5], "float32")]
+    ref = storage.cacheable("d", 1, parts=[0, 1])(lambda number: [vectors[number]])()
+    assert ref.spec == Field("float64", (None,))
+    assert_holds(ref, [[1, 2], [0.5]])
+
+
 def test_a_null_and_a_zero_are_different_revisions(storage):
     variants = [[0, None], [None, 0], [0, 0], [None, None], [0.0, None], ["", None], [None, ""]]
     assert len({storage.submit(each, "d", 1).revision for each in variants}) == len(variants)
