@@ -12,6 +12,7 @@ from datalayer.records.classes import with_classes
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
 from datalayer.revisions.call import Call
+from datalayer.revisions.listed_parts import ListedParts
 
 
 class SchemaList:
@@ -47,6 +48,9 @@ def schema_of(call: Call, table: PartTable) -> tuple[ShapedSchema, PartTable]:
         except RecordError as error:
             raise naming_the_part(call, index, error) from None
         new_numbers[number] = kept.number(shaped)
+    if whole is None and isinstance(call.parts, ListedParts):
+        skipped = next((f" Skipped: {notes[0]}" for notes in table.notes.values()), "")
+        raise RecordError(f"Cannot store {call.key}: the files hold no record. Check them.{skipped}")
     if whole is None:
         raise RecordError(f"Cannot store {call.key}: no part has a record. Check the factory's filters.")
     return whole, dataclasses.replace(

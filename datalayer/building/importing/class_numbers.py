@@ -18,7 +18,7 @@ class Numbering:
     """`given` is what the user has set."""
 
     def __init__(self, catalog: Catalog, key: DatasetKey, given: Sequence[str] | None) -> None:
-        self._catalog, self._key, self._given = catalog, key, given and tuple(given)
+        self._catalog, self._key, self._given = catalog, key, tuple(given or ())
         self._by_split = self._read()
 
     @property

@@ -1,6 +1,7 @@
 """Lists the files of an import, makes a part of each, and has the missing parts built."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -28,7 +29,7 @@ from datalayer.sources.files.listing import File, Finder, in_order, unique_names
 # Raise it when a file would give other records than before, so that it is read again.
 _READERS_VERSION = 1
 _MOST_REPORTED = 20
-_PARTITION = re.compile(r"(?:^|/)(\w+)=[^/]*/")
+_PARTITION = re.compile(r"/(\w+)=[^/]*(?=/)")
 
 
 class Imported(NamedTuple):
@@ -68,7 +69,7 @@ class Importer:
         options, finder = self._options, Finder(self._catalog.store)
         dependents.note_buckets(options.locations, self._catalog.store)
         found = {location: finder.find(location) for location in options.locations}
-        empty = [location for location, files in found.items() if not files]
+        empty = [location for location, files in found.items() if not files and not os.path.isdir(location)]
         files = in_order([files for files in found.values() if files])
         are_absent = all(each is None for each in found.values())
         if are_absent and not needs_files and (stored := self._last_imported()):
@@ -84,11 +85,11 @@ class Importer:
             raise UsageError(f"classes= numbers the folders of images, but the files are {format}.")
         if options.columns:
             check_columns(options.columns, files, format, self._catalog.newest_first(self._key))
-        names = unique_names(files, [file.name for file in files])
+        names = unique_names(files, [file.matched + file.name for file in files])
         stamps = self._stamps(files)
         reader = FileReader(files, names, stamps, format, options.columns, options.skips)
         manifest = self._answer(self._call(names, [f"{each} {format}" for each in stamps.contents], reader))
-        self._warn_of_partitions(names, manifest)
+        self._warn_of_partitions(files, manifest)
         return manifest
 
     def _import_images(self, files: Sequence[File]) -> Manifest:
@@ -106,7 +107,7 @@ class Importer:
         if missing := [name for name in columns if name not in present]:
             raise unknown_columns(missing, present)
         if "label" in columns:
-            image_folders.refuse_splits(found, numbering.known)
+            image_folders.check_classes(found, paths, numbering.known)
         names, stamps = unique_names(files, paths), self._stamps(files)
         if "label" not in columns:
             reader = ImageReader(files, paths, None, stamps, columns, options.skips)
@@ -161,8 +162,8 @@ class Importer:
         dependents.note_absent(locations)
         return self._answer(call)
 
-    def _warn_of_partitions(self, names: Sequence[str], manifest: Manifest) -> None:
-        columns = {column for name in names for column in _PARTITION.findall(name)}
+    def _warn_of_partitions(self, files: Sequence[File], manifest: Manifest) -> None:
+        columns = {column for file in files for column in _PARTITION.findall(file.path)}
         if not self._options.columns and (lost := sorted(columns.difference(manifest.record.tree.keys))):
             warn(
                 f"The folders' names hold values of {', '.join(lost)}, which are not in the records. To have "

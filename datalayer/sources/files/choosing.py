@@ -51,8 +51,7 @@ def choose(files: Sequence[File], format: str | None) -> tuple[str, list[File]] 
     elif format in by_format:
         taken = {format}
     else:  # The extensions are wrong or missing.
-        taken = {"json", "jsonl"} & by_format.keys() if format in ("json", "jsonl") else set()
-        taken = taken or {None}
+        taken = {own for own in by_format if {own, format} == {"json", "jsonl"}} or {None}
     if format == "csv":
         raise _csv_error(by_format.get("csv") or files)
     if by_format.keys() == {format}:
@@ -88,7 +87,9 @@ def _format_of_extension(extension: str) -> str | None:
 
 def _only_format(by_format: dict[str | None, list[File]]) -> str:
     known = {format: files for format, files in by_format.items() if format}
-    unknown = [file for file in by_format.get(None, ()) if file.is_named or not known]
+    # A few JSON files among many others only describe those.
+    lacks_data = known.keys() <= {"json"} and len(known.get("json", ())) < len(by_format.get(None, ()))
+    unknown = [file for file in by_format.get(None, ()) if file.is_named or lacks_data]
     if unknown:
         raise UsageError(
             f"The format of {named(unknown)} does not show in its name. Leave it out, or give format= "

@@ -1,5 +1,6 @@
 """Tells the class of each image by the folder that it lies in."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
@@ -23,7 +24,7 @@ def image_paths(files: Sequence[File], known: Collection[str]) -> list[str]:
     with_images = {file.folder for file in files if "/" not in file.name}
     parents = {folder.rpartition("/")[0] for folder in folders}
     is_known = all(class_name(folder.rpartition("/")[2]) in known for folder in folders)
-    if with_images == folders and (len(folders) > 1 or is_known):
+    if with_images == folders and (len(folders) > 1 or is_known or files[0].matched):
         prefixes = {each: "" if each in parents else f"{each.rpartition('/')[2]}/" for each in folders}
         return [prefixes[file.folder] + file.name for file in files]
     return [file.name for file in files]
@@ -35,9 +36,18 @@ def classes_of(paths: Sequence[str]) -> list[str | None]:
     return [names[folder] for folder in folders]
 
 
-def refuse_splits(found: Collection[str], known: Collection[str]) -> None:
-    if found and all(name.lower() in _SPLITS and name not in known for name in found):
+def check_classes(found: Collection[str], paths: Sequence[str], known: Collection[str]) -> None:
+    """Refuses a folder that lies one level too high. Its labels would look right, and mean nothing."""
+    new = sorted(name for name in found if name not in known)
+    splits = [name for name in new if not _SPLITS.isdisjoint(re.split(r"[-_]|\d+", name.lower()))]
+    # A train is a class, and so is a test tube.
+    if len(splits) * 2 > len(found):
         raise UsageError(
-            f"The folders {', '.join(sorted(found))} would become classes, but look like splits. Import each "
-            "by itself, with split= (--split). If they are classes, list them in classes= (--classes)."
+            f"The folders {', '.join(map(repr, splits))} would become classes, but look like splits. Import "
+            "each by itself, with split= (--split). If they are classes, list them in classes= (--classes)."
+        )
+    if len(found) == len(new) == 1 and all(path.count("/") > 1 for path in paths):
+        raise UsageError(
+            f"{new[0]!r} would become the only class, but has all its images in subfolders. If those are the "
+            "classes, import that folder. If not, list it in classes= (--classes)."
         )

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from datalayer.errors import UsageError
-from datalayer.sources.files.places import Bucket, Disk, Place, is_hidden
+from datalayer.sources.files.places import JUNK_FOLDERS, Bucket, Disk, Place, is_hidden
 from datalayer.stores.base import Store
 from datalayer.stores.bucket import BucketStore
 from datalayer.stores.urls import open_with_same_keys
@@ -27,6 +27,8 @@ class File(NamedTuple):
     """Its path from `folder` on."""
     is_named: bool = False
     """Whether it was given by its own name."""
+    matched: str = ""
+    """The folders at the end of `folder` that a pattern has matched, each with a slash after it."""
 
     @property
     def path(self) -> str:
@@ -66,7 +68,9 @@ def checked_locations(files: Any) -> list[str]:
             raise UsageError(f"files holds a {scheme}:// URL, but {_EXPECTED}. Download the files first.")
     if not locations:
         raise UsageError(f"files is an empty list, but {_EXPECTED}. Check the path that it comes from.")
-    return sorted(locations)
+    # A shell's `data/*` has these among the rest.
+    wanted = [each for each in locations if each.rstrip("/").rpartition("/")[2] not in JUNK_FOLDERS]
+    return sorted(wanted or locations)
 
 
 def fixed_start(pattern: str) -> str:
@@ -87,12 +91,13 @@ class Finder:
         if is_folder:
             return [File(place, path, name) for name in sorted(place.below(path))]
         if is_folder is not None:
-            return [File(place, *path.rsplit("/", 1), is_named=True)]
+            folder, _, name = path.rpartition("/")
+            return [File(place, folder, name, is_named=True)]
         if (start := fixed_start(path)) == path:
             return [] if place.url else None
         folder = start.rpartition("/")[0]
-        found = list(_matches(place, folder, path[len(folder) + 1 :].split("/")))
-        found = sorted({file.path: file for file in found}.values(), key=lambda file: file.path)
+        matches = {file.path: file for file in _matches(place, folder, path[len(folder) + 1 :].split("/"))}
+        found = [File(*file[:4], f"{file.folder}/"[len(folder) + 1 :]) for _, file in sorted(matches.items())]
         return found if found or place.url or place.is_folder(folder) else None
 
     def _split(self, location: str) -> tuple[Place, str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,11 +12,16 @@ from datalayer.base.files import wrap_os_errors
 from datalayer.errors import StorageError
 from datalayer.stores.bucket import BucketStore
 
-_JUNK_FOLDERS = {"__MACOSX", "__pycache__", "_temporary", "_spark_metadata", "@eaDir"}
+JUNK_FOLDERS = {"__MACOSX", "__pycache__", "_temporary", "_spark_metadata", "@eaDir"}
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _JUNK_FOLDERS
+    return name.startswith(".") or name in JUNK_FOLDERS
+
+
+def _stored_in(storage: str) -> re.Pattern[str]:
+    """Matches the folders of a storage's datasets. They may lie among the files, and are no input."""
+    return re.compile(re.escape(storage) + r"(/[^/]+){3}/(manifests|builds|leases|receipts|sources)(/|$)")
 
 
 class Place(Protocol):
@@ -43,14 +49,13 @@ class Disk:
     url = ""
 
     def __init__(self, storage: str) -> None:
-        """The `storage` may lie among the files, and is no input."""
-        self._storage = os.path.realpath(storage)
+        self._stored = _stored_in(os.path.realpath(storage))
 
     def is_folder(self, path: str) -> bool | None:
         return os.path.isdir(path or "/") if os.path.lexists(path or "/") else None
 
     def children(self, folder: str, start: str = "") -> dict[str, bool]:
-        if not os.path.isdir(folder or "/") or os.path.realpath(folder or "/") == self._storage:
+        if not os.path.isdir(folder or "/") or self._stored.match(os.path.realpath(folder or "/")):
             return {}
         with wrap_os_errors("list", folder), os.scandir(folder or "/") as entries:
             return {entry.name: entry.is_dir() for entry in entries}
@@ -79,7 +84,7 @@ class Disk:
 class Bucket:
     def __init__(self, store: BucketStore[object], storage: str) -> None:
         """`store` is the whole bucket."""
-        self.store, self.url, self._storage = store, store.locate(""), f"{storage}/"
+        self.store, self.url, self._stored = store, store.locate(""), _stored_in(storage)
         self.tags: dict[str, str] = {}
         """The size and the tag of each object that has been listed."""
 
@@ -120,7 +125,7 @@ class Bucket:
             tags = {f"/{entry.key}": f"{entry.size_bytes} {entry.tag}" for entry in page.entries}
             self.tags |= tags
             paths = [*tags, *(f"/{folder}" for folder in page.folders)]
-            yield from (path for path in paths if not (self.url + path).startswith(self._storage))
+            yield from (path for path in paths if not self._stored.match(self.url + path))
 
     def _gone(self, path: str) -> StorageError:
         return StorageError(f"{self.url}{path} was removed during the import. Import again.")

@@ -18,7 +18,7 @@ def put(bucket, files):
 
 
 def test_files_in_a_bucket_are_imported_and_watched(bucket, caplog):
-    storage = datalayer.open_storage(f"{bucket.url}/stored", **bucket.options)
+    storage = datalayer.open_storage(bucket.url, **bucket.options)
     put(bucket, {"logs/a é.jsonl": lines(1), "logs/b [1].JSONL": lines(2), "logs/old/c.jsonl": lines(3)})
     put(bucket, {"logs/_SUCCESS": b"", "logs/._a.jsonl": b"\0", "logs2/d.jsonl": lines(9)})
 

@@ -50,6 +50,28 @@ def test_odd_names_are_read_and_what_lies_beside_the_data_is_not(storage, tmp_pa
     assert "Passed over" not in caplog.text
 
 
+def test_a_shells_star_may_name_empty_and_unfinished_folders(storage, logs):
+    (write(logs, {"_temporary/0/a.jsonl": lines(9)}) / "empty").mkdir()
+    assert numbers(storage.import_files(logs.iterdir(), "logs", "v1")) == [1, 2, 3, 4]
+
+
+def test_a_storage_may_hold_the_files(logs):
+    for _ in range(2):
+        assert numbers(datalayer.open_storage(logs).import_files(logs, "logs", "v1")) == [1, 2, 3, 4]
+
+
+def test_a_file_is_not_read_again_when_another_gets_its_name(storage, logs, caplog):
+    storage.import_files(logs / "*/d.jsonl", "logs", "v1")
+    ref = storage.import_files(write(logs, {"day=2/d.jsonl": lines(5)}) / "*/d.jsonl", "logs", "v1")
+    assert "values of day, which are not in the records" in caplog.text
+    assert numbers(ref) == [4, 5] and parts_built(caplog) == 2
+
+
+def test_files_without_a_record_are_an_error(storage, tmp_path):
+    with pytest.raises(datalayer.RecordError, match="files hold no record"):
+        storage.import_files(write(tmp_path / "logs", {"a.jsonl": b"\n"}), "logs", "v1")
+
+
 def test_a_pattern_matches_an_extension_in_any_case(storage, logs):
     write(logs, {"z.JSONL": lines(5)})
     assert numbers(storage.import_files(logs / "*.jsonl", "logs", "v1")) == [1, 2, 3, 5]
@@ -80,6 +102,7 @@ def test_links_are_followed_and_a_storage_among_the_files_is_not_read(logs, tmp_
         ({"a.jsonl": b"", "b.parquet": b""}, "", {}, r"mixed formats.*b\.parquet.*a\.jsonl"),
         ({"a.CSV": b"a,b"}, "", {}, r"(?s)@storage.cacheable.*\n.*pandas\.read_csv\('.*a\.CSV'\)"),
         ({"part-0": lines(1)}, "", {}, "part-0.*format="),
+        ({"a.npy": b"", "b.npy": b"", "about.json": b"{}"}, "", {}, "npy.*format="),
         ({"a.jsonl": lines(1)}, "", {"format": "xml"}, "must be one of"),
         ({"a.jsonl": lines(1)}, "", {"format": "parquet"}, "none of the files"),
         (

@@ -105,6 +105,11 @@ def test_folders_of_splits_are_not_taken_for_classes(storage, tmp_path):
     assert classes(storage.import_files(folder, "pets", "v1", classes=["train", "test"])) == ("train", "test")
 
 
+def test_the_folder_above_that_of_the_classes_is_refused(storage, tmp_path):
+    with pytest.raises(UsageError, match="'images' would become the only class"):
+        storage.import_files(photos(tmp_path / "pets", "images/cat/1.png", "images/dog/1.png"), "pets", "v1")
+
+
 @pytest.mark.parametrize(("name", "data"), [("dog/2.png", png(1)[:-9]), ("stray.png", png(1))])
 def test_a_broken_or_stray_image_is_an_error_or_is_skipped(storage, pets, caplog, name, data):
     with pytest.raises(datalayer.RecordError, match=name):
