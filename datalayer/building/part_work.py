@@ -71,6 +71,8 @@ class PartWork:
 
     def status(self) -> Status:
         writer = self._writer
+        if writer and self._batch and self._batch.most_at_once > 1:  # Small parts bypass the writer's meter.
+            return Status("reading")
         return writer.status() if writer else Status("starting")
 
     def run(self, wait: bool) -> None:
