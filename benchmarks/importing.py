@@ -1,6 +1,7 @@
 """`python -m benchmarks.importing`: how fast files are imported, beside Hugging Face's `load_dataset`."""
 
 import argparse
+import importlib
 import logging
 import multiprocessing
 import os
@@ -46,8 +47,9 @@ def hugging_face(kind: Input, files: Path, output: Path) -> Callable[[], int]:
 
 
 def _measure(importer: Callable[..., Callable[[], int]], count: int, *arguments: Any) -> Cost:
-    import pyarrow.parquet  # noqa: F401  Neither side is timed for loading its libraries.
-
+    # Neither side is timed for loading libraries. pyarrow loads pandas on first use, if it is installed.
+    for library in ("pandas", "pyarrow.compute", "pyarrow.json", "pyarrow.parquet"):
+        importlib.import_module(library)
     work = importer(*arguments)
     with peak_heap() as peak_mib:
         began, cpu_began = time.perf_counter(), sum(os.times()[:4])
