@@ -23,6 +23,8 @@ from datalayer.sources.base import Source
 from datalayer.sources.class_labels import Classes, classes_in_metadata, with_label_classes
 
 _MAX_BATCH_ROWS = 2**16
+# NumPy asks for huge pages from 4 MiB on, which are much faster to fill.
+_FILE_CHUNK_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -61,27 +63,27 @@ def batches(table: Any) -> Iterator[Batch]:
 
 def file_chunks(tables: Iterable[Any]) -> Iterator[Chunk]:
     """The chunks of the Arrow record batches or tables that one imported file holds."""
-    return _encode(table_batches(_with_checked_text(tables)), splits_structs=False)
+    return _encode(table_batches(_with_checked_text(tables), _FILE_CHUNK_BYTES), splits_structs=False)
 
 
 def source_of(batches: Iterable[Batch], length: int | None) -> Source:
     return Source(_encode(batches, splits_structs=True), length)
 
 
-def table_batches(tables: Iterable[Any]) -> Iterator[Batch]:
+def table_batches(tables: Iterable[Any], chunk_bytes: int = CHUNK_BYTES) -> Iterator[Batch]:
     """The rows of Arrow tables or record batches, in batches of about a chunk's size."""
     for table in tables:
         if not table.num_rows:
             continue
         names, classes = table.schema.names, classes_in_metadata(table.schema.metadata)
         check_names(names)
-        step = rows_per_batch(sum(map(column_bytes, table.columns)), table.num_rows)
+        step = rows_per_batch(sum(map(column_bytes, table.columns)), table.num_rows, chunk_bytes)
         for low in range(0, table.num_rows, step):
             yield Batch(dict(zip(names, table.slice(low, step).columns, strict=True)), classes)
 
 
-def rows_per_batch(size_bytes: int, rows: int) -> int:
-    return max(1, min(_MAX_BATCH_ROWS, CHUNK_BYTES * rows // max(size_bytes, 1)))
+def rows_per_batch(size_bytes: int, rows: int, chunk_bytes: int = CHUNK_BYTES) -> int:
+    return max(1, min(_MAX_BATCH_ROWS, chunk_bytes * rows // max(size_bytes, 1)))
 
 
 def column_bytes(column: Any) -> int:

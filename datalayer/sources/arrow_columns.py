@@ -152,6 +152,8 @@ def _without_nulls(array: Any) -> Any:
 
 def _leaf(array: Any, count: int, levels: Sequence[Level]) -> Encoded:
     dtype, data, offsets = _elements(array)
+    if count and not levels and offsets is None:  # Their lengths would take more memory than the numbers.
+        return Encoded(Node(), [Field(dtype)], [Column.of_rows(data, count), Column.of_rows(data[:0], count)])
     # For each depth, where each record's items begin.
     bounds: list[Lengths] = [np.arange(count + 1)]
     for level in levels:

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
 from datalayer.records.chunks import Chunk
-from datalayer.sources.files.blocks import BLOCK_BYTES, encode_blocks
+from datalayer.sources.files.blocks import encode_blocks
 from datalayer.sources.files.json_documents import document_blocks
 from datalayer.sources.files.json_lines import line_chunks, parse
 from datalayer.sources.files.problems import Report
 from datalayer.sources.files.unpacking import is_cut_off, unpacked
+
+_READ_BYTES = 5 * 2**20
 
 
 def read_jsonl(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Chunk]:
@@ -25,8 +27,8 @@ def read_json(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> 
 def _read(
     stream: BinaryIO, columns: Sequence[str] | None, report: Report, prefer_array: bool
 ) -> Iterator[Chunk]:
-    head = stream.read(BLOCK_BYTES).removeprefix(codecs.BOM_UTF8)
-    pieces = itertools.chain([head], iter(lambda: stream.read(BLOCK_BYTES), b""))
+    head = stream.read(_READ_BYTES).removeprefix(codecs.BOM_UTF8)
+    pieces = itertools.chain([head], iter(lambda: stream.read(_READ_BYTES), b""))
     cut_off = functools.partial(is_cut_off, stream)
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         report("", "the text is UTF-16, but JSON must be UTF-8. Save it as UTF-8.")

@@ -3,6 +3,7 @@
 import codecs
 import collections
 import contextlib
+import functools
 import gc
 import importlib.util
 import io
@@ -16,7 +17,7 @@ import msgspec
 from datalayer.records.chunks import Chunk
 from datalayer.records.field_encoder import MAX_VALUE_BYTES
 from datalayer.records.spec import Schema
-from datalayer.sources.files.blocks import Block, encode_blocks
+from datalayer.sources.files.blocks import BLOCK_BYTES, Block, encode_blocks
 from datalayer.sources.files.json_documents import TOO_LONG, explain
 from datalayer.sources.files.problems import CUT_OFF, Report
 
@@ -24,8 +25,8 @@ from datalayer.sources.files.problems import CUT_OFF, Report
 _parse_fast = msgspec.json.Decoder().decode
 _PARSE_ERRORS = (ValueError, RecursionError, msgspec.DecodeError)
 _THREADS = 4
-_BYTES_AHEAD = 2**23
-_MAX_PAUSE_BLOCKS = 256
+_BYTES_AHEAD = 2**24
+_MAX_PAUSE_BLOCKS = 64
 
 
 def parse(text: bytes) -> Any:
@@ -53,13 +54,13 @@ def line_chunks(
                 yield from file_chunks([table])
                 number += table.num_rows
                 continue
-            lines = text.splitlines() if b"\r" in text else io.BytesIO(text).readlines()  # That is faster.
-            with _without_garbage_collection():
-                chunks = list(encode_blocks([_parse_lines(lines, number, report)], columns, report))
-            for chunk in chunks:
-                ahead.expected = chunk.shaped_schema.schema
-                yield chunk
-            number += len(lines)
+            for lines in _in_blocks(text):
+                with _without_garbage_collection():
+                    chunks = list(encode_blocks([_parse_lines(lines, number, report)], columns, report))
+                for chunk in chunks:
+                    ahead.expected = chunk.shaped_schema.schema
+                    yield chunk
+                number += len(lines)
     for reason in problems:
         report(f"from line {number:,} on", reason)
 
@@ -96,6 +97,12 @@ def _whole_lines(
         stop(CUT_OFF)
     elif size:
         yield b"".join(begun)
+
+
+def _in_blocks(text: bytes) -> Iterator[list[bytes]]:
+    """The lines, in blocks whose values fit the processor's cache."""
+    blocks = iter(functools.partial(io.BytesIO(text).readlines, BLOCK_BYTES), [])
+    return (b"".join(lines).splitlines() for lines in blocks) if b"\r" in text else blocks
 
 
 def _parse_lines(lines: list[bytes], first: int, report: Report) -> Block:

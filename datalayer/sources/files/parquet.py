@@ -8,7 +8,7 @@ from datalayer.records.chunks import Chunk
 from datalayer.sources.files.problems import Report
 from datalayer.sources.files.tables import explain_damage, read_table
 
-_BATCH_BYTES = 2**22
+_BATCH_BYTES = 2**23
 _MAX_BATCH_ROWS = 2**16
 _FIRST_BATCH_ROWS = 16
 _COLUMN_BUFFER_BYTES = 2**16

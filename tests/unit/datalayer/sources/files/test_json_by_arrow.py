@@ -108,7 +108,7 @@ def test_a_file_gives_the_same_with_and_without_pyarrow(monkeypatch, seed):
         tables.append(real(*arguments))
         return tables[-1]
 
-    monkeypatch.setattr(json_files, "BLOCK_BYTES", 800)
+    monkeypatch.setattr(json_files, "_READ_BYTES", 800)
     monkeypatch.setattr(json_lines, "_BYTES_AHEAD", 1600)
     monkeypatch.setattr(json_by_arrow, "parse_table", parse_table)
     found = read_bytes("a.jsonl", data)

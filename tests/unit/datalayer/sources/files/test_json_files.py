@@ -72,7 +72,7 @@ def test_a_file_gives_the_same_records_however_it_was_saved(name, way):
 def test_a_block_may_end_at_any_byte(monkeypatch):
     numbers = [12345.5e-10, -float("inf"), 10**30, "😀\\", None, False]
     for size in range(1, 24):
-        monkeypatch.setattr(json_files, "BLOCK_BYTES", size)
+        monkeypatch.setattr(json_files, "_READ_BYTES", size)
         assert read_bytes("a.json", json.dumps(numbers).encode()) == (numbers, [])
         assert read_bytes("a.json", b"[" + b",".join(LINES) + b"]") == (RECORDS, [])
         assert read_bytes("a.jsonl", b"[1, 2, 3]\n[4]") == ([[1, 2, 3], [4]], [])
@@ -223,7 +223,7 @@ def test_an_error_of_the_disk_is_not_taken_for_a_broken_file():
 
 
 @pytest.mark.parametrize(
-    "data", [CLEAN * 20_000, b"[" + b",".join(LINES * 20_000) + b"]"], ids=["lines", "array"]
+    "data", [CLEAN * 50_000, b"[" + b",".join(LINES * 50_000) + b"]"], ids=["lines", "array"]
 )
 def test_the_first_records_come_before_most_of_the_file_is_read(data):
     file = io.BytesIO(data)

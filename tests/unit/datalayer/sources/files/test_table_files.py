@@ -114,4 +114,4 @@ def test_one_huge_row_group_is_never_in_memory(repeated):
     before, peak, count = pa.total_allocated_bytes(), 0, 0
     for chunk in read_file(lambda: io.BytesIO(data), "a.parquet", "parquet", None, pytest.fail):
         peak, count = max(peak, pa.total_allocated_bytes() - before), count + len(chunk)
-    assert count == 5000 and peak < 25e6
+    assert count == 5000 and peak < 50e6
