@@ -10,7 +10,7 @@ import numpy as np
 
 from datalayer.building.content import Content, digests_of_runs
 from datalayer.building.part_places import PartIndex
-from datalayer.building.part_schemas import SchemaList, naming_the_part
+from datalayer.building.part_schemas import SchemaList, are_identical, naming_the_part
 from datalayer.building.receipts import Receipt, ReceiptHeader
 from datalayer.building.writing import Writer
 from datalayer.errors import RecordError
@@ -50,6 +50,7 @@ class Batch:
         self._numbers: list[int] = []
         self._schemas, self._notes = SchemaList(), dict[int, list[str]]()
         self._shaped: ShapedSchema | None = None
+        self._last: ShapedSchema | None = None
         self._seen: Recording | None = None
         self._spark_frame: Any = None
 
@@ -134,12 +135,18 @@ class Batch:
         self.places += places[: len(counts)]
 
     def _checked(self, chunk: Chunk) -> Chunk:
+        """The chunk, if it fits those before it. Equal schemas become one object, which merges at once."""
         shaped = chunk.measured_schema
-        self._shaped = self._shaped.merged(shaped) if self._shaped else shaped
-        return chunk
+        if not (self._last and are_identical(self._last, shaped)):
+            self._shaped = self._shaped.merged(shaped) if self._shaped else shaped
+            self._last = shaped
+        return Chunk(chunk.columns, self._last, is_measured=True)
 
     def _add(self, place: int, content: Content) -> None:
-        self._numbers.append(self._schemas.number(content.shaped_schema) if content.shaped_schema else 0)
+        shaped = content.shaped_schema
+        if shaped and self._last and are_identical(self._last, shaped):
+            shaped = self._last
+        self._numbers.append(self._schemas.number(shaped) if shaped else 0)
         self._digests.append(bytes.fromhex(content.digest))
         self._records.append(content.records)
         self._sizes.append(content.plain_bytes)

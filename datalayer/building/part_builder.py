@@ -36,7 +36,7 @@ class PartBuilder(Builder):
     """Everybody who wants the dataset builds parts. Whoever then gets the call's lease assembles them."""
 
     # An attempt that finds shards to be of no use leaves their parts to the next.
-    _most_attempts = 4
+    _most_attempts = 3
     _index: PartIndex
     _earlier: EarlierParts
     _places: PartPlaces
@@ -46,7 +46,6 @@ class PartBuilder(Builder):
         self._work: PartWork | None = None
         self._unusable: set[Shard] = set()
         self._tags: dict[Shard, str] = {}
-        self._may_narrow = True
 
     def _prepare(self) -> None:
         call = self._call
@@ -99,29 +98,22 @@ class PartBuilder(Builder):
             return None
         holders, rows = self._places.chosen()
         shaped, table = schema_of(call, PartTable.joined([each.table for each in holders]).picked(rows))
-        shards, layout = arrange(holders, rows)
-        schemas = {id(facts.shaped_schema): facts.shaped_schema for facts in shards.values()}
-        too_wide = {number for number, each in schemas.items() if not holds(shaped, each)}
-        if too_wide and self._may_narrow:
-            # They were written together with a part that has gone, and have its keys, nulls or types.
-            self._unusable |= {
-                shard for shard, facts in shards.items() if id(facts.shaped_schema) in too_wide
-            }
-            self._may_narrow = False
-            return None
         try:
             packed = repack(holders, rows, writer)
         except DamagedDataError:
             self._unusable |= {shard for stored in holders if stored.build for shard in stored.shards}
             return None
-        shards, layout = (shards, layout) if packed == holders else arrange(packed, rows)
+        shards, layout = arrange(packed, rows)
         if not all(self._keep(stored) for stored in packed if stored.build and stored.shards):
             return None
         held = SchemaList()
         numbers = {id(facts.shaped_schema): facts.shaped_schema for facts in shards.values()}
         numbered = {name: held.number(each) for name, each in numbers.items()}
         bare = [stored.bare_schema for stored in packed if stored.bare_schema]
-        shaped = functools.reduce(ShapedSchema.merged, held.schemas, shaped)
+        # Shards are read fastest in their own shapes. What only a part that has gone needed is left out.
+        shaped = functools.reduce(
+            ShapedSchema.merged, [each for each in held.schemas if holds(shaped, each)], shaped
+        )
         imported = call.parts if isinstance(call.parts, ListedParts) else None
         compressed = any(stored.compressed for stored in packed)
         segments = layout.for_manifest()

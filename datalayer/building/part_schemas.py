@@ -21,10 +21,13 @@ class SchemaList:
     def __init__(self) -> None:
         self.schemas: list[ShapedSchema] = []
         self._numbers: dict[Hashable, int] = {}
+        self._last: tuple[ShapedSchema, int] | None = None
 
     def number(self, shaped: ShapedSchema) -> int:
-        traits = tuple((field.is_empty, field.fits_float, field.classes) for field in shaped.schema.fields)
-        number = self._numbers.setdefault((_without_sizes(shaped.schema), traits), len(self.schemas))
+        if self._last and self._last[0] is shaped:
+            return self._last[1]
+        number = self._numbers.setdefault((_without_sizes(shaped.schema), _traits(shaped)), len(self.schemas))
+        self._last = shaped, number
         if number == len(self.schemas):
             self.schemas.append(shaped)
         self.schemas[number] = self.schemas[number].merged(shaped)
@@ -72,6 +75,15 @@ def differ_only_in_sizes(one: ShapedSchema, other: ShapedSchema) -> bool:
 
 def with_class_names(shaped: ShapedSchema, names: Mapping[str, Sequence[str]]) -> ShapedSchema:
     return with_classes(Chunk((), shaped), names).shaped_schema
+
+
+def are_identical(one: ShapedSchema, other: ShapedSchema) -> bool:
+    return one is other or (one == other and _traits(one) == _traits(other))
+
+
+def _traits(shaped: ShapedSchema) -> Hashable:
+    """What decides how a schema merges, beyond its structure, dtypes and ranks."""
+    return tuple((field.is_empty, field.fits_float, field.classes) for field in shaped.schema.fields)
 
 
 def _without_sizes(schema: Schema) -> Schema:

@@ -14,6 +14,7 @@ Segments = Sequence[tuple[int, int, int]] | Indices | str
 """Rows of a shard number, a first row and a record count; or such rows packed into a text."""
 
 _MOST_LISTED_SEGMENTS = 256
+_MOST_SEGMENTS_AHEAD = 4096
 
 
 class RecordMap:
@@ -53,6 +54,11 @@ class RecordMap:
             count = min(int(self.counts[number]) - skipped, high - low)
             yield Segment(int(self.shards[number]), int(self.first_rows[number]) + skipped, count)
             low, number = low + count, number + 1
+
+    def shards_between(self, low: int, high: int) -> list[int]:
+        """The shards of the first segments of these records, in the order in which they are first needed."""
+        first, end = np.searchsorted(self.firsts, [low + 1, high]).tolist()
+        return list(dict.fromkeys(self.shards[first - 1 : min(end, first + _MOST_SEGMENTS_AHEAD)].tolist()))
 
     def stretches(self, lows: Indices, lengths: Indices) -> tuple[Indices, Indices, Indices]:
         """The shards, first rows and counts of the fewest segments that hold these stretches of records."""

@@ -69,6 +69,11 @@ class Order(ABC):
         length, position = layout.records, span.start + span.rank + first * span.world_size
         index = position % length
         end = index + (length if span.stop is None else min(span.stop - position, length))
+        if len(layout.counts) > len(layout.sizes):
+            # The shards of a dataset that has grown take turns, so a few segments do not look far enough.
+            reach = (1 + _SHARDS_AHEAD) * length // len(layout.sizes)
+            numbers = layout.shards_between(index, min(end, index + reach + 1, length))
+            return numbers[:1], numbers[1:]
         segments = itertools.chain(layout.segments(index, min(end, length)), layout.segments(0, end - length))
         numbers = [segment.shard for segment in itertools.islice(segments, 1 + _SHARDS_AHEAD)]
         return numbers[:1], numbers[1:]

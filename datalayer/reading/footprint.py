@@ -4,6 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
+from datalayer.base.indices import Indices
 from datalayer.format.manifest import Segment
 from datalayer.format.record_map import RecordMap
 from datalayer.order.base import Order, Span
@@ -39,6 +42,17 @@ class Footprint:
         stored = [dataset.manifest.shards[number] for dataset, number in shards]
         segments = [Segment(numbers[shard], 0, records) for shard, records in runs]
         return cls(name, shards, RecordMap(stored, segments))
+
+    def thinned(self, name: str, counts: Indices) -> "Footprint":
+        """The footprint of some of the records: this many of each segment."""
+        assert self.layout
+        numbers, counts = self.layout.shards[counts > 0], counts[counts > 0]
+        distinct, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
+        by_first_use = np.argsort(firsts)
+        shards = [self.shards[number] for number in distinct[by_first_use].tolist()]
+        stored = [dataset.manifest.shards[number] for dataset, number in shards]
+        segments = np.stack([np.argsort(by_first_use)[places], np.zeros_like(counts), counts], axis=1)
+        return Footprint(name, shards, RecordMap(stored, segments))
 
     def runs(self) -> list[Run]:
         """All the records in order. Empty without a layout."""

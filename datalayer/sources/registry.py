@@ -9,6 +9,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Iterator
+from types import GeneratorType
 from typing import Any, NamedTuple
 
 from datalayer.errors import MissingDependencyError
@@ -71,6 +72,8 @@ def _module(name: str) -> Any:
 
 
 def _kind_of(value: Any) -> _Kind | None:
+    if type(value) in (list, tuple, dict, GeneratorType):  # A build may ask this for each of a million parts.
+        return None
     for kind in _KINDS:
         if any(_is_instance(value, kind.module, name) for name in kind.classes):
             if kind.needs_arrow and importlib.util.find_spec("pyarrow") is None:

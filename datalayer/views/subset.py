@@ -11,10 +11,12 @@ import xxhash
 from datalayer.base.indices import Indices, checked_indices
 from datalayer.errors import UsageError
 from datalayer.order.members import Part, Share
-from datalayer.reading.footprint import Footprint, Run
+from datalayer.reading.footprint import Footprint
 from datalayer.reading.source import RecordSource
 from datalayer.records.selection.base import Selection
 from datalayer.views.base import View, shaped_schema_of
+
+_LISTED_AT_ONCE = 2**16
 
 
 class Subset(View):
@@ -43,15 +45,16 @@ class Subset(View):
         if not (self._ascends or isinstance(self.members, Part | Share)):
             ascending = self.members[::-1] if isinstance(self.members, range) else np.unique(self.members)
             return Footprint(name, Subset(self.source, ascending).footprint.shards)
-        runs = self.source.footprint.runs()
-        if not (runs and len(self)):
+        whole = self.source.footprint
+        if not (whole.layout and len(self)):
             return super().find_footprint(name)
-        ends = self._count_below(np.cumsum([run.records for run in runs]))
-        pairs = zip(runs, np.diff(ends, prepend=0).tolist(), strict=True)
-        return Footprint.of_runs(name, [Run(run.shard, count) for run, count in pairs if count])
+        return whole.thinned(name, np.diff(self._count_below(np.cumsum(whole.layout.counts)), prepend=0))
 
     def _count_below(self, bounds: Indices) -> Indices:
         """How many members come before each of these records of the source, by bisection."""
+        if len(self) < len(bounds) * len(self).bit_length():  # Listing them is less work.
+            pieces = np.array_split(np.arange(len(self)), len(self) // _LISTED_AT_ONCE + 1)
+            return np.searchsorted(np.concatenate(list(map(self.in_source, pieces))), bounds)
         low, high = np.zeros_like(bounds), np.full_like(bounds, len(self))
         while (unsettled := np.flatnonzero(low < high)).size:
             middle = (low[unsettled] + high[unsettled]) // 2

@@ -1,5 +1,6 @@
 """The objects in a bucket that a dataset is made from."""
 
+import bisect
 import fnmatch
 import re
 from collections.abc import Callable, Iterator
@@ -40,7 +41,7 @@ class Buckets:
         base = fixed.rpartition("/")[0]
         # Only the parent's listing shows a single object. It serves for all the siblings too.
         inside = self._entries(bucket, key) if fixed == key and not has_siblings else []
-        for entry in inside or self._entries(bucket, base):
+        for entry in inside or _starting_with(self._entries(bucket, base), fixed):
             if (
                 not key
                 or entry.key == key
@@ -59,3 +60,11 @@ class Buckets:
         if (bucket, folder) not in self._listed:
             self._listed[bucket, folder] = self._stores[bucket].entries(folder)
         return self._listed[bucket, folder]
+
+
+def _starting_with(entries: list[Entry], prefix: str) -> Iterator[Entry]:
+    """`entries` are sorted by key."""
+    place = bisect.bisect_left(entries, prefix, key=lambda entry: entry.key)
+    while place < len(entries) and entries[place].key.startswith(prefix):
+        yield entries[place]
+        place += 1

@@ -109,3 +109,52 @@ def test_a_busy_worker_ends_when_its_caller_is_killed(tmp_path):
         caller.kill()
         # The worker shares the caller's output, so that ends only when both have.
         assert caller.communicate(timeout=60)[0] == "" and worker != caller.pid
+
+
+KILLED_LATE = """
+    import os, signal, sys, datalayer
+    root, first, last = sys.argv[1:]
+
+    @datalayer.open_storage(root).cacheable("d", 1, parts=range(int(first), 300), ignore="last")
+    def make(part):
+        print(part, flush=True)
+        if part == int(last):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return [part]
+
+    ref = make()
+    assert list(ref) == list(range(int(first), 300))
+"""
+
+
+def test_a_late_kill_costs_a_few_parts_whatever_is_added_in_front(root):
+    start_python(KILLED_LATE, root, 0, 295).communicate()
+    again = list(map(int, output_of(start_python(KILLED_LATE, root, -1, 300)).split()))
+    assert again[0] == -1 and 285 < again[1] <= 295 and again[1:] == list(range(again[1], 300))
+    left = [path for path in root.rglob("*") if path.is_file() and path.name != "outcome.json"]
+    assert sorted(path.suffix for path in left) == [".json", ".mdb"]
+
+
+KILLED_WORKER = """
+    import os, signal, sys, time, datalayer
+    from datalayer.building import lease
+
+    lease.TAKEOVER_AFTER_S = 10**6
+    root, mark = sys.argv[1:]
+
+    @datalayer.open_storage(root).cacheable("d", 1, parts=range(2), workers=2)
+    def make(part):
+        if os.getpid() != caller:
+            open(mark, "w").close()
+            os.kill(os.getpid(), signal.SIGKILL)
+        while not os.path.exists(mark):
+            time.sleep(0.01)
+        return [part]
+
+    caller = os.getpid()
+    print(*make())
+"""
+
+
+def test_the_parts_of_a_killed_worker_are_taken_over_without_a_wait(root, tmp_path):
+    assert output_of(start_python(KILLED_WORKER, root, tmp_path / "mark")) == "0 1"

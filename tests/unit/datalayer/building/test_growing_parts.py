@@ -4,6 +4,7 @@ import itertools
 import json
 import random
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,10 +12,14 @@ import pytest
 import datalayer
 from datalayer.cli import main
 from datalayer.format.paths import DatasetKey
+from datalayer.order.base import Span, StoredOrder
 from datalayer.revisions.factory import FactoryOptions, write_options
 from datalayer.revisions.listed_parts import ListedParts
 from datalayer.sources.registry import open_source
+from tests.support.json_values import random_records, same
 from tests.support.records import read
+
+RELEASED = Path(__file__).parents[1] / "revisions/samples/fingerprint-2/storage"
 
 
 class Numbers:
@@ -177,6 +182,49 @@ def test_the_schema_narrows_when_the_only_odd_part_goes(storage, tmp_path, odd):
     ref = build(storage, usual)
     assert (ref.spec, ref.revision, repr(list(ref))) == (fresh.spec, fresh.revision, repr(list(fresh)))
     assert len(build(storage, [*usual, odd, '{"a": 3}'])) == 4
+
+
+class Texts(Numbers):
+    def records(self, index, note):
+        return list(map(json.loads, self.values[index]))
+
+
+@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 8))))
+def test_any_json_parts_may_come_and_go_and_only_new_ones_are_read(storage, seed):
+    rng = random.Random(seed)
+    pool = list(dict.fromkeys(map(json.dumps, random_records(rng, 12))))
+    parts = {name: rng.choices(pool, k=rng.choice([1, 1, 2])) for name in range(12)}
+    imported(storage, dict(list(parts.items())[:8]), Texts)
+    imported(storage, parts, Texts)
+    for count in (6, 3, 1):
+        parts = {name: parts[name] for name in sorted(rng.sample(sorted(parts), count))}
+        ref, asked = imported(storage, parts, Texts)
+        assert not asked and same(list(ref), [json.loads(text) for part in parts.values() for text in part])
+
+
+def test_parts_of_the_first_release_keep_their_values_and_sides_when_a_new_one_widens_them(root, tmp_path):
+    def build(storage, parts):
+        return storage.cacheable("parts", 1, parts=parts)(lambda part: [{"n": 0.5, "new": part}])()
+
+    storage = datalayer.open_storage(shutil.copytree(RELEASED, root))
+    parts, old = [0, ("a", 1), {"day": 2}], storage.fetch("parts", 1)
+    # The sample's own factory never widens, so its manifest is made out to be this one's.
+    ours = build(datalayer.open_storage(tmp_path / "other"), parts).manifest
+    (path,) = root.glob("parts/1/train/manifests/*")
+    path.write_bytes(old.manifest.model_copy(update={"fingerprint": ours.fingerprint}).to_bytes())
+    for more in ([7], [8, 7]):
+        ref = build(storage, more + parts)
+        assert list(ref)[len(more) :] == [{"new": None, **record} for record in old]
+        sides = [[row["n"] for row in each.split([0.5, 0.5])[0] if row["user"] == ""] for each in (old, ref)]
+        assert sides[0] == sides[1] and set(old.manifest.shards) < set(ref.manifest.shards)
+
+
+def test_a_stream_through_a_grown_dataset_looks_ahead_to_whole_shards(storage):
+    values = {name: name for name in range(0, 4000, 2)}
+    imported(storage, values, shard_size=1600)
+    ref, _ = imported(storage, values | {name: name for name in range(1, 4000, 40)}, shard_size=1600)
+    now, following = StoredOrder(len(ref)).shards_around(ref.source.footprint.layout, Span(0, None), 0)
+    assert now == [0] and following[:3] == [1, 2, 3]
 
 
 def test_endless_parts_are_refused(storage):

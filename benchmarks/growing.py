@@ -1,0 +1,137 @@
+"""`python -m benchmarks.growing`: what a photo a part costs, to build, to add to and to read."""
+
+import argparse
+import contextlib
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import datalayer
+from benchmarks import bucket
+from benchmarks.errors import BenchmarkError
+from benchmarks.report import describe_machine
+from datalayer.base.progress import table
+
+_CLASSES = 100
+_GROWTH = 0.05
+
+
+def write_photos(folder: Path, numbers: range, size_bytes: int) -> list[str]:
+    """Files that begin and end as a JPEG does. Their names are random, so new ones fall among the old."""
+    rng, paths = np.random.default_rng(numbers.start), []
+    for number in numbers:
+        path = folder / f"class-{number % _CLASSES:02}" / f"{rng.integers(2**62):x}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"\xff\xd8\xff\xe0" + rng.bytes(size_bytes) + b"\xff\xd9")
+        paths.append(str(path))
+    return paths
+
+
+def seconds(work: Callable[..., Any], *arguments: Any) -> float:
+    began = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - began
+
+
+def from_disk(path: str) -> bytes:
+    return Path(path).read_bytes()
+
+
+def plain(storage: Any, paths: Sequence[str], read: Callable[[str], bytes]) -> Any:
+    return storage.cacheable("plain", 1)(lambda: ({"image": read(path), "path": path} for path in paths))()
+
+
+def in_parts(storage: Any, paths: Sequence[str], read: Callable[[str], bytes]) -> Any:
+    cache = storage.cacheable("parts", 1, parts=sorted(paths))
+    return cache(lambda path: [{"image": read(path), "path": path}])()
+
+
+def epoch(ref: Any) -> None:
+    train = ref.split([0.9, 0.1])[0]
+    if sum(len(batch["path"]) for batch in train.stream(shuffle=True).batches(256)) != len(train):
+        raise BenchmarkError("An epoch did not give each record once.")
+
+
+def factory_rows(
+    title: str, storage: Any, old: list[str], add: Callable[[], list[str]], read: Callable[[str], bytes]
+) -> Iterator[list[str]]:
+    base = seconds(plain, storage, old, read)
+    yield [f"{title}: a plain build", f"{base:.2f}", ""]
+    for step, paths in (("a part each", lambda: old), ("add 5%", lambda: old + add())):
+        taken = seconds(in_parts, storage, paths(), read)
+        yield [f"{title}: {step}", f"{taken:.2f}", f"{taken / base:.2f} of the plain build"]
+
+
+def bucket_rows(minio: str, root: Path, count: int, size_bytes: int) -> Iterator[list[str]]:
+    with bucket.serving(minio, root / "minio") as served:
+        client, folder = served.client(), root / "uploaded"
+
+        def upload(numbers: range) -> list[str]:
+            paths = [Path(path) for path in write_photos(folder, numbers, size_bytes)]
+            for path in paths:
+                client.put_object(Bucket=served.name, Key=str(path.relative_to(root)), Body=path.read_bytes())
+            return [served.url(str(path.relative_to(root))) for path in paths]
+
+        def read(url: str) -> bytes:
+            return bytes(client.get_object(Bucket="benchmark", Key=url.split("/", 3)[3])["Body"].read())
+
+        keys = {"access_key": served.access_key, "secret_key": served.secret_key}
+        storage = datalayer.open_storage(
+            served.url("storage"), endpoint_url=served.endpoint_url, cache_dir=root / "cache", **keys
+        )
+        more = range(count, round(count * (1 + _GROWTH)))
+        yield from factory_rows(
+            f"{count:,} in a bucket", storage, upload(range(count)), lambda: upload(more), read
+        )
+
+
+def folder_rows(root: Path, count: int, size_bytes: int) -> Iterator[list[str]]:
+    folder, storage, title = (
+        root / "photos",
+        datalayer.open_storage(root / "storage"),
+        f"{count:,} in a folder",
+    )
+    old, more = write_photos(folder, range(count), size_bytes), range(count, round(count * (1 + _GROWTH)))
+    first = seconds(storage.import_files, folder, "imported", 1)
+    yield [f"{title}: import", f"{first:.2f}", ""]
+    before = storage.fetch("imported", 1)
+    new = write_photos(folder, more, size_bytes)
+    for step in ("import 5% more", "import with no change"):
+        taken = seconds(storage.import_files, folder, "imported", 1)
+        yield [f"{title}: {step}", f"{taken:.2f}", f"{taken / first:.2f} of the first import"]
+    refs = before, storage.fetch("imported", 1)
+    each = [min(seconds(epoch, ref) for _ in range(3)) / len(ref) for ref in refs]
+    taken = each[1] * len(refs[1])
+    yield [f"{title}: split and read", f"{taken:.2f}", f"{each[1] / each[0]:.2f} a record, to before the 5%"]
+    yield from factory_rows(title, storage, old, lambda: new, from_disk)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", type=int, default=100_000, help="in a folder; 0 leaves that out")
+    parser.add_argument("--bucket-photos", type=int, default=3000, help="in a bucket; 0 leaves that out")
+    parser.add_argument("--kilobytes", type=int, default=20, help="the size of a photo")
+    parser.add_argument("--dir", help="where the files are written, and then deleted")
+    options = parser.parse_args()
+    logging.getLogger("datalayer").setLevel(logging.WARNING)
+    rows, size_bytes = [["photos", "seconds", "ratio"]], options.kilobytes * 1000
+    with contextlib.ExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.dir)))
+        os.environ["XDG_CACHE_HOME"] = str(root / "user-cache")
+        if options.photos:
+            rows += folder_rows(root, options.photos, size_bytes)
+        if options.bucket_photos:
+            if (minio := bucket.find_minio()) is None:
+                raise BenchmarkError("The bucket needs `minio` on the PATH. Or pass --bucket-photos 0.")
+            rows += bucket_rows(minio, root, options.bucket_photos, size_bytes)
+    print(describe_machine(), *table(rows), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
