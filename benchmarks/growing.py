@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import logging
 import os
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 import datalayer
 from benchmarks import bucket
@@ -23,12 +25,17 @@ _GROWTH = 0.05
 
 
 def write_photos(folder: Path, numbers: range, size_bytes: int) -> list[str]:
-    """Files that begin and end as a JPEG does. Their names are random, so new ones fall among the old."""
+    """One tiny JPEG with random comments. The names are random too, so new ones fall among the old."""
+    Image.new("RGB", (8, 8)).save(buffer := io.BytesIO(), "JPEG")
+    jpeg, comment_bytes = buffer.getvalue(), 1000
+    marker = b"\xff\xfe" + (comment_bytes + 2).to_bytes(2, "big")
     rng, paths = np.random.default_rng(numbers.start), []
     for number in numbers:
         path = folder / f"class-{number % _CLASSES:02}" / f"{rng.integers(2**62):x}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(b"\xff\xd8\xff\xe0" + rng.bytes(size_bytes) + b"\xff\xd9")
+        noise = rng.bytes(size_bytes)
+        comments = (marker + noise[low : low + comment_bytes] for low in range(0, size_bytes, comment_bytes))
+        path.write_bytes(b"".join([jpeg[:2], *comments, jpeg[2:]]))
         paths.append(str(path))
     return paths
 

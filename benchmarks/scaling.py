@@ -4,7 +4,7 @@ import argparse
 import multiprocessing
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,16 @@ from benchmarks.heap import peak_heap
 from benchmarks.report import describe_machine
 from datalayer.base.progress import table
 from datalayer.format.manifest import Manifest, Shard
+from datalayer.format.paths import DatasetKey
+from datalayer.records.chunks import Chunk
+from datalayer.revisions.factory import FactoryOptions, write_options
+from datalayer.revisions.listed_parts import ListedParts
+from datalayer.sources.registry import open_source
 
 _RECORD_BYTES = 100_000
 _PARTS = 100
 _SHARDS = 100_000
+_TINY_PARTS = 1_000_000
 
 
 def records(first: int, count: int) -> Iterator[tuple[Any, int]]:
@@ -43,6 +49,35 @@ def read(folder: str, count: int) -> None:
 
 def build_parts(folder: str, parts: list[tuple[int, int]]) -> None:
     datalayer.open_storage(folder).cacheable("parts", 1, parts=parts)(lambda part: records(*part))()
+
+
+class TinyParts:
+    """Stands in for an import's reader, so that no file is needed. Each part is one number."""
+
+    def __init__(self, numbers: Sequence[int]) -> None:
+        self._numbers = np.array(numbers)
+
+    def read(self, index: int, note: Any) -> Iterator[Chunk]:
+        return open_source(self._numbers[[index]]).chunks
+
+    def read_together(self, indices: Sequence[int], note: Any) -> tuple[Chunk, list[int]]:
+        return next(open_source(self._numbers[list(indices)]).chunks), [1] * len(indices)
+
+
+def build_tiny_parts(folder: str, is_grown: bool) -> None:
+    """Every 21st part comes only with the growth."""
+    numbers = [number for number in range(_TINY_PARTS * 21 // 20) if is_grown or number % 21]
+    names, storage = list(map(str, numbers)), datalayer.open_storage(folder)
+    options = FactoryOptions(DatasetKey("tiny", "1", "train"), write_options(None, "64MiB"))
+    storage._answer(storage._setup.of_listed(ListedParts(names, names, TinyParts(numbers)), options))
+
+
+def use_tiny_parts(folder: str, does_split: bool, does_read: bool) -> None:
+    ref = datalayer.open_storage(folder).fetch("tiny", 1)
+    ref = ref.split([0.9, 0.1])[0] if does_split else ref
+    stream = ref.stream(shuffle=True)
+    if does_read and sum(map(len, stream.batches(1024))) != len(ref):
+        raise BenchmarkError("An epoch did not give each record once.")
 
 
 def open_many_shards(folder: str) -> None:
@@ -93,6 +128,12 @@ def main() -> None:
         parts = [(number * each, each) for number in range(_PARTS + 2)]
         step(f"build {_PARTS} parts", build_parts, folder, parts[:_PARTS])
         step("add one part and replace one", build_parts, folder, [*parts[:50], *parts[51:]])
+        step(f"build {_TINY_PARTS:,} parts", build_tiny_parts, folder, False)
+        step("read them", use_tiny_parts, folder, False, True)
+        step("add 5% among them", build_tiny_parts, folder, True)
+        step("open them", use_tiny_parts, folder, False, False)
+        step("open and split them", use_tiny_parts, folder, True, False)
+        step("read them", use_tiny_parts, folder, False, True)
         write_many_shards(folder)
         step(f"open {_SHARDS:,} shards", open_many_shards, folder)
     print(describe_machine(), *table(rows), sep="\n")

@@ -3,11 +3,12 @@
 import base64
 import contextlib
 import functools
+import itertools
 from collections.abc import Sequence
 
 import xxhash
 
-from datalayer.base.hashing import digest
+from datalayer.base.hashing import digest_of_all
 from datalayer.base.progress import Progress, Status, say
 from datalayer.building import commit, explaining, workers
 from datalayer.building.assembly import arrange, repack
@@ -30,6 +31,7 @@ from datalayer.revisions.listed_parts import ListedParts
 from datalayer.shards.base import ShardProvider
 
 _MOST_INLINE_BYTES = 2**14
+_DIGESTS_AT_ONCE = 2**14
 
 
 class PartBuilder(Builder):
@@ -120,9 +122,7 @@ class PartBuilder(Builder):
         keys = self._earlier.split_keys(table.digests)
         return self._manifest(
             features=("part_tables", *("zstd",) * compressed, *("segments",) * (segments is not None)),
-            revision=digest(
-                *texts_of(table.digests[table.records > 0]), *imported.class_tokens if imported else ()
-            ),
+            revision=_revision_of(table, imported.class_tokens if imported else []),
             inputs=call.inputs(name for stored in holders for name in stored.inputs.settings),
             sources=sources_of(call, holders, rows),
             shaped_schema=with_class_names(shaped, imported.classes) if imported else shaped,
@@ -164,3 +164,9 @@ class PartBuilder(Builder):
             with contextlib.suppress(StorageError):
                 delete_receipts(self._catalog, self._call, self._work, build)
         super()._clean_up(build)
+
+
+def _revision_of(table: PartTable, class_tokens: list[str]) -> str:
+    digests = table.digests[table.records > 0]
+    pieces = (digests[low : low + _DIGESTS_AT_ONCE] for low in range(0, len(digests), _DIGESTS_AT_ONCE))
+    return digest_of_all(itertools.chain(itertools.chain.from_iterable(map(texts_of, pieces)), class_tokens))

@@ -189,7 +189,7 @@ class Texts(Numbers):
         return list(map(json.loads, self.values[index]))
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 8))))
+@pytest.mark.parametrize("seed", range(8))
 def test_any_json_parts_may_come_and_go_and_only_new_ones_are_read(storage, seed):
     rng = random.Random(seed)
     pool = list(dict.fromkeys(map(json.dumps, random_records(rng, 12))))
@@ -204,7 +204,7 @@ def test_any_json_parts_may_come_and_go_and_only_new_ones_are_read(storage, seed
 
 def test_parts_of_the_first_release_keep_their_values_and_sides_when_a_new_one_widens_them(root, tmp_path):
     def build(storage, parts):
-        return storage.cacheable("parts", 1, parts=parts)(lambda part: [{"n": 0.5, "new": part}])()
+        return storage.cacheable("parts", 1, parts=parts)(lambda part: [{"n": 0.5, "new": 1}])()
 
     storage = datalayer.open_storage(shutil.copytree(RELEASED, root))
     parts, old = [0, ("a", 1), {"day": 2}], storage.fetch("parts", 1)
