@@ -28,19 +28,17 @@ class PartFiles:
 
     def paths_of(self, part: str) -> list[str]:
         """The texts in a part that are URLs, or paths that exist."""
-        texts = (
-            os.fsdecode(leaf) for leaf in leaves(self._values[part]) if isinstance(leaf, str | os.PathLike)
-        )
         return [
             text if is_url(text) else normalized(text)
-            for text in texts
-            if is_url(text) or (text and os.path.exists(text) and not self._is_program_folder(text))
+            for text in self._texts_of(part)
+            if is_url(text) or os.path.exists(text)
         ]
 
     @functools.cached_property
     def all_paths(self) -> set[str]:
-        paths = (path for part in self._values for path in self.paths_of(part))
-        return {path if is_url(path) else self._rules.absolute(path) for path in paths}
+        """Any text in a part may be among them, since asking which exist would cost a `stat` for each."""
+        texts = (text for part in self._values for text in self._texts_of(part))
+        return {text if is_url(text) else self._rules.absolute(text) for text in texts}
 
     def is_own(self, path: str, part: str) -> bool:
         runs = {run for name in path.split("/")[-_NEAREST_FOLDERS - 1 :] for run in _runs(name)}
@@ -67,8 +65,12 @@ class PartFiles:
                 left += [join(path, name) for name in names if not is_placeholder(name)]
         return shares if is_of_parts or 2 * len(shares) > len(self._values) else None
 
-    def _is_program_folder(self, path: str) -> bool:
-        return os.path.isdir(path) and self._rules.holds_the_program(path)
+    def _texts_of(self, part: str) -> Iterator[str]:
+        """Those that could be the path of a part's own file or folder."""
+        for leaf in leaves(self._values[part]):
+            text = os.fsdecode(leaf) if isinstance(leaf, str | os.PathLike) else ""
+            if text and "\0" not in text and not self._rules.holds_the_program(text):
+                yield text
 
     def _words_of(self, part: str) -> list[Words]:
         names = (
