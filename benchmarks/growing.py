@@ -70,8 +70,8 @@ def factory_rows(
 ) -> Iterator[list[str]]:
     base = seconds(plain, storage, old, read)
     yield [f"{title}: a plain build", f"{base:.2f}", ""]
-    for step, paths in (("a part each", lambda: old), ("add 5%", lambda: old + add())):
-        taken = seconds(in_parts, storage, paths(), read)
+    for step in ("a part each", "add 5%"):
+        taken = seconds(in_parts, storage, old + add() if step == "add 5%" else old, read)
         yield [f"{title}: {step}", f"{taken:.2f}", f"{taken / base:.2f} of the plain build"]
 
 

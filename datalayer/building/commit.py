@@ -151,7 +151,8 @@ def _with_shards_of(same_records: Manifest, manifest: Manifest) -> Manifest:
         name: getattr(same_records if name in layout else manifest, name) for name in Manifest.model_fields
     }
     features = {*same_records.features} - {"part_tables"} | {*manifest.features} & {"part_tables"}
-    return Manifest(**fields | {"features": tuple(sorted(features))})
+    fields["features"] = tuple(sorted(features))
+    return Manifest(**fields)
 
 
 def _is_whole(store: Store, key: DatasetKey, manifest: Manifest) -> bool:

@@ -61,7 +61,8 @@ class Claims:
         free = np.flatnonzero(is_wanted & ~is_held)[:most]
         if not len(free):
             return free
-        return free[np.cumsum(is_held[free[0] : free[-1] + 1])[free - free[0]] == 0]
+        held = np.flatnonzero(is_held[free[0] : free[-1]])
+        return free[: np.searchsorted(free, free[0] + held[0])] if len(held) else free
 
     def take(self, run: Indices, build: str, status: Callable[[], Status]) -> bool:
         (first,) = texts_of(self._index.ids[run[:1]])

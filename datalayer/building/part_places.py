@@ -80,7 +80,7 @@ class StoredParts:
         is_hit = is_named[layout.shards]
         segments = np.searchsorted(layout.firsts, self.starts, side="right") - 1
         within = is_hit[segments] * (self.starts - layout.firsts[segments])
-        return np.diff(starts_of(layout.counts * is_hit)[segments] + within) > 0
+        return np.asarray(np.diff(starts_of(layout.counts * is_hit)[segments] + within) > 0)
 
 
 def _without_repeats(shards: Sequence[Shard], segments: Segments | None) -> Segments | None:

@@ -22,7 +22,11 @@ def pack(columns: Mapping[str, Array], **facts: Any) -> bytes:
     }
     rows = len(next(iter(small.values())))
     header = {"rows": rows, "columns": {name: column.dtype.str for name, column in small.items()}, **facts}
-    pieces = [json.dumps(header).encode(), b"\n", *(column.view(np.uint8).data for column in small.values())]
+    pieces: list[Any] = [
+        json.dumps(header).encode(),
+        b"\n",
+        *(column.view(np.uint8).data for column in small.values()),
+    ]
     return zstandard.compress(b"".join(pieces), 1)
 
 

@@ -20,6 +20,10 @@ _MOST_SEGMENTS_AHEAD = 4096
 class RecordMap:
     """A dataset is its segments, end to end. Without any, each shard is one."""
 
+    shards: Indices
+    first_rows: Indices
+    counts: Indices
+
     def __init__(self, shards: Sequence[Shard], segments: Segments | None) -> None:
         self._whole_shards = segments is None or not len(segments)
         if self._whole_shards:

@@ -173,6 +173,18 @@ def test_a_build_stays_within_the_budget(s3_bucket, machines):
     assert max(sizes) <= 3 * SHARD_BYTES and firsts(ref) == list(range(120))
 
 
+def test_a_build_finishes_when_the_cache_is_deleted_during_an_upload(s3_bucket, tmp_path):
+    cache, records = tmp_path / "cache", [bytes([number]) * 1000 for number in range(9)]
+    storage = datalayer.open_storage(s3_bucket.url, cache_dir=cache, **s3_bucket.options)
+
+    def delete_the_cache(request):
+        shutil.rmtree(cache)
+        return "reset"
+
+    s3_bucket.proxy.call(delete_the_cache, "write", r"\.mdb$")
+    assert list(storage.submit(records, "d", 1)) == records
+
+
 def test_the_least_recently_used_shards_go_first(s3_bucket, machines, build):
     for number, name in enumerate("abc"):
         build(s3_bucket, name, 1, base=number)
