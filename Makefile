@@ -1,6 +1,7 @@
 PYTHON ?= python3
 SLOTS ?= 1
 JOBS ?= 2
+ESTIMATOR_JOBS ?= $(JOBS)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
@@ -17,6 +18,10 @@ ESTIMATOR_PYTHON ?= $(firstword $(shell for python in $(ESTIMATOR_VENV)/bin/pyth
 
 BENCH_VENV ?= .venv-bench
 
+# With UV=/path/to/uv, that fills the environments. It is faster than pip, but ignores pip's settings.
+PIP_INSTALL = $(BIN)/python -m pip install --disable-pip-version-check
+INSTALL = $(if $(UV),$(UV) pip install --python $(BIN)/python,$(PIP_INSTALL))
+
 # The pinned releases need Python 3.11, so on 3.10 pip chooses.
 PINS = $(shell $(BIN)/python -c 'import sys; print("-c $(CONSTRAINTS)" * (sys.version_info >= (3, 11)))')
 
@@ -32,7 +37,9 @@ PYTEST = $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadfile --no-loa
 demo: $(INSTALLED) $(if $(filter-out 1,$(SLOTS)),$(HOROVOD))
 	$(BIN)/harness run examples/digits/const.yaml --set resources.slots_per_trial=$(SLOTS)
 
-test: test-current test-estimator
+# Side by side, so that no core idles while a test waits. The Estimator environment has half as much to do.
+test: $(INSTALLED)
+	$(MAKE) --no-print-directory --jobs=2 --keep-going test-current test-estimator ESTIMATOR_JOBS=$$((($(JOBS) + 1) / 2))
 
 test-unit: $(INSTALLED)
 	$(PYTEST) tests/unit $(PYTEST_ARGS)
@@ -43,8 +50,8 @@ test-current: $(HOROVOD) $(FRAMEWORKS)
 
 test-estimator prepare-estimator: %-estimator:
 	@if test -n "$(ESTIMATOR_PYTHON)"; then \
-		$(MAKE) --no-print-directory $*-current VENV=$(ESTIMATOR_VENV) PYTHON=$(ESTIMATOR_PYTHON) \
-			CONSTRAINTS=constraints/estimator.txt EXTRAS=estimator,s3,gcs,examples,test FRAMEWORKS=; \
+		$(MAKE) --no-print-directory --output-sync=target $*-current VENV=$(ESTIMATOR_VENV) PYTHON=$(ESTIMATOR_PYTHON) \
+			JOBS=$(ESTIMATOR_JOBS) CONSTRAINTS=constraints/estimator.txt EXTRAS=estimator,s3,gcs,examples,test FRAMEWORKS=; \
 	else \
 		echo "NOT TESTED: Estimator and Keras 2. TensorFlow 2.15 needs Python 3.10 or 3.11, but found $$($(PYTHON) -V)." >&2; \
 		echo "Install Python 3.11, and run: make test-estimator ESTIMATOR_PYTHON=/path/to/python3.11" >&2; \
@@ -97,12 +104,12 @@ $(BIN)/pip:
 	fi
 
 $(INSTALLED): pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check $(PINS) --editable '.[$(EXTRAS)]'
+	$(INSTALL) $(PINS) --editable '.[$(EXTRAS)]'
 	@touch $@
 
+# Always with pip, whose settings may lead to a PyTorch without the gigabytes of CUDA.
 $(VENV)/.frameworks: $(INSTALLED)
-	$(BIN)/python -m pip install --disable-pip-version-check $(PINS) \
-		accelerate grain jax lightning torch torchdata transformers
+	$(PIP_INSTALL) $(PINS) accelerate grain jax lightning torch torchdata transformers
 	@touch $@
 
 $(HOROVOD): $(INSTALLED)
