@@ -1,5 +1,6 @@
 """Keeps every test, and every process that it starts, off the network and out of the user's folders."""
 
+import gc
 import importlib.util
 import os
 
@@ -38,6 +39,9 @@ os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", SPARK_L
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
+# Idle threads would spin, and take the cores from the other tests.
+os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="passive")
+
 settings.register_profile(
     "repeatable",
     derandomize=True,
@@ -46,6 +50,17 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("repeatable")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The frameworks that the tests import stay until the end, so no search for garbage goes through them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):

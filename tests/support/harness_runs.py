@@ -14,6 +14,16 @@ import yaml
 from tests.support.requirements import require
 
 TRIALS = Path(__file__).parent / "trials"
+NOT_INSTALLED = Path(__file__).parent / "not_installed"
+
+
+def tensorflow_only():
+    """The environment of a user with no GPU, and none of the large packages that Keras imports if it can.
+
+    They take a third of a rank's start. The examples are run with them.
+    """
+    path = os.pathsep.join(filter(None, [str(NOT_INSTALLED), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": path}
 
 
 class Run:
@@ -50,7 +60,7 @@ class Run:
         self._stdout, self._stderr = folder / "stdout", folder / "stderr"
         command = [sys.executable, "-m", "harness", "run", "experiment.yaml", "--output", "output", TRIALS]
         command += [*flags, *["--resume"] * resume]
-        environ = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | (env or {})
+        environ = tensorflow_only() | (env or {})
         with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
             self.process = subprocess.Popen(
                 command, cwd=folder, env=environ, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr

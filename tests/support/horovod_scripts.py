@@ -2,11 +2,12 @@
 
 import importlib.util
 import json
-import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+from tests.support.harness_runs import tensorflow_only
 
 MORE_KERAS = """
     import tensorflow as tf
@@ -74,7 +75,7 @@ def horovodrun(folder, require, example, more):
     with subprocess.Popen(
         [*command, sys.executable, "train.py"],
         cwd=folder,
-        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        env=tensorflow_only(),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -8,6 +8,7 @@ import sys
 import uuid
 from pathlib import Path
 
+from tests.support.harness_runs import NOT_INSTALLED
 from tests.support.requirements import require
 
 FIRST, SECOND = "10.77.0.1", "10.77.0.2"
@@ -40,8 +41,8 @@ exec ip netns exec {self.names[1]} env -i PATH="$PATH" HOME={self.homes[1]} \\
         )
         ssh.chmod(0o755)
         path = f"{ssh.parent}:{os.environ['PATH']}"
-        root = str(Path(__file__).parents[2])
-        self.environ = os.environ | {"PATH": path, "PYTHONPATH": root, "CUDA_VISIBLE_DEVICES": ""}
+        modules = f"{NOT_INSTALLED}:{Path(__file__).parents[2]}"
+        self.environ = os.environ | {"PATH": path, "PYTHONPATH": modules, "CUDA_VISIBLE_DEVICES": ""}
         self.environ |= {"HOME": str(self.homes[0]), "XDG_CACHE_HOME": str(self.homes[0] / ".cache")}
 
     def on_first(self, *command):

@@ -12,7 +12,7 @@ import sys
 _SERVER = """
 import base64, json, sys
 
-for name in ("datalayer", "harness", "master_config", "horovod"):
+for name in ("datalayer", "harness", "master_config", "horovod", "jax", "pandas", "scipy", "sklearn"):
     sys.modules[name] = None  # Importing it now fails.
 import tensorflow as tf
 
