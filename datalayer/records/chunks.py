@@ -16,6 +16,8 @@ from datalayer.records.values import Array, fits_float
 Lengths = npt.NDArray[np.int64]
 
 CHUNK_BYTES = 2 * 2**20
+# A null takes the room of a value. This bounds the zeros of one field in a chunk.
+MAX_ZERO_BYTES = 8 * CHUNK_BYTES
 
 
 @dataclass(frozen=True)

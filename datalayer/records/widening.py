@@ -43,9 +43,17 @@ def _widened(ours: Field, theirs: Field, strict: bool) -> Field:
         field = first if second.shape is None else widen(first, second.shape)
         return dataclasses.replace(field, dtype=dtype)
     has_object = "object" in (ours.dtype, theirs.dtype) and "sparse" not in (ours.kind, theirs.kind)
-    if has_object or (not strict and ours.is_json and theirs.is_json):
+    if has_object or (not strict and ((ours.is_json and theirs.is_json) or _are_times(ours, theirs))):
         return OBJECT
     raise RecordError(f"{theirs}, but earlier records have {ours}. Give all one dtype and rank.")
+
+
+def _are_times(ours: Field, theirs: Field) -> bool:
+    """Writers of files differ in their units. The finer one has the shorter range, so neither holds both."""
+    return ours.shape == theirs.shape == () and ours.numpy_dtype.kind + theirs.numpy_dtype.kind in (
+        "MM",
+        "mm",
+    )
 
 
 def _filled_in(field: Field, other: Field) -> Field:
@@ -81,6 +89,6 @@ def _merged_classes(ours: tuple[str, ...] | None, theirs: tuple[str, ...] | None
         if first != second:
             raise RecordError(
                 f"the label {number} means {second!r}, but in earlier records {first!r}. Give both one "
-                "numbering, with classes= when you import them."
+                "numbering: classes= for folders of images, or the same ClassLabel for tables."
             )
     return max(ours, theirs, key=len)

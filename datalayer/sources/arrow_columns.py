@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from datalayer.errors import RecordError
 from datalayer.records import nulls
-from datalayer.records.chunks import CHUNK_BYTES, Column, Lengths
+from datalayer.records.chunks import MAX_ZERO_BYTES, Column, Lengths
 from datalayer.records.field_encoder import MAX_VALUE_BYTES
 from datalayer.records.spec import Field, Node
 from datalayer.records.values import Array
@@ -19,8 +19,6 @@ from datalayer.sources.arrow_layouts import Level, field_of, layout_column
 from datalayer.sources.arrow_packing import packed
 from datalayer.sources.arrow_types import check_names, decoded, null_rows, sizes_of, splits_of, text_buffers
 from datalayer.sources.arrow_values import InexactValueError
-
-_MAX_ZERO_BYTES = 8 * CHUNK_BYTES
 
 
 class Encoded(NamedTuple):
@@ -195,7 +193,7 @@ def _with_nulls(present: Encoded, rows: Lengths, markers: nulls.Markers) -> Enco
     for number, (field, depth) in enumerate(zip(present.fields, present.node.depths, strict=True)):
         data, layouts = present.columns[2 * number : 2 * number + 2]
         width = int(np.prod(field.shape)) * field.numpy_dtype.itemsize if field.stacks else 0  # type: ignore[arg-type]
-        if width * (count - len(rows)) > _MAX_ZERO_BYTES:
+        if width * (count - len(rows)) > MAX_ZERO_BYTES:
             raise TooManyRowsError
         if width:
             padded = np.zeros(count, f"V{width}")

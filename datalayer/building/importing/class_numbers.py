@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from datalayer.base.hashing import digest
 from datalayer.building import commit
 from datalayer.building.lease import Lease
-from datalayer.errors import StorageError, UnreachableError, UsageError
+from datalayer.errors import RecordError, StorageError, UnreachableError, UsageError
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
+from datalayer.records.spec import Schema
 from datalayer.revisions.catalog import Catalog
 
 Names = tuple[str, ...]
@@ -67,17 +68,48 @@ class Numbering:
         return {split: names for split, names in by_split.items() if split != self._key.split}
 
     def _read(self) -> dict[str, Names]:
-        try:
-            keys = self._catalog.datasets(self._key.name, self._key.version)
-        except UnreachableError:  # The local cache may still answer the call.
-            keys = [self._key]
+        keys = _splits(self._catalog, self._key)
         newest = {key: next(filter(None, map(_names, self._catalog.newest_first(key))), ()) for key in keys}
         return {key.split: names for key, names in newest.items() if names}
 
 
+class OtherSplits:
+    """The class names of the other splits, which those in a table's file must agree with."""
+
+    def __init__(self, catalog: Catalog, key: DatasetKey) -> None:
+        self._classes = {
+            other.split: _by_path(newest.record)
+            for other in _splits(catalog, key)
+            if other != key
+            for newest in catalog.newest_first(other)[:1]
+        }
+
+    def check(self, schema: Schema, location: str) -> None:
+        for path, names in _by_path(schema).items():
+            for split, classes in self._classes.items():
+                if not _agree(names, other := classes.get(path, ())):
+                    raise RecordError(
+                        f"{location}: the classes of {path} are {_listed(names)}, but in split {split!r} "
+                        f"{_listed(other)}, and all splits share one numbering. Write the files with the "
+                        "same ClassLabel, or import under another version."
+                    )
+
+
+def _splits(catalog: Catalog, key: DatasetKey) -> list[DatasetKey]:
+    try:
+        return catalog.datasets(key.name, key.version)
+    except UnreachableError:  # The local cache may still answer the call.
+        return [key]
+
+
+def _by_path(schema: Schema) -> dict[str, Names]:
+    return {
+        path: each.classes for path, each in zip(schema.paths, schema.fields, strict=True) if each.classes
+    }
+
+
 def _names(manifest: Manifest) -> Names:
-    label = dict(zip(manifest.record.paths, manifest.record.fields, strict=True)).get("label")
-    return (label and label.classes) or ()
+    return _by_path(manifest.record).get("label", ())
 
 
 def _agree(one: Names, other: Names) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from datalayer.base.progress import warn
 from datalayer.building.answering import answer
 from datalayer.building.importing import dependents
-from datalayer.building.importing.class_numbers import Numbering
+from datalayer.building.importing.class_numbers import Numbering, OtherSplits
 from datalayer.building.importing.columns import check_columns, unknown_columns
 from datalayer.building.importing.options import ImportOptions
 from datalayer.building.importing.readers import IMAGE_FIELDS, FileReader, ImageReader, count_skipped
@@ -25,6 +25,7 @@ from datalayer.shards.base import ShardProvider
 from datalayer.sources.files import image_folders
 from datalayer.sources.files.choosing import choose
 from datalayer.sources.files.listing import File, Finder, in_order, unique_names
+from datalayer.sources.files.split_names import warn_of_mixed_splits
 
 # Raise it when a file would give other records than before, so that it is read again.
 _READERS_VERSION = 1
@@ -87,9 +88,11 @@ class Importer:
             check_columns(options.columns, files, format, self._catalog.newest_first(self._key))
         names = unique_names(files, [file.matched + file.name for file in files])
         stamps = self._stamps(files)
-        reader = FileReader(files, names, stamps, format, options.columns, options.skips)
+        others = OtherSplits(self._catalog, self._key) if format in ("parquet", "arrow") else None
+        reader = FileReader(files, names, stamps, format, options.columns, options.skips, others)
         manifest = self._answer(self._call(names, [f"{each} {format}" for each in stamps.contents], reader))
         self._warn_of_partitions(files, manifest)
+        warn_of_mixed_splits(names)
         return manifest
 
     def _import_images(self, files: Sequence[File]) -> Manifest:

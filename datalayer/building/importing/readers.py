@@ -9,6 +9,7 @@ import numpy as np
 import xxhash
 
 from datalayer.base.files import wrap_os_errors
+from datalayer.building.importing.class_numbers import OtherSplits
 from datalayer.building.importing.stamps import Stamps
 from datalayer.errors import RecordError, StorageError
 from datalayer.records.chunks import Chunk, Column, stacked_columns
@@ -45,6 +46,7 @@ class FileReader:
     format: str
     columns: Sequence[str] | None
     skips: bool
+    other_splits: OtherSplits | None = None
 
     def read(self, index: int, note: Callable[[str], None]) -> Iterator[Chunk]:
         file, skipped = self.files[index], 0
@@ -57,7 +59,10 @@ class FileReader:
                 note(str(BadInput(self.names[index], problem.place, problem.reason)))
 
         with wrap_os_errors("read", file.location), file.place.opener(file.path) as open_binary:
-            yield from read_file(open_binary, file.location, self.format, self.columns, bad)
+            for chunk in read_file(open_binary, file.location, self.format, self.columns, bad):
+                if self.other_splits:
+                    self.other_splits.check(chunk.shaped_schema.schema, file.location)
+                yield chunk
             if not file.place.url and stamp_of(os.stat(file.path)) != self.stamps.times[index]:
                 raise _changed(file)
         if skipped > _MOST_NOTES:

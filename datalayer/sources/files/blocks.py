@@ -59,12 +59,13 @@ def _encode(block: Block, report: Report) -> Iterator[Chunk]:
         return
     low, high = 0, len(block.records)
     while low < high:
-        encoder = Encoder()
+        encoder, first = Encoder(), low
         try:
-            chunks = list(encoder.encode_records(map(block.records.__getitem__, range(low, high))))
-            low = high
+            for chunk in encoder.encode_records(map(block.records.__getitem__, range(low, high))):
+                low += len(chunk)
+                yield chunk
         except RecordError as error:
-            reason, bad = re.sub(r"^record [\d,]+[,:] ", "", str(error)), low + encoder.count
-            chunks, low = list(Encoder().encode_records(block.records[low:bad])), bad + 1
-            report(block.place(bad), reason)
-        yield from chunks
+            bad = first + encoder.count
+            report(block.place(bad), re.sub(r"^record [\d,]+[,:] ", "", str(error)))
+            yield from Encoder().encode_records(block.records[low:bad])
+            low = bad + 1

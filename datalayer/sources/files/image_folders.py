@@ -1,13 +1,11 @@
 """Tells the class of each image by the folder that it lies in."""
 
-import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
 from datalayer.errors import UsageError
 from datalayer.sources.files.listing import File
-
-_SPLITS = {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
+from datalayer.sources.files.split_names import split_words
 
 
 def class_name(folder_name: str) -> str:
@@ -39,7 +37,7 @@ def classes_of(paths: Sequence[str]) -> list[str | None]:
 def check_classes(found: Collection[str], paths: Sequence[str], known: Collection[str]) -> None:
     """Refuses a folder that lies one level too high. Its labels would look right, and mean nothing."""
     new = sorted(name for name in found if name not in known)
-    splits = [name for name in new if not _SPLITS.isdisjoint(re.split(r"[-_]|\d+", name.lower()))]
+    splits = [name for name in new if split_words(name)]
     # A train is a class, and so is a test tube.
     if len(splits) * 2 > len(found):
         raise UsageError(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from datalayer.records import nulls, objects
-from datalayer.records.chunks import Chunk, Column, Lengths
+from datalayer.records.chunks import MAX_ZERO_BYTES, Chunk, Column, Lengths
 from datalayer.records.field_encoder import MAX_VALUE_BYTES
 from datalayer.records.shaped_schema import MAX_GATHERED_INNER_FIELDS, ShapedSchema
 from datalayer.records.spec import Field, Node, Schema
@@ -80,6 +80,8 @@ def _with_nulls(leaf: _Leaf, height: int, markers: nulls.Markers) -> _Leaf:
 
     data = spread(leaf.data)
     if leaf.field.stacks and leaf.data.width:
+        if leaf.data.width * np.count_nonzero(markers) > MAX_ZERO_BYTES:
+            raise _UnusualError
         rows = np.zeros(len(markers), f"V{leaf.data.width}")
         rows[present] = leaf.data.data.view(rows.dtype)
         data = Column.of_rows(rows.view(np.uint8), len(markers))
@@ -113,6 +115,8 @@ def _encode_dicts(records: list[dict[str, Any]], depth: int) -> tuple[Node, list
             list(dict.fromkeys(itertools.chain.from_iterable(records))),
             itertools.repeat(nulls.MISSING),
         )
+        if depth and len(keys) > max(MAX_GATHERED_INNER_FIELDS, *map(len, records)):
+            return Node(), [_whole(records)]
         if len(keys) * len(records) > _MAX_CELLS:
             raise _UnusualError from None
         columns = (list(map(dict.get, records, itertools.repeat(key), missing)) for key in keys)
@@ -133,7 +137,7 @@ def _encode_lists(lists: list[list[Any]]) -> _Leaf:
             break
     types, count = _types(items), len(lists)
     if dict in types or NoneType in types:
-        return _Leaf(OBJECT, Column.of_strings(objects.pack_all(lists)), _empty(count))
+        return _whole(lists)
     sizes = _lengths(lists)
     shape = (int(sizes[0]) if sizes.min() == sizes.max() else None,)
     if types != {str}:
@@ -146,6 +150,10 @@ def _encode_lists(lists: list[list[Any]]) -> _Leaf:
     heads = np.column_stack([np.ones(count, np.int64), sizes]).ravel()
     layouts = np.insert(strings.lengths, np.repeat(starts, 2), heads)
     return _Leaf(Field("str", shape), data, Column(layouts.view(np.uint8), 8 * (sizes + 2)))
+
+
+def _whole(values: list[Any]) -> _Leaf:
+    return _Leaf(OBJECT, Column.of_strings(objects.pack_all(values)), _empty(len(values)))
 
 
 def _numbers(values: list[Any], types: frozenset[type]) -> Array:

@@ -7,6 +7,7 @@ import functools
 import gc
 import importlib.util
 import io
+import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -56,8 +57,10 @@ def line_chunks(
                 continue
             for lines in _in_blocks(text):
                 with _without_garbage_collection():
-                    chunks = list(encode_blocks([_parse_lines(lines, number, report)], columns, report))
-                for chunk in chunks:
+                    chunks = encode_blocks([_parse_lines(lines, number, report)], columns, report)
+                    # Most blocks are one chunk. Nulls among long vectors make more than memory may hold.
+                    first = list(itertools.islice(chunks, 2))
+                for chunk in itertools.chain(first, chunks):
                     ahead.expected = chunk.shaped_schema.schema
                     yield chunk
                 number += len(lines)
