@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.checksum import checksum
+from benchmarks.input_files import INPUTS
 from benchmarks.results import Results
 from benchmarks.source import Source, collate
 from benchmarks.targets import verdicts
@@ -82,3 +83,10 @@ def test_a_target_is_judged_by_medians_and_against_the_fastest_peer():
     [verdict] = verdicts(results)
     assert (verdict.against, verdict.met) == ("Grain", False)
     assert np.isclose(verdict.ratio, 7)
+
+
+@pytest.mark.parametrize("name", INPUTS)
+def test_each_input_of_the_import_benchmark_holds_the_records_asked_for(storage, tmp_path, name):
+    (tmp_path / "files").mkdir()
+    INPUTS[name].write(tmp_path / "files", 0, 7)
+    assert len(storage.import_files(tmp_path / "files", "imported", 1)) == 7

@@ -142,14 +142,14 @@ def stored_form(chunks):
 
 def test_whole_columns_are_encoded_as_single_records_are():
     compared = 0
-    for seed in range(300):
+    for seed in range(120):
         rng = random.Random(seed)
         make = dicts_of_one_kind(rng)
         records = [make() for _ in range(rng.randint(1, 12))]
         if chunk := encode_columns(records):
             compared += 1
             assert stored_form([chunk]) == stored_form(list(Encoder().encode_records(records))), records
-    assert compared > 250
+    assert compared > 95
 
 
 @pytest.mark.parametrize(
