@@ -1,0 +1,133 @@
+"""From an image file to RGB pixels: JPEG by libjpeg-turbo, which reports damage, and the rest by Pillow."""
+
+import contextlib
+import io
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image
+
+from datalayer.errors import RecordError
+from datalayer.records.values import Array
+from datalayer.streaming.transforms import images_jpeg
+from datalayer.streaming.transforms.images_geometry import Orientation
+
+MAX_PIXELS = 150_000_000
+
+# Pillow reads many more formats, but runs other programs for some of them. HEIF is pillow-heif's.
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM")
+_EXTRA_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
+
+# Pillow would import its formats on first use, on a thread, where a fork could find the import half done.
+Image.init()
+
+
+class OpenImage(NamedTuple):
+    """An image as it is stored. `pixels` takes one of `reductions`, and decodes that many times smaller."""
+
+    shape: tuple[int, int]
+    orientation: Orientation
+    pixels: Callable[[int], Array]
+    reductions: tuple[int, ...] = (1,)
+
+
+def open_image(data: bytes) -> OpenImage:
+    if not data.startswith(b"\xff\xd8\xff"):
+        return _open_with_pillow(data)
+    data, exif = images_jpeg.standard_form(data)
+    try:
+        height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):
+        # It knows only the common ways to subsample colours.
+        return _open_with_pillow(data)
+    _check_size(height, width)
+    return OpenImage(
+        (height, width),
+        _orientation(lambda: _parse_exif(exif)) if exif else Orientation(),
+        lambda reduction: _decode_jpeg(data, -(-height // reduction), -(-width // reduction)),
+        # A tiny image has the same shape at several scales.
+        (1, 2, 4, 8) if min(height, width) >= 16 else (1,),
+    )
+
+
+def _decode_jpeg(data: bytes, height: int, width: int, strict: bool = True) -> Array:
+    try:
+        pixels: Array = simplejpeg.decode_jpeg(data, min_height=height, min_width=width, strict=strict)
+    except ValueError as error:
+        # Bytes left over are often the only sign of damage, but some cameras pad with zeros.
+        extra = _EXTRA_BYTES.search(str(error))
+        if strict and extra and images_jpeg.ends_in_zeros(data, int(extra[1])):
+            return _decode_jpeg(data, height, width, strict=False)
+        raise _damaged(error) from None
+    return pixels
+
+
+def _open_with_pillow(data: bytes) -> OpenImage:
+    try:
+        image = Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
+        _check_size(image.height, image.width)
+        image.load()
+        pixels = _rgb(image)
+    except (RecordError, MemoryError):
+        raise
+    except Image.UnidentifiedImageError:
+        raise _unknown(data) from None
+    except Image.DecompressionBombError as error:
+        raise RecordError(f"the image is too large. {error} Shrink it, or leave it out.") from None
+    except Exception as error:
+        # Each of Pillow's formats fails in its own ways.
+        raise _damaged(error) from None
+    return OpenImage((pixels.shape[0], pixels.shape[1]), _orientation(image.getexif), lambda _: pixels)
+
+
+def _rgb(image: Any) -> Array:
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
+        # Pillow's conversion would clip at 255.
+        return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
+    if image.mode in ("I", "F"):
+        raise RecordError(
+            "the image holds signed, 32-bit or floating-point numbers, so black and white are unknown. "
+            "Decode and scale it in stream.map()."
+        )
+    image.info.pop("transparency", None)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _parse_exif(segment: bytes) -> Any:
+    exif = Image.Exif()
+    exif.load(segment)
+    return exif
+
+
+def _orientation(read_exif: Callable[[], Any]) -> Orientation:
+    # Viewers show an image whose EXIF is unreadable as it is stored.
+    with contextlib.suppress(Exception):
+        return Orientation.from_exif(read_exif().get(ExifTags.Base.Orientation))
+    return Orientation()
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise RecordError(
+            f"the image is too large: {width:,} x {height:,} pixels, where the limit is {MAX_PIXELS:,}. "
+            "Shrink it, or leave it out."
+        )
+
+
+def _damaged(reason: object) -> RecordError:
+    return RecordError(f"the image is damaged or cut off ({reason}). Replace it, or leave it out.")
+
+
+def _unknown(data: bytes) -> RecordError:
+    if data[4:8] == b"ftyp" and data[8:12] in (b"heic", b"heix", b"mif1") and "HEIF" not in Image.OPEN:
+        return RecordError(
+            "the image is HEIF. Install pillow-heif, and call pillow_heif.register_heif_opener() first."
+        )
+    found = f"starts with {data[:12]!r}" if data else "is empty"
+    return RecordError(
+        f"the value {found}, but a whole JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or PNM file was expected. "
+        "Replace it, or leave it out."
+    )
