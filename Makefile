@@ -9,7 +9,7 @@ HOROVOD := $(VENV)/.horovod
 # PyTorch, JAX and the libraries on top of them are large, and only the tests need them.
 FRAMEWORKS ?= $(VENV)/.frameworks
 CONSTRAINTS ?= constraints/current.txt
-EXTRAS ?= tensorflow,s3,gcs,spark,examples,test,test-frames,dev
+EXTRAS ?= tensorflow,s3,gcs,spark,images,examples,test,test-frames,dev
 
 # Estimator and Keras 2 need TensorFlow 2.15, and so a second environment with Python 3.10 or 3.11.
 ESTIMATOR_VENV ?= .venv-estimator
@@ -51,7 +51,7 @@ test-current: $(HOROVOD) $(FRAMEWORKS)
 test-estimator prepare-estimator: %-estimator:
 	@if test -n "$(ESTIMATOR_PYTHON)"; then \
 		$(MAKE) --no-print-directory --output-sync=target $*-current VENV=$(ESTIMATOR_VENV) PYTHON=$(ESTIMATOR_PYTHON) \
-			JOBS=$(ESTIMATOR_JOBS) CONSTRAINTS=constraints/estimator.txt EXTRAS=estimator,s3,gcs,examples,test FRAMEWORKS=; \
+			JOBS=$(ESTIMATOR_JOBS) CONSTRAINTS=constraints/estimator.txt EXTRAS=estimator,s3,gcs,images,examples,test FRAMEWORKS=; \
 	else \
 		echo "NOT TESTED: Estimator and Keras 2. TensorFlow 2.15 needs Python 3.10 or 3.11, but found $$($(PYTHON) -V)." >&2; \
 		echo "Install Python 3.11, and run: make test-estimator ESTIMATOR_PYTHON=/path/to/python3.11" >&2; \
@@ -85,7 +85,7 @@ lint: $(INSTALLED)
 # Mosaic Streaming's own requirements would bring four cloud SDKs, and a NumPy too old for TensorFlow.
 bench:
 	$(MAKE) --no-print-directory $(BENCH_VENV)/.installed VENV=$(BENCH_VENV) \
-		CONSTRAINTS=constraints/bench.txt EXTRAS=tensorflow,s3,bench
+		CONSTRAINTS=constraints/bench.txt EXTRAS=tensorflow,s3,images,bench
 	$(BENCH_VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps -c constraints/bench.txt \
 		litdata mosaicml-streaming
 	$(BENCH_VENV)/bin/python -m benchmarks $(BENCH_ARGS)
