@@ -45,6 +45,7 @@ def choose(files: Sequence[File], format: str | None) -> tuple[str, list[File]] 
     }
     if not by_format:
         return None
+    _check_no_delta_table(by_format.get("json", ()))
     if format is None:
         format = _only_format(by_format)
         taken: set[str | None] = {format}
@@ -72,6 +73,14 @@ def choose(files: Sequence[File], format: str | None) -> tuple[str, list[File]] 
 def named(files: Sequence[File]) -> str:
     more = f" and {len(files) - _MOST_NAMED:,} more" if len(files) > _MOST_NAMED else ""
     return ", ".join(repr(file.location) for file in files[:_MOST_NAMED]) + more
+
+
+def _check_no_delta_table(json_files: Sequence[File]) -> None:
+    if logs := [file for file in json_files if "/_delta_log/" in file.path and not file.is_named]:
+        raise UsageError(
+            f"{logs[0].location.partition('/_delta_log/')[0]!r} is a Delta table, whose files also hold "
+            "deleted and outdated rows. Return it from a factory, as Spark or the deltalake package reads it."
+        )
 
 
 def _format_of(file: File) -> str | None:

@@ -21,16 +21,27 @@ def read(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Itera
 def _batches(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Any]:
     import pyarrow.parquet as pq  # After `tables` has explained that it is missing.
 
-    try:
-        parquet = pq.ParquetFile(
-            file, pre_buffer=False, buffer_size=_COLUMN_BUFFER_BYTES, page_checksum_verification=True
+    from datalayer.sources.files.parquet_times import exact_unit
+
+    def open_in(unit: str) -> Any:
+        return pq.ParquetFile(
+            file,
+            pre_buffer=False,
+            buffer_size=_COLUMN_BUFFER_BYTES,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit=unit,
         )
+
+    try:
+        parquet = open_in("us")
     except Exception as error:
         report("", explain_damage(error, "Parquet"))
         return
     # By the paths of the leaves, since `ParquetFile` would take a dot in a name for a struct's field.
     paths = parquet.reader.column_paths
     leaves = [index for index, path in enumerate(paths) if columns is None or path[0] in columns]
+    if (unit := exact_unit(open_in, parquet, leaves)) != "us":
+        parquet = open_in(unit)
     groups, end = _RowGroups(parquet, leaves), 0
     with ThreadPoolExecutor(1, thread_name_prefix="datalayer-parquet") as pool:
         for number in range(parquet.num_row_groups):

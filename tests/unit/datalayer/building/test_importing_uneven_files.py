@@ -1,5 +1,6 @@
 """Files whose records, units or classes differ more than usual."""
 
+import datetime
 import io
 import json
 import tracemalloc
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from datalayer.errors import RecordError
+from datalayer.errors import RecordError, UsageError
 from datalayer.sources.files.formats import read_file
 from tests.support.import_samples import lines, numbers, write
 
@@ -54,6 +55,32 @@ def test_files_may_differ_in_their_unit_of_time(storage, tmp_path):
         pq.write_table(pa.table({"at": column}), tmp_path / f"{number}.parquet")
     found = [record["at"] for record in storage.import_files(tmp_path / "*.parquet", "a", "v1")]
     assert list(map(repr, found[::2])) == list(map(repr, times)) and found[1::2] == [None] * 3
+
+
+def imported_int96(storage, path, **columns):
+    pq.write_table(pa.table(columns), path, use_deprecated_int96_timestamps=True, row_group_size=2)
+    return storage.import_files(path, path.stem, "v1")
+
+
+def test_the_timestamps_that_spark_writes_keep_far_years_and_nanoseconds(storage, tmp_path):
+    times = [datetime.datetime(2024, 1, 1, 0, 0, 0, 1), None, datetime.datetime.max, datetime.datetime.min]
+    far = imported_int96(storage, tmp_path / "far.parquet", at=times)
+    assert far.take(range(4))["at"].tolist() == times
+    pairs = pa.array([[("end", times[2])], None], pa.map_(pa.string(), pa.timestamp("us")))
+    inner = imported_int96(storage, tmp_path / "inner.parquet", a=[[{"at": times[3], "n": 1}], []], b=pairs)
+    assert inner[0] == {"a": [{"at": times[3], "n": 1}], "b": [("end", times[2])]}
+    nano = pa.array([0, None, 1000, -1], pa.timestamp("ns"))
+    assert imported_int96(storage, tmp_path / "fine.parquet", at=nano)[3]["at"] == np.datetime64(-1, "ns")
+    with pytest.raises(RecordError, match="timestamps of far, fine have nanoseconds"):
+        imported_int96(storage, tmp_path / "both.parquet", far=times, fine=nano)
+
+
+@pytest.mark.parametrize("format", [None, "parquet"])
+def test_a_delta_table_is_refused(storage, tmp_path, format):
+    folder = write(tmp_path / "table", {"_delta_log/0.json": b'{"remove": {"path": "0.parquet"}}'})
+    pq.write_table(pa.table({"n": [1]}), folder / "0.parquet")
+    with pytest.raises(UsageError, match="is a Delta table"):
+        storage.import_files(folder, "a", "v1", format=format)
 
 
 def test_the_splits_of_a_table_share_one_numbering(storage, tmp_path):
