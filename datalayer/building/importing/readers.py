@@ -9,6 +9,7 @@ import numpy as np
 import xxhash
 
 from datalayer.base.files import wrap_os_errors
+from datalayer.base.image_files import check_image
 from datalayer.building.importing.class_numbers import OtherSplits
 from datalayer.building.importing.stamps import Stamps
 from datalayer.errors import RecordError, StorageError
@@ -18,7 +19,6 @@ from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Field, Node, Schema
 from datalayer.revisions.watching.file_digests import stamp_of
 from datalayer.sources.files.formats import read_file
-from datalayer.sources.files.images import check_image
 from datalayer.sources.files.listing import File
 from datalayer.sources.files.problems import BadInput
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
+from datalayer.base.image_files import IMAGE_EXTENSIONS
 from datalayer.errors import RecordError
 from datalayer.records.chunks import Chunk
-from datalayer.sources.files.images import IMAGE_EXTENSIONS
 from datalayer.sources.files.problems import BadInput
 
 _EXTENSIONS = {

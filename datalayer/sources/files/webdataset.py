@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
+from datalayer.base.image_files import IMAGE_EXTENSIONS, check_image
 from datalayer.errors import RecordError
 from datalayer.records.chunks import Chunk
 from datalayer.sources.files import json_lines
 from datalayer.sources.files.blocks import encode_blocks, in_blocks
-from datalayer.sources.files.images import IMAGE_EXTENSIONS, check_image
 from datalayer.sources.files.problems import Report
 from datalayer.sources.files.tar_members import BrokenTarError, members
 from datalayer.sources.files.unpacking import unpacked

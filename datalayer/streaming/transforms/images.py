@@ -53,7 +53,7 @@ class ImageDecoder:
             box = orientation.stored_box(self._box(upright, self.size, rng), upright)
             size = orientation.turn(self.size)
             reduction = _reduction(box, size, image.reductions)
-            # The usual center crop resizes first, so the pixels around its box count. A random one cuts first.
+            # The usual center crop resizes first, so pixels around its box count. A random one cuts first.
             pixels = resize(image.pixels(reduction), box.reduced(reduction), size, self.crop == "center")
         if self.flip:
             assert rng is not None

@@ -10,6 +10,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image
 
+from datalayer.base.image_files import check_image
 from datalayer.errors import RecordError
 from datalayer.records.values import Array
 from datalayer.streaming.transforms import images_jpeg
@@ -69,14 +70,17 @@ def _open_with_pillow(data: bytes) -> OpenImage:
     try:
         image = Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
         _check_size(image.height, image.width)
+        # Pillow skips PNG's checksums, and many programs tell it to fill in what is cut off.
+        if reason := check_image(data):
+            raise RecordError(reason)
         image.load()
         pixels = _rgb(image)
     except (RecordError, MemoryError):
         raise
     except Image.UnidentifiedImageError:
-        raise _unknown(data) from None
+        raise RecordError(check_image(data) or _unreadable(data)) from None
     except Image.DecompressionBombError as error:
-        raise RecordError(f"the image is too large. {error} Shrink it, or leave it out.") from None
+        raise RecordError(f"the image is too large. {error} Shrink or remove it.") from None
     except Exception as error:
         # Each of Pillow's formats fails in its own ways.
         raise _damaged(error) from None
@@ -113,21 +117,15 @@ def _check_size(height: int, width: int) -> None:
     if height * width > MAX_PIXELS:
         raise RecordError(
             f"the image is too large: {width:,} x {height:,} pixels, where the limit is {MAX_PIXELS:,}. "
-            "Shrink it, or leave it out."
+            "Shrink or remove it."
         )
 
 
 def _damaged(reason: object) -> RecordError:
-    return RecordError(f"the image is damaged or cut off ({reason}). Replace it, or leave it out.")
+    return RecordError(f"the image is cut off or damaged ({reason}). Replace or remove it.")
 
 
-def _unknown(data: bytes) -> RecordError:
-    if data[4:8] == b"ftyp" and data[8:12] in (b"heic", b"heix", b"mif1") and "HEIF" not in Image.OPEN:
-        return RecordError(
-            "the image is HEIF. Install pillow-heif, and call pillow_heif.register_heif_opener() first."
-        )
-    found = f"starts with {data[:12]!r}" if data else "is empty"
-    return RecordError(
-        f"the value {found}, but a whole JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or PNM file was expected. "
-        "Replace it, or leave it out."
-    )
+def _unreadable(data: bytes) -> str:
+    if data[4:8] == b"ftyp" and data[8:12] != b"avif" and "HEIF" not in Image.OPEN:
+        return "the image is HEIF. Install pillow-heif, and first call pillow_heif.register_heif_opener()."
+    return f"the image is damaged, or of a kind that Pillow cannot read: it begins with {data[:16]!r}."

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from datalayer.sources.files.images import check_image
+from datalayer.base.image_files import check_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8)
 
