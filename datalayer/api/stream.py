@@ -1,8 +1,10 @@
 """One worker's way through a dataset: records, NumPy batches, or a framework's dataset."""
 
 import importlib.util
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import numpy as np
 
 from datalayer.base.arguments import whole_number
 from datalayer.base.callers import calling_frame
@@ -12,6 +14,10 @@ from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.passes import Passes, SharedPasses
 from datalayer.streaming.ranks import loader_worker
 from datalayer.streaming.read_plan import ReadPlan
+from datalayer.streaming.transforms.base import Function
+from datalayer.streaming.transforms.decoding import DecodeImages
+from datalayer.streaming.transforms.images import ImageDecoder
+from datalayer.streaming.transforms.mapped import MappedBatch
 
 
 class Stream(StreamEngine):
@@ -21,6 +27,39 @@ class Stream(StreamEngine):
     for epoch in range(3):
         for batch in stream.batches(256): ...  # Another order each time.
     """
+
+    def map(self, fn: Callable[[Any], Any], threads: int = 1, *, spec: Any = None) -> "Stream":
+        """A stream of `fn(record)`, which threads work out ahead of the consumer.
+
+        stream = ref.stream(shuffle=True).map(lambda record: record["pixels"] / 255)
+        """
+        return self.with_transform(Function(fn, False, threads, spec))
+
+    def random_map(
+        self, fn: Callable[[Any, np.random.Generator], Any], threads: int = 1, *, spec: Any = None
+    ) -> "Stream":
+        """A stream of `fn(record, rng)`. The draws depend only on the stream's seed and the position.
+
+        noisy = stream.random_map(lambda signal, rng: signal + rng.normal(size=signal.shape))
+        """
+        return self.with_transform(Function(fn, True, threads, spec))
+
+    def decode_images(
+        self,
+        field: str | int | None = None,
+        size: int | tuple[int, int] | None = None,
+        crop: Literal["random", "center"] | None = None,
+        flip: bool = False,
+        threads: int | None = None,
+    ) -> "Stream":
+        """A stream with uint8 RGB pixels in place of the image file in `field`.
+
+        stream = stream.decode_images("image", size=(224, 224), crop="random", flip=True)
+        """
+        step = DecodeImages(field, ImageDecoder(size, crop, flip), threads)
+        if self.chain is None:
+            step.check(self.source.schema)
+        return self.with_transform(step)
 
     def to_tf_dataset(self) -> Any:
         """A `tf.data.Dataset` of records. Call its `batch` first and `map` after it, where you can."""
@@ -56,7 +95,7 @@ class Stream(StreamEngine):
         size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
         return TorchDataset(self, size, drop_remainder)
 
-    def read_pass(self, plan: ReadPlan) -> Iterator[Selection]:
+    def read_pass(self, plan: ReadPlan) -> Iterator[Selection | MappedBatch]:
         if loader_worker() or calling_frame("torch.utils.data._utils.fetch"):
             from datalayer.frameworks.torch.own_datasets import check_bare_stream
 

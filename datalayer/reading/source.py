@@ -52,6 +52,10 @@ class RecordSource(ABC):
         """The indices that its orders give, and that `select` takes, are below this."""
         return len(self)
 
+    def describe(self, index: int) -> str:
+        """What a message calls the record that `select` gives for this index."""
+        return f"record {index:,}"
+
     def shuffled_order(self, seed: int, reshuffle: bool) -> Order:
         return UniformShuffle(len(self), seed, reshuffle)
 

@@ -27,7 +27,8 @@ def read(records: Any, read_tables: Callable[[Any, Iterator[Any]], Source | None
     if plain_array and records.dtype.kind in "biufc" and len(records):
         return _array_source(records)
     dataset = source_of(records) if isinstance(records, BaseRef) else records
-    encoder = Encoder(dataset.schema if isinstance(dataset, RecordSource | StreamEngine) else None)
+    has_schema = isinstance(dataset, RecordSource) or (isinstance(dataset, StreamEngine) and not dataset.chain)
+    encoder = Encoder(dataset.schema if has_schema else None)
     length = len(records) if isinstance(records, Sized) else None
     if length is not None and not isinstance(records, Iterable):
         # Python would call `__getitem__` until it fails, and that may be far beyond `__len__`.

@@ -1,11 +1,12 @@
 """A stream without the frameworks: its order, its passes, and the reads that give its records."""
 
 import copy
+import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -16,16 +17,25 @@ from datalayer.order.base import Order, Span, StoredOrder
 from datalayer.order.windowed import WindowedShuffle
 from datalayer.reading.refs import BaseRef, source_of
 from datalayer.records.selection.base import Selection, Shapes
-from datalayer.records.selection.joined_fields import JoinedFields
-from datalayer.records.selection.user_batch import UserBatchSelection
-from datalayer.records.spec import Field, Node, Schema
+from datalayer.reading.source import ReadSize
+from datalayer.records.selection.user_batch import static_shapes
+from datalayer.records.spec import Schema
 from datalayer.streaming.lookahead import Lookahead
 from datalayer.streaming.passes import Passes, PassPlan, SharedPasses
 from datalayer.streaming.ranks import Ranks
 from datalayer.streaming.read_plan import ReadPlan
+from datalayer.streaming.positions import schema_with_positions, with_positions
+from datalayer.streaming.transforms.base import Transform
+from datalayer.streaming.transforms.chain import Chain
+from datalayer.streaming.transforms.mapped import MappedBatch, MappedPass, read_batches
+from datalayer.streaming.transforms.sampling import Sample, sample
+from datalayer.streaming.transforms.workers import run_ahead
 
 _RECORDS_AT_ONCE = 1024
-_POSITION = Schema(Node(), (Field("int64"),))
+_MAPPED_READ_BYTES = 8 * 2**20
+MAPPED_RECORDS_AT_ONCE = 16
+
+AnyStream = TypeVar("AnyStream", bound="StreamEngine")
 
 
 class StreamEngine:
@@ -72,6 +82,7 @@ class StreamEngine:
         self.lookahead = Lookahead(self.source.footprint, self.order)
         self.lookahead.require_room(self._checked_size)
         self.passes: Passes | SharedPasses = Passes()
+        self.chain: Chain | None = None
         self.made_in_pid = os.getpid()
 
     @property
@@ -126,12 +137,14 @@ class StreamEngine:
         """Up to `limit` of this rank's records in a pass, after the `first` ones."""
         return self.select_at(span, span.steps(first, limit))
 
+    @property
+    def record_schema(self) -> Schema:
+        """Without positions. After a transform it comes from a sample, so ask only where it is needed."""
+        return self._sample.schema if self.chain else self.source.schema
+
     @functools.cached_property
     def schema(self) -> Schema:
-        record = self.source.schema
-        if not self.with_position:
-            return record
-        return Schema(Node("tuple", (0, 1), (_POSITION.tree, record.tree)), _POSITION.fields + record.fields)
+        return schema_with_positions(self.record_schema) if self.with_position else self.record_schema
 
     @property
     def reshuffles(self) -> bool:
@@ -147,7 +160,16 @@ class StreamEngine:
 
     @property
     def common_shapes(self) -> Shapes:
-        return [()] * bool(self.with_position) + list(self.source.common_shapes)
+        shapes = static_shapes(self.record_schema) if self.chain else self.source.common_shapes
+        return [()] * bool(self.with_position) + list(shapes)
+
+    @property
+    def read_size(self) -> ReadSize:
+        """For `select_at`."""
+        if not self.chain:
+            return self.source.read_size
+        records = max(1, min(self.records_at_once, _MAPPED_READ_BYTES // self._sample.record_bytes))
+        return ReadSize(records, records)
 
     @property
     def records_at_once(self) -> int:
@@ -157,14 +179,41 @@ class StreamEngine:
 
     def select_at(self, span: Span, steps: Indices) -> Selection:
         """Some of this rank's records in a pass, by their ascending numbers in it."""
+        if self.chain:
+            (batch,) = self._mapped(span, [steps], self._sample.schema)
+            return batch.collated(slice(0, batch.count))[0]
+        positions, indices = self._locate(span, steps)
+        records = self.source.select(indices)
+        return with_positions(records, positions, self.schema) if self.with_position else records
+
+    def read(self, span: Span, reads: Iterable[Indices]) -> Iterator[Selection | MappedBatch]:
+        """As `select_at`, for one read after another. Transforms run ahead, and keep no fixed schema."""
+        if self.chain:
+            return self._mapped(span, reads, self.chain.steps[-1].declared)
+        return map(functools.partial(self.select_at, span), reads)
+
+    def with_transform(self: "AnyStream", transform: Transform) -> "AnyStream":
+        copied = copy.copy(self)
+        copied.chain = Chain([*(self.chain.steps if self.chain else ()), transform], self.seed)
+        for name in ("schema", "_sample"):
+            vars(copied).pop(name, None)
+        return copied
+
+    def _mapped(self, span: Span, batches: Iterable[Indices], declared: Schema | None) -> Iterator[MappedBatch]:
+        assert self.chain
+        mapping = MappedPass(self.source, self.chain, self.with_position, declared)
+        jobs = read_batches(mapping, batches, self.records_at_once, functools.partial(self._locate, span))
+        return run_ahead(jobs, self.chain.threads)
+
+    def _locate(self, span: Span, steps: Indices) -> tuple[Indices, Indices]:
         self.lookahead.advance(span, int(steps[0]), int(steps[-1] - steps[0]) + 1)
         positions = span.at(steps)
-        records = self.source.select(self.order.indices(positions))
-        if not self.with_position:
-            return records
-        position = UserBatchSelection(_POSITION, positions, len(positions), "Stream")
-        fields = [(records, number) for number in range(len(records.common_shapes))]
-        return JoinedFields(self.schema, [(position, 0), *fields])
+        return positions, self.order.indices(positions)
+
+    @functools.cached_property
+    def _sample(self) -> Sample:
+        assert self.chain
+        return sample(self.source, self.chain)
 
     @property
     def plan(self) -> PassPlan:
@@ -215,7 +264,7 @@ class StreamEngine:
                 selection.unpin()
                 yield batch
 
-    def read_pass(self, plan: ReadPlan) -> Iterator[Selection]:
+    def read_pass(self, plan: ReadPlan) -> Iterator[Selection | MappedBatch]:
         """Begin a pass, and select its records a read at a time."""
         # The first read is one batch. A peek at it by one rank must not put that rank in another epoch.
         with self.passes.changing() as passes:
@@ -224,8 +273,11 @@ class StreamEngine:
                 self.refuse_a_peek_that_would_count(passes)
             begun = self.plan.begin(passes, True) if may_be_a_peek else None
         span = begun or self.begin_pass()
+        if self.chain:  # A read is one batch, or a few single records.
+            plan = dataclasses.replace(plan, records_per_read=MAPPED_RECORDS_AT_ONCE * (plan.batch_size == 1))
         count = plan.count(span.count)
-        reads = (self.select(span, *plan.at(span.count, number)) for number in range(count))
+        steps = (span.steps(*plan.at(span.count, number)) for number in range(count))
+        reads = self.read(span, steps)
         if begun:
             yield from itertools.islice(reads, int(count > 1))
             with self.passes.changing() as passes:

@@ -28,6 +28,9 @@ class FieldView(View):
     def index_limit(self) -> int:
         return self.source.index_limit
 
+    def describe(self, index: int) -> str:
+        return self.source.describe(index)
+
     def shuffled_order(self, seed: int, reshuffle: bool) -> Order:
         return self.source.shuffled_order(seed, reshuffle)
 

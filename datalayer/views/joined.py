@@ -4,6 +4,8 @@ import functools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import find_ranges, grouped, starts_of
 from datalayer.order.mix_order import Draws, MixOrder
@@ -56,6 +58,12 @@ class Joined(View):
         if (is_own := sources < 0).any():
             sources[is_own], within[is_own] = self.locate(indices[is_own])
         return ((self.used[number], places, within[places]) for number, places in grouped(sources))
+
+    def describe(self, index: int) -> str:
+        if index < len(self):
+            return super().describe(index)
+        ((source, _, within),) = self.by_source(np.array([index]))
+        return f"{source.describe(int(within[0]))} of dataset {self.sources.index(source)} in the {self.recipe[0]}"
 
     def mixed_order(self, draws: Sequence[Draws], seed: int, reshuffle: bool) -> MixOrder:
         return MixOrder(draws, self._source_starts[:-1], seed, reshuffle)

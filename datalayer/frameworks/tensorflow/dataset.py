@@ -108,7 +108,7 @@ class Records(_StreamDataset):
         converters = list(filter(None, map(batch_converter_for, itertools.count(), *each)))
         if len(converters) < len(specs):
             return plain
-        usual, lazy, _ = self.stream.source.read_size
+        usual, lazy, _ = self.stream.read_size
         records = max(usual, min(_MIN_BATCHES_PER_READ * int(size), lazy // 2))
         if paddings:
             records = min(records, _MAX_PADDED_BATCHES_PER_READ * int(size))

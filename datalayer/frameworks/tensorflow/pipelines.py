@@ -33,7 +33,7 @@ class Pipelines:
     """
 
     def __init__(self, stream: StreamEngine, assert_length: bool) -> None:
-        refuse_what_no_tensor_holds(stream.source.schema)
+        refuse_what_no_tensor_holds(stream.record_schema)
         self.stream = stream
         self.schema = stream.schema
         self.specs = list(map(tensor_spec, self.schema.fields, self.schema.paths))
@@ -65,7 +65,7 @@ class Pipelines:
 
         stacked = all(isinstance(converter, StackedConverter) for converter in converters)
         stacked = stacked and all(field.kind == "dense" for field in self.schema.fields)
-        plan = ReadPlan(1, self.stream.source.read_size.records)
+        plan = ReadPlan(1, self.stream.read_size.records)
         reads = self._reads(plan, to_arrays, [spec for converter in converters for spec in converter.specs])
         return self._with_length(plain_flat_map(reads, self._slices if stacked else decoded), plan)
 

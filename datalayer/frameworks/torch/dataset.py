@@ -5,6 +5,7 @@ pass, and the loader gives what it would give without workers.
 """
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,13 +15,14 @@ import numpy as np
 from torch.utils.data import IterableDataset, get_worker_info
 
 from datalayer.base.arguments import whole_number
+from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
 from datalayer.frameworks.torch import accelerate, lightning, loader_hooks
 from datalayer.frameworks.torch.collation import adapt_calling_loader
 from datalayer.frameworks.torch.tensors import numpy_batch, refuse_nulls_in_tensors
 from datalayer.order.base import Span
 from datalayer.streaming import state as stream_state
-from datalayer.streaming.engine import StreamEngine
+from datalayer.streaming.engine import MAPPED_RECORDS_AT_ONCE, StreamEngine
 from datalayer.streaming.passes import Passes
 
 _PASSES_REMEMBERED = 8
@@ -47,10 +49,10 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     """Made by `Stream.to_torch`."""
 
     def __init__(self, stream: StreamEngine, batch_size: int | None, drop_remainder: bool) -> None:
-        if batch_size is not None:  # PyTorch would take a masked array's data, and drop its mask.
+        if batch_size is not None and not stream.chain:  # PyTorch would take a masked array's data, and drop its mask.
             refuse_nulls_in_tensors(stream.source.schema)
         self.stream = stream
-        self.record_schema = stream.schema if batch_size is None else None
+        self.record_schema = stream.schema if batch_size is None and not stream.chain else None
         self._batch_size, self._drop_remainder = batch_size, drop_remainder
         self._progress: _Progress | None = None
         self._loaded: _Progress | None = None
@@ -220,7 +222,8 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             progress.mark = None
 
     def _read(self, progress: _Progress, worker: int, workers: int) -> Iterator[Any]:
-        adapt_calling_loader(self.stream.schema, self.stream.source.schema)
+        if self.stream.chain is None:
+            adapt_calling_loader(self.stream.schema, self.stream.source.schema)
         item = self._batch_size or 1
         turn = item * loader_hooks.loaders_batch_size()
         if workers > 1 and progress.turn not in (None, turn):
@@ -234,20 +237,24 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 progress.span, passes.by_workers = self._begin(progress, passes), []
         span, stream = progress.span, self.stream
         count = span.count - span.count % item * self._drop_remainder
-        step = max(1, stream.records_at_once // item) * item
+        step = max(1, (MAPPED_RECORDS_AT_ONCE if stream.chain else stream.records_at_once) // item) * item
+
+        def each_read() -> Iterator[Indices]:
+            for first in itertools.count(progress.records, step):
+                turns, within = np.divmod(np.arange(first, first + step), turn)
+                places = (turns * workers + worker) * turn + within
+                if not len(places := places[places < count]):
+                    return
+                yield places
+
         reported = 0
-        while True:
-            turns, within = np.divmod(np.arange(progress.records, progress.records + step), turn)
-            places = (turns * workers + worker) * turn + within
-            if not len(places := places[places < count]):
-                break
-            selection = stream.select_at(span, places)
+        for selection in stream.read(span, each_read()):
             if self._batch_size is None:
-                items = selection.records(slice(0, len(places)))
+                items = selection.records(slice(0, selection.count))
             else:
                 items = [
-                    numpy_batch(selection, slice(low, min(low + item, len(places))))
-                    for low in range(0, len(places), item)
+                    numpy_batch(selection, slice(low, min(low + item, selection.count)))
+                    for low in range(0, selection.count, item)
                 ]
             del selection
             for found in items:

@@ -13,7 +13,8 @@ from datalayer.streaming.passes import Passes
 
 def check_bare_stream(stream: StreamEngine) -> None:
     """Refuse a stream that a user's own dataset reads in a way that repeats records or orders."""
-    adapt_calling_loader(stream.schema, stream.source.schema)
+    if stream.chain is None:
+        adapt_calling_loader(stream.schema, stream.source.schema)
     worker = get_worker_info()
     if worker is not None and not isinstance(worker.dataset, IterableDataset):
         return

@@ -1,6 +1,7 @@
 """Batches of a stream as tensors, read in a DataLoader's worker or in the main process."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from datalayer.records.selection.base import Selection
 from datalayer.records.spec import Schema
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import Steps
+from datalayer.streaming.transforms.mapped import MappedBatch
 
 
 class Request(NamedTuple):
@@ -26,16 +28,18 @@ class Batches(Dataset):  # type: ignore[misc]
     """The dataset of a stream's loader. With `as_records`, a batch is a list for the user's `collate_fn`."""
 
     def __init__(self, stream: StreamEngine, as_records: bool) -> None:
-        if not as_records:
+        if not as_records and not stream.chain:
             refuse_nulls_in_tensors(stream.source.schema)
         self.stream, self._as_records = stream, as_records
         self._ready: dict[Request, Any] = {}
+        self._mapped: tuple[Request, int, Iterator[Any]] | None = None
+        """For a stream with transforms: the request that is due, the process, and the batches from there."""
 
     def __len__(self) -> int:
         return len(self.stream.source)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_ready": {}}
+        return vars(self) | {"_ready": {}, "_mapped": None}
 
     def __getitem__(self, request: Request) -> Any:
         if not isinstance(request, Request):
@@ -43,9 +47,24 @@ class Batches(Dataset):  # type: ignore[misc]
                 "The dataset of to_torch_loader() serves only that loader. Read single records from the "
                 "DataRef, and give a DataLoader of your own stream.to_torch()."
             )
+        if self.stream.chain:
+            return self._next_mapped(request)
         if request not in self._ready:
             self._ready = self._read_from(request)
         return self._ready.pop(request)
+
+    def _next_mapped(self, request: Request) -> Any:
+        (steps, step), worker = request, get_worker_info()
+        stride, due, self._mapped = worker.num_workers if worker else 1, self._mapped, None
+        if due and due[:2] == (request, os.getpid()):
+            batches = due[2]
+        else:
+            batches = self.stream.read(steps.span, map(steps.records, range(step, steps.own_count, stride)))
+        mapped = next(batches)
+        if step + stride < steps.own_count:
+            self._mapped = (Request(steps, step + stride), os.getpid(), batches)
+        rows = slice(0, mapped.count)
+        return mapped.records(rows) if self._as_records else _batch(mapped, rows, tensors_of)
 
     def _read_from(self, request: Request) -> dict[Request, Any]:
         """This batch and the next few that this process will be asked for: one read is faster than many."""
@@ -73,12 +92,15 @@ def refuse_nulls_in_tensors(schema: Schema) -> None:
     refuse_nulls(schema, "a PyTorch batch", lambda field: field.stacks)
 
 
-def numpy_batch(selection: Selection, rows: slice) -> Any:
+def numpy_batch(selection: Selection | MappedBatch, rows: slice) -> Any:
     return _batch(selection, rows, unchanged)
 
 
-def _batch(selection: Selection, rows: slice, convert: Callable[[Any], Any]) -> Any:
+def _batch(selection: Selection | MappedBatch, rows: slice, convert: Callable[[Any], Any]) -> Any:
     """Python objects come as a list, and untouched."""
+    if isinstance(selection, MappedBatch):
+        selection, rows = selection.collated(rows)
+        refuse_nulls_in_tensors(selection.schema)
     columns = [
         selection.values(number, rows) if field.dtype == "object" else convert(selection.column(number, rows))
         for number, field in enumerate(selection.schema.fields)

@@ -61,6 +61,10 @@ class Selection(ABC):
     def pin(self) -> None:  # noqa: B027
         """Keep the shards in the cache, fetching any that were evicted."""
 
+    def collated(self, rows: slice) -> tuple["Selection", slice]:
+        """A selection and its rows, to make one batch from. After a `map`, each batch has its own."""
+        return self, rows
+
     def stacked(self, field: int, rows: slice, pool: BufferPool | None = None) -> Array:
         """A field that has a common shape, as one new array."""
         shape = (rows.stop - rows.start, *(self.common_shapes[field] or ()))

@@ -7,6 +7,7 @@ import numpy as np
 
 from datalayer.records.nulls import Markers
 from datalayer.records.selection.base import Bytes, Selection
+from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.strings import Strings
 from datalayer.records.spec import Schema
 from datalayer.records.values import Array
@@ -24,6 +25,10 @@ class JoinedFields(Selection):
     def fill(self, field: int, rows: slice, out: Array) -> None:
         selection, number = self._sources[field]
         selection.fill(number, rows, out)
+
+    def stacked(self, field: int, rows: slice, pool: BufferPool | None = None) -> Array:
+        selection, number = self._sources[field]
+        return selection.stacked(number, rows, pool)
 
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
         selection, number = self._sources[field]

@@ -77,6 +77,7 @@ def of_dataset(value: Any) -> list[Any] | None:
             span.rank,
             span.world_size,
             value.with_position,
+            *([value.seed, *(step.decisive_values() for step in value.chain.steps)] if value.chain else ()),
         ]
     return None
 

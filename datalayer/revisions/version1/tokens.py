@@ -175,7 +175,7 @@ def _parts(value: Any, ancestors: tuple[int, ...], cycles: list[int]) -> list[st
     if isinstance(value, StreamEngine):
         name = "stream with positions" if value.with_position else "stream"
         parts = [value.ref, value.order.identity, value.first_span()]
-        return [name, *each(parts)] if value.ref.revision else None
+        return [name, *each(parts)] if value.ref.revision and not value.chain else None
     if isinstance(value, types.CodeType):
         return ["code", *each([value.co_code, value.co_names, value.co_consts])]
     if isinstance(value, np.vectorize):

@@ -1,0 +1,96 @@
+"""Turns the records that transforms gave into an ordinary Selection, from which batches are made."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from datalayer.errors import RecordError
+from datalayer.reading.copied import CopiedSelection
+from datalayer.records import codec
+from datalayer.records.encoder import Encoder
+from datalayer.records.flattening import Misfit, flatten
+from datalayer.records.selection.base import Bytes, Selection
+from datalayer.records.selection.buffers import BufferPool
+from datalayer.records.selection.chunked import ChunkSelection
+from datalayer.records.selection.joined_fields import JoinedFields
+from datalayer.records.spec import Field, Node, Schema
+from datalayer.records.values import Array
+
+Unchanged = Mapping[str, tuple[Field, Sequence[Any]]]
+"""By path: a stored field, and its values before the transforms."""
+
+
+class _Stacked(Selection):
+    """One field, as an array that nobody else has. It becomes the batch without another copy."""
+
+    def __init__(self, array: Array) -> None:
+        field = Field(array.dtype.name, array.shape[1:])
+        super().__init__(Schema(Node(), (field,)), [array.shape[1:]], len(array))
+        self._array = array
+
+    def stacked(self, field: int, rows: slice, pool: BufferPool | None = None) -> Array:
+        return self._array[rows]
+
+    def fill(self, field: int, rows: slice, out: Array) -> None:
+        out[...] = self._array[rows]
+
+    def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
+        data = [row.tobytes() for row in self._array[rows]]
+        return data, [codec.shape_layout(self.schema.fields[0], self._array.shape[1:])] * len(data)
+
+
+def collate(
+    records: Sequence[Any], written: Sequence[Array], before: Unchanged, declared: Schema | None
+) -> Selection:
+    """`written` are arrays whose rows some of the records' values may be."""
+    tree = declared.tree if declared else Node.of(records[0])
+    try:
+        columns = list(zip(*(flatten(tree, record) for record in records), strict=True))
+        fields = declared.fields if declared else [None] * len(columns)
+        each = zip(columns, fields, map(before.get, tree.paths()), strict=True)
+        selections = [_column(column, written, field, stored) for column, field, stored in each]
+        if selections and all(selection.schema.tree.kind == "field" for selection in selections):
+            schema = Schema(tree, tuple(selection.schema.fields[0] for selection in selections))
+            return JoinedFields(declared or schema, [(selection, 0) for selection in selections])
+    except (Misfit, RecordError):
+        pass  # Encoded whole, records may differ in structure, and an error names its field.
+    return _encoded(records, declared)
+
+
+def _column(
+    values: Sequence[Any], written: Sequence[Array], field: Field | None, stored: tuple[Field, Sequence[Any]] | None
+) -> Selection:
+    if field is None and stored and all(map(operator.is_, values, stored[1])):
+        field = stored[0]  # So that it has the form that it has without a map, in every batch.
+    array = _as_one_array(values, written) if field is None or (field.stacks and not field.nullable) else None
+    if array is not None and (field is None or (array.dtype, array.shape[1:]) == (field.numpy_dtype, field.shape)):
+        return _Stacked(array)
+    return _encoded(values, field and Schema(Node(), (field,)))
+
+
+def _as_one_array(values: Sequence[Any], written: Sequence[Array]) -> Array | None:
+    first, kind = values[0], type(values[0])
+    if not (kind is np.ndarray or isinstance(first, np.number | np.bool_)) or set(map(type, values)) != {kind}:
+        return None
+    if first.dtype.kind not in "biufc" or not first.dtype.isnative:
+        return None
+    if any((value.dtype, value.shape) != (first.dtype, first.shape) for value in values):
+        return None
+    for array in written if kind is np.ndarray else ():
+        if first.ctypes.data == array.ctypes.data and first.shape == array.shape[1:]:
+            return array
+    return np.array(values, first.dtype)
+
+
+def _encoded(records: Sequence[Any], declared: Schema | None) -> Selection:
+    chunks = list(Encoder(declared).encode_records(records))
+    if len(chunks) == 1:
+        return ChunkSelection(chunks[0])
+    shaped, low = chunks[-1].shaped_schema, 0
+    copied = CopiedSelection(shaped.schema, shaped.common_shapes, len(records))
+    for chunk in chunks:
+        copied.copy_from(ChunkSelection(chunk), np.arange(low, low + len(chunk)))
+        low += len(chunk)
+    return copied

@@ -1,0 +1,122 @@
+"""One batch of a stream that has transforms: first a job for the threads, and then their results."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from datalayer.base.indices import Indices
+from datalayer.errors import RecordError
+from datalayer.reading.source import RecordSource
+from datalayer.records.flattening import flatten
+from datalayer.records.nulls import Null
+from datalayer.records.selection.base import Selection
+from datalayer.records.selection.buffers import BufferPool
+from datalayer.records.spec import Schema
+from datalayer.streaming.positions import with_positions
+from datalayer.streaming.transforms.chain import Chain
+from datalayer.streaming.transforms.collation import collate
+
+
+@dataclasses.dataclass(frozen=True)
+class MappedPass:
+    """What all batches of one pass share."""
+
+    source: RecordSource
+    chain: Chain
+    with_position: bool
+    declared: Schema | None
+    pool: BufferPool = dataclasses.field(default_factory=BufferPool)
+
+    @functools.cached_property
+    def irregular(self) -> dict[str, int]:
+        """By path, the stored fields whose form in a batch their values alone would not tell."""
+        schema = self.source.schema
+        return {
+            path: number
+            for number, (path, field) in enumerate(zip(schema.paths, schema.fields, strict=True))
+            if field.nullable or not (field.stacks or (field.is_text and field.shape == ()))
+        }
+
+
+class MappedBatch:
+    """It offers the part of a Selection that does not need a schema. `collated` gives a whole one."""
+
+    def __init__(self, mapping: MappedPass, positions: Indices, indices: Indices, records: list[Any]) -> None:
+        self._mapping, self._positions, self._indices = mapping, positions, indices
+        self.count = len(records)
+        self._start_with(records)
+
+    def reload(self) -> None:
+        self._start_with(self._mapping.source.select(self._indices).records(slice(0, self.count)))
+
+    def run(self, row: int) -> Any:
+        mapping, record = self._mapping, self._records[row]
+        if mapping.irregular:
+            self._leaves[row] = flatten(mapping.source.schema.tree, record)
+        name = functools.partial(mapping.source.describe, int(self._indices[row]))
+        outs = {number: array[row] for number, array in self._written.items()}
+        self._records[row] = mapping.chain.apply(record, int(self._positions[row]), name, outs)
+        return self._records[row]
+
+    def records(self, rows: slice) -> list[Any]:
+        if self._mapping.with_position:
+            return list(zip(self._positions[rows], self._records[rows], strict=True))
+        return self._records[rows]
+
+    def batch(self, rows: slice) -> Any:
+        selection, rows = self.collated(rows)
+        return selection.batch(rows)
+
+    def collated(self, rows: slice) -> tuple[Selection, slice]:
+        mapping, records, positions = self._mapping, self._records[rows], self._positions[rows]
+        fields = mapping.source.schema.fields
+        before = {
+            path: (fields[number], [_plain(leaves[number]) for leaves in self._leaves[rows]])
+            for path, number in mapping.irregular.items()
+        }
+        try:
+            selection = collate(records, [each[rows] for each in self._written.values()], before, mapping.declared)
+        except RecordError as error:
+            hint = " Give map() a spec= that fits all its results." if mapping.declared else ""
+            raise RecordError(
+                f"Cannot make a batch of what {mapping.chain.steps[-1].name}() gave from position "
+                f"{positions[0]:,} on: its {error}{hint}"
+            ) from None
+        selection = with_positions(selection, positions) if mapping.with_position else selection
+        return selection, slice(0, selection.count)
+
+    def pin(self) -> None:
+        """It holds no shard."""
+
+    unpin = pin
+
+    def _start_with(self, records: list[Any]) -> None:
+        mapping = self._mapping
+        self._records = records
+        self._leaves: list[Sequence[Any]] = [()] * self.count
+        self._written = {
+            number: mapping.pool.empty((self.count, *shape), np.dtype(np.uint8))
+            for number, shape in mapping.chain.out_shapes.items()
+        }
+
+
+def read_batches(
+    mapping: MappedPass, batches: Iterable[Indices], at_once: int, locate: Callable[[Indices], tuple[Indices, Indices]]
+) -> Iterator[MappedBatch]:
+    """`locate` gives the positions and indices of a rank's records. The first read is one batch."""
+    rest, group = iter(batches), 1
+    while steps := list(itertools.islice(rest, group)):
+        positions, indices = locate(np.concatenate(steps))
+        records, low = mapping.source.select(indices).records(slice(0, len(indices))), 0
+        for each in steps:
+            rows, low = slice(low, low + len(each)), low + len(each)
+            yield MappedBatch(mapping, positions[rows], indices[rows], records[rows])
+        group = max(1, at_once // len(steps[-1]))
+
+
+def _plain(leaf: Any) -> Any:
+    return None if type(leaf) is Null else leaf
