@@ -27,7 +27,9 @@ def read(records: Any, read_tables: Callable[[Any, Iterator[Any]], Source | None
     if plain_array and records.dtype.kind in "biufc" and len(records):
         return _array_source(records)
     dataset = source_of(records) if isinstance(records, BaseRef) else records
-    has_schema = isinstance(dataset, RecordSource) or (isinstance(dataset, StreamEngine) and not dataset.chain)
+    has_schema = isinstance(dataset, RecordSource) or (
+        isinstance(dataset, StreamEngine) and not dataset.chain
+    )
     encoder = Encoder(dataset.schema if has_schema else None)
     length = len(records) if isinstance(records, Sized) else None
     if length is not None and not isinstance(records, Iterable):

@@ -16,15 +16,15 @@ from datalayer.errors import UsageError
 from datalayer.order.base import Order, Span, StoredOrder
 from datalayer.order.windowed import WindowedShuffle
 from datalayer.reading.refs import BaseRef, source_of
-from datalayer.records.selection.base import Selection, Shapes
 from datalayer.reading.source import ReadSize
+from datalayer.records.selection.base import Selection, Shapes
 from datalayer.records.selection.user_batch import static_shapes
 from datalayer.records.spec import Schema
 from datalayer.streaming.lookahead import Lookahead
 from datalayer.streaming.passes import Passes, PassPlan, SharedPasses
+from datalayer.streaming.positions import schema_with_positions, with_positions
 from datalayer.streaming.ranks import Ranks
 from datalayer.streaming.read_plan import ReadPlan
-from datalayer.streaming.positions import schema_with_positions, with_positions
 from datalayer.streaming.transforms.base import Transform
 from datalayer.streaming.transforms.chain import Chain
 from datalayer.streaming.transforms.mapped import MappedBatch, MappedPass, read_batches
@@ -199,7 +199,9 @@ class StreamEngine:
             vars(copied).pop(name, None)
         return copied
 
-    def _mapped(self, span: Span, batches: Iterable[Indices], declared: Schema | None) -> Iterator[MappedBatch]:
+    def _mapped(
+        self, span: Span, batches: Iterable[Indices], declared: Schema | None
+    ) -> Iterator[MappedBatch]:
         assert self.chain
         mapping = MappedPass(self.source, self.chain, self.with_position, declared)
         jobs = read_batches(mapping, batches, self.records_at_once, functools.partial(self._locate, span))

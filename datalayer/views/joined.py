@@ -63,7 +63,8 @@ class Joined(View):
         if index < len(self):
             return super().describe(index)
         ((source, _, within),) = self.by_source(np.array([index]))
-        return f"{source.describe(int(within[0]))} of dataset {self.sources.index(source)} in the {self.recipe[0]}"
+        number = self.sources.index(source)
+        return f"{source.describe(int(within[0]))} of dataset {number} in the {self.recipe[0]}"
 
     def mixed_order(self, draws: Sequence[Draws], seed: int, reshuffle: bool) -> MixOrder:
         return MixOrder(draws, self._source_starts[:-1], seed, reshuffle)

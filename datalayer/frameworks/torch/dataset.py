@@ -49,7 +49,9 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     """Made by `Stream.to_torch`."""
 
     def __init__(self, stream: StreamEngine, batch_size: int | None, drop_remainder: bool) -> None:
-        if batch_size is not None and not stream.chain:  # PyTorch would take a masked array's data, and drop its mask.
+        if (
+            batch_size is not None and not stream.chain
+        ):  # PyTorch would take a masked array's data, and drop its mask.
             refuse_nulls_in_tensors(stream.source.schema)
         self.stream = stream
         self.record_schema = stream.schema if batch_size is None and not stream.chain else None

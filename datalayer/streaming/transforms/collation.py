@@ -60,19 +60,26 @@ def collate(
 
 
 def _column(
-    values: Sequence[Any], written: Sequence[Array], field: Field | None, stored: tuple[Field, Sequence[Any]] | None
+    values: Sequence[Any],
+    written: Sequence[Array],
+    field: Field | None,
+    stored: tuple[Field, Sequence[Any]] | None,
 ) -> Selection:
     if field is None and stored and all(map(operator.is_, values, stored[1])):
         field = stored[0]  # So that it has the form that it has without a map, in every batch.
     array = _as_one_array(values, written) if field is None or (field.stacks and not field.nullable) else None
-    if array is not None and (field is None or (array.dtype, array.shape[1:]) == (field.numpy_dtype, field.shape)):
+    if array is not None and (
+        field is None or (array.dtype, array.shape[1:]) == (field.numpy_dtype, field.shape)
+    ):
         return _Stacked(array)
     return _encoded(values, field and Schema(Node(), (field,)))
 
 
 def _as_one_array(values: Sequence[Any], written: Sequence[Array]) -> Array | None:
     first, kind = values[0], type(values[0])
-    if not (kind is np.ndarray or isinstance(first, np.number | np.bool_)) or set(map(type, values)) != {kind}:
+    if not (kind is np.ndarray or isinstance(first, np.number | np.bool_)) or set(map(type, values)) != {
+        kind
+    }:
         return None
     if first.dtype.kind not in "biufc" or not first.dtype.isnative:
         return None

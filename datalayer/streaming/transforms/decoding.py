@@ -23,7 +23,9 @@ class DecodeImages(Transform):
         super().__init__(1 if threads is None else threads)
         self._shares_the_cores = threads is None
         if not (field is None or isinstance(field, str | int)):
-            raise UsageError(f"The field is {field!r:.100}, but must be one key. Call decode_images() for each.")
+            raise UsageError(
+                f"The field is {field!r:.100}, but must be one key. Call decode_images() for each."
+            )
         self._field, self._decoder, self.draws = field, decoder, decoder.is_random
         self.path = f"[{field}]" if isinstance(field, int) else field or ""
         self.out_shape = (*decoder.size, 3) if decoder.size else None

@@ -79,7 +79,9 @@ class MappedBatch:
             for path, number in mapping.irregular.items()
         }
         try:
-            selection = collate(records, [each[rows] for each in self._written.values()], before, mapping.declared)
+            selection = collate(
+                records, [each[rows] for each in self._written.values()], before, mapping.declared
+            )
         except RecordError as error:
             hint = " Give map() a spec= that fits all its results." if mapping.declared else ""
             raise RecordError(
@@ -105,7 +107,10 @@ class MappedBatch:
 
 
 def read_batches(
-    mapping: MappedPass, batches: Iterable[Indices], at_once: int, locate: Callable[[Indices], tuple[Indices, Indices]]
+    mapping: MappedPass,
+    batches: Iterable[Indices],
+    at_once: int,
+    locate: Callable[[Indices], tuple[Indices, Indices]],
 ) -> Iterator[MappedBatch]:
     """`locate` gives the positions and indices of a rank's records. The first read is one batch."""
     rest, group = iter(batches), 1

@@ -35,7 +35,9 @@ def sample(source: RecordSource, chain: Chain) -> Sample:
     found = batch.collated(rows)[0].schema
     stored = dict(zip(source.schema.paths, source.schema.fields, strict=True))
     if not any(isinstance(step, Function) for step in chain.steps):
-        any_size = (step.path for step in chain.steps if isinstance(step, DecodeImages) and not step.out_shape)
+        any_size = (
+            step.path for step in chain.steps if isinstance(step, DecodeImages) and not step.out_shape
+        )
         stored |= dict.fromkeys(any_size, Field("uint8", (None, None, 3)))
         return Sample(_loosened(found, stored), record_bytes)
     # A function may resize an image, but a vector that it has cut to a length may later be shorter.

@@ -179,7 +179,9 @@ class _Workers:
 def size_of(value: Any, depth: int = 8) -> int:
     """Roughly the memory that a record takes. The first item of a list stands for all."""
     if depth and isinstance(value, dict | tuple):
-        return sum(size_of(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value))
+        return sum(
+            size_of(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value)
+        )
     if depth and isinstance(value, list) and value:
         return len(value) * size_of(value[0], depth - 1)
     size_bytes = getattr(value, "nbytes", None)
