@@ -16,7 +16,6 @@ from datalayer.streaming.ranks import loader_worker
 from datalayer.streaming.read_plan import ReadPlan
 from datalayer.streaming.transforms.base import Function
 from datalayer.streaming.transforms.decoding import DecodeImages
-from datalayer.streaming.transforms.images import ImageDecoder
 from datalayer.streaming.transforms.mapped import MappedBatch
 
 
@@ -56,6 +55,8 @@ class Stream(StreamEngine):
 
         stream = stream.decode_images("image", size=(224, 224), crop="random", flip=True)
         """
+        from datalayer.streaming.transforms.images import ImageDecoder
+
         step = DecodeImages(field, ImageDecoder(size, crop, flip), threads)
         if self.chain is None:
             step.check(self.source.schema)

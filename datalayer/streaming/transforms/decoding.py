@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from datalayer.records.spec import Schema, describe_path
 from datalayer.records.values import Array
 from datalayer.streaming.ranks import loader_worker
 from datalayer.streaming.transforms.base import Transform
-from datalayer.streaming.transforms.images import ImageDecoder
+
+if TYPE_CHECKING:  # It imports the image libraries, which are optional.
+    from datalayer.streaming.transforms.images import ImageDecoder
 
 _MOST_DEFAULT_THREADS = 16
 
@@ -19,7 +21,7 @@ _MOST_DEFAULT_THREADS = 16
 class DecodeImages(Transform):
     name = "decode_images"
 
-    def __init__(self, field: str | int | None, decoder: ImageDecoder, threads: int | None) -> None:
+    def __init__(self, field: str | int | None, decoder: "ImageDecoder", threads: int | None) -> None:
         super().__init__(1 if threads is None else threads)
         self._shares_the_cores = threads is None
         if not (field is None or isinstance(field, str | int)):
