@@ -77,5 +77,13 @@ class ListedParts:
         return [f"\0{self.source_digest}"]
 
 
+def part_id(name: str) -> bytes:
+    return xxhash.xxh3_128_digest(name.encode(errors="surrogatepass"))
+
+
+def stamp_number(stamp: str) -> int:
+    return xxhash.xxh3_64_intdigest(stamp.encode(errors="surrogatepass"))
+
+
 def _encoded(texts: Iterable[str]) -> Iterable[bytes]:
     return (text.encode(errors="surrogatepass") for text in texts)

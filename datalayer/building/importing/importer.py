@@ -12,6 +12,7 @@ from datalayer.building.importing import dependents
 from datalayer.building.importing.class_numbers import Numbering, OtherSplits
 from datalayer.building.importing.columns import check_columns, unknown_columns
 from datalayer.building.importing.options import ImportOptions
+from datalayer.building.importing.part_names import lasting_names
 from datalayer.building.importing.readers import IMAGE_FIELDS, FileReader, ImageReader, count_skipped
 from datalayer.building.importing.stamps import Stamps, take_stamps
 from datalayer.errors import UsageError
@@ -86,11 +87,13 @@ class Importer:
             raise UsageError(f"classes= numbers the folders of images, but the files are {format}.")
         if options.columns:
             check_columns(options.columns, files, format, self._catalog.newest_first(self._key))
-        names = unique_names(files, [file.matched + file.name for file in files])
         stamps = self._stamps(files)
+        tokens = [f"{each} {format}" for each in stamps.contents]
+        earlier = next((each for each in self._catalog.newest_first(self._key) if each.part_tables), None)
+        names = lasting_names(files, tokens, self._catalog.parts_of(earlier) if earlier else None)
         others = OtherSplits(self._catalog, self._key) if format in ("parquet", "arrow") else None
         reader = FileReader(files, names, stamps, format, options.columns, options.skips, others)
-        manifest = self._answer(self._call(names, [f"{each} {format}" for each in stamps.contents], reader))
+        manifest = self._answer(self._call(names, tokens, reader))
         self._warn_of_partitions(files, manifest)
         warn_of_mixed_splits(names)
         return manifest

@@ -5,7 +5,7 @@ import fnmatch
 import os
 import re
 import urllib.parse
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from datalayer.errors import UsageError
@@ -118,13 +118,15 @@ def in_order(several: Sequence[list[File]]) -> list[File]:
     return [by_location[location] for location in sorted(by_location)]
 
 
-def unique_names(files: Sequence[File], names: list[str]) -> list[str]:
-    """Names that some files share get as many of their folders in front as it takes."""
+def unique_names(files: Sequence[File], names: list[str], kept: Collection[int] = ()) -> list[str]:
+    """Names that files share get as many folders in front as it takes, except at the indices in `kept`."""
     while len(set(names)) < len(names):
         counts = collections.Counter(names)
         names = [
-            "/".join(file.location.split("/")[-name.count("/") - 2 :]) if counts[name] > 1 else name
-            for file, name in zip(files, names, strict=True)
+            "/".join(file.location.split("/")[-name.count("/") - 2 :])
+            if counts[name] > 1 and index not in kept
+            else name
+            for index, (file, name) in enumerate(zip(files, names, strict=True))
         ]
     return names
 

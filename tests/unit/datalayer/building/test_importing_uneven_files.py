@@ -112,10 +112,15 @@ def test_training_and_test_files_in_one_split_are_pointed_out(storage, tmp_path,
     assert ("look like different splits" in caplog.text) == warns
 
 
-def test_records_keep_their_sides_when_a_file_of_the_same_name_is_added(storage, tmp_path):
-    def held_out(*folders):
-        ref = storage.import_files([tmp_path / folder for folder in folders], "a", "v1")
-        return [n for n in numbers(ref.split([0.5, 0.5])[1]) if n < 40]
+def test_records_keep_their_sides_while_files_of_the_same_name_come_and_go(storage, tmp_path):
+    def held_out(start, **counts):
+        starts = {"may": 0, "june": 100, "october": 200}
+        files = {f"{k}/log.jsonl": lines(*range(starts[k], starts[k] + n)) for k, n in counts.items()}
+        ref = storage.import_files([write(tmp_path, files) / name for name in files], "a", "v1")
+        return [n for n in numbers(ref.split([0.5, 0.5])[1]) if start <= n < start + 40]
 
-    write(tmp_path, {"may/part.jsonl": lines(*range(40)), "june/part.jsonl": lines(*range(100, 140))})
-    assert held_out("may") == held_out("may", "june") == held_out("june", "may")
+    may = held_out(0, may=40)
+    assert held_out(0, may=50) == held_out(0, may=50, june=40) == may
+    june = held_out(100, may=50, june=40)
+    assert held_out(0, may=60, june=50, october=1) == may
+    assert held_out(100, june=60) == june
