@@ -12,6 +12,7 @@ from datalayer.base.indices import Indices, checked_indices
 from datalayer.errors import UsageError
 from datalayer.format.manifest import Manifest
 from datalayer.format.part_table import ReadObject
+from datalayer.order.length_groups import DEFAULT_GROUP_SIZE
 from datalayer.order.windowed import WindowedShuffle
 from datalayer.reading.refs import BaseRef, SourceRef, source_of
 from datalayer.reading.stored import StoredSource
@@ -81,10 +82,13 @@ class DataRef(BaseRef):
         even: bool = False,
         skip_shuffle_at_epoch_end: bool = False,
         with_position: bool = False,
+        group_by_length: str | int | None = None,
+        group_size: int = DEFAULT_GROUP_SIZE,
     ) -> Stream:
         """One worker's share of the records, in an order that does not depend on the number of workers.
 
         for images, labels in ref.stream(shuffle=True, rank=1, world_size=4).batches(64): ...
+        for batch in ref.stream(shuffle=True, group_by_length="tokens").batches(64, pad=0): ...
         """
         return Stream(
             self,
@@ -97,6 +101,8 @@ class DataRef(BaseRef):
             even=even,
             skip_shuffle_at_epoch_end=skip_shuffle_at_epoch_end,
             with_position=with_position,
+            group_by_length=group_by_length,
+            group_size=group_size,
         )
 
     def subset(self, which: slice | Sequence[int] | Indices) -> "DataRef":

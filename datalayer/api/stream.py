@@ -1,7 +1,7 @@
 """One worker's way through a dataset: records, NumPy batches, or a framework's dataset."""
 
 import importlib.util
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from datalayer.base.arguments import whole_number
 from datalayer.base.callers import calling_frame
 from datalayer.errors import MissingDependencyError
 from datalayer.records.selection.base import Selection
+from datalayer.streaming import state as stream_state
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.passes import Passes, SharedPasses
 from datalayer.streaming.ranks import loader_worker
@@ -62,6 +63,22 @@ class Stream(StreamEngine):
             step.check(self.source.schema)
         return self.with_transform(step)
 
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch or record that was handed out, as JSON. All ranks agree on it.
+
+        path.write_text(json.dumps(stream.state_dict()))
+        """
+        with self.passes.changing() as passes:
+            position = self.handed_out.position(passes.begun)
+        return stream_state.state_at(self, self.next_position() if position is None else position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass go on from a stream's or a loader's state, with any ranks and batch size.
+
+        stream.load_state_dict(json.loads(path.read_text()))
+        """
+        self.resume_at(stream_state.position_in(state, self))
+
     def to_tf_dataset(self) -> Any:
         """A `tf.data.Dataset` of records. Call its `batch` first and `map` after it, where you can."""
         if importlib.util.find_spec("tensorflow") is None:
@@ -70,7 +87,7 @@ class Stream(StreamEngine):
 
         return as_dataset(self)
 
-    def to_torch_loader(self, batch_size: int, **options: Any) -> Any:
+    def to_torch_loader(self, batch_size: int, *, pad: Any = None, **options: Any) -> Any:
         """A PyTorch `DataLoader` of tensors that can save and load its place. It takes DataLoader's options.
 
         loader = ref.stream(shuffle=True, rank="auto").to_torch_loader(64, num_workers=2)
@@ -80,9 +97,11 @@ class Stream(StreamEngine):
             raise MissingDependencyError("to_torch_loader()", "torch", "torch")
         from datalayer.frameworks.torch.loader import make_loader
 
-        return make_loader(self, whole_number("batch_size", batch_size, 1), options)
+        return make_loader(self, whole_number("batch_size", batch_size, 1), pad, options)
 
-    def to_torch(self, batch_size: int | None = None, drop_remainder: bool = False) -> Any:
+    def to_torch(
+        self, batch_size: int | None = None, drop_remainder: bool = False, *, pad: Any = None
+    ) -> Any:
         """A PyTorch `IterableDataset` of records or whole batches, to wrap in a dataset of your own.
 
         loader = DataLoader(Augmented(stream.to_torch(batch_size=256)), batch_size=None, num_workers=2)
@@ -94,7 +113,7 @@ class Stream(StreamEngine):
         if isinstance(self.passes, Passes):
             self.passes = SharedPasses(self.passes)
         size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
-        return TorchDataset(self, size, drop_remainder)
+        return TorchDataset(self, size, drop_remainder, pad)
 
     def read_pass(self, plan: ReadPlan) -> Iterator[Selection | MappedBatch]:
         if loader_worker() or calling_frame("torch.utils.data._utils.fetch"):

@@ -1,15 +1,15 @@
 """The error for nulls where a framework has no place for one. The data under a null would pass for zeros."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 
 from datalayer.errors import UsageError
-from datalayer.records.spec import Field, Schema, describe_path
+from datalayer.records.spec import Schema, describe_path
 
 
-def refuse_nulls(schema: Schema, holder: str, is_held: Callable[[Field], bool] = lambda field: True) -> None:
-    """Raise if a field that would become a `holder` has nulls. It goes by the spec, so it raises at once."""
-    pairs = zip(schema.paths, schema.fields, strict=True)
-    paths = [path for path, field in pairs if field.nullable and is_held(field)]
+def refuse_nulls(schema: Schema, holder: str, held: Collection[int] | None = None) -> None:
+    """Raise if one of the `held` fields, or any, has nulls. It goes by the spec, so it raises at once."""
+    numbers = range(len(schema.fields)) if held is None else held
+    paths = [schema.paths[number] for number in numbers if schema.fields[number].nullable]
     if not paths:
         return
     subject = f"{describe_path(paths[0])} has" if len(paths) == 1 else f"the fields {', '.join(paths)} have"

@@ -158,6 +158,9 @@ class _StoredSelection(Selection):
         starts, lengths = self._extents(entries, self._rows)
         return self._table.arena.strings(entries[DATA] + starts, lengths)
 
+    def data_sizes(self, field: int) -> Lengths:
+        return self._extents(self._table.columns[2 * field].take(self._shards, axis=1), self._rows)[1]
+
     def values(self, field: int, rows: slice) -> list[Any]:
         try:
             return super().values(field, rows)

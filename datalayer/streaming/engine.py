@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -14,13 +14,17 @@ from datalayer.base.arguments import whole_number
 from datalayer.base.indices import MAX_POSITION, Indices
 from datalayer.errors import UsageError
 from datalayer.order.base import Order, Span, StoredOrder
+from datalayer.order.length_groups import DEFAULT_GROUP_SIZE
 from datalayer.order.windowed import WindowedShuffle
 from datalayer.reading.refs import BaseRef, source_of
 from datalayer.reading.source import ReadSize
 from datalayer.records.selection.base import Selection, Shapes
 from datalayer.records.selection.user_batch import static_shapes
 from datalayer.records.spec import Schema
+from datalayer.streaming.grouping import with_length_groups
+from datalayer.streaming.handed_out import HandedOut, Loop
 from datalayer.streaming.lookahead import Lookahead
+from datalayer.streaming.padding import Padding
 from datalayer.streaming.passes import Passes, PassPlan, SharedPasses
 from datalayer.streaming.positions import schema_with_positions, with_positions
 from datalayer.streaming.ranks import Ranks
@@ -54,6 +58,8 @@ class StreamEngine:
         even: bool = False,
         skip_shuffle_at_epoch_end: bool = False,
         with_position: bool = False,
+        group_by_length: str | int | None = None,
+        group_size: int = DEFAULT_GROUP_SIZE,
     ) -> None:
         self.ref, self.source = ref, source_of(ref)
         self._length = len(ref)
@@ -77,12 +83,14 @@ class StreamEngine:
             self.order = self.source.windowed_order(shuffle, self.seed, not skip_shuffle_at_epoch_end)
         elif shuffle:
             self.order = self.source.shuffled_order(self.seed, not skip_shuffle_at_epoch_end)
+        self.order = with_length_groups(self.order, self.source, group_by_length, group_size)
         self._keeps_its_order = not shuffle or skip_shuffle_at_epoch_end
         self._checked_size = self.ranks.size_for_now()
         self.lookahead = Lookahead(self.source.footprint, self.order)
         self.lookahead.require_room(self._checked_size)
         self.passes: Passes | SharedPasses = Passes()
         self.chain: Chain | None = None
+        self.handed_out = HandedOut()
         self.made_in_pid = os.getpid()
 
     @property
@@ -105,23 +113,39 @@ class StreamEngine:
     def __copy__(self) -> "StreamEngine":
         copied = object.__new__(type(self))
         vars(copied).update(vars(self), passes=copy.deepcopy(self.passes))
+        copied.handed_out = self.handed_out.for_a_copy()
         return copied
 
     def __iter__(self) -> Iterator[Any]:
+        return self.handed_out.count(self._records(), self._next_loop)
+
+    def _records(self) -> Generator[Any, None, None]:
         for selection in self.read_pass(ReadPlan(1, self.records_at_once)):
             records = selection.records(slice(0, selection.count))
             selection.unpin()
             yield from records
 
-    def batches(self, batch_size: int, drop_remainder: bool = False) -> Iterator[Any]:
-        """One pass as NumPy batches in the record's structure. They run on across the ends of epochs."""
-        return self._batches(whole_number("batch_size", batch_size, 1), drop_remainder)
+    def batches(self, batch_size: int, drop_remainder: bool = False, *, pad: Any = None) -> Iterator[Any]:
+        """One pass as NumPy batches in the record's structure. They run on across the ends of epochs.
+
+        With `pad`, fields of varying shape are dense arrays: batches(64, pad={"tokens": 0, "labels": -100})
+        """
+        size = whole_number("batch_size", batch_size, 1)
+        next_loop = functools.partial(self._next_loop, size, drop_remainder)
+        return self.handed_out.count(self._batches(size, drop_remainder, self.padding(pad)), next_loop)
+
+    def padding(self, pad: Any) -> Padding:
+        padding = Padding(pad, self.with_position)
+        if not self.chain:  # What a transform gives is known only when it has run.
+            padding.values(self.schema)
+        return padding
 
     def set_epoch(self, epoch: int) -> None:
         """Make every pass from now on begin with this epoch. The epoch that `start` is in begins there."""
         epoch = whole_number("epoch", epoch, 0, self._max_epochs)
         with self.passes.changing() as passes:
             passes.fixed_start = self.start if epoch == self.start // self._length else epoch * self._length
+            self.handed_out.forget(passes.begun)
 
     def next_span(self) -> Span:
         """The positions of the next pass."""
@@ -244,6 +268,7 @@ class StreamEngine:
     def resume_at(self, position: int) -> None:
         with self.passes.changing() as passes:
             self.plan_of_all_ranks.resume_at(passes, position)
+            self.handed_out.forget(passes.begun)
 
     def catch_up(self, number: int) -> None:
         with self.passes.changing() as passes:
@@ -257,12 +282,17 @@ class StreamEngine:
                 "iterator and call next() on it, or name each epoch with set_epoch()."
             )
 
-    def _batches(self, batch_size: int, drop_remainder: bool) -> Iterator[Any]:
+    def _next_loop(self, batch_size: int = 1, drop_remainder: bool = False) -> Loop:
+        with self.passes.changing() as passes:
+            span = self.plan.next(passes)
+            return Loop(span, self.plan.end_of(span), passes.begun + 1, batch_size, drop_remainder)
+
+    def _batches(self, batch_size: int, drop_remainder: bool, padding: Padding) -> Generator[Any, None, None]:
         plan = ReadPlan(batch_size, self.source.read_size.lazy_records, drop_remainder)
-        for selection in self.read_pass(plan):
-            for low in range(0, selection.count, batch_size):
+        for read in self.read_pass(plan):
+            for selection, rows in padding.batches(read, [*range(0, read.count, batch_size), read.count]):
                 selection.pin()
-                batch = selection.batch(slice(low, min(low + batch_size, selection.count)))
+                batch = selection.batch(rows)
                 selection.unpin()
                 yield batch
 

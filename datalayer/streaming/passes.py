@@ -39,6 +39,8 @@ class Passes:
     """The latest passes of DataLoader workers, oldest first. See `frameworks.torch.dataset`."""
     peeks: int = 0
     """How many passes in a row have been begun without being counted."""
+    begun: int = 0
+    """How many passes any reader has begun, counted or not."""
 
     @property
     def mark(self) -> list[int | None]:
@@ -88,6 +90,7 @@ class PassPlan:
     def begin(self, passes: Passes, may_be_a_peek: bool = False) -> Span:
         """A pass that may be a peek remains the next one until `Passes.confirm`."""
         span = self.next(passes)
+        passes.begun += 1
         if may_be_a_peek and not passes.counts_a_peek:
             passes.peeks += 1
         else:

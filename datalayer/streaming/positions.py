@@ -18,3 +18,7 @@ def with_positions(records: Selection, positions: Indices, schema: Schema | None
     position = UserBatchSelection(_POSITION, positions, len(positions), "Stream")
     fields = [(records, number) for number in range(len(records.common_shapes))]
     return JoinedFields(schema or schema_with_positions(records.schema), [(position, 0), *fields])
+
+
+def without_positions(schema: Schema) -> Schema:
+    return Schema(schema.tree.children[1], schema.fields[1:])

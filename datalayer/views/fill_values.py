@@ -37,8 +37,10 @@ class Fill(NamedTuple):
 def fills_of(schema: Schema, given: Any) -> dict[int, Fill]:
     """The fills of the fields that have nulls, by the fields' numbers."""
     fills, seen = {}, set()
-    for number, value in _assigned(schema, schema.tree, "", range(len(schema.fields)), given):
+    for number, value, is_named in assigned("fill_nulls()", schema, given):
         field, where = schema.fields[number], describe_path(schema.paths[number])
+        if not (is_named or field.nullable):
+            continue
         if number in seen:
             raise UsageError(f"fill_nulls() got two values for {where}. Give one.")
         seen.add(number)
@@ -54,11 +56,15 @@ def fills_of(schema: Schema, given: Any) -> dict[int, Fill]:
     return dict(sorted(fills.items()))
 
 
-def _assigned(schema: Schema, node: Node, path: str, under: range, given: Any) -> Iterator[tuple[int, Any]]:
-    """The fields that `given` has a value for, among those `under` a node."""
+def assigned(call: str, schema: Schema, given: Any) -> Iterator[tuple[int, Any, bool]]:
+    """Each field that a value or a dict of values is for, its value, and whether a key names that field."""
+    return _assigned(call, schema.tree, "", range(len(schema.fields)), given)
+
+
+def _assigned(call: str, node: Node, path: str, under: range, given: Any) -> Iterator[tuple[int, Any, bool]]:
     if node.kind == "field" or not isinstance(given, Mapping):
         is_named = node.kind == "field" and bool(path)
-        yield from ((number, given) for number in under if is_named or schema.fields[number].nullable)
+        yield from ((number, given, is_named) for number in under)
         return
     # The names that errors and `datalayer info` print, such as "user.age", and then the keys themselves.
     places: dict[Any, tuple[Node, range]] = dict(_descendants(node, "", under))
@@ -67,11 +73,10 @@ def _assigned(schema: Schema, node: Node, path: str, under: range, given: Any) -
         if key not in places or isinstance(key, bool):
             within = f" in {path}" if path else ""
             raise UsageError(
-                f"fill_nulls() got {key!r}, but the records have no such field{within}. "
-                f"Choose from {node.paths()}."
+                f"{call} got {key!r}, but the records have no such field{within}. Choose from {node.paths()}."
             )
         inner, numbers = places[key]
-        yield from _assigned(schema, inner, join_path(path, key), numbers, value)
+        yield from _assigned(call, inner, join_path(path, key), numbers, value)
 
 
 def _children(node: Node, under: range) -> dict[str | int, tuple[Node, range]]:
@@ -144,7 +149,7 @@ def _shaped(field: Field, value: Value) -> Value:
     """The value with the field's dtype and rank."""
     if isinstance(value, np.ndarray) and value.shape == (0,) and field.shape != ():
         return _zero(field, is_empty=True)
-    found, array = field_of(value), _cast(field, elements(value))
+    found, array = field_of(value), cast_exactly(field, elements(value))
     if (found.is_array, found.ragged_rank) != (field.is_array, field.ragged_rank):
         raise _other_type(field)
     if field.shape is not None and len(value.shape) != len(field.shape):
@@ -156,9 +161,9 @@ def _shaped(field: Field, value: Value) -> Value:
     return dataclasses.replace(value, values=array) if isinstance(value, Sparse) else array
 
 
-def _cast(field: Field, array: Array) -> Array:
+def cast_exactly(field: Field, array: Array) -> Array:
     dtype = field.numpy_dtype
-    if _family(field_of(array)) != _family(field):
+    if family(field_of(array)) != family(field):
         raise _other_type(field)
     if field.is_text:
         return array
@@ -174,12 +179,12 @@ def _cast(field: Field, array: Array) -> Array:
 
 
 def _other_type(field: Field) -> UsageError:
-    wanted = _family(field) if field.is_array else f"a datalayer.{field.kind.title()} of {field.dtype}"
+    wanted = family(field) if field.is_array else f"a datalayer.{field.kind.title()} of {field.dtype}"
     lists = ", a list of such" if field.is_array and field.shape else ""
     return UsageError(f"it is of another type. Give {wanted}{lists}, or 0.")
 
 
-def _family(field: Field) -> str:
+def family(field: Field) -> str:
     if field.is_text:
         return "a str" if field.dtype == "str" else "bytes"
     return {"M": "a date", "m": "a timedelta"}.get(field.numpy_dtype.kind, "a number")

@@ -19,7 +19,7 @@ from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
 from datalayer.frameworks.torch import accelerate, lightning, loader_hooks
 from datalayer.frameworks.torch.collation import adapt_calling_loader
-from datalayer.frameworks.torch.tensors import numpy_batch, refuse_nulls_in_tensors
+from datalayer.frameworks.torch.tensors import Batcher, unchanged
 from datalayer.order.base import Span
 from datalayer.streaming import state as stream_state
 from datalayer.streaming.engine import MAPPED_RECORDS_AT_ONCE, StreamEngine
@@ -48,11 +48,12 @@ class _Progress:
 class TorchDataset(IterableDataset):  # type: ignore[misc]
     """Made by `Stream.to_torch`."""
 
-    def __init__(self, stream: StreamEngine, batch_size: int | None, drop_remainder: bool) -> None:
-        if (
-            batch_size is not None and not stream.chain
-        ):  # PyTorch would take a masked array's data, and drop its mask.
-            refuse_nulls_in_tensors(stream.source.schema)
+    def __init__(
+        self, stream: StreamEngine, batch_size: int | None, drop_remainder: bool, pad: Any = None
+    ) -> None:
+        if batch_size is None and pad is not None:
+            raise UsageError("to_torch() got pad=, but only batches are padded. Give it a batch_size too.")
+        self._batcher = None if batch_size is None else Batcher(stream, pad, unchanged)
         self.stream = stream
         self.record_schema = stream.schema if batch_size is None and not stream.chain else None
         self._batch_size, self._drop_remainder = batch_size, drop_remainder
@@ -251,13 +252,10 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
 
         reported = 0
         for selection in stream.read(span, each_read()):
-            if self._batch_size is None:
+            if self._batcher is None:
                 items = selection.records(slice(0, selection.count))
             else:
-                items = [
-                    numpy_batch(selection, slice(low, min(low + item, selection.count)))
-                    for low in range(0, selection.count, item)
-                ]
+                items = self._batcher(selection, [*range(0, selection.count, item), selection.count])
             del selection
             for found in items:
                 if progress.loader is not None and progress.records >= reported:

@@ -27,10 +27,10 @@ _REFUSED = {
 }
 
 
-def make_loader(stream: StreamEngine, batch_size: int, options: dict[str, Any]) -> "StreamLoader":
+def make_loader(stream: StreamEngine, batch_size: int, pad: Any, options: dict[str, Any]) -> "StreamLoader":
     known = set(inspect.signature(DataLoader.__init__).parameters) - {"self", "dataset"}
     if unknown := sorted(set(options) - known):
-        usable = ", ".join(sorted(known - set(_REFUSED) - {"batch_size", "in_order"}))
+        usable = ", ".join(sorted(known - set(_REFUSED) - {"batch_size", "in_order"} | {"pad"}))
         raise UsageError(f"to_torch_loader() has no option {unknown[0]}. It takes {usable}.")
     for name, remedy in _REFUSED.items():
         given = options.pop(name, None)
@@ -43,8 +43,13 @@ def make_loader(stream: StreamEngine, batch_size: int, options: dict[str, Any]) 
             "handed out. Leave it out, and raise prefetch_factor to even out slow batches."
         )
     collate_fn = options.pop("collate_fn", None)
+    if collate_fn is not None and pad is not None:
+        raise UsageError(
+            "to_torch_loader() got pad= and collate_fn=, but a collate_fn makes the batch itself, from a "
+            "list of records. Pad there, or leave it out and change the records with stream.map()."
+        )
     return StreamLoader(
-        dataset=Batches(stream, as_records=collate_fn is not None),
+        dataset=Batches(stream, as_records=collate_fn is not None, pad=pad),
         sampler=StepSampler(stream, batch_size, bool(options.pop("drop_last", False))),
         collate_fn=collate_fn or unchanged,
         **options,

@@ -1,7 +1,8 @@
 """Batches of a stream as tensors, read in a DataLoader's worker or in the main process."""
 
+import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from datalayer.frameworks.nulls import refuse_nulls
 from datalayer.records.selection.base import Selection
 from datalayer.records.spec import Schema
 from datalayer.streaming.engine import StreamEngine
+from datalayer.streaming.positions import without_positions
 from datalayer.streaming.read_plan import Steps
 from datalayer.streaming.transforms.mapped import MappedBatch
 
@@ -27,10 +29,8 @@ class Request(NamedTuple):
 class Batches(Dataset):  # type: ignore[misc]
     """The dataset of a stream's loader. With `as_records`, a batch is a list for the user's `collate_fn`."""
 
-    def __init__(self, stream: StreamEngine, as_records: bool) -> None:
-        if not as_records and not stream.chain:
-            refuse_nulls_in_tensors(stream.source.schema)
-        self.stream, self._as_records = stream, as_records
+    def __init__(self, stream: StreamEngine, as_records: bool, pad: Any = None) -> None:
+        self.stream, self._batcher = stream, None if as_records else Batcher(stream, pad, tensors_of)
         self._ready: dict[Request, Any] = {}
         self._mapped: tuple[Request, int, Iterator[Any]] | None = None
         """For a stream with transforms: the request that is due, the process, and the batches from there."""
@@ -63,8 +63,7 @@ class Batches(Dataset):  # type: ignore[misc]
         mapped = next(batches)
         if step + stride < steps.own_count:
             self._mapped = (Request(steps, step + stride), os.getpid(), batches)
-        rows = slice(0, mapped.count)
-        return mapped.records(rows) if self._as_records else _batch(mapped, rows, tensors_of)
+        return self._batches(mapped, [0, mapped.count])[0]
 
     def _read_from(self, request: Request) -> dict[Request, Any]:
         """This batch and the next few that this process will be asked for: one read is faster than many."""
@@ -74,38 +73,51 @@ class Batches(Dataset):  # type: ignore[misc]
         at_once = 1 if first < stride else max(1, self.stream.records_at_once // steps.batch_size)
         records = {step: steps.records(step) for step in range(first, steps.own_count, stride)[:at_once]}
         selection = self.stream.select_at(steps.span, np.concatenate(list(records.values())))
-        ready, low = {}, 0
-        for step, numbers in records.items():
-            rows, low = slice(low, low + len(numbers)), low + len(numbers)
-            ready[Request(steps, step)] = (
-                selection.records(rows) if self._as_records else _batch(selection, rows, tensors_of)
-            )
-        return ready
+        batches = self._batches(selection, [0, *itertools.accumulate(map(len, records.values()))])
+        return {Request(steps, step): batch for step, batch in zip(records, batches, strict=True)}
+
+    def _batches(self, read: Selection | MappedBatch, bounds: list[int]) -> list[Any]:
+        if self._batcher is None:
+            return [read.records(slice(low, high)) for low, high in itertools.pairwise(bounds)]
+        return self._batcher(read, bounds)
 
 
 def unchanged(batch: Any) -> Any:
     return batch
 
 
-def refuse_nulls_in_tensors(schema: Schema) -> None:
+def refuse_nulls_in_tensors(schema: Schema, padded: Collection[int] = ()) -> None:
     """The fields that are lists in a batch can hold None."""
-    refuse_nulls(schema, "a PyTorch batch", lambda field: field.stacks)
+    held = [number for number, field in enumerate(schema.fields) if field.stacks or number in padded]
+    refuse_nulls(schema, "a PyTorch batch", held)
 
 
-def numpy_batch(selection: Selection | MappedBatch, rows: slice) -> Any:
-    return _batch(selection, rows, unchanged)
+class Batcher:
+    """Cuts reads into batches. Python objects come as a list, and other fields through `convert`."""
 
+    def __init__(self, stream: StreamEngine, pad: Any, convert: Callable[[Any], Any]) -> None:
+        self._padding, self._convert, self._skipped = stream.padding(pad), convert, int(stream.with_position)
+        if not stream.chain:
+            self._refuse_nulls(stream.schema)
 
-def _batch(selection: Selection | MappedBatch, rows: slice, convert: Callable[[Any], Any]) -> Any:
-    """Python objects come as a list, and untouched."""
-    if isinstance(selection, MappedBatch):
-        selection, rows = selection.collated(rows)
-        refuse_nulls_in_tensors(selection.schema)
-    columns = [
-        selection.values(number, rows) if field.dtype == "object" else convert(selection.column(number, rows))
-        for number, field in enumerate(selection.schema.fields)
-    ]
-    return selection.schema.tree.build(columns)
+    def __call__(self, read: Selection | MappedBatch, bounds: Iterable[int]) -> list[Any]:
+        batches = []
+        for selection, rows in self._padding.batches(read, bounds):
+            if isinstance(read, MappedBatch):
+                self._refuse_nulls(selection.schema)
+            columns = [
+                selection.values(number, rows)
+                if field.dtype == "object"
+                else self._convert(selection.column(number, rows))
+                for number, field in enumerate(selection.schema.fields)
+            ]
+            batches.append(selection.schema.tree.build(columns))
+        return batches
+
+    def _refuse_nulls(self, schema: Schema) -> None:
+        """PyTorch would take a masked array's data, and drop its mask."""
+        padded = [number - self._skipped for number in self._padding.values(schema)]
+        refuse_nulls_in_tensors(without_positions(schema) if self._skipped else schema, padded)
 
 
 def tensors_of(value: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from datalayer.records import codec
+from datalayer.records.chunks import Lengths
 from datalayer.records.nulls import MISSING, NONE, Markers, build
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.strings import Strings
@@ -40,6 +41,10 @@ class Selection(ABC):
         if self.common_shapes[field] is None:
             return Strings.of(self.encoded(field, rows)[0])
         return Strings.of([row.tobytes() for row in self.stacked(field, rows)])
+
+    def data_sizes(self, field: int) -> Lengths:
+        """How many bytes of data a field without a common shape has in each record."""
+        return np.fromiter(map(len, self.encoded(field, slice(0, self.count))[0]), np.int64, self.count)
 
     def read_markers(self, field: int, rows: slice) -> Markers:
         """The markers of a nullable field."""

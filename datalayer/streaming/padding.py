@@ -1,0 +1,198 @@
+"""`pad=`: in each batch, a field of varying shape becomes one dense array."""
+
+import functools
+import itertools
+import math
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from datalayer.errors import UsageError
+from datalayer.records.selection.base import Selection
+from datalayer.records.selection.joined_fields import JoinedFields
+from datalayer.records.selection.strings import Strings
+from datalayer.records.spec import Field, Schema, describe_path
+from datalayer.records.values import Array, NotAnArray, Ragged, field_of, to_value
+from datalayer.streaming.positions import without_positions
+from datalayer.streaming.transforms.mapped import MappedBatch
+from datalayer.views.fill_values import assigned, cast_exactly, family, numpy_time
+
+# For fewer records, a call for each costs less than sorting them by width.
+_GATHER_FROM_RECORDS = 512
+
+
+class Padding:
+    """The argument `pad`. The paths in it are those of the record, even if a position stands beside that."""
+
+    def __init__(self, given: Any, with_position: bool) -> None:
+        self._given, self._with_position = given, with_position
+        self._latest: tuple[Schema, dict[int, Array]] | None = None
+
+    def values(self, schema: Schema) -> dict[int, Array]:
+        """The padding of each field that gets some, by the field's number. Raises if one does not fit."""
+        if self._given is None:
+            return {}
+        latest = self._latest
+        if latest is None or (latest[0] is not schema and latest[0] != schema):
+            skipped = int(self._with_position)
+            record = without_positions(schema) if skipped else schema
+            values = {number + skipped: value for number, value in _values(record, self._given).items()}
+            latest = self._latest = schema, values
+        return latest[1]
+
+    def batches(
+        self, read: Selection | MappedBatch, bounds: Iterable[int]
+    ) -> Iterator[tuple[Selection, slice]]:
+        """For each batch of a read, the selection whose columns are padded, and its rows in that."""
+        whole = self._over(read) if isinstance(read, Selection) else None
+        for rows in itertools.starmap(slice, itertools.pairwise(bounds)):
+            if whole is None:
+                selection, own_rows = read.collated(rows)
+                yield self._over(selection), own_rows
+            else:
+                yield whole, rows
+
+    def _over(self, selection: Selection) -> Selection:
+        values = self.values(selection.schema)
+        return _Padded(selection, values) if values else selection
+
+
+def _values(schema: Schema, given: Any) -> dict[int, Array]:
+    values, seen = {}, set()
+    for number, value, is_named in assigned("pad=", schema, given):
+        field, where = schema.fields[number], describe_path(schema.paths[number])
+        if number in seen:
+            raise UsageError(f"pad= got two values for {where}. Give one.")
+        seen.add(number)
+        try:
+            padding = _value(field, value, is_named)
+        except UsageError as error:
+            by_field = "" if isinstance(given, Mapping) else " A dict gives each field its own value."
+            raise UsageError(
+                f"Cannot pad {where}, a {field}, with {reprlib.repr(value)}: {error}{by_field}"
+            ) from None
+        if padding is not None:
+            values[number] = padding
+    return values
+
+
+def _value(field: Field, given: Any, is_named: bool) -> Array | None:
+    """None leaves the field as it is. A value that names no field is for the arrays that can take it."""
+    if given is None or field.dtype == "null":
+        return None
+    if field.is_object or field.kind == "sparse" or (field.is_text and field.shape == ()):
+        if is_named:
+            raise UsageError("its values are not dense arrays. Leave it out, or make arrays with map().")
+        return None
+    if field.stacks and not is_named:
+        return None
+    try:
+        value = to_value(numpy_time(given))
+    except NotAnArray:
+        value = None
+    if not isinstance(value, np.ndarray) or value.ndim:
+        raise UsageError("that is not a single value. Give one, such as 0, or a dict of them by field.")
+    if value.dtype == bool and field.dtype != "bool" and not field.numpy_dtype.hasobject:
+        raise UsageError("pad= takes the value to pad with. Give a number, such as 0.")
+    is_number = family(field) == family(Field("int64"))
+    if not (is_named or is_number) and family(field) != family(field_of(value)):
+        return None
+    value = cast_exactly(field, value)
+    return None if field.stacks else value
+
+
+class _Padded(JoinedFields):
+    def __init__(self, source: Selection, values: dict[int, Array]) -> None:
+        super().__init__(source.schema, [(source, field) for field in range(len(source.common_shapes))])
+        self._source, self._values = source, values
+        self._strings = functools.cache(source.strings)
+
+    def column(self, field: int, rows: slice) -> Array:
+        if field not in self._values:
+            return self._source.column(field, rows)
+        spec, is_null = self.schema.fields[field], self.nulls(field, rows)
+        has_nulls, row_shape = is_null is not None and bool(is_null.any()), _row_shape(spec)
+        if self.common_shapes[field] is not None and not has_nulls:
+            dense = self.stacked(field, rows)
+        elif row_shape is not None and not has_nulls:
+            dense = self._padded_rows(field, rows, row_shape)
+        else:
+            where, values = describe_path(self.schema.paths[field]), self.values(field, rows)
+            # A null needs elements for its mask to cover.
+            dense = _padded_values(spec, where, values, self._values[field], least=int(has_nulls))
+        if is_null is None:
+            return dense
+        mask = np.empty(dense.shape, bool)
+        mask.T[...] = is_null
+        return np.ma.MaskedArray(dense, mask)
+
+    def _padded_rows(self, field: int, rows: slice, row_shape: tuple[int, ...]) -> Array:
+        """Each value's bytes are the start of its part of the batch."""
+        value, count = self._values[field], rows.stop - rows.start
+        row_bytes = math.prod(row_shape) * value.itemsize
+
+        def filled(longest_bytes: int) -> Array:
+            return np.full((count, longest_bytes // row_bytes, *row_shape), value)
+
+        if count >= _GATHER_FROM_RECORDS:
+            whole = self._strings(field)
+            strings = Strings(whole.source, whole.starts[rows], whole.lengths[rows])
+            dense = filled(int(strings.lengths.max()))
+            strings.copy_to(dense, np.arange(count) * (dense.nbytes // count))
+            return dense
+        data = self.encoded(field, rows)[0]
+        dense = filled(max(map(len, data)))
+        target = dense.reshape(-1).view(np.uint8).data
+        for start, string in zip(itertools.count(0, dense.nbytes // count), data):
+            target[start : start + len(string)] = string
+        return dense
+
+
+def _row_shape(field: Field) -> tuple[int, ...] | None:
+    """For numbers of which only the first dimension varies, the other dimensions."""
+    if not field.is_array or field.is_text or not field.shape or not all(field.shape[1:]):
+        return None
+    return tuple(size or 0 for size in field.shape[1:])
+
+
+def _padded_values(field: Field, where: str, values: list[Any], padding: Array, least: int) -> Array:
+    present = {
+        row: value if isinstance(value, Ragged) else np.asarray(value, padding.dtype)
+        for row, value in enumerate(values)
+        if value is not None
+    }
+    shapes = [_bounding_shape(value) for value in present.values()]
+    if len(ranks := sorted(set(map(len, shapes)))) > 1:
+        raise UsageError(
+            f"Cannot pad {where}: a batch has values of {ranks[0]} and of {ranks[-1]} dimensions. Give them "
+            "one rank with map(), or name only other fields in a dict for pad=."
+        )
+    if not shapes:
+        shapes = [tuple(size or 0 for size in field.shape or ())]
+    dense = np.full((len(values), *np.max(shapes, axis=0, initial=least).astype(int)), padding)
+    for row, value in present.items():
+        if isinstance(value, Ragged):
+            inner = map(slice, value.flat_values.shape[1:])
+            dense[row][(*_coordinates(value), *inner)] = value.flat_values
+        else:
+            dense[(row, *map(slice, value.shape), ...)] = value
+    return dense
+
+
+def _bounding_shape(value: Array | Ragged) -> tuple[int, ...]:
+    if not isinstance(value, Ragged):
+        return value.shape
+    widths = (int(np.diff(splits).max(initial=0)) for splits in value.nested_row_splits)
+    return len(value.nested_row_splits[0]) - 1, *widths, *value.flat_values.shape[1:]
+
+
+def _coordinates(value: Ragged) -> list[Array]:
+    """For each level, where in it each of the flat values lies."""
+    coordinates = [np.arange(len(value.nested_row_splits[0]) - 1)]
+    for splits in value.nested_row_splits:
+        counts = np.diff(splits)
+        within = np.arange(splits[-1]) - np.repeat(splits[:-1], counts)
+        coordinates = [*(np.repeat(outer, counts) for outer in coordinates), within]
+    return coordinates
