@@ -1,14 +1,18 @@
-"""Pillow's antialiased bilinear resize, by a library that has it in SIMD instructions."""
+"""The antialiased bilinear resize. cykooz.resizer is over three times as fast as Pillow, but only on x86."""
 
 import math
+import platform
 
 import numpy as np
-from cykooz_resizer import CropBox, FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
+from PIL import Image
 
 from datalayer.records.values import Array
 from datalayer.streaming.transforms.images_geometry import Box
 
-_BILINEAR = ResizeAlg.convolution(FilterType.bilinear)
+# The machine decides, so that the pixels do not depend on what happens to be installed.
+_IS_X86 = platform.machine() == "x86_64"
+if _IS_X86:
+    import cykooz_resizer as simd
 
 
 def resize(pixels: Array, box: Box, size: tuple[int, int], with_surroundings: bool) -> Array:
@@ -18,10 +22,21 @@ def resize(pixels: Array, box: Box, size: tuple[int, int], with_surroundings: bo
     window = pixels[rows, columns]
     if window.shape[:2] == size == (height, width):
         return window
-    source = ImageData(window.shape[1], window.shape[0], PixelType.U8x3, window.tobytes())
-    result = ImageData(size[1], size[0], PixelType.U8x3)
-    Resizer().resize(source, result, ResizeOptions(_BILINEAR, crop_box=CropBox(left, top, width, height)))
+    return (_with_simd if _IS_X86 else _with_pillow)(window, Box(top, left, height, width), size)
+
+
+def _with_simd(pixels: Array, box: Box, size: tuple[int, int]) -> Array:
+    source = simd.ImageData(pixels.shape[1], pixels.shape[0], simd.PixelType.U8x3, pixels.tobytes())
+    result = simd.ImageData(size[1], size[0], simd.PixelType.U8x3)
+    bilinear = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
+    options = simd.ResizeOptions(bilinear, crop_box=simd.CropBox(box.left, box.top, box.width, box.height))
+    simd.Resizer().resize(source, result, options)
     return np.frombuffer(result.get_buffer(), np.uint8).reshape(*size, 3)
+
+
+def _with_pillow(pixels: Array, box: Box, size: tuple[int, int]) -> Array:
+    edges = (box.left, box.top, box.left + box.width, box.top + box.height)
+    return np.asarray(Image.fromarray(pixels).resize(size[::-1], Image.Resampling.BILINEAR, edges))
 
 
 def _span(
