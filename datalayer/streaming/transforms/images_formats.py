@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,7 +19,6 @@ MAX_PIXELS = 150_000_000
 
 # Pillow reads many more formats, but runs other programs for some of them. HEIF is pillow-heif's.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM")
-_EXTRA_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0xd9")
 
 # Pillow would import its formats on first use, on a thread, where a fork could find the import half done.
 Image.init()
@@ -38,9 +36,9 @@ class OpenImage(NamedTuple):
 def open_image(data: bytes) -> OpenImage:
     if not data.startswith(b"\xff\xd8\xff"):
         return _open_with_pillow(data)
-    data, exif = images_jpeg.standard_form(data)
+    jpeg, exif = images_jpeg.standard_form(data)
     try:
-        height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+        height, width, _, _ = simplejpeg.decode_jpeg_header(jpeg)
     except (ValueError, KeyError):
         # It knows only the common ways to subsample colours.
         return _open_with_pillow(data)
@@ -48,22 +46,21 @@ def open_image(data: bytes) -> OpenImage:
     return OpenImage(
         (height, width),
         _orientation(lambda: _parse_exif(exif)) if exif else Orientation(),
-        lambda reduction: _decode_jpeg(data, -(-height // reduction), -(-width // reduction)),
+        lambda reduction: _decode_jpeg(jpeg, -(-height // reduction), -(-width // reduction)),
         # A tiny image has the same shape at several scales.
         (1, 2, 4, 8) if min(height, width) >= 16 else (1,),
     )
 
 
-def _decode_jpeg(data: bytes, height: int, width: int, strict: bool = True) -> Array:
+def _decode_jpeg(data: bytes, height: int, width: int) -> Array:
     try:
-        pixels: Array = simplejpeg.decode_jpeg(data, min_height=height, min_width=width, strict=strict)
+        return np.asarray(simplejpeg.decode_jpeg(data, min_height=height, min_width=width))
     except ValueError as error:
         # Bytes left over are often the only sign of damage, but some cameras pad with zeros.
-        extra = _EXTRA_BYTES.search(str(error))
-        if strict and extra and images_jpeg.ends_in_zeros(data, int(extra[1])):
-            return _decode_jpeg(data, height, width, strict=False)
+        for unpadded in images_jpeg.without_padding(data):
+            with contextlib.suppress(ValueError):
+                return np.asarray(simplejpeg.decode_jpeg(unpadded, min_height=height, min_width=width))
         raise _damaged(error) from None
-    return pixels
 
 
 def _open_with_pillow(data: bytes) -> OpenImage:
@@ -79,7 +76,7 @@ def _open_with_pillow(data: bytes) -> OpenImage:
         raise
     except Image.UnidentifiedImageError:
         raise RecordError(check_image(data) or _unreadable(data)) from None
-    except Image.DecompressionBombError as error:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise RecordError(f"the image is too large. {error} Shrink or remove it.") from None
     except Exception as error:
         # Each of Pillow's formats fails in its own ways.
