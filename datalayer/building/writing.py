@@ -18,7 +18,7 @@ from datalayer.sources.registry import is_spark_frame, open_source
 from datalayer.stores.base import Store
 from datalayer.stores.bucket import BucketStore
 
-# So that one copies while the other waits for the disk or the network.
+# So that one works while the other waits for the disk or the network.
 _WRITERS = 2
 _SAMPLE_BYTES = 2**16
 
@@ -92,5 +92,5 @@ class Writer:
 
     def _store_shard(self, chunks: list[Chunk]) -> Shard:
         encoded = encode_shard(chunks, self.options.compress)
-        chunks.clear()  # The pool holds on to the list, and LMDB is about to make another copy.
+        chunks.clear()  # The pool holds on to the list.
         return self.provider.put(self.key, self.build, encoded)

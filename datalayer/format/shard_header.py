@@ -9,9 +9,7 @@ import pydantic
 
 from datalayer.records.shaped_schema import ShapedSchema
 
-HEADER_KEY = b"header"
-# LMDB starts a value that has pages of its own this far into the first of them.
-PAGE_HEADER_BYTES = 16
+HEADER_KEY = "header"
 
 _SCHEMA = pydantic.TypeAdapter(ShapedSchema)
 

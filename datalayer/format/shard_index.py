@@ -16,7 +16,8 @@ import lmdb
 import numpy as np
 import pydantic
 
-from datalayer.format.shard_header import HEADER_KEY, PAGE_HEADER_BYTES, ColumnHeader, ShardHeader
+from datalayer.format.lmdb_file import PAGE_HEADER_BYTES
+from datalayer.format.shard_header import HEADER_KEY, ColumnHeader, ShardHeader
 
 # What precedes a key in LMDB's data format 1. After the key comes its value, or that value's first page.
 _NODE = struct.Struct("<IHH")
@@ -60,7 +61,7 @@ def read_index(path: Path, size_bytes: int, records: int) -> tuple[str | None, l
             ) as environment,
             environment.begin(buffers=True) as transaction,
         ):
-            header = ShardHeader.model_validate_json(bytes(transaction.get(HEADER_KEY, b"")))
+            header = ShardHeader.model_validate_json(bytes(transaction.get(HEADER_KEY.encode(), b"")))
             page_bytes = environment.stat()["psize"]
             blocks = {
                 key: Block(_file_offset(transaction, key, size, page_bytes), size)

@@ -1,19 +1,16 @@
 """Groups chunks into shards, and writes a shard as a single-file LMDB environment."""
 
-import errno
-import mmap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import lmdb
 import numpy as np
+import xxhash
 
 from datalayer.format import compression
+from datalayer.format.lmdb_file import LmdbFile, Piece
 from datalayer.format.shard_header import (
     HEADER_KEY,
-    PAGE_HEADER_BYTES,
     ColumnHeader,
     ShardHeader,
     schema_text,
@@ -21,14 +18,13 @@ from datalayer.format.shard_header import (
 from datalayer.records.casting import cast_chunk, cast_in_pieces
 from datalayer.records.chunks import Chunk, Column
 
-Block = bytes | memoryview
-
 DEFAULT_SHARD_BYTES = 64 * 2**20
 MAX_SHARD_BYTES = 2**29
 
 # A column is compressed only if it is this share of the shard and shrinks by this much: unpacking takes time.
 _MIN_SHARE_TO_COMPRESS = 0.01
 _MIN_SAVING = 0.1
+_STEP_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -73,46 +69,25 @@ def _widening(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 @dataclass(frozen=True)
 class EncodedShard:
-    """The keys and values of a shard, in memory."""
+    """A shard's file, in memory."""
 
     records: int
-    header: bytes
-    blocks: dict[str, Block]
+    pieces: Sequence[Piece]
 
     @property
-    def max_file_bytes(self) -> int:
-        """An upper bound: each value is rounded up to pages, and LMDB has a few of its own."""
-        values: list[Block] = [self.header, *self.blocks.values()]
-        pages = sum((len(value) + PAGE_HEADER_BYTES) // mmap.PAGESIZE + 1 for value in values)
-        return (pages + 4 + len(values) // 32) * mmap.PAGESIZE
+    def size_bytes(self) -> int:
+        return sum(map(len, self.pieces))
 
-    def write(self, path: Path) -> None:
-        """Raises OSError if the write fails."""
-        map_bytes = 2 * len(self.header) + sum(len(block) + 2**17 for block in self.blocks.values()) + 2**22
-        # Made first because LMDB's own errors lose the error number.
-        path.touch()
-        try:
-            # lib_version: otherwise an environment variable can select a format that older readers refuse.
-            with lmdb.open(
-                str(path), map_size=map_bytes, subdir=False, lock=False, sync=False, mode=0o666, lib_version=0
-            ) as environment:
-                # Half a page or less would be kept among the keys, where readers cannot map it as a block.
-                min_bytes = environment.stat()["psize"] - PAGE_HEADER_BYTES
-                with environment.begin(write=True) as transaction:
-                    transaction.put(HEADER_KEY, self.header)
-                    for key, block in self.blocks.items():
-                        is_short = len(block) < min_bytes
-                        transaction.put(
-                            key.encode(), bytes(block).ljust(min_bytes, b"\0") if is_short else block
-                        )
-        except lmdb.Error as error:
-            # LMDB reports a write that a full disk cut short as an I/O error. The next write says why.
-            with path.open("ab", buffering=0) as file:
-                for _ in range(16):
-                    file.write(bytes(2**16))
-            raise OSError(
-                errno.ENOSPC if isinstance(error, lmdb.DiskError) else errno.EIO, str(error)
-            ) from error
+    def write(self, path: Path) -> str:
+        """Returns the file's digest. Raises OSError if the write fails."""
+        hasher = xxhash.xxh3_128()
+        with path.open("wb", buffering=_STEP_BYTES // 4) as file:
+            for piece in map(memoryview, self.pieces):
+                # A step at a time, so that it is still in the processor's cache when it is written.
+                for low in range(0, len(piece), _STEP_BYTES):
+                    hasher.update(piece[low : low + _STEP_BYTES])
+                    file.write(piece[low : low + _STEP_BYTES])
+        return hasher.hexdigest()
 
 
 def encode_shard(chunks: Sequence[Chunk], compress: bool) -> EncodedShard:
@@ -120,39 +95,43 @@ def encode_shard(chunks: Sequence[Chunk], compress: bool) -> EncodedShard:
     shaped = chunks[-1].shaped_schema
     chunks = [cast_chunk(chunk, shaped) for chunk in chunks]
     total_bytes = sum(len(column.data) for chunk in chunks for column in chunk.columns)
-    blocks: dict[str, Any] = {}
-    columns = []
+    file, sizes, columns = LmdbFile(), {}, []
     for number, slices in enumerate(zip(*(chunk.columns for chunk in chunks), strict=True)):
         is_worthwhile = (
             compress and sum(len(each.data) for each in slices) >= total_bytes * _MIN_SHARE_TO_COMPRESS
         )
-        header, column_blocks = _encode_column(slices, is_layout=number % 2 == 1, compress=is_worthwhile)
+        header, blocks = _encode_column(slices, is_layout=number % 2 == 1, compress=is_worthwhile)
         columns.append(header)
-        blocks |= {f"{number}{suffix}": block for suffix, block in column_blocks.items() if len(block)}
-    sizes = {key: len(block) for key, block in blocks.items()}
+        for suffix, block in blocks.items():
+            if size_bytes := sum(map(len, block)):
+                file.add(f"{number}{suffix}", block)
+                sizes[f"{number}{suffix}"] = size_bytes
     shard = ShardHeader(
         records=sum(map(len, chunks)), columns=tuple(columns), blocks=sizes, record=schema_text(shaped)
     )
-    return EncodedShard(shard.records, shard.model_dump_json(exclude_defaults=True).encode(), blocks)
+    file.add(HEADER_KEY, [shard.model_dump_json(exclude_defaults=True).encode()])
+    return EncodedShard(shard.records, file.pieces())
 
 
 def _encode_column(
     slices: Sequence[Column], is_layout: bool, compress: bool
-) -> tuple[ColumnHeader, dict[str, Block]]:
+) -> tuple[ColumnHeader, dict[str, Sequence[Piece]]]:
     widths = {each.width for each in slices}
     width = widths.pop() if len(widths) == 1 else None
-    # NumPy asks the kernel for huge pages, which makes this several times faster than `bytes.join`.
-    joined = np.concatenate([each.data for each in slices])
-    if is_layout and width and np.array_equal(joined[width:], joined[:-width]):
-        return ColumnHeader(width=width, repeated=True), {"": joined[:width].tobytes()}
-    data = joined.data
-    blocks: dict[str, Block] = {"": data}
+    pieces: list[Piece] = [np.ascontiguousarray(each.data).data for each in slices if len(each.data)]
+    if (is_layout and width) or compress:
+        # NumPy asks the kernel for huge pages, which makes this several times faster than `bytes.join`.
+        joined = np.concatenate([each.data for each in slices])
+        if is_layout and width and np.array_equal(joined[width:], joined[:-width]):
+            return ColumnHeader(width=width, repeated=True), {"": [joined[:width].tobytes()]}
+        pieces = [joined.data]
+    blocks: dict[str, Sequence[Piece]] = {"": pieces}
     if width is None or compress:
         offsets = np.cumsum(np.concatenate([[0], *(each.lengths for each in slices)]), dtype="<i8")
         if width is None:
-            blocks[".offsets"] = offsets.tobytes()
-        if compress and data:
-            frames, bounds = compression.compress(data, offsets)
-            if len(frames) <= len(data) * (1 - _MIN_SAVING):
-                blocks |= {"": frames, ".frames": bounds.astype("<i8").tobytes()}
+            blocks[".offsets"] = [offsets.view(np.uint8).data]
+        if compress and offsets[-1]:
+            frames, bounds = compression.compress(pieces[0], offsets)
+            if len(frames) <= offsets[-1] * (1 - _MIN_SAVING):
+                blocks |= {"": [frames], ".frames": [bounds.astype("<i8").tobytes()]}
     return ColumnHeader(width=width, compressed=".frames" in blocks), blocks

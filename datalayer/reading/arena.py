@@ -19,7 +19,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from datalayer.base.threads import reset_after_fork
-from datalayer.format.shard_header import PAGE_HEADER_BYTES
+from datalayer.format.lmdb_file import PAGE_HEADER_BYTES
 from datalayer.records.chunks import Lengths
 from datalayer.records.selection.strings import Strings
 from datalayer.records.values import Array

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from datalayer.base.files import wrap_os_errors
+from datalayer.format.lmdb_file import PAGE_HEADER_BYTES
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
-from datalayer.format.shard_header import PAGE_HEADER_BYTES, parse_schema
+from datalayer.format.shard_header import parse_schema
 from datalayer.format.shard_index import Block, ColumnIndex, read_index
 from datalayer.reading.arena import Arena
-from datalayer.records.casting import same_bytes
+from datalayer.records.casting import may_have_widened, same_bytes
 from datalayer.records.chunks import Lengths
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.shards.base import ShardFile
@@ -113,6 +114,8 @@ class ShardTable:
         shaped = self._manifest.bare_schema if schema is None else parse_schema(schema)
         if shaped is None or same_bytes(shaped, self._manifest.shaped_schema):
             return self.tables[0]
+        if not may_have_widened(shaped, self._manifest.shaped_schema):
+            raise ValueError("its columns have the wrong size or type for the manifest's spec")
         table = ColumnTable(shaped, self.arena, len(self.table_numbers))
         self.tables.append(table)
         return table

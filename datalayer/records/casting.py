@@ -41,6 +41,21 @@ def same_bytes(source: ShapedSchema, target: ShapedSchema) -> bool:
     )
 
 
+def may_have_widened(source: ShapedSchema, target: ShapedSchema) -> bool:
+    """False if some field of `target` cannot have come from that of `source`."""
+
+    def fits(ours: int, theirs: int) -> bool:
+        fields = source.schema.fields[ours], target.schema.fields[theirs]
+        if any(field.is_object for field in fields):
+            return True
+        are_numbers = all(field.numpy_dtype.kind in "iuf" for field in fields)
+        keeps_shape = target.common_shapes[theirs] in (None, source.common_shapes[ours])
+        return keeps_shape and (are_numbers or fields[0].is_empty or fields[0].dtype == fields[1].dtype)
+
+    leaves = (step for step in _steps(source, target) if step.source and step.source.kind == step.target.kind)
+    return all(fits(step.source_numbers[0], step.numbers[0]) for step in leaves)
+
+
 def cast_chunk(chunk: Chunk, target: ShapedSchema) -> Chunk:
     if same_bytes(chunk.shaped_schema, target):
         return chunk if chunk.shaped_schema is target else Chunk(chunk.columns, target)

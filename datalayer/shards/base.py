@@ -10,7 +10,6 @@ from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
 from datalayer.shards.eviction import ShardHolder
-from datalayer.shards.integrity import digest_of
 from datalayer.stores.base import Store
 
 
@@ -70,9 +69,7 @@ class ShardProvider(Protocol):
 
 
 def write_shard(build: str, encoded: EncodedShard, path: Path) -> Shard:
-    encoded.write(path)
-    with path.open("rb") as file:
-        return Shard(build, digest_of(file.fileno()), path.stat().st_size, encoded.records)
+    return Shard(build, encoded.write(path), encoded.size_bytes, encoded.records)
 
 
 def write_and_upload(store: Store, key: DatasetKey, build: str, encoded: EncodedShard, path: Path) -> Shard:

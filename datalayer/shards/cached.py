@@ -62,7 +62,7 @@ class CachedShards:
             )
 
     def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
-        self.require_room(encoded.max_file_bytes, f"A shard of {key}", "build it with a smaller shard_size")
+        self.require_room(encoded.size_bytes, f"A shard of {key}", "build it with a smaller shard_size")
         for _ in range(_ATTEMPTS - 1):
             try:
                 return self._put(key, build, encoded)
@@ -72,7 +72,7 @@ class CachedShards:
         return self._put(key, build, encoded)
 
     def _put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
-        name, size_bytes = uuid.uuid4().hex, encoded.max_file_bytes
+        name, size_bytes = uuid.uuid4().hex, encoded.size_bytes
         with wrap_os_errors("write to", self.cache.folder), contextlib.ExitStack() as stack:
             reservation = stack.enter_context(self.cache.reserve(name, size_bytes))
             if reservation is None:
