@@ -8,6 +8,7 @@ import numpy as np
 from datalayer.records import codec
 from datalayer.records.nulls import Markers, marker
 from datalayer.records.selection.base import Bytes, Selection
+from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.joined_fields import JoinedFields
 from datalayer.records.selection.strings import Strings
 from datalayer.records.shaped_schema import ShapedSchema
@@ -37,6 +38,11 @@ class FilledSelection(JoinedFields):
             super().fill(field, rows, out)
         if field in self._fills:
             out[self._filled_rows(field, rows)] = self._value(field)
+
+    def stacked(self, field: int, rows: slice, pool: BufferPool | None = None) -> Array:
+        if field in self._fills:
+            return Selection.stacked(self, field, rows, pool)
+        return super().stacked(field, rows, pool)
 
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
         data, layouts = map(list, super().encoded(field, rows))
