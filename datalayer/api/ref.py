@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +19,8 @@ from datalayer.reading.stored import StoredSource
 from datalayer.shards.base import ShardProvider
 from datalayer.views.base import View
 from datalayer.views.fill import Filled
+from datalayer.views.filter import filtered
+from datalayer.views.pack import Packed
 from datalayer.views.select import Selected
 from datalayer.views.split import split
 from datalayer.views.subset import subset
@@ -136,6 +138,31 @@ class DataRef(BaseRef):
         with_ages = ref.fill_nulls({"age": -1})  # Other fields keep their nulls.
         """
         return ViewRef(Filled(source_of(self), value))
+
+    def filter(
+        self, fn: Callable[[Any], Any], fields: str | int | Sequence[str | int] | None = None
+    ) -> "DataRef":
+        """The records for which `fn` is true. It gets NumPy batches of `fields`, and gives a mask for each.
+
+        good = ref.filter(lambda batch: batch["score"] > 0.5, fields=["score"])
+        """
+        return ViewRef(filtered(source_of(self), fn, fields))
+
+    def pack(
+        self,
+        fields: str | int | Sequence[str | int],
+        length: int,
+        *,
+        whole: bool = False,
+        pad: Any = 0,
+        eos: Any = None,
+    ) -> "DataRef":
+        """Rows of `length` tokens, each a dict of these fields, `segment_ids` and `positions`.
+
+        rows = ref.pack("tokens", length=2048, eos=2)  # Records end to end, cut wherever a row ends.
+        rows = ref.pack(["tokens", "mask"], length=2048, whole=True)  # No record is cut.
+        """
+        return ViewRef(Packed(source_of(self), fields, length, whole, pad, eos))
 
 
 def _records(ref: DataRef, indices: Indices) -> list[Any]:

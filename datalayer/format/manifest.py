@@ -28,6 +28,8 @@ class Shard(NamedTuple):
     digest: Digest
     size_bytes: _Count
     records: _Count
+    elements: tuple[tuple[str, pydantic.NonNegativeInt], ...] = ()
+    """For some vectors of varying length: the field's path, and its number of elements in all the records."""
 
 
 class Segment(NamedTuple):
@@ -188,6 +190,9 @@ class Manifest(pydantic.BaseModel, frozen=True):
 
     def to_bytes(self) -> bytes:
         content = self.model_dump(mode="json")
+        # Under a key of their own, which readers that do not know them pass over.
+        if any(elements := [shard.pop() for shard in content["shards"]]):
+            content["shard_elements"] = elements
         return json.dumps({"checksum": _checksum(content), **content}).encode() + b"\n"
 
     @classmethod
@@ -199,8 +204,11 @@ class Manifest(pydantic.BaseModel, frozen=True):
             _require_support(content, location)
             if content.pop("checksum", None) != _checksum(content):
                 raise ValueError("its checksum does not match")
+            if elements := content.pop("shard_elements", None):
+                pairs = zip(content.get("shards", ()), elements, strict=True)
+                content["shards"] = [[*shard, each] for shard, each in pairs]
             return cls.model_validate(content)
-        except (ValueError, RecursionError) as error:
+        except (ValueError, TypeError, RecursionError) as error:
             reason = error.errors()[0]["msg"] if isinstance(error, pydantic.ValidationError) else error
             raise DamagedDataError(
                 f"The manifest {location} is damaged: {reason}. Restore it from a backup, or delete it "

@@ -25,6 +25,8 @@ MAX_SHARD_BYTES = 2**29
 _MIN_SHARE_TO_COMPRESS = 0.01
 _MIN_SAVING = 0.1
 _STEP_BYTES = 2**20
+# The manifest has these counts for every shard.
+_MOST_COUNTED_FIELDS = 8
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class EncodedShard:
 
     records: int
     pieces: Sequence[Piece]
+    elements: tuple[tuple[str, int], ...] = ()
 
     @property
     def size_bytes(self) -> int:
@@ -110,7 +113,16 @@ def encode_shard(chunks: Sequence[Chunk], compress: bool) -> EncodedShard:
         records=sum(map(len, chunks)), columns=tuple(columns), blocks=sizes, record=schema_text(shaped)
     )
     file.add(HEADER_KEY, [shard.model_dump_json(exclude_defaults=True).encode()])
-    return EncodedShard(shard.records, file.pieces())
+    return EncodedShard(shard.records, file.pieces(), _count_elements(chunks))
+
+
+def _count_elements(chunks: Sequence[Chunk]) -> tuple[tuple[str, int], ...]:
+    shaped, counts = chunks[-1].shaped_schema, []
+    for number, (path, field) in enumerate(zip(shaped.schema.paths, shaped.schema.fields, strict=True)):
+        if field.is_vector and shaped.common_shapes[number] is None:
+            size_bytes = sum(len(chunk.columns[2 * number].data) for chunk in chunks)
+            counts.append((path, size_bytes // field.numpy_dtype.itemsize))
+    return tuple(counts[:_MOST_COUNTED_FIELDS])
 
 
 def _encode_column(

@@ -1,4 +1,4 @@
-"""The members of a side of a split, computed on demand and in ascending order."""
+"""The members of a side of a split or of a filter, computed on demand and in ascending order."""
 
 from dataclasses import dataclass
 
@@ -6,9 +6,9 @@ import numpy as np
 import xxhash
 
 from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import find_ranges, key_of, starts_of
+from datalayer.order.arithmetic import Words, find_ranges, key_of, starts_of
 from datalayer.order.origins import Origins
-from datalayer.order.partition import Partition
+from datalayer.order.partition import Partition, bit_counts, set_bit
 from datalayer.order.permutation import hashed
 from datalayer.order.sides import Side, sides_of
 
@@ -56,6 +56,21 @@ class Share:
     def __getitem__(self, places: Indices) -> Indices:
         runs, within = (slice(1), places) if len(self._keys) == 1 else find_ranges(self._starts, places)
         return self._shifts[runs] + self._side.members(self._keys[runs], self.origins.firsts[runs] + within)
+
+
+class Mask:
+    """The records that a filter keeps, as a bit for each record of its source, from the lowest bit up."""
+
+    def __init__(self, words: Words) -> None:
+        self._words, self._starts = words, starts_of(bit_counts(words))
+        self.recipe = ("filter", xxhash.xxh3_128_hexdigest(words.data))
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __getitem__(self, places: Indices) -> Indices:
+        numbers, ranks = find_ranges(self._starts, places)
+        return 64 * numbers + set_bit(self._words[numbers], ranks)
 
 
 def shares_of(whole: Origins, weights: tuple[int, ...], seed: int) -> list[Share]:

@@ -72,15 +72,15 @@ class BlockCuts:
         starts = scaled(places + 1, lengths, -phases - 1, counts) // _BLOCK * _BLOCK
         before, masks = self._blocks(cuts, starts)
         if is_first:
-            return starts + _set_bit(masks, places - before)
-        return starts + _set_bit(~masks, places - (starts - before))
+            return starts + set_bit(masks, places - before)
+        return starts + set_bit(~masks, places - (starts - before))
 
     def locate(self, cuts: Indices, numbers: Indices) -> tuple[Flags, Indices]:
         """Whether each number is on the first side, and its place on its side."""
         within = numbers & (_BLOCK - 1)
         before, masks = self._blocks(cuts, numbers - within)
         is_first = (masks >> within.view(np.uint64) & np.uint64(1)).astype(bool)
-        before += (_running_bit_counts(masks & _LOW_BITS[within]) >> np.uint64(56)).view(np.int64)
+        before += bit_counts(masks & _LOW_BITS[within])
         return is_first, np.where(is_first, before, numbers - before)
 
     def _blocks(self, cuts: Indices, starts: Indices) -> tuple[Indices, Words]:
@@ -123,7 +123,11 @@ def _running_bit_counts(words: Words) -> Words:
     return counts
 
 
-def _set_bit(words: Words, ranks: Indices) -> Indices:
+def bit_counts(words: Words) -> Indices:
+    return (_running_bit_counts(words) >> np.uint64(56)).view(np.int64)
+
+
+def set_bit(words: Words, ranks: Indices) -> Indices:
     """The place of the set bit that has so many others below it."""
     counts, byte = _running_bit_counts(words), np.uint64(255)
     # A byte's top bit survives the subtraction where its count is at most the rank.

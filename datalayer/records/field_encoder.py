@@ -167,7 +167,9 @@ class FieldEncoder:
             self._plain_type, self._pack = type(leaf), _PLAIN_TYPES[type(leaf)]
         elif isinstance(leaf, np.number | np.bool_) and leaf.dtype.kind in "biufc":
             self._plain_type, self._pack = type(leaf), _scalar_bytes
-        elif isinstance(leaf, np.ndarray) and value is leaf and self.field.is_array and not self.field.is_text:
+        elif (
+            isinstance(leaf, np.ndarray) and value is leaf and self.field.is_array and not self.field.is_text
+        ):
             self._array_signature = (leaf.dtype, leaf.ndim if self._any_length else leaf.shape)
         elif type(leaf) is list and len(value.shape) == 1 and self.field.dtype in _ITEM_TYPES:
             self._item_types = {_ITEM_TYPES[self.field.dtype]}

@@ -94,6 +94,11 @@ class Field:
         """Whether a value is one array. TensorFlow calls a row of a ragged tensor ragged, but it is one."""
         return self.kind != "sparse" and self.ragged_rank == 0
 
+    @property
+    def is_vector(self) -> bool:
+        """Whether a value is a list of numbers or booleans."""
+        return self.is_array and len(self.shape or ()) == 1 and self.numpy_dtype.kind not in "OmM"
+
     @functools.cached_property
     def stacks(self) -> bool:
         """Whether a batch of this field is one numeric array, and not an array of objects."""

@@ -69,7 +69,7 @@ class ShardProvider(Protocol):
 
 
 def write_shard(build: str, encoded: EncodedShard, path: Path) -> Shard:
-    return Shard(build, encoded.write(path), encoded.size_bytes, encoded.records)
+    return Shard(build, encoded.write(path), encoded.size_bytes, encoded.records, encoded.elements)
 
 
 def write_and_upload(store: Store, key: DatasetKey, build: str, encoded: EncodedShard, path: Path) -> Shard:

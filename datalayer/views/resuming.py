@@ -9,12 +9,13 @@ from datalayer.views.base import FractionSplit, views_in
 
 
 def checkpoint_revision(source: RecordSource) -> str | None:
-    """What a checkpoint stores to identify its data: the revision, or else how the data was split."""
-    if source.revision is None and (splits := _splits_in(source)):
-        return digest(
-            *(f"side {split.side} of {weights_of(split.fractions)}, seed {split.seed}" for split in splits)
-        )
-    return source.revision
+    """What a checkpoint stores to identify its data: the revision, or else its splits, filters and packs."""
+    if source.revision is not None:
+        return source.revision
+    splits = _splits_in(source)
+    steps = [f"side {split.side} of {weights_of(split.fractions)}, seed {split.seed}" for split in splits]
+    steps += [digest(*view.recipe) for view in views_in(source) if view.recipe[0] in ("filter", "pack")]
+    return digest(*steps) if steps else None
 
 
 def how_to_keep_earlier_members(source: RecordSource) -> str:

@@ -1,4 +1,4 @@
-"""Some of a dataset's records: `subset`, and the sides of a split."""
+"""Some of a dataset's records: `subset`, the result of a filter, and the sides of a split."""
 
 import math
 import numbers
@@ -10,7 +10,7 @@ import xxhash
 
 from datalayer.base.indices import Indices, checked_indices
 from datalayer.errors import UsageError
-from datalayer.order.members import Part, Share
+from datalayer.order.members import Mask, Part, Share
 from datalayer.reading.footprint import Footprint
 from datalayer.reading.source import RecordSource
 from datalayer.records.selection.base import Selection
@@ -20,9 +20,9 @@ _LISTED_AT_ONCE = 2**16
 
 
 class Subset(View):
-    def __init__(self, source: RecordSource, members: range | Indices | Part | Share) -> None:
+    def __init__(self, source: RecordSource, members: range | Indices | Part | Share | Mask) -> None:
         self.source, self.members = source, members
-        if isinstance(members, Part | Share):
+        if isinstance(members, Part | Share | Mask):
             length, recipe = len(members), members.recipe
             self._ascends = True
         elif isinstance(members, range):
@@ -42,7 +42,7 @@ class Subset(View):
         return self.source.select(self.in_source(indices))
 
     def find_footprint(self, name: str) -> Footprint:
-        if not (self._ascends or isinstance(self.members, Part | Share)):
+        if not (self._ascends or isinstance(self.members, Part | Share | Mask)):
             ascending = self.members[::-1] if isinstance(self.members, range) else np.unique(self.members)
             return Footprint(name, Subset(self.source, ascending).footprint.shards)
         whole = self.source.footprint

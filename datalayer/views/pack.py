@@ -1,0 +1,86 @@
+"""Rows of one length, made of records of any length: `pack`."""
+
+from typing import Any
+
+import numpy as np
+
+from datalayer.base.arguments import whole_number
+from datalayer.base.indices import Indices
+from datalayer.errors import RecordError, UsageError
+from datalayer.order.arithmetic import starts_of
+from datalayer.reading.footprint import Footprint
+from datalayer.reading.source import ReadSize, RecordSource
+from datalayer.records.selection.base import Selection
+from datalayer.records.selection.packed import PackedSelection, Segments, TokenColumn
+from datalayer.records.selection.strings import Strings
+from datalayer.records.shaped_schema import ShapedSchema
+from datalayer.records.spec import Field, Schema
+from datalayer.views.base import View, shaped_schema_of
+from datalayer.views.pack_cut import CutRows
+from datalayer.views.pack_fields import ADDED_FIELDS, packed_fields
+from datalayer.views.pack_rows import Rows
+from datalayer.views.pack_tokens import read_tokens
+from datalayer.views.pack_whole import WholeRows
+
+MAX_LENGTH = 2**24
+_READ_BYTES = 8 * 2**20
+_MAX_READ_ROWS = 16384
+
+
+class Packed(View):
+    def __init__(
+        self, source: RecordSource, fields: Any, length: int, whole: bool, pad: Any, eos: Any
+    ) -> None:
+        self.source, self.length = source, whole_number("length", length, 1, MAX_LENGTH)
+        if not isinstance(whole, bool | np.bool_):
+            raise UsageError(f"whole is {whole!r}, but must be True or False.")
+        self.fields = packed_fields(source.schema, fields, pad, eos)
+        dtypes = {field.name: source.schema.fields[field.number].dtype for field in self.fields}
+        dtypes |= dict.fromkeys(ADDED_FIELDS, "int32")
+        schema = Schema.from_spec(dtypes, lambda dtype: Field(dtype, (self.length,)))
+        self._rows: Rows = (WholeRows if whole else CutRows)(source, self.fields, self.length)
+        super().__init__(
+            [source],
+            len(self._rows),
+            ShapedSchema(schema, ((self.length,),) * len(dtypes)),
+            "pack",
+            f"{'whole' if whole else 'cut'}, length {self.length}",
+            *(field.recipe for field in self.fields),
+        )
+
+    @property
+    def read_size(self) -> ReadSize:
+        row_bytes, size = sum(shaped_schema_of(self).widths.values()), self.source.read_size
+        rows = max(1, min(_MAX_READ_ROWS, _READ_BYTES // row_bytes))
+        # As many rows as most often take one read of the source.
+        in_one_read = int(size.lazy_records / (1.25 + 1.25 * len(self.source) / max(1, len(self))))
+        return ReadSize(rows, max(rows, min(_MAX_READ_ROWS, in_one_read)))
+
+    def find_footprint(self, name: str) -> Footprint:
+        """A row counts for the shard in which it begins, though it may go on in the next."""
+        whole = self.source.footprint
+        if not (whole.layout and len(self)):
+            return super().find_footprint(name)
+        return whole.thinned(name, np.diff(self._rows.count_before(starts_of(whole.layout.counts))))
+
+    def select(self, indices: Indices) -> Selection:
+        pieces = self._rows.pieces(indices)
+        tokens = read_tokens(self.source, self.fields, pieces, self.length)
+        sizes = np.minimum(pieces.stops, tokens.lengths + (self.fields[0].eos is not None)) - pieces.starts
+        offsets = starts_of(sizes)
+        row_offsets, least = offsets[pieces.bounds], sizes.min(initial=1)
+        if least < 0 or (np.diff(row_offsets) != pieces.totals).any():
+            raise RecordError(
+                "Some records have other lengths than when pack() was called. A DataRef's take() must always "
+                "give the same records. If the data has changed, pack it again."
+            )
+        shifts = np.arange(len(indices)) * self.length - row_offsets[:-1]
+        targets = offsets[:-1] + shifts.repeat(np.diff(pieces.bounds))
+        kept = slice(None) if least else sizes > 0
+        bounds = pieces.bounds if least else starts_of(sizes > 0)[pieces.bounds]
+        columns = [
+            TokenColumn(Strings(each.source, each.starts[kept], each.lengths[kept]), field.pad, field.eos)
+            for each, field in zip(tokens.strings, self.fields, strict=True)
+        ]
+        segments = Segments(sizes[kept], targets[kept], bounds, pieces.totals)
+        return PackedSelection(self.schema, segments, columns, tokens.holder)

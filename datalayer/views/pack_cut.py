@@ -1,0 +1,110 @@
+"""Cut packing: the records lie end to end, and row r has the tokens from r * length on."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from datalayer.base.indices import Indices
+from datalayer.order.arithmetic import starts_of
+from datalayer.reading.source import RecordSource
+from datalayer.views.pack_fields import PackedField
+from datalayer.views.pack_rows import TO_THE_END, Pieces, lengths_between, ranges
+from datalayer.views.pack_totals import known_totals
+
+_Marks = tuple[int, Indices, Indices]
+"""The number of a row, and for it and the next ones the record in which each begins, and where in that."""
+
+
+class CutRows:
+    """Works on blocks of records. One whose total is stored is not read until one of its rows is."""
+
+    def __init__(self, source: RecordSource, fields: Sequence[PackedField], length: int) -> None:
+        self._source, self._fields, self._length = source, fields, length
+        lows, starts, marks = [0], [0], list[_Marks]()
+        for count, total in known_totals(source, [field.number for field in fields]):
+            low, start = lows[-1], starts[-1]
+            if total is None:
+                for first, lengths in lengths_between(source, fields, low, low + count):
+                    marks.append(self._marks(first, start, lengths))
+                    start += int(lengths.sum())
+            else:
+                start += total + count * (fields[0].eos is not None)
+            lows.append(low + count)
+            starts.append(start)
+        self._lows, self._starts = np.array(lows), np.array(starts)
+        self._first_rows = -(-self._starts // length)
+        self._new_table(marks)
+
+    def __len__(self) -> int:
+        return int(self._first_rows[-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in ("_records", "_skips")}
+        return state | {"marks": list(self._known_marks())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._new_table(vars(self).pop("marks"))
+
+    def pieces(self, rows: Indices) -> Pieces:
+        firsts, skips = self._beginnings(rows)
+        lasts, stops = self._beginnings(rows + 1)
+        counts = lasts - firsts + (stops > 0)
+        bounds, records = starts_of(counts), ranges(firsts, counts)
+        piece_starts, piece_stops = np.zeros(len(records), np.int64), np.full(len(records), TO_THE_END)
+        piece_starts[bounds[:-1]] = skips
+        piece_stops[bounds[1:] - 1] = np.where(stops > 0, stops, TO_THE_END)
+        totals = np.minimum(self._length, self._starts[-1] - rows * self._length)
+        return Pieces(records, piece_starts, piece_stops, bounds, totals)
+
+    def count_before(self, records: Indices) -> Indices:
+        blocks = np.searchsorted(self._lows, records, side="right") - 1
+        counts: Indices = self._first_rows[blocks]
+        is_inside = records > self._lows[blocks]
+        for block in np.unique(blocks[is_inside]).tolist():
+            places = np.flatnonzero(is_inside & (blocks == block))
+            firsts = self._beginnings(np.arange(*self._first_rows[block : block + 2]))[0]
+            counts[places] += np.searchsorted(firsts, records[places])
+        return counts
+
+    def _beginnings(self, rows: Indices) -> tuple[Indices, Indices]:
+        records = self._records[rows]
+        if not records.all():
+            blocks = np.searchsorted(self._first_rows, rows[records == 0], side="right") - 1
+            for block in np.unique(blocks).tolist():
+                self._read_block(block)
+            records = self._records[rows]
+        return records - 1, self._skips[rows].astype(np.int64)
+
+    def _read_block(self, block: int) -> None:
+        start, (low, high) = int(self._starts[block]), self._lows[block : block + 2].tolist()
+        for first, lengths in lengths_between(self._source, self._fields, low, high):
+            self._enter(self._marks(first, start, lengths))
+            start += int(lengths.sum())
+
+    def _marks(self, first: int, start: int, lengths: Indices) -> _Marks:
+        """For the rows that begin in a run of records, whose first token has the number `start`."""
+        bounds = start + starts_of(lengths)
+        rows_before = -(-bounds // self._length)
+        within = np.repeat(np.arange(len(lengths)), np.diff(rows_before))
+        skips = np.arange(rows_before[0], rows_before[-1]) * self._length - bounds[within]
+        return int(rows_before[0]), first + within, skips.astype(np.uint32)
+
+    def _new_table(self, marks: list[_Marks]) -> None:
+        # Zeros take no memory until they are written. Records count from 1 here, so 0 means "not read yet".
+        self._records, self._skips = np.zeros(len(self) + 1, np.int64), np.zeros(len(self) + 1, np.uint32)
+        self._records[-1] = self._lows[-1] + 1
+        while marks:
+            self._enter(marks.pop())
+
+    def _enter(self, marks: _Marks) -> None:
+        row, records, skips = marks
+        # In this order, since another thread takes a row for known once it has a record.
+        self._skips[row : row + len(skips)] = skips
+        self._records[row : row + len(records)] = records + 1
+
+    def _known_marks(self) -> Iterator[_Marks]:
+        for low, high in zip(self._first_rows.tolist(), self._first_rows[1:].tolist(), strict=False):
+            if low < high and self._records[high - 1]:
+                yield low, self._records[low:high] - 1, self._skips[low:high]
