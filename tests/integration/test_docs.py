@@ -66,6 +66,7 @@ def test_links_lead_to_files_and_headings_that_exist(page):
         "library/caching.md",
         "library/changing.md",
         "library/combining.md",
+        "library/text.md",
         "library/files.md",
         "library/frames.md",
         "library/order.md",
