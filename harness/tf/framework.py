@@ -46,5 +46,7 @@ class TensorFlow(Framework):
     def as_dataset(self, stream: TrialStream) -> Any:
         from datalayer.frameworks.tensorflow.dataset import as_dataset
 
+        # A transform's spec is found by calling it, which must not happen in an Estimator's graph.
+        self.run_eagerly(lambda: stream.schema)
         # The harness reads shares and endless passes, on which an asserted length would raise.
         return as_dataset(stream, assert_length=False)

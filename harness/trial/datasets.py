@@ -5,15 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 import datalayer
+from datalayer.reading.refs import BaseRef
 from datalayer.revisions.drift.hosts import HostContext
 from harness.errors import HarnessError
 from harness.trial.env import EnvContext
 from harness.trial.feed.source import TrialStream
+from harness.trial.feed.transform import check_transform, transformed
 from harness.trial.framework import Framework
 from harness.trial.scope import TrialScope
 from harness.trial.seeding import Seeds
 
 Factory = Callable[..., Any]
+
+_STREAM_OPTIONS = ("with_position", "group_by_length", "group_size")
 
 
 class DataLayerContext(HostContext):
@@ -35,7 +39,10 @@ class DataLayerContext(HostContext):
         skip_shuffle_at_epoch_end: bool = False,
         **options: Any,
     ) -> Callable[[Factory], Factory]:
-        """Caches the training records. `options` are `with_position`, and those of `Storage.cacheable`.
+        """Caches the training records.
+
+        `options` are those of `Storage.cacheable`, a stream's `with_position`, `group_by_length` and
+        `group_size`, and `transform`: a function from stream to stream, whose results are not cached.
 
         Example:
             @context.experimental.cache_train_dataset("mnist", "v1", shuffle=True)
@@ -98,8 +105,21 @@ class DataLayerContext(HostContext):
         window = self._env.config.data_layer.shuffle_window
         if shuffle is True and window is not None:
             shuffle = datalayer.WindowedShuffle(window)
-        with_position = options.pop("with_position", False)
+        stream_options = {key: options.pop(key) for key in _STREAM_OPTIONS if key in options}
+        transform = check_transform(options.pop("transform", None))
         cacheable = self.storage.cacheable(name, version, split=options.pop("split", split), **options)
+
+        def open_stream(ref: BaseRef) -> TrialStream:
+            stream = TrialStream(
+                ref,
+                split=split,
+                slot=self._env.slot,
+                shuffle=shuffle,
+                seed=self._env.trial.seed,
+                skip_shuffle_at_epoch_end=skip_shuffle_at_epoch_end,
+                **stream_options,
+            )
+            return stream if transform is None else transformed(stream, transform)
 
         def decorate(factory: Factory) -> Factory:
             make_ref = cacheable(factory)
@@ -107,16 +127,7 @@ class DataLayerContext(HostContext):
             @functools.wraps(factory)
             def make_dataset(*args: Any, **kwargs: Any) -> Any:
                 with self._seeds.opening_cached_dataset():
-                    ref = self._framework.run_eagerly(functools.partial(make_ref, *args, **kwargs))
-                stream = TrialStream(
-                    ref,
-                    split=split,
-                    shuffle=shuffle,
-                    skip_shuffle_at_epoch_end=skip_shuffle_at_epoch_end,
-                    with_position=with_position,
-                    seed=self._env.trial.seed,
-                    slot=self._env.slot,
-                )
+                    stream = self._framework.run_eagerly(lambda: open_stream(make_ref(*args, **kwargs)))
                 dataset = self._framework.as_dataset(stream)
                 self._add(stream)
                 return dataset

@@ -134,7 +134,7 @@ def test_the_keras_manuals_callback_and_signature_work(tmp_path):
 
 
 def test_each_kind_of_input_in_the_manual_gives_batches(config):
-    wrapped, arrays, sequence = examples("training/inputs.md")
+    _, wrapped, arrays, sequence = examples("training/inputs.md")
     names = {}
     exec(wrapped, names)
     assert len(Ranks(config, 1, lambda _: names["build_training_data_loader"]()).train(1)[0][0]) == 32
@@ -145,6 +145,16 @@ def test_each_kind_of_input_in_the_manual_gives_batches(config):
     )
     assert ranks.train(1)[0][0][0]["age"] == [0.0] * 6
     assert [y for _, y in ranks.validate()] == [[0, 1], [2, 3], [4]]
+
+
+def test_the_manuals_grouped_and_augmented_input_is_exact(config, warnings_logged):
+    def training(context):
+        exec(examples("training/inputs.md")[0], names := {"context": context})
+        return names["build_training_data_loader"]()
+
+    hidden, whole = map(np.array, Ranks(config, 1, training).train(80)[-1][0])
+    assert whole.all(axis=1).any() and whole[:, :-1].all() and 0 < np.mean(hidden != whole) < 0.3
+    assert warnings_logged() == []
 
 
 def test_the_manuals_grid_has_the_trials_that_it_says():

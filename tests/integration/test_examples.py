@@ -126,3 +126,11 @@ def test_a_split_of_the_user_s_own_ref_trains_alike_on_one_slot_two_slots_and_af
     _, resumed = run_example("own_data", tmp_path / "run", resume=True)
     assert alone["metrics"]["val_accuracy"] > 0.9
     assert resumed["metrics"]["val_loss"] == pytest.approx(alone["metrics"]["val_loss"], rel=1e-3)
+
+
+def test_the_photo_trial_learns_its_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    subprocess.run([sys.executable, EXAMPLES / "photos" / "write_photos.py"], check=True)
+    text, last = run_example("photos", tmp_path / "run")
+    assert last["records"] > 900 and last["metrics"]["val_accuracy"] >= 0.9
+    assert "the training pipeline has" not in text

@@ -19,6 +19,10 @@ _REFUSED_IF_SHUFFLED = {
     "Let the training and validation factories each return a part of one ref.split().",
     "cache": "It would freeze the first epoch's order. Remove it, and move any costly map into the factory.",
 }
+_EXACT_WAYS = {
+    "filter": "For an exact filter, let the factory return ref.filter(...) or yield fewer records.",
+    "group_by_window": "For exact bucketing, pass group_by_length= to the decorator, and use padded_batch.",
+}
 _FULL_REPLAY_WARNING = (
     "the training pipeline's repeat() hides the ends of its epochs, so a resume has to read all the batches "
     "trained so far again. Remove it: the harness repeats the pipeline."
@@ -64,6 +68,7 @@ def analyse_training(
         "the records, and its batches depend on the number of slots. Only map, one batch or padded_batch of "
         "get_per_slot_batch_size(), prefetch and options keep the batches the same."
     )
+    warning = " ".join([warning, *(way for op, way in _EXACT_WAYS.items() if op in _ops(pipeline))])
     repeats_itself = bool(hidden) or "repeat" in _ops(pipeline)
     if repeats_itself and any(s.shuffle for stage in pipeline.walk() for s in stage.zipped_with_themselves()):
         raise HarnessError(

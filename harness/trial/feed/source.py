@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from datalayer import Stream, WindowedShuffle
+from datalayer import Stream
 from datalayer.order.base import Span
 from datalayer.reading.refs import BaseRef
 from harness.job.spec import Slot
@@ -16,24 +17,9 @@ class TrialStream(Stream):
     adapted to it comes out the same on all ranks, and on any number of them.
     """
 
-    def __init__(
-        self,
-        ref: BaseRef,
-        *,
-        split: str,
-        shuffle: bool | WindowedShuffle,
-        skip_shuffle_at_epoch_end: bool,
-        with_position: bool = False,
-        seed: int,
-        slot: Slot,
-    ) -> None:
-        super().__init__(
-            ref,
-            shuffle=shuffle,
-            seed=seed,
-            skip_shuffle_at_epoch_end=skip_shuffle_at_epoch_end,
-            with_position=with_position,
-        )
+    def __init__(self, ref: BaseRef, *, split: str, slot: Slot, **options: Any) -> None:
+        """`options` are those of `DataRef.stream` that decide the order and the records."""
+        super().__init__(ref, **options)
         self.split = split
         self._slot = slot
         self._endless_from: int | None = None

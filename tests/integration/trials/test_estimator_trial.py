@@ -96,6 +96,24 @@ def test_a_resume_between_two_updates_keeps_gradients_optimizer_and_hooks(start,
     assert (later / "count").read_text() == "9"
 
 
+def test_grouped_and_transformed_records_resume_exactly(start, trials, tmp_path, warnings_logged):
+    first, _ = start(trials.TransformedTrial)
+    train(first, 3)
+    first.save(saved := folder(tmp_path / "saved"))
+    second, _ = start(trials.TransformedTrial, saved, initial_batch=3, data_position=first.feed.position(3))
+    assert train(first, 3) == train(second, 3)
+    assert first.validate() == second.validate()
+    trained, validated = (
+        [id for batch in noted(tmp_path / name) for id in batch["ids"]]
+        for name in ("trained-0", "validated-0")
+    )
+    assert trained[18:36] == trained[36:] and validated == trained[:24] * 2
+    assert sorted(id % 1000 for id in trained[:24]) == list(range(24)) and max(trained) > 1000
+    lengths = [id % 1000 % 9 for id in trained[:12]]
+    assert lengths == sorted(lengths)
+    assert warnings_logged() == []
+
+
 def test_aggregating_two_batches_is_training_on_one_of_twice_the_size(start, trials, config):
     config["optimizations"] = {"aggregation_frequency": 2}
     small, _ = start(trials.CustomTrial)

@@ -126,6 +126,29 @@ class CustomTrial(EstimatorTrial):
         return tf.estimator.EvalSpec(input_fn, steps=data.get("steps"))
 
 
+class TransformedTrial(CustomTrial):
+    """Reads its records in groups by length, and adds a random number of thousands to each id."""
+
+    def input_fn(self, decorator):
+        def change(record, rng):
+            features = {"x": tf.ones(4).numpy(), "word": len(record["text"])}
+            return features | {"id": record["id"] + 1000 * rng.integers(99)}, np.ones(1, "float32")
+
+        options = {"shuffle": True, "group_by_length": "text", "group_size": 12}
+
+        @decorator("texts", "v1", transform=lambda stream: stream.random_map(change, threads=2), **options)
+        def make_dataset():
+            return ({"id": n, "text": np.zeros(n % 9)} for n in range(24))
+
+        return lambda: make_dataset().batch(self.context.get_per_slot_batch_size())
+
+    def build_train_spec(self):
+        return tf.estimator.TrainSpec(self.input_fn(self.context.experimental.cache_train_dataset))
+
+    def build_validation_spec(self):
+        return tf.estimator.EvalSpec(self.input_fn(self.context.experimental.cache_validation_dataset))
+
+
 class CannedTrial(CustomTrial):
     """Its loss is a mean, and it makes its own Keras optimizer."""
 
