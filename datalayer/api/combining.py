@@ -8,6 +8,7 @@ from datalayer.errors import UsageError
 from datalayer.reading.refs import source_of
 from datalayer.reading.source import RecordSource
 from datalayer.views.concat import Concatenation
+from datalayer.views.descriptions import made_by
 from datalayer.views.mix import Mixture
 
 
@@ -16,7 +17,8 @@ def concat(refs: Sequence[DataRef]) -> DataRef:
 
     everything = datalayer.concat([january, february])
     """
-    return ViewRef(Concatenation(_sources("concat", refs)))
+    sources = _sources("concat", refs)
+    return ViewRef(made_by(Concatenation(sources), "concat", sources))
 
 
 def mix(refs: Sequence[DataRef], weights: Sequence[float] | None = None) -> DataRef:
@@ -27,7 +29,8 @@ def mix(refs: Sequence[DataRef], weights: Sequence[float] | None = None) -> Data
 
         both = datalayer.mix([web, books], weights=[3, 1])  # Three of four records are from `web`.
     """
-    return ViewRef(Mixture(_sources("mix", refs), weights))
+    sources = _sources("mix", refs)
+    return ViewRef(made_by(Mixture(sources, weights), "mix", sources, weights=weights))
 
 
 def _sources(function: str, refs: Any) -> list[RecordSource]:

@@ -18,6 +18,7 @@ from datalayer.reading.refs import BaseRef, SourceRef, source_of
 from datalayer.reading.stored import StoredSource
 from datalayer.shards.base import ShardProvider
 from datalayer.views.base import View
+from datalayer.views.descriptions import made_by
 from datalayer.views.fill import Filled
 from datalayer.views.filter import filtered
 from datalayer.views.pack import Packed
@@ -112,7 +113,9 @@ class DataRef(BaseRef):
 
         first_thousand = ref.subset(slice(1000))
         """
-        return ViewRef(subset(source_of(self), which))
+        view = subset(source_of(self), which)
+        shown = which if isinstance(which, slice | range) else f"{len(view):,} indices"
+        return _made(self, view, "subset", argument=shown)
 
     def split(
         self, shares: Sequence[float], seed: int = 0, *, key: str | int | Sequence[str | int] | None = None
@@ -122,14 +125,17 @@ class DataRef(BaseRef):
         train, held_out = ref.split([0.9, 0.1], seed=1)
         train, held_out = ref.split([0.9, 0.1], seed=1, key="user")  # All of a user's records share a side.
         """
-        return [ViewRef(side) for side in split(source_of(self), shares, seed, key)]
+        sides = enumerate(split(source_of(self), shares, seed, key))
+        return [
+            _made(self, view, "split", shares=shares, seed=seed, key=key, side=side) for side, view in sides
+        ]
 
     def select(self, fields: str | int | Sequence[str | int]) -> "DataRef":
         """The same records with only these keys, in this order. A key on its own gives the bare value.
 
         labelled = ref.select(["image", "label"])
         """
-        return ViewRef(Selected(source_of(self), fields))
+        return _made(self, Selected(source_of(self), fields), "select", fields=fields)
 
     def fill_nulls(self, value: Any) -> "DataRef":
         """The same records with a value in place of each null. 0 fits any field: in text, it is "".
@@ -137,7 +143,11 @@ class DataRef(BaseRef):
         complete = ref.fill_nulls(0)
         with_ages = ref.fill_nulls({"age": -1})  # Other fields keep their nulls.
         """
-        return ViewRef(Filled(source_of(self), value))
+        return _made(self, Filled(source_of(self), value), "fill_nulls", value=value)
+
+
+def _made(ref: DataRef, view: View, name: str, **arguments: Any) -> DataRef:
+    return ViewRef(made_by(view, name, [source_of(ref)], **arguments))
 
     def filter(
         self, fn: Callable[[Any], Any], fields: str | int | Sequence[str | int] | None = None

@@ -130,23 +130,16 @@ class _Padded(JoinedFields):
 
     def _padded_rows(self, field: int, rows: slice, row_shape: tuple[int, ...]) -> Array:
         """Each value's bytes are the start of its part of the batch."""
-        value, count = self._values[field], rows.stop - rows.start
-        row_bytes = math.prod(row_shape) * value.itemsize
-
-        def filled(longest_bytes: int) -> Array:
-            return np.full((count, longest_bytes // row_bytes, *row_shape), value)
-
+        value, whole = self._values[field], self._strings(field)
+        source, starts, lengths = whole.source, whole.starts[rows], whole.lengths[rows]
+        count, longest = len(lengths), int(lengths.max())
+        dense = np.full((count, longest // (math.prod(row_shape) * value.itemsize), *row_shape), value)
         if count >= _GATHER_FROM_RECORDS:
-            whole = self._strings(field)
-            strings = Strings(whole.source, whole.starts[rows], whole.lengths[rows])
-            dense = filled(int(strings.lengths.max()))
-            strings.copy_to(dense, np.arange(count) * (dense.nbytes // count))
-            return dense
-        data = self.encoded(field, rows)[0]
-        dense = filled(max(map(len, data)))
-        target = dense.reshape(-1).view(np.uint8).data
-        for start, string in zip(itertools.count(0, dense.nbytes // count), data):
-            target[start : start + len(string)] = string
+            Strings(source, starts, lengths).copy_to(dense, np.arange(count) * longest)
+        else:
+            target = dense.reshape(-1).view(np.uint8).data
+            for place, start, size in zip(itertools.count(0, longest), starts.tolist(), lengths.tolist()):
+                target[place : place + size] = source[start : start + size]
         return dense
 
 

@@ -1,5 +1,6 @@
 """A stream's position as JSON. Checkpoints store it, so its spelling must not change."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -8,16 +9,15 @@ from datalayer.base.arguments import whole_number
 from datalayer.base.indices import MAX_POSITION
 from datalayer.base.progress import warn
 from datalayer.errors import UsageError
+from datalayer.order.windowed import WindowedShuffle
 from datalayer.streaming.engine import StreamEngine
+from datalayer.views.descriptions import describe, differences
 from datalayer.views.resuming import checkpoint_revision, how_to_keep_earlier_members
 
-_PARTS = {
-    "the records' id": r"^revision (\w+)",
-    "the kind of order": r"^revision \w+, ([\w ]+)",
-    "the number of records": r", [\w ]+\((\d+)",
-    "the seed": r"seed (-?\d+)",
-    "reshuffling (0 with skip_shuffle_at_epoch_end)": r"reshuffle (\d)",
-}
+_GROUPS = re.compile(r", groups of (\d+) by the length of (.*)", re.DOTALL)
+_KIND = r"^revision \w+, ([\w ]+)"
+_RECORDS = r", [\w ]+\((\d+)"
+_WINDOW = r"(\d+ lanes of \d+ shards)"
 
 
 def identity(stream: StreamEngine) -> str:
@@ -25,8 +25,14 @@ def identity(stream: StreamEngine) -> str:
     return f"revision {checkpoint_revision(stream.source)}, {stream.order.identity}"
 
 
+def description(stream: StreamEngine) -> dict[str, Any]:
+    """A state without its position. The first release's have only the order."""
+    shuffle = stream.shuffle if isinstance(stream.shuffle, WindowedShuffle) else bool(stream.shuffle)
+    return {"order": identity(stream), "shuffle": repr(shuffle), "data": describe(stream.source)}
+
+
 def state_at(stream: StreamEngine, position: int) -> dict[str, Any]:
-    return {"order": identity(stream), "position": position}
+    return description(stream) | {"position": position}
 
 
 def position_in(state: Any, stream: StreamEngine) -> int:
@@ -51,19 +57,25 @@ def check_fits(state: Any, stream: StreamEngine) -> None:
             f"The state is {state!r:.200}, but must be what state_dict() returned: a dict with an order and "
             "a position. The state of a StatefulDataLoader loads only into one of those."
         )
-    if saved != (ours := identity(stream)):
-        is_same_data = saved.startswith(f"revision {checkpoint_revision(stream.source)},")
-        if is_same_data:
-            raise UsageError(
-                f"This state does not fit the stream: {_differences(saved, ours)}. Make the stream with the "
-                "same shuffle and seed, and for a windowed shuffle the same shard_size."
-            )
+    ours = description(stream)
+    data = _data_differences(state, ours, stream)
+    if saved == ours["order"] and not data:
+        return
+    found = "; ".join(data + _option_differences(state, ours))
+    if not data:
+        is_windowed = isinstance(stream.shuffle, WindowedShuffle) and saved.startswith("revision ")
+        other = "the window differs, or the shard_size" if is_windowed else f"it is for {saved!r:.300}"
+        found = found or other
         raise UsageError(
-            "This state was saved for other records: another dataset or revision, or another split, subset "
-            f"or mix of it ({_differences(saved, ours)}). Open the same revision, and apply the same calls "
-            "to it, with the same shuffle and seed. To train on the new records, load no state."
-            + how_to_keep_earlier_members(stream.source)
+            f"This state does not fit the stream: {found}. Make the stream with the options that it had, and "
+            "for a windowed shuffle with the same shard_size."
         )
+    raise UsageError(
+        "This state was saved for other records: another dataset or revision, or another split, subset or "
+        f"other view of it ({found}). Open the same revision, and apply the same calls to it, with the same "
+        "shuffle and seed. To train on the new records, load no state."
+        + ("" if "data" in state else how_to_keep_earlier_members(stream.source))
+    )
 
 
 def _is_of_an_earlier_mix(state: Any, stream: StreamEngine) -> bool:
@@ -72,11 +84,35 @@ def _is_of_an_earlier_mix(state: Any, stream: StreamEngine) -> bool:
     return revision == f"revision {checkpoint_revision(stream.source)}" and stream.order.replaces(order)
 
 
-def _differences(saved: str, ours: str) -> str:
-    matches = {name: (re.search(part, saved), re.search(part, ours)) for name, part in _PARTS.items()}
-    named = [
-        f"{name} was {old[1]} and is now {new[1]}"
-        for name, (old, new) in matches.items()
-        if old and new and old[1] != new[1]
-    ]
-    return "; ".join(named) or f"it is for {saved!r:.300}, but the stream has {ours!r}"
+def _data_differences(state: Mapping[str, Any], ours: Mapping[str, Any], stream: StreamEngine) -> list[str]:
+    orders = state["order"], ours["order"]
+    found = _changed("the records' id", r"^revision (\w+)", *orders)
+    # Without a revision, the order does not tell one view of a user's DataRef from another.
+    if "data" in state and (found or stream.source.revision is None):
+        with contextlib.suppress(KeyError, TypeError, AttributeError):  # The description has been edited.
+            found = list(dict.fromkeys(differences(state["data"], ours["data"]))) or found
+    return found + _changed("the number of records", _RECORDS, *orders)
+
+
+def _option_differences(state: Mapping[str, Any], ours: Mapping[str, Any]) -> list[str]:
+    orders = [_GROUPS.sub("", each["order"]) for each in (state, ours)]
+    found = _changed("the kind of order", _KIND, *orders)
+    if state.get("shuffle", ours["shuffle"]) != ours["shuffle"]:
+        found.insert(0, f"shuffle was {state['shuffle']} and is now {ours['shuffle']}")
+    elif "shuffle" not in state:
+        found += _changed("the shuffle's window", _WINDOW, *orders)
+    found += _changed("the seed", r"seed (-?\d+)", *orders)
+    if _changed("", r"reshuffle (\d)", *orders):
+        was_set = "reshuffle 0" in orders[0]
+        found.append(f"skip_shuffle_at_epoch_end was {was_set} and is now {not was_set}")
+    old, new = (_GROUPS.search(each["order"]) for each in (state, ours))
+    if (fields := (old and old[2], new and new[2]))[0] != fields[1]:
+        found.append(f"group_by_length was {fields[0]} and is now {fields[1]}")
+    if old and new and old[1] != new[1]:
+        found.append(f"group_size was {old[1]} and is now {new[1]}")
+    return found
+
+
+def _changed(name: str, pattern: str, saved: str, ours: str) -> list[str]:
+    old, new = re.search(pattern, saved), re.search(pattern, ours)
+    return [f"{name} was {old[1]} and is now {new[1]}"] if old and new and old[1] != new[1] else []

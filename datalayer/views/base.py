@@ -21,6 +21,14 @@ class FractionSplit(NamedTuple):
     side: int
 
 
+class Call(NamedTuple):
+    """What a user called to get a view, with the arguments as text."""
+
+    name: str
+    sources: Sequence[RecordSource]
+    arguments: dict[str, str]
+
+
 class View(RecordSource):
     """`recipe` is all that decides which records of its sources a view has. It starts with the view's kind.
 
@@ -28,6 +36,7 @@ class View(RecordSource):
     """
 
     split: FractionSplit | None = None
+    call: Call | None = None
 
     def __init__(
         self, sources: Sequence[RecordSource], length: int, shaped: ShapedSchema, *recipe: str
@@ -35,6 +44,9 @@ class View(RecordSource):
         self.sources, self._length, self.recipe = sources, length, recipe
         self.schema, self.common_shapes = shaped.schema, shaped.common_shapes
         revisions = [source.revision for source in sources]
+        ids = (source.recipes_id if isinstance(source, View) else source.revision for source in sources)
+        self.recipes_id: str = digest(*recipe, *map(str, ids))[:12]
+        """Tells views apart even where a source has no revision. States store it."""
         self.revision = digest(*recipe, *map(str, revisions)) if all(revisions) else None
 
     def __len__(self) -> int:

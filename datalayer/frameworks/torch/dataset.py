@@ -115,7 +115,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             )
         if self._is_under_accelerate:
             accelerate.check_count_is_known(self.stream, records)
-        state: dict[str, Any] = {"order": stream_state.identity(self.stream)}
+        state = stream_state.description(self.stream)
         progress, worker = self._progress or self._loaded or _Progress(), get_worker_info()
         if worker is not None and progress.span is not None:
             return state | {

@@ -2,6 +2,7 @@ import copy
 import itertools
 import json
 import pickle
+import re
 
 import pytest
 
@@ -104,3 +105,63 @@ def test_a_pass_of_tf_data_cannot_be_counted():
         stream.state_dict()
     next(stream.batches(3))
     assert place(stream) == 23
+
+
+def test_the_stream_that_a_mapped_one_came_from_has_no_state():
+    stream = Integers(20).stream()
+    mapped = stream.map(lambda n: n + 1, threads=2)
+    assert [place(mapped) for _ in mapped.batches(8)] == [8, 16, 20]
+    with pytest.raises(datalayer.DataLayerError, match="the one that you loop over"):
+        stream.state_dict()
+
+
+def texts(storage, name="d", count=40):
+    return storage.submit(({"n": n, "a": [n] * (n % 5), "b": "x" * n} for n in range(count)), name, 1)
+
+
+def refusal(old, new):
+    with pytest.raises(datalayer.DataLayerError) as caught:
+        new.load_state_dict(json.loads(json.dumps(old.state_dict())))
+    return str(caught.value)
+
+
+def test_a_state_names_the_option_that_differs(storage):
+    ref, options = texts(storage), {"shuffle": True, "group_by_length": "a", "group_size": 8}
+    for change, message in [
+        ({"shuffle": False}, "shuffle was True and is now False"),
+        ({"shuffle": datalayer.WindowedShuffle(2**20)}, "is now WindowedShuffle(window=1048576"),
+        ({"seed": 2}, ": the seed was 0 and is now 2."),
+        ({"skip_shuffle_at_epoch_end": True}, ": skip_shuffle_at_epoch_end was False and is now True."),
+        ({"group_by_length": "b"}, ": group_by_length was 'a' and is now 'b'."),
+        ({"group_by_length": None, "group_size": 4096}, ": group_by_length was 'a' and is now None."),
+        ({"group_size": 9}, ": group_size was 8 and is now 9."),
+    ]:
+        assert message in refusal(ref.stream(**options), ref.stream(**options | change))
+
+
+def test_a_state_names_the_argument_of_a_view_that_differs(storage):
+    ref, other = texts(storage), texts(storage, "other", 9)
+    for make, old, new, message in [
+        (lambda x: ref.split([0.5, 0.5], x)[0].select("n"), 1, 2, "split()'s seed was 1 and is now 2"),
+        (lambda x: ref.split([20, 20])[x], 0, 1, "split()'s side was 0 and is now 1"),
+        (lambda x: datalayer.mix([ref, other], [x, 1]), 3, 2, "mix()'s weights was [3, 1] and is now [2, 1]"),
+        (lambda x: Integers(9).subset(x), [1, 2], [1, 3], "subset() gives other records"),
+        (lambda x: Integers(9).split([4, 5], x)[0], 1, 2, "split()'s seed was 1 and is now 2"),
+    ]:
+        found = refusal(make(old).stream(True), make(new).stream(True))
+        assert message in found and not re.search("[0-9a-f]{12}", found)
+    same = datalayer.mix([ref, other], [0.75, 0.25]).stream(True)
+    same.load_state_dict(datalayer.mix([ref, other], [3, 1]).stream(True, start=5).state_dict())
+    assert place(same) == 5
+
+
+def test_a_state_names_the_dataset_that_has_changed(storage, tmp_path):
+    ref, rebuilt = texts(storage), texts(datalayer.open_storage(tmp_path / "later"), "other", 10)
+    found = refusal(*(datalayer.mix([ref, each]).stream() for each in (texts(storage, "other", 9), rebuilt)))
+    assert "(dataset 'other', version '1', split 'train' has changed: its revision was" in found
+
+
+def test_a_state_of_the_first_release_loads():
+    stream = Integers(11).stream(True, 3)
+    stream.load_state_dict({"order": "revision None, uniform(11, seed 3, reshuffle 1)", "position": 14})
+    assert read(stream) == read(Integers(11).stream(True, 3, start=14))
