@@ -145,10 +145,6 @@ class DataRef(BaseRef):
         """
         return _made(self, Filled(source_of(self), value), "fill_nulls", value=value)
 
-
-def _made(ref: DataRef, view: View, name: str, **arguments: Any) -> DataRef:
-    return ViewRef(made_by(view, name, [source_of(ref)], **arguments))
-
     def filter(
         self, fn: Callable[[Any], Any], fields: str | int | Sequence[str | int] | None = None
     ) -> "DataRef":
@@ -156,7 +152,7 @@ def _made(ref: DataRef, view: View, name: str, **arguments: Any) -> DataRef:
 
         good = ref.filter(lambda batch: batch["score"] > 0.5, fields=["score"])
         """
-        return ViewRef(filtered(source_of(self), fn, fields))
+        return _made(self, filtered(source_of(self), fn, fields), "filter", fields=fields)
 
     def pack(
         self,
@@ -172,7 +168,12 @@ def _made(ref: DataRef, view: View, name: str, **arguments: Any) -> DataRef:
         rows = ref.pack("tokens", length=2048, eos=2)  # Records end to end, cut wherever a row ends.
         rows = ref.pack(["tokens", "mask"], length=2048, whole=True)  # No record is cut.
         """
-        return ViewRef(Packed(source_of(self), fields, length, whole, pad, eos))
+        view = Packed(source_of(self), fields, length, whole, pad, eos)
+        return _made(self, view, "pack", fields=fields, length=length, whole=whole, pad=pad, eos=eos)
+
+
+def _made(ref: DataRef, view: View, name: str, **arguments: Any) -> DataRef:
+    return ViewRef(made_by(view, name, [source_of(ref)], **arguments))
 
 
 def _records(ref: DataRef, indices: Indices) -> list[Any]:

@@ -131,15 +131,12 @@ class _Padded(JoinedFields):
     def _padded_rows(self, field: int, rows: slice, row_shape: tuple[int, ...]) -> Array:
         """Each value's bytes are the start of its part of the batch."""
         value, whole = self._values[field], self._strings(field)
-        source, starts, lengths = whole.source, whole.starts[rows], whole.lengths[rows]
-        count, longest = len(lengths), int(lengths.max())
+        strings = Strings(whole.source, whole.starts[rows], whole.lengths[rows])
+        count, longest = len(strings.lengths), int(strings.lengths.max())
         dense = np.full((count, longest // (math.prod(row_shape) * value.itemsize), *row_shape), value)
-        if count >= _GATHER_FROM_RECORDS:
-            Strings(source, starts, lengths).copy_to(dense, np.arange(count) * longest)
-        else:
-            target = dense.reshape(-1).view(np.uint8).data
-            for place, start, size in zip(itertools.count(0, longest), starts.tolist(), lengths.tolist()):
-                target[place : place + size] = source[start : start + size]
+        if longest:
+            copy = strings.copy_to if count >= _GATHER_FROM_RECORDS else strings.copy_each_to
+            copy(dense, np.arange(0, count * longest, longest))
         return dense
 
 

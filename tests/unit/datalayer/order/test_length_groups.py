@@ -134,3 +134,14 @@ def test_a_filled_null_has_the_length_of_its_value(storage):
 def test_wrong_arguments_are_refused_at_once(options, message):
     with pytest.raises(datalayer.DataLayerError, match=message):
         Own().stream(**options)
+
+
+@pytest.mark.parametrize("shuffle", [False, datalayer.WindowedShuffle("512KiB")])
+def test_a_cache_smaller_than_the_data_gives_the_same_order_or_refuses(root, storage, tmp_path, shuffle):
+    rows = ({"n": n, "tokens": np.zeros(1000 + LENGTHS[n % 300], "int32")} for n in range(1000))
+    ref = storage.submit(rows, "d", 1, shard_size="64KiB")
+    cached = datalayer.open_storage(root, cache_dir=tmp_path / "cache", cache_limit="1.5MiB").fetch("d", 1)
+    options = {"shuffle": shuffle, "rank": 1, "world_size": 2, "group_by_length": "tokens"}
+    assert numbers(cached.stream(**options, group_size=100)) == numbers(ref.stream(**options, group_size=100))
+    with pytest.raises(datalayer.DataLayerError, match="smaller group_size"):
+        cached.stream(**options)
