@@ -1,6 +1,7 @@
 """`python -m benchmarks.images`: JPEGs decoded, randomly cropped and flipped, beside PyTorch and tf.data."""
 
 import argparse
+import contextlib
 import io
 import multiprocessing
 import os
@@ -55,7 +56,7 @@ def _cpu_seconds() -> float:
 
 def _measure(name: str, folder: str, seconds: float) -> list[Rate]:
     """A rate for each of the loader's settings."""
-    os.environ.update(OFFLINE)
+    os.environ.update(OFFLINE, CUDA_VISIBLE_DEVICES="")
     ref, loader, rates = datalayer.open_storage(folder).fetch("photos", 1), LOADERS[name], []
     for setting in loader.settings:
         batches = loader.batches(ref, setting)
@@ -77,12 +78,14 @@ def compare(
     """The table of figures. Each is the median over runs, for the loader's best setting."""
     found: dict[str, list[list[Rate]]] = {name: [] for name in LOADERS}
     files = photos(max(BATCH_SIZE, round(_PHOTOS * scale)), width, height)
-    with tempfile.TemporaryDirectory(dir=root) as folder:
+    with tempfile.TemporaryDirectory(dir=root) as folder, contextlib.ExitStack() as stack:
         records = [{"image": data, "label": number % 2} for number, data in enumerate(files)]
         datalayer.open_storage(folder).submit(records, "photos", 1)
+        # Each has a process of its own. They take short turns, so a machine that slows down slows all.
+        spawning = multiprocessing.get_context("spawn")
+        processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawning)) for name in LOADERS}
         for name in list(LOADERS) * runs:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                found[name].append(fresh.submit(_measure, name, folder, seconds).result())
+            found[name].append(processes[name].submit(_measure, name, folder, seconds).result())
     best = {name: _best(rates) for name, rates in found.items()}
     ours = best["datalayer"]
     title = f"{width} x {height}, {statistics.mean(map(len, files)) / 1000:.0f} kB"
@@ -102,8 +105,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--scale", type=float, default=1.0, help="multiplies the number of photos (default: 1)")
-    add("--runs", type=int, default=3, help="timed runs of each loader (default: 3)")
-    add("--seconds", type=float, default=3.0, help="the length of a timed read (default: 3)")
+    add("--runs", type=int, default=5, help="timed runs of each loader (default: 5)")
+    add("--seconds", type=float, default=2.0, help="the length of a timed read (default: 2)")
     add("--photo", type=int, nargs=2, default=(500, 375), metavar=("WIDTH", "HEIGHT"), help="their size")
     add("--dir", type=Path, help="where the files are written, and then deleted")
     options = parser.parse_args()

@@ -2,6 +2,7 @@
 
 import math
 import platform
+import threading
 
 import numpy as np
 from PIL import Image
@@ -14,6 +15,8 @@ _IS_X86 = platform.machine() == "x86_64"
 if _IS_X86:
     import cykooz_resizer as simd
 
+_this_thread = threading.local()
+
 
 def resize(pixels: Array, box: Box, size: tuple[int, int], with_surroundings: bool) -> Array:
     """Resize a box of RGB pixels. With `with_surroundings`, the filter reaches over the edges of the box."""
@@ -25,13 +28,27 @@ def resize(pixels: Array, box: Box, size: tuple[int, int], with_surroundings: bo
     return (_with_simd if _IS_X86 else _with_pillow)(window, Box(top, left, height, width), size)
 
 
+class _SimdResizer:
+    """Keeps its buffers from one image to the next, so each thread needs its own."""
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        self.size = size
+        self._resizer = simd.Resizer()
+        self._options = simd.ResizeOptions(simd.ResizeAlg.convolution(simd.FilterType.bilinear))
+        self._result = simd.ImageData(size[1], size[0], simd.PixelType.U8x3)
+
+    def resize(self, pixels: Array, box: Box) -> Array:
+        source = simd.ImageData(pixels.shape[1], pixels.shape[0], simd.PixelType.U8x3, pixels.tobytes())
+        self._options.crop_box = simd.CropBox(box.left, box.top, box.width, box.height)
+        self._resizer.resize(source, self._result, self._options)
+        return np.ndarray((*self.size, 3), np.uint8, self._result.get_buffer())
+
+
 def _with_simd(pixels: Array, box: Box, size: tuple[int, int]) -> Array:
-    source = simd.ImageData(pixels.shape[1], pixels.shape[0], simd.PixelType.U8x3, pixels.tobytes())
-    result = simd.ImageData(size[1], size[0], simd.PixelType.U8x3)
-    bilinear = simd.ResizeAlg.convolution(simd.FilterType.bilinear)
-    options = simd.ResizeOptions(bilinear, crop_box=simd.CropBox(box.left, box.top, box.width, box.height))
-    simd.Resizer().resize(source, result, options)
-    return np.frombuffer(result.get_buffer(), np.uint8).reshape(*size, 3)
+    resizer: _SimdResizer | None = getattr(_this_thread, "resizer", None)
+    if resizer is None or resizer.size != size:
+        resizer = _this_thread.resizer = _SimdResizer(size)
+    return resizer.resize(pixels, box)
 
 
 def _with_pillow(pixels: Array, box: Box, size: tuple[int, int]) -> Array:
