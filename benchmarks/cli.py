@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import importing, training
+from benchmarks import images, importing, training
 from benchmarks.comparison import BUCKET_WORKLOAD, JOBS, Comparison, Plan
 from benchmarks.errors import BenchmarkError
 from benchmarks.loaders import LOADERS
@@ -20,25 +20,32 @@ from benchmarks.workloads import WORKLOADS
 
 _TRAINING = "training"
 _IMPORT = "import"
+_IMAGES = "images"
 
 
 def main() -> int:
     options = _parse()
-    results, status, imports = Results(describe_machine()), 0, ""
+    results, status, tables = Results(describe_machine()), 0, {}
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Or MinIO and the files would stay.
     try:
         with tempfile.TemporaryDirectory(prefix="datalayer-benchmark-", dir=options.dir) as folder:
             _measure(options, Path(folder).absolute(), results)
             if _IMPORT in (options.job or ()):
-                imports = importing.compare(importing.JOBS, (), options.scale, options.runs, Path(folder))
+                tables["Importing files"] = importing.compare(
+                    importing.JOBS, (), options.scale, options.runs, Path(folder)
+                )
+            if _IMAGES in (options.job or ()):
+                tables["Decoding images"] = images.compare(
+                    options.scale, options.runs, options.seconds, Path(folder)
+                )
     except (BenchmarkError, OSError) as error:
         print(f"{error}\nThe figures below are incomplete.", file=sys.stderr)
         status = 1
     except KeyboardInterrupt:
         return 130
     print(markdown(results))
-    if imports:
-        print(f"### Importing files\n\n```\n{imports}\n```")
+    for title, figures in tables.items():
+        print(f"### {title}\n\n```\n{figures}\n```")
     if options.scale < 1 or options.seconds < 1:
         print("So short a run shows that the loaders work, but not how fast they are.", file=sys.stderr)
     if options.json:
@@ -70,8 +77,13 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--workload", action="append", choices=WORKLOADS, help="only this one; repeatable")
     add("--loader", action="append", choices=LOADERS, metavar="NAME", help="only this one; repeatable")
-    jobs = (*JOBS, _TRAINING, _IMPORT)
-    add("--job", action="append", choices=jobs, help="only this one; repeatable. import runs only if named")
+    jobs = (*JOBS, _TRAINING, _IMPORT, _IMAGES)
+    add(
+        "--job",
+        action="append",
+        choices=jobs,
+        help="only this one; repeatable. import and images run only if named",
+    )
     add("--scale", type=float, default=1.0, help="multiplies the record counts (default: 1)")
     add("--runs", type=int, default=3, help="timed runs of each loader (default: 3)")
     add("--seconds", type=float, default=1.0, help="the length of a timed read (default: 1)")

@@ -69,6 +69,7 @@ def test_links_lead_to_files_and_headings_that_exist(page):
         "library/text.md",
         "library/files.md",
         "library/frames.md",
+        "library/images.md",
         "library/order.md",
         "library/storage.md",
         "reference/porting.md",
