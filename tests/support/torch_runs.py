@@ -43,14 +43,20 @@ def reports(folder, name):
 
 
 def run(program, folder, *arguments, torchrun=False):
+    status, output = launch(program, folder, [folder, *arguments], processes=2 if torchrun else None)
+    assert status == 0, output
+
+
+def launch(program, folder, arguments, processes=None):
+    """The status and output of a program in `folder`, under torchrun if there is a number of `processes`."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = str(server.getsockname()[1])
     environ = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
-    environ |= {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    launcher = [*launcher, f"--master-port={port}"] if torchrun else []
+    environ |= {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--master-addr=127.0.0.1"]
+    launcher = [*launcher, f"--master-port={port}"] if processes else []
     path = ROOT / "tests" / "support" / "torch_programs" / program
-    command = [sys.executable, *launcher, str(path), str(folder), *arguments]
+    command = [sys.executable, *launcher, str(path), *map(str, arguments)]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, cwd=folder, env=environ, start_new_session=True, **options) as process:
         try:
@@ -58,7 +64,7 @@ def run(program, folder, *arguments, torchrun=False):
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGTERM)
-    assert process.returncode == 0, output
+    return process.returncode, output
 
 
 def assert_are_epochs(batches_by_rank, folder, first=0):
