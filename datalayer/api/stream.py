@@ -85,6 +85,7 @@ class Stream(StreamEngine):
             raise MissingDependencyError("to_tf_dataset()", "tensorflow", "tensorflow")
         from datalayer.frameworks.tensorflow.dataset import as_dataset
 
+        self.handed_out.tell_origins()
         return as_dataset(self)
 
     def to_torch_loader(self, batch_size: int, *, pad: Any = None, **options: Any) -> Any:
@@ -97,6 +98,7 @@ class Stream(StreamEngine):
             raise MissingDependencyError("to_torch_loader()", "torch", "torch")
         from datalayer.frameworks.torch.loader import make_loader
 
+        self.handed_out.tell_origins()
         return make_loader(self, whole_number("batch_size", batch_size, 1), pad, options)
 
     def to_torch(
@@ -113,6 +115,7 @@ class Stream(StreamEngine):
         if isinstance(self.passes, Passes):
             self.passes = SharedPasses(self.passes)
         size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+        self.handed_out.tell_origins()
         return TorchDataset(self, size, drop_remainder, pad)
 
     def read_pass(self, plan: ReadPlan) -> Iterator[Selection | MappedBatch]:

@@ -3,7 +3,7 @@
 import contextlib
 import weakref
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from datalayer.errors import UsageError
@@ -46,13 +46,18 @@ class HandedOut:
         self._has_a_read_copy = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        latest = self._latest and Loop(**vars(self._latest) | {"is_open": False})
+        latest = self._latest and replace(self._latest, is_open=False)
         return HandedOut, (latest, self._passes)
 
     def for_a_copy(self) -> "HandedOut":
         copied = HandedOut(*self.__reduce__()[1])
         copied._origins = [*self._origins, weakref.ref(self)]
         return copied
+
+    def tell_origins(self) -> None:
+        """This stream is being read, so those that it was made from no longer know the place."""
+        for origin in filter(None, (reference() for reference in self._origins)):
+            origin._has_a_read_copy = True
 
     def forget(self, passes: int) -> None:
         """The stream's place is the start of its next pass."""
@@ -63,8 +68,7 @@ class HandedOut:
         loop = next_loop()
         self._latest, self._passes, self._has_a_read_copy = loop, loop.number, False
         self._open = [*(other for other in self._open if other.is_open), loop]
-        for origin in filter(None, (reference() for reference in self._origins)):
-            origin._has_a_read_copy = True
+        self.tell_origins()
         try:
             with contextlib.closing(items):
                 for item in items:
@@ -86,12 +90,12 @@ class HandedOut:
             )
         if self._has_a_read_copy and (latest is None or not latest.is_open):
             raise UsageError(
-                "The latest loop was over another stream that was made from this one, as by map(), and each "
+                "Another stream that was made from this one, as by map(), has been read since, and each "
                 "keeps its own place. Call state_dict() and load_state_dict() on the one that you loop over."
             )
         others = [loop for loop in self._open if loop.is_open and loop is not latest]
         if latest is None or not others:
-            return latest and latest.position
+            return None if latest is None else latest.position
         is_peek = latest.steps <= 1 and not latest.has_ended
         if is_peek and not latest.is_open:
             return others[-1].position

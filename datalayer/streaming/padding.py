@@ -167,7 +167,8 @@ def _padded_values(field: Field, where: str, values: list[Any], padding: Array, 
             inner = map(slice, value.flat_values.shape[1:])
             dense[row][(*_coordinates(value), *inner)] = value.flat_values
         else:
-            dense[(row, *map(slice, value.shape), ...)] = value
+            corner: tuple[Any, ...] = (row, *map(slice, value.shape), ...)
+            dense[corner] = value
     return dense
 
 

@@ -22,7 +22,8 @@ _SHORT.maxlist = _SHORT.maxtuple = _SHORT.maxdict = _MAX_SOURCES
 
 def made_by(view: View, name: str, sources: list[RecordSource], **arguments: Any) -> View:
     """Note the user's call on the view that it gave. Only text is kept of the arguments."""
-    view.call = Call(name, sources, {key: _text(value) for key, value in arguments.items()})
+    given = {key: _text(value) for key, value in arguments.items() if value is not None}
+    view.call = Call(name, sources, given)
     return view
 
 
@@ -44,10 +45,11 @@ def differences(old: Description, new: Description) -> Iterator[str]:
     if old["name"] != new["name"] or len(old["of"]) != len(new.get("of", ())):
         yield f"the data was {_calls(old)} (its id was {old['id']}) and is now {_calls(new)}"
         return
+    before, now = old["arguments"], new["arguments"]
     found = [
-        f"{new['name']}()'s {key} was {old['arguments'][key]} and is now {value}"
-        for key, value in new["arguments"].items()
-        if old["arguments"].get(key, value) != value
+        f"{new['name']}()'s {key} was {before.get(key)} and is now {now.get(key)}"
+        for key in now | before
+        if before.get(key) != now.get(key)
     ]
     for pair in zip(old["of"], new["of"], strict=True):
         found += differences(*pair)

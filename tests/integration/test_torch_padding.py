@@ -39,6 +39,9 @@ def test_a_stream_and_a_loader_take_each_other_s_states(ref):
     assert found + tokens(stream.batches(4, pad=0)) == expected
     with pytest.raises(datalayer.DataLayerError, match="on the loader"):
         loader.stream.state_dict()
+    stream.map(dict).to_torch_loader(4)
+    with pytest.raises(datalayer.DataLayerError, match="the one that you loop over"):
+        stream.state_dict()
 
 
 def test_what_cannot_be_padded_is_refused(storage, ref):

@@ -146,6 +146,7 @@ def test_a_state_names_the_argument_of_a_view_that_differs(storage):
         (lambda x: ref.split([20, 20])[x], 0, 1, "split()'s side was 0 and is now 1"),
         (lambda x: datalayer.mix([ref, other], [x, 1]), 3, 2, "mix()'s weights was [3, 1] and is now [2, 1]"),
         (lambda x: ref.pack("a", x), 4, 8, "pack()'s length was 4 and is now 8"),
+        (lambda x: ref.pack("a", 4, eos=x), 1, None, "pack()'s eos was 1 and is now None"),
         (lambda x: ref.filter(lambda n: n > x, "n").pack("a", 4), 3, 8, "filter() keeps other records"),
         (lambda x: Integers(9).subset(x), [1, 2], [1, 3], "subset() gives other records"),
         (lambda x: Integers(9).split([4, 5], x)[0], 1, 2, "split()'s seed was 1 and is now 2"),
