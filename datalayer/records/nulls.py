@@ -1,8 +1,8 @@
 """How a null is stored: as a layout of one byte, its marker. Other layouts are made of int64.
 
 A marker has a height. At 0 the field's own value is None, at 1 the dict or tuple that holds it, and so on.
-It also says whether the key was missing. The data of a null is zeros if the field has a common shape, so
-that its rows stay equally wide, and is otherwise empty.
+It also says whether the key was missing. The data of a null is zeros of the field's common shape, so
+that its rows stay equally wide. If the field had none when the null was written, it is empty.
 """
 
 from collections.abc import Sequence

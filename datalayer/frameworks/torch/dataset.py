@@ -22,8 +22,9 @@ from datalayer.frameworks.torch.collation import adapt_calling_loader
 from datalayer.frameworks.torch.tensors import Batcher, unchanged
 from datalayer.order.base import Span
 from datalayer.streaming import state as stream_state
-from datalayer.streaming.engine import MAPPED_RECORDS_AT_ONCE, StreamEngine
+from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.passes import Passes
+from datalayer.streaming.reads import MAPPED_RECORDS_AT_ONCE
 
 _PASSES_REMEMBERED = 8
 # Telling the main process what has been read costs as much as reading many single records.
