@@ -62,7 +62,7 @@ def _measure(name: str, folder: str, seconds: float) -> list[Rate]:
         batches = loader.batches(ref, setting)
         for _ in range(_WARM_UP_BATCHES):
             images = np.asarray(next(batches)["image"])
-        if (images.shape, images.dtype) != ((BATCH_SIZE, SIDE, SIDE, 3), np.uint8) or images.std() < 10:
+        if images.shape != (BATCH_SIZE, SIDE, SIDE, 3) or images.dtype != np.uint8 or images.std() < 10:
             raise BenchmarkError(f"{name} gave no photos, but {images.dtype} of shape {images.shape}.")
         count, cpu_began, began = 0, _cpu_seconds(), time.perf_counter()
         while count < _WARM_UP_BATCHES * BATCH_SIZE or time.perf_counter() - began < seconds:
@@ -106,7 +106,7 @@ def main() -> None:
     add = parser.add_argument
     add("--scale", type=float, default=1.0, help="multiplies the number of photos (default: 1)")
     add("--runs", type=int, default=5, help="timed runs of each loader (default: 5)")
-    add("--seconds", type=float, default=2.0, help="the length of a timed read (default: 2)")
+    add("--seconds", type=float, default=3.0, help="the length of a timed read (default: 3)")
     add("--photo", type=int, nargs=2, default=(500, 375), metavar=("WIDTH", "HEIGHT"), help="their size")
     add("--dir", type=Path, help="where the files are written, and then deleted")
     options = parser.parse_args()
