@@ -145,7 +145,7 @@ def _cast_fields(selection: Selection, source: ShapedSchema, target: ShapedSchem
         elif is_leaf and first and first.dtype == "null":
             markers = selection.markers(step.source_numbers[0], rows)
             assert markers is not None
-            if step.source is source.schema.tree and step.target.is_dict:
+            if source.schema.tree.kind == "field" and step.target.is_dict:
                 markers = markers - np.uint8(2) * (markers == nulls.MISSING[0])  # The record was {}.
             yield from _all_null(markers, step, target)
         elif is_leaf and step.target.kind == "field" and _only_dtype_differs(source, target, step):

@@ -36,7 +36,8 @@ class Column:
     @classmethod
     def of_rows(cls, data: npt.NDArray[np.uint8], count: int) -> "Column":
         """A column of equally long strings, whose lengths take no memory."""
-        return cls(data, np.broadcast_to(np.int64(len(data) // count), count))
+        width = np.int64(len(data) // count).tobytes()
+        return cls(data, np.ndarray(count, np.int64, width, strides=(0,)))  # `broadcast_to` is far slower.
 
     @functools.cached_property
     def width(self) -> int | None:

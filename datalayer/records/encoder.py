@@ -12,6 +12,7 @@ from datalayer.records.field_encoder import FieldEncoder, field_of_leaf
 from datalayer.records.flattening import Misfit, flatten, flattener
 from datalayer.records.number_rows import NumberRows
 from datalayer.records.shaped_schema import ShapedSchema
+from datalayer.records.sparse_dicts import SparseDicts
 from datalayer.records.spec import Node, Schema, describe_path
 from datalayer.records.values import Array
 from datalayer.records.widening import NULL, OBJECT
@@ -19,6 +20,8 @@ from datalayer.records.widening import NULL, OBJECT
 _CHUNK_VALUES = 2**16
 # After a change of types, this many records take the slow path. Otherwise frequent changes make tiny chunks.
 _SLOW_RECORDS = 100
+# Once so many records have each brought new fields, more are expected.
+_MOST_GROWTHS = 8
 
 
 class Encoder:
@@ -33,6 +36,7 @@ class Encoder:
         self._declared = declared is not None
         self._tree = Node()
         self._fields: list[FieldEncoder] = []
+        self._growths = 0
         self._so_far: ShapedSchema | None = None
         """The schema of all the chunks that were taken."""
         if declared:
@@ -46,7 +50,8 @@ class Encoder:
         mismatch = list(itertools.islice(rest, 1))
         while mismatch:
             yield from self._encode_checked(itertools.chain(mismatch, itertools.islice(rest, _SLOW_RECORDS)))
-            mismatch = yield from self._encode_same_types(rest)
+            encode = self._encode_sparse if self._is_sparse() else self._encode_same_types
+            mismatch = yield from encode(rest)
 
     def encode_batch(self, leaves: Sequence[Array]) -> Chunk:
         """Encode one array for each field, whose first axis counts records. The schema must be declared."""
@@ -64,6 +69,7 @@ class Encoder:
         for record in records:
             if not self._fields:
                 self._use(self._schema_of(record))
+            growths = self._growths
             try:
                 size += self._add(record)
             except Misfit as misfit:
@@ -75,8 +81,31 @@ class Encoder:
             if size >= CHUNK_BYTES or count * len(self._fields) >= _CHUNK_VALUES:
                 yield self._take_chunk(count, {})
                 size = count = 0
+            if self._growths > growths and self._is_sparse():
+                break
         if count:
             yield self._take_chunk(count, {})
+
+    def _is_sparse(self) -> bool:
+        return self._growths >= _MOST_GROWTHS and SparseDicts.holds(self._tree)
+
+    def _encode_sparse(self, records: Iterator[Any]) -> Generator[Chunk, None, list[Any]]:
+        """The fast path for ever new keys. It ends as `_encode_same_types` does."""
+        while True:
+            dicts, mismatch = SparseDicts(self._tree, self._fields), list[Any]()
+            for record in records:
+                if not dicts.add(record):
+                    mismatch.append(record)
+                if mismatch or dicts.is_full:
+                    break
+            if dicts.count:
+                self._tree, self._fields, columns = dicts.take()
+                self.count += dicts.count
+                yield self._take_chunk(dicts.count, dict(enumerate(columns)))
+            for encoder in self._fields:
+                encoder.discard()
+            if mismatch or not dicts.count:
+                return mismatch
 
     def _encode_same_types(self, records: Iterator[Any]) -> Generator[Chunk, None, list[Any]]:
         """The fast path. It stops at a record that needs the slow one, and returns [record]."""
@@ -125,9 +154,10 @@ class Encoder:
 
     def _widen_for(self, record: Any, misfit: Misfit) -> None:
         if not self._declared:
-            own = self._schema_of(record)
+            own, field_count = self._schema_of(record), len(self._fields)
             try:
                 self._use(self._so_far.merged(own) if self._so_far else own)
+                self._growths += len(self._fields) > field_count
                 return
             except RecordError as error:
                 if not misfit.args:
