@@ -25,6 +25,7 @@ from datalayer.errors import DamagedDataError, StorageError, UsageError
 from datalayer.format.manifest import Manifest, PartTables, Shard, TableFile
 from datalayer.format.part_table import PartTable, pack_split_keys, texts_of
 from datalayer.records.shaped_schema import ShapedSchema
+from datalayer.records.struct_lists import loses_struct_lists
 from datalayer.revisions.call import Call, listed
 from datalayer.revisions.catalog import Catalog
 from datalayer.revisions.listed_parts import ListedParts
@@ -100,6 +101,9 @@ class PartBuilder(Builder):
             return None
         holders, rows = self._places.chosen()
         shaped, table = schema_of(call, PartTable.joined([each.table for each in holders]).picked(rows))
+        if unmarked := _with_unmarked_struct_lists(holders, shaped) - self._unusable:
+            self._unusable |= unmarked
+            return None
         try:
             packed = repack(holders, rows, writer)
         except DamagedDataError:
@@ -164,6 +168,17 @@ class PartBuilder(Builder):
             with contextlib.suppress(StorageError):
                 delete_receipts(self._catalog, self._call, self._work, build)
         super()._clean_up(build)
+
+
+def _with_unmarked_struct_lists(holders: Sequence[StoredParts], whole: ShapedSchema) -> set[Shard]:
+    """Format version 1 did not note which dicts were lists of structs. Only building them again tells."""
+    return {
+        shard
+        for stored in holders
+        if stored.bare_schema and loses_struct_lists(stored.bare_schema.schema, whole.schema)
+        for shard, facts in stored.shards.items()
+        if loses_struct_lists(facts.shaped_schema.schema, whole.schema)
+    }
 
 
 def _revision_of(table: PartTable, class_tokens: list[str]) -> str:

@@ -2,11 +2,30 @@
 
 from typing import Any
 
-from datalayer.records.spec import Node
+from datalayer.records.spec import Node, Schema
 
 
 def has_struct_lists(node: Node) -> bool:
     return bool(node.lists) or any(map(has_struct_lists, node.children))
+
+
+def loses_struct_lists(source: Schema, target: Schema) -> bool:
+    """Whether `target` makes an object of a dict of arrays that is not marked as a list of structs."""
+
+    def walk(ours: Node, numbers: range, theirs: Node) -> bool:
+        if not ours.is_dict or ours.lists:
+            return False
+        if theirs.kind == "field" and all(source.fields[number].shape != () for number in numbers):
+            return True
+        others = dict(zip(theirs.keys, theirs.children, strict=True))
+        triples = zip(ours.keys, ours.children, ours.spans, strict=True)
+        return any(
+            walk(child, numbers[span], others.get(key, theirs))
+            for key, child, span in triples
+            if key in others or theirs.kind == "field"
+        )
+
+    return walk(source.tree, range(len(source.fields)), target.tree)
 
 
 def as_lists_of_dicts(node: Node, value: Any, depth: int = 0) -> Any:
