@@ -5,6 +5,7 @@ ref = storage.submit(zip(images, labels), "mnist", "v1")
 dataset = ref.stream(shuffle=True).to_tf_dataset().batch(64)
 """
 
+import datalayer.base.command_start as _command_start  # noqa: F401
 from datalayer.api.combining import concat, mix
 from datalayer.api.ref import DataRef
 from datalayer.api.storage import Storage, open_storage

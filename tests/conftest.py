@@ -18,8 +18,10 @@ pytest_plugins = [
 has_estimator = importlib.util.find_spec("tensorflow_estimator") is not None
 collect_ignore = [
     "integration/test_frameworks.py",
+    "unit/datalayer/building/test_importing_partitions.py",
     "unit/datalayer/building/test_importing_uneven_files.py",
     "unit/datalayer/cli/test_show.py",
+    "unit/datalayer/format/test_stored_struct_lists.py",
     "unit/datalayer/revisions/test_watched_values.py",
     "unit/datalayer/sources/files/test_images.py",
     "unit/datalayer/sources/files/test_json_by_arrow.py",

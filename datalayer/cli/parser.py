@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from datalayer.base.command_start import finish_loading
 from datalayer.base.version import installed_version
 from datalayer.cli import commands, importing, text
 from datalayer.errors import DataLayerError, UsageError
@@ -16,6 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0 when done, 1 if the work failed, and 2 for bad usage or config."""
     options = _parse(sys.argv[1:] if arguments is None else list(arguments))
     try:
+        finish_loading()
         report = options.command(options)
         print(json.dumps(report.data, indent=2) if options.json else options.show(report.data), flush=True)
     except (ConfigError, DataLayerError) as error:

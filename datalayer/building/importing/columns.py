@@ -3,21 +3,33 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from datalayer.base.files import wrap_os_errors
 from datalayer.errors import RecordError, UsageError
-from datalayer.format.manifest import Manifest
+from datalayer.format.part_table import PartTable
 from datalayer.records.spec import Schema
+from datalayer.revisions.listed_parts import part_id, stamp_number
 from datalayer.sources.files.formats import read_file
 from datalayer.sources.files.listing import File
 
 
-def check_columns(
-    columns: Sequence[str], files: Sequence[File], format: str, stored: Sequence[Manifest]
-) -> None:
-    """Reading stops at the first value of each. Those that the dataset already has need none."""
+def stored_columns(earlier: PartTable | None, names: Sequence[str], stamps: Sequence[str]) -> set[object]:
+    """The keys that an earlier import has found in files that are still there, and unchanged."""
+    if earlier is None:
+        return set()
+    today = set(zip(map(part_id, names), map(stamp_number, stamps), strict=True))
+    stored = zip(earlier.ids.view("V16").tolist(), earlier.stamps.tolist(), strict=True)
+    is_kept = np.array([part in today for part in stored], bool)
+    numbers = np.unique(earlier.schema_numbers[is_kept & (earlier.records > 0)])
+    schemas = [earlier.schemas[number].schema for number in numbers.tolist()]
+    # A key without values may be there only because `columns` named it.
+    return {key for each in schemas for key in each.tree.keys if is_kept.all() or _has_values(each, str(key))}
+
+
+def check_columns(columns: Sequence[str], files: Sequence[File], format: str) -> None:
+    """Reading stops at the first value of each."""
     missing = list(columns)
-    for manifest in stored[:1]:
-        missing = [name for name in missing if name not in manifest.record.tree.keys]
     has_records = False
     for file in files:
         for schema in _schemas(file, format, missing) if missing else ():

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,9 +9,9 @@ from datalayer.base.progress import warn
 from datalayer.building.answering import answer
 from datalayer.building.importing import dependents
 from datalayer.building.importing.class_numbers import Numbering, OtherSplits
-from datalayer.building.importing.columns import check_columns, unknown_columns
+from datalayer.building.importing.columns import check_columns, stored_columns, unknown_columns
 from datalayer.building.importing.options import ImportOptions
-from datalayer.building.importing.part_names import lasting_names
+from datalayer.building.importing.part_names import Owners, lasting_names
 from datalayer.building.importing.readers import IMAGE_FIELDS, FileReader, ImageReader, count_skipped
 from datalayer.building.importing.stamps import Stamps, take_stamps
 from datalayer.errors import UsageError
@@ -26,12 +25,12 @@ from datalayer.shards.base import ShardProvider
 from datalayer.sources.files import image_folders
 from datalayer.sources.files.choosing import choose
 from datalayer.sources.files.listing import File, Finder, in_order, unique_names
+from datalayer.sources.files.partitions import partition_values
 from datalayer.sources.files.split_names import warn_of_mixed_splits
 
 # Raise it when a file would give other records than before, so that it is read again.
 _READERS_VERSION = 1
 _MOST_REPORTED = 20
-_PARTITION = re.compile(r"/(\w+)=[^/]*(?=/)")
 
 
 class Imported(NamedTuple):
@@ -85,16 +84,28 @@ class Importer:
             return self._import_images(files)
         if options.classes:
             raise UsageError(f"classes= numbers the folders of images, but the files are {format}.")
+        return self._import_tables(files, format)
+
+    def _import_tables(self, files: Sequence[File], format: str) -> Manifest:
+        options, catalog = self._options, self._catalog
+        stamps, values = self._stamps(files), partition_values(files, options.columns)
+        tokens = [
+            f"{content} {format}" + (json.dumps(own) if own else "")
+            for content, own in zip(stamps.contents, values, strict=True)
+        ]
+        newest = next((each for each in catalog.newest_first(self._key) if each.part_tables), None)
+        earlier, owners = catalog.parts_of(newest) if newest else None, Owners(catalog.store, self._key)
+        names = lasting_names(files, tokens, earlier, owners.locations)
         if options.columns:
-            check_columns(options.columns, files, format, self._catalog.newest_first(self._key))
-        stamps = self._stamps(files)
-        tokens = [f"{each} {format}" for each in stamps.contents]
-        earlier = next((each for each in self._catalog.newest_first(self._key) if each.part_tables), None)
-        names = lasting_names(files, tokens, self._catalog.parts_of(earlier) if earlier else None)
-        others = OtherSplits(self._catalog, self._key) if format in ("parquet", "arrow") else None
-        reader = FileReader(files, names, stamps, format, options.columns, options.skips, others)
-        manifest = self._answer(self._call(names, tokens, reader))
-        self._warn_of_partitions(files, manifest)
+            known = stored_columns(earlier, names, tokens).union(*values)
+            readable = [file for file, content in zip(files, stamps.contents, strict=True) if content]
+            check_columns([name for name in options.columns if name not in known], readable, format)
+        others = OtherSplits(catalog, self._key) if format in ("parquet", "arrow") else None
+        reader = FileReader(files, names, stamps, format, options.columns, options.skips, others, values)
+        call = self._call(names, tokens, reader)
+        manifest = self._answer(call)
+        if call.choose([manifest]):
+            owners.save(names, files)
         warn_of_mixed_splits(names)
         return manifest
 
@@ -127,7 +138,7 @@ class Importer:
             return self._answer(self._call(names, tokens, reader, {"label": classes}))
 
     def _stamps(self, files: Sequence[File]) -> Stamps:
-        stamps = take_stamps(files, self._catalog.store, self._key)
+        stamps = take_stamps(files, self._catalog.store, self._key, self._options.skips)
         dependents.note_files(files, stamps)
         return stamps
 
@@ -167,12 +178,3 @@ class Importer:
         warn(f"{locations[0]!r} is not on this machine, so {self._key} is used as it was last imported.")
         dependents.note_absent(locations)
         return self._answer(call)
-
-    def _warn_of_partitions(self, files: Sequence[File], manifest: Manifest) -> None:
-        columns = {column for file in files for column in _PARTITION.findall(file.path)}
-        if not self._options.columns and (lost := sorted(columns.difference(manifest.record.tree.keys))):
-            warn(
-                f"The folders' names hold values of {', '.join(lost)}, which are not in the records. To have "
-                "them, return pyarrow.dataset.dataset(folder, partitioning='hive').scanner().to_reader() "
-                "from a factory."
-            )

@@ -20,6 +20,7 @@ from datalayer.records.spec import Field, Node, Schema
 from datalayer.revisions.watching.file_digests import stamp_of
 from datalayer.sources.files.formats import read_file
 from datalayer.sources.files.listing import File
+from datalayer.sources.files.partitions import Values, with_values
 from datalayer.sources.files.problems import BadInput
 
 IMAGE_FIELDS = {"image": Field("bytes"), "label": Field("int64"), "path": Field("str")}
@@ -27,6 +28,7 @@ _CHUNK_BYTES = 2**24
 _DOWNLOADS = 16
 _MOST_NOTES = 1000
 _MORE = " more places of "
+_BROKEN_LINK = "it is a link that leads to no file. Mend or remove it."
 _NO_CLASS = (
     "it lies beside the folders of the classes. Move it into one, or import no labels, with "
     'columns=["image", "path"].'
@@ -47,6 +49,7 @@ class FileReader:
     columns: Sequence[str] | None
     skips: bool
     other_splits: OtherSplits | None = None
+    partitions: Sequence[Values] = ()
 
     def read(self, index: int, note: Callable[[str], None]) -> Iterator[Chunk]:
         file, skipped = self.files[index], 0
@@ -58,8 +61,15 @@ class FileReader:
             if (skipped := skipped + 1) <= _MOST_NOTES:
                 note(str(BadInput(self.names[index], problem.place, problem.reason)))
 
+        if not self.stamps.contents[index]:
+            bad(BadInput(file.location, "", _BROKEN_LINK))
+            return
         with wrap_os_errors("read", file.location), file.place.opener(file.path) as open_binary:
-            for chunk in read_file(open_binary, file.location, self.format, self.columns, bad):
+            chunks, values = (
+                read_file(open_binary, file.location, self.format, self.columns, bad),
+                self.partitions[index],
+            )
+            for chunk in with_values(chunks, values, file.location) if values else chunks:
                 if self.other_splits:
                     self.other_splits.check(chunk.shaped_schema.schema, file.location)
                 yield chunk
@@ -87,10 +97,11 @@ class ImageReader:
     ) -> tuple[Chunk | None, list[int]]:
         images, counts = list[bytes](), list[int]()
         for index, data in zip(indices, self._contents(indices), strict=False):
-            file = self.files[index]
-            if not file.place.url and xxhash.xxh3_128_hexdigest(data) != self.stamps.contents[index]:
+            file, content = self.files[index], self.stamps.contents[index]
+            if content and not file.place.url and xxhash.xxh3_128_hexdigest(data) != content:
                 raise _changed(file)
             reason = _NO_CLASS if self.labels and self.labels[index] is None else check_image(data)
+            reason = reason if content else _BROKEN_LINK
             if reason is None:
                 images.append(data)
             elif self.skips:
@@ -106,12 +117,16 @@ class ImageReader:
         size_bytes = 0
         with ThreadPoolExecutor(_DOWNLOADS) as pool:
             for low in range(0, len(indices), _DOWNLOADS):
-                files = [self.files[index] for index in indices[low : low + _DOWNLOADS]]
-                for data in pool.map(_content, files) if files[0].place.url else map(_content, files):
+                some, is_remote = indices[low : low + _DOWNLOADS], self.files[indices[low]].place.url
+                for data in pool.map(self._content, some) if is_remote else map(self._content, some):
                     size_bytes += len(data)
                     yield data
                 if size_bytes >= _CHUNK_BYTES:
                     return
+
+    def _content(self, index: int) -> bytes:
+        file = self.files[index]
+        return file.place.read(file.path) if self.stamps.contents[index] else b""
 
     def _chunk(self, indices: list[int], images: list[bytes]) -> Chunk:
         columns, no_layout = list[Column](), Column.of_rows(np.empty(0, np.uint8), len(indices))
@@ -126,10 +141,6 @@ class ImageReader:
         fields = tuple(IMAGE_FIELDS[name] for name in self.columns)
         schema = Schema(Node.of(dict.fromkeys(self.columns)), fields)
         return Chunk(columns, ShapedSchema(schema, tuple(() if each.stacks else None for each in fields)))
-
-
-def _content(file: File) -> bytes:
-    return file.place.read(file.path)
 
 
 def _refusal(problem: BadInput) -> RecordError:

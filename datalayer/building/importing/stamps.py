@@ -1,15 +1,14 @@
 """Tells what each file holds now, without reading those that have been seen before."""
 
-import contextlib
 import itertools
 import operator
+import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import zstandard
-
 from datalayer.base.hashing import digest
 from datalayer.base.progress import Progress, Status
+from datalayer.building.importing import text_tables
 from datalayer.errors import StorageError
 from datalayer.format.paths import DatasetKey
 from datalayer.revisions.watching.file_digests import Digests, read_digests, sizes_and_stamps
@@ -22,15 +21,15 @@ _LARGE_BYTES = 2**18
 
 class Stamps(NamedTuple):
     contents: list[str]
-    """A local file's digest, which a copy shares, or an object's size and tag."""
+    """A local file's digest, which a copy shares, or an object's size and tag. Empty for a broken link."""
     times: list[int]
     """What `stat` said of a local file that had this content."""
 
 
-def take_stamps(files: Sequence[File], store: Store, key: DatasetKey) -> Stamps:
+def take_stamps(files: Sequence[File], store: Store, key: DatasetKey, skips: bool) -> Stamps:
     """Digests are remembered in the storage, for all the machines that see the same files."""
     location, found = key.source_table(digest("imported files")), Stamps([], [])
-    known = _load(store, location) if any(not file.place.url for file in files) else {}
+    known = text_tables.load(store, location) if any(not file.place.url for file in files) else {}
     seen: dict[str, str] = {}
     digests = Digests()
 
@@ -46,13 +45,11 @@ def take_stamps(files: Sequence[File], store: Store, key: DatasetKey) -> Stamps:
                 contents = [place.tags[path] + ("" if is_s3 else place.url + path) for path in paths]
                 times = [0] * len(names)
             else:
-                contents, times = _local(folder or "/", names, known, seen, digests)
+                contents, times = _local(folder or "/", names, known, seen, digests, skips)
             found.contents.extend(contents)
             found.times.extend(times)
     if not seen.keys() <= known.keys():
-        text = "\0".join(itertools.chain.from_iterable(seen.items())).encode(errors="surrogateescape")
-        with contextlib.suppress(StorageError):  # Those who only read the storage leave it as it is.
-            store.write(location, zstandard.ZstdCompressor(level=-1, write_checksum=True).compress(text))
+        text_tables.save(store, location, seen)
     return found
 
 
@@ -64,7 +61,7 @@ def _by_folder(files: Sequence[File]) -> Iterator[tuple[Place, str, list[str]]]:
 
 
 def _local(
-    folder: str, names: list[str], known: dict[str, str], seen: dict[str, str], digests: Digests
+    folder: str, names: list[str], known: dict[str, str], seen: dict[str, str], digests: Digests, skips: bool
 ) -> tuple[list[str], list[int]]:
     sizes, times = sizes_and_stamps(folder, names)
     keys = [f"{folder}/{name} {size} {time}" for name, size, time in zip(names, sizes, times, strict=True)]
@@ -75,19 +72,13 @@ def _local(
     read = (digests.of if are_large else read_digests)(folder, [names[index] for index in new])
     for index, (size, time, content) in zip(new, read, strict=True):
         path = f"{folder}/{names[index]}"
+        if not content and skips and os.path.islink(path) and not os.path.exists(path):
+            continue
         if not content:
             raise StorageError(
                 f"Cannot read {path!r}: it is a pipe or a broken link, or you lack the permission. "
                 "Make it a file that you can read, or leave it out."
             )
         keys[index], contents[index], times[index] = f"{path} {size} {time}", content, time
-    seen.update(zip(keys, contents, strict=True))
+    seen.update(filter(operator.itemgetter(1), zip(keys, contents, strict=True)))
     return contents, times
-
-
-def _load(store: Store, location: str) -> dict[str, str]:
-    try:
-        texts = zstandard.decompress(store.read(location) or b"").decode(errors="surrogateescape").split("\0")
-    except (zstandard.ZstdError, StorageError):
-        return {}
-    return dict(zip(texts[::2], texts[1::2], strict=False))

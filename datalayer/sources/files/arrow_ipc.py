@@ -1,6 +1,7 @@
-"""Reads Arrow's file format, which is also Feather's, and its stream format."""
+"""Reads Arrow's file format, which is also Feather 2, its stream format, and Feather 1."""
 
 import mmap
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -9,6 +10,7 @@ from datalayer.sources.files.problems import Report
 from datalayer.sources.files.tables import explain_damage, read_table
 
 _FILE_SIGNATURE = b"ARROW1"
+_FEATHER_1_SIGNATURE = b"FEA1"
 _END = b"\xff\xff\xff\xff\0\0\0\0"
 _NO_END = "the stream has no end mark, so it is cut off or its writer was not closed. Copy or write it again."
 _MORE_FOLLOWS = "more data follows the end of the stream. Keep one stream a file."
@@ -26,6 +28,9 @@ def _batches(file: BinaryIO, report: Report) -> Iterator[Any]:
     file.seek(0)
     mapped = _mapped(file)
     source = file if mapped is None else pa.BufferReader(mapped)
+    if head.startswith(_FEATHER_1_SIGNATURE):
+        yield from _of_feather_1(source, report)
+        return
     try:
         reader = pa.ipc.open_file(source) if has_index else pa.ipc.open_stream(source)
     except Exception as error:
@@ -44,6 +49,21 @@ def _mapped(file: BinaryIO) -> mmap.mmap | None:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except (OSError, ValueError):  # It is not on a disk, or is empty.
         return None
+
+
+def _of_feather_1(source: Any, report: Report) -> Iterator[Any]:
+    """It is one batch, and never compressed."""
+    import pyarrow.feather
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*[Ff]eather")  # That the format is deprecated.
+            table = pyarrow.feather.read_table(source)
+        table.validate(full=True)
+    except Exception as error:
+        report("", explain_damage(error, "Feather"))
+    else:
+        yield from table.to_batches()
 
 
 def _of_file(reader: Any, report: Report) -> Iterator[Any]:

@@ -63,7 +63,7 @@ _Example = _example_class()
 def read(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Chunk]:
     plain = _is_header(file.read(_HEADER_BYTES))  # A length may look like the start of a gzip file.
     file.seek(0)
-    records = _records(file if plain else unpacked(file), columns, report)
+    records = _records(file if plain else unpacked(file, may_be_zlib=True), columns, report)
     return encode_blocks(in_blocks(records, "record {:,}".format), columns, report)
 
 

@@ -46,6 +46,27 @@ class _ZstdFile:
         return head
 
 
+class _ZlibFile:
+    """Raises EOFError for a cut-off file, as GzipFile does."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._stream = file, zlib.decompressobj()
+
+    def read1(self, size: int) -> bytes:
+        while True:
+            stream = self._stream
+            packed = (stream.unused_data if stream.eof else stream.unconsumed_tail) or self._file.read(
+                _BUFFER_BYTES
+            )
+            if stream.eof and not packed:
+                return b""
+            self._stream = stream = zlib.decompressobj() if stream.eof else stream
+            if plain := stream.decompress(packed, size):
+                return plain
+            if not packed and not stream.eof:
+                raise EOFError
+
+
 # By the first bytes and not the name: TFRecord files keep theirs when compressed, and browsers unpack a .gz.
 _OPENERS: dict[bytes, Callable[[BinaryIO], Any]] = {
     rb"\x1f\x8b\x08": gzip.open,
@@ -83,13 +104,18 @@ class _Unpacker(io.RawIOBase):
         return len(data)
 
 
-def unpacked(file: BinaryIO) -> BinaryIO:
-    """The plain bytes. Those of a cut-off file end where it does, so ask `is_cut_off` at their end."""
+def unpacked(file: BinaryIO, may_be_zlib: bool = False) -> BinaryIO:
+    """The plain bytes. Those of a cut-off file end where it does, so ask `is_cut_off` at their end.
+
+    zlib's signature is so weak that it counts only where the caller has ruled out plain data.
+    """
     head = file.read(16)
     file.seek(0)
     for signature, open_packed in _OPENERS.items():
         if re.match(signature, head):
             return io.BufferedReader(_Unpacker(open_packed(file)), _BUFFER_BYTES)
+    if may_be_zlib and len(head) > 1 and head[0] & 0x8F == 8 and int.from_bytes(head[:2], "big") % 31 == 0:
+        return io.BufferedReader(_Unpacker(_ZlibFile(file)), _BUFFER_BYTES)
     return file
 
 

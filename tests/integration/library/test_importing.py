@@ -1,8 +1,12 @@
 """Importing from buckets, with workers, and from the command line."""
 
+import functools
 import json
 import re
 import shlex
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -92,3 +96,14 @@ def test_the_readme_imports_a_chat_file_with_nulls(tmp_path, monkeypatch):
     assert main(shlex.split(command, comments=True)[1:]) == 0
     exec(program, names := {})
     assert len(program.splitlines()) == 2 and names["messages"] == chat
+
+
+@pytest.mark.parametrize("program", [["-m", "datalayer"], ["datalayer"]])
+def test_ctrl_c_while_the_command_loads_ends_it_quietly(tmp_path, program):
+    # With -m, the working folder comes first on the path, as a script's own folder does.
+    write(tmp_path, {"xxhash.py": b"import signal; signal.raise_signal(signal.SIGINT)"})
+    write(tmp_path, {"datalayer": b"from datalayer.cli import main; main()"})
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job ignores it.
+    command = [sys.executable, *program, "ls", "x"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False, preexec_fn=heed)
+    assert (done.returncode, done.stderr) == (130, b"")

@@ -63,7 +63,7 @@ def test_a_storage_may_hold_the_files(logs):
 def test_a_file_is_not_read_again_when_another_gets_its_name(storage, logs, caplog):
     storage.import_files(logs / "*/d.jsonl", "logs", "v1")
     ref = storage.import_files(write(logs, {"day=2/d.jsonl": lines(5)}) / "*/d.jsonl", "logs", "v1")
-    assert "values of day, which are not in the records" in caplog.text
+    assert [record["day"] for record in ref] == [None, 2]
     assert numbers(ref) == [4, 5] and parts_built(caplog) == 2
 
 
@@ -256,3 +256,38 @@ def test_what_an_experiment_made_of_outdated_files_serves_nobody_else(storage, l
     write(logs, {"b.jsonl": lines(5)})
     assert doubled(experiment, logs) == [2, 4, 6, 8]
     assert doubled(storage, logs) == [2, 4, 10, 8]
+
+
+@pytest.mark.parametrize("moves", [False, True])
+def test_an_edited_file_keeps_its_sides_when_another_of_its_name_arrives(storage, tmp_path, moves):
+    def held_out(folder):
+        ref = storage.import_files(list(folder.glob("*/log.jsonl")), "logs", "v1")
+        return {n for n in numbers(ref.split([0.5, 0.5])[1]) if n < 100}
+
+    folder = write(tmp_path / "logs", {"may/log.jsonl": lines(*range(100))})
+    before = held_out(folder)
+    write(folder, {"may/log.jsonl": lines(*range(110)), "june/log.jsonl": lines(*range(200, 300))})
+    assert held_out(folder.rename(tmp_path / "moved") if moves else folder) == before
+
+
+def test_a_column_is_unknown_once_its_only_file_has_gone(storage, logs):
+    write(logs, {"z.jsonl": b'{"z": 1}'})
+    assert storage.import_files(logs, "logs", "v1", columns=["z"])[4] == {"z": 1}
+    (logs / "z.jsonl").unlink()
+    with pytest.raises(UsageError, match="'z', which the files do not have"):
+        storage.import_files(logs, "logs", "v1", columns=["z"])
+
+
+def test_a_broken_link_is_skipped_until_it_is_mended(storage, logs, tmp_path, caplog):
+    (logs / "0.jsonl").symlink_to(tmp_path / "later.jsonl")
+    assert numbers(storage.import_files(logs, "logs", "v1", columns=["n"], on_error="skip")) == [1, 2, 3, 4]
+    assert "0.jsonl: it is a link that leads to no file" in caplog.text
+    write(tmp_path, {"later.jsonl": lines(0)})
+    assert numbers(storage.import_files(logs, "logs", "v1", columns=["n"])) == [0, 1, 2, 3, 4]
+
+
+def test_a_broken_link_among_images_is_skipped(storage, tmp_path, caplog):
+    folder = write(tmp_path / "photos", {"cat/b.pbm": b"P1 1 1 0"})
+    (folder / "cat/a.jpg").symlink_to("gone")
+    ref = storage.import_files(folder, "photos", "v1", on_error="skip")
+    assert [record["path"] for record in ref] == ["cat/b.pbm"] and "a.jpg: it is a link" in caplog.text

@@ -5,6 +5,7 @@ import gzip
 import io
 
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
@@ -115,3 +116,11 @@ def test_one_huge_row_group_is_never_in_memory(repeated):
     for chunk in read_file(lambda: io.BytesIO(data), "a.parquet", "parquet", None, pytest.fail):
         peak, count = max(peak, pa.total_allocated_bytes() - before), count + len(chunk)
     assert count == 5000 and peak < 50e6
+
+
+@pytest.mark.filterwarnings("ignore:.*[Ff]eather")
+def test_the_first_version_of_feather_is_read():
+    records, file = [{"n": 1, "text": "é"}, {"n": None, "text": ""}], io.BytesIO()
+    pyarrow.feather.write_feather(pa.Table.from_pylist(records), file, version=1)
+    assert read_bytes("a.feather", file.getvalue()) == (records, [])
+    assert "cut off" in str(read_bytes("a.feather", file.getvalue()[:-9])[1])

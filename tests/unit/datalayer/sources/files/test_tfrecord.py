@@ -36,7 +36,7 @@ def written(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("compression", ["", "GZIP"])
+@pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 def test_a_record_is_a_dict_by_feature(written, compression):
     data = written(map(example, RECORDS), compression)
     assert read_bytes("a.tfrecord", data) == (RECORDS, [])
@@ -54,6 +54,13 @@ def test_a_feature_has_one_form_whichever_record_comes_first(written, tmp_path, 
         "label": Field("int64", (1,)),
         "words": Field("bytes", (None,), nullable=True),
     }
+
+
+def test_a_large_zlib_file_is_read_whole_and_a_cut_off_one_is_reported(written):
+    records = [{"image": [bytes([number]) * 300_000]} for number in range(4)]
+    data = written(map(example, records), "ZLIB")
+    assert read_bytes("a.tfrecord", data + data) == (records * 2, [])
+    assert "cut off" in str(read_bytes("a.tfrecord", data[:-2])[1])
 
 
 def test_any_changed_byte_or_cut_is_reported(written):
