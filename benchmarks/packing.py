@@ -108,7 +108,9 @@ def opening(storage: datalayer.Storage, records: int) -> list[list[str]]:
         "and the first batch": lambda rows: next(rows.stream().batches(BATCH_SIZE)),
         "or the first shuffled batch": lambda rows: next(rows.stream(shuffle=True).batches(BATCH_SIZE)),
     }
-    rows = [["opening a cut pack, ms", f"{max(1, records // 100):,} records", f"{records:,} records", "ratio"]]
+    rows = [
+        ["opening a cut pack, ms", f"{max(1, records // 100):,} records", f"{records:,} records", "ratio"]
+    ]
     for title, step in steps.items():
         seconds: dict[str, list[float]] = {"small": [], "ended": []}
         for _, name in itertools.product(range(_OPENINGS), seconds):
@@ -130,7 +132,9 @@ def filling(storage: datalayer.Storage, records: int) -> list[list[str]]:
         began = time.process_time()
         packed = datalayer.concat([stored] * 10).pack("tokens", LENGTH, whole=True)
         seconds, share = time.process_time() - began, 10 * lengths.sum() / (len(packed) * LENGTH)
-        rows.append([f"median {median}, sigma {sigma}", f"{10 * len(lengths):,}", f"{share:.2%}", f"{seconds:.2f}"])
+        rows.append(
+            [f"median {median}, sigma {sigma}", f"{10 * len(lengths):,}", f"{share:.2%}", f"{seconds:.2f}"]
+        )
     return rows
 
 

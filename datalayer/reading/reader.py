@@ -85,6 +85,19 @@ class Reader:
             )
         return copied
 
+    def vector_lengths(self, number: int, path: str) -> Lengths:
+        """How many elements a vector has in each record of a shard. It is quicker than selecting them all."""
+        held, records = self.mapped_shards.hold([number]), self.manifest.shards[number].records
+        table = self.table.tables[self.table.table_numbers[number]]
+        schema = table.shaped_schema.schema
+        field = schema.paths.index(path)
+        entry, item_bytes = table.columns[2 * field, :, number], schema.fields[field].numpy_dtype.itemsize
+        if not entry[OFFSETS]:
+            return np.full(records, entry[WIDTH] // item_bytes)
+        sizes = np.diff(np.frombuffer(table.arena.view(entry[OFFSETS], 8 * (records + 1)), "<i8"))
+        del held  # Only now may the shard be unmapped.
+        return sizes // item_bytes
+
     def damaged(self, number: int, reason: str) -> DamagedDataError:
         key = DatasetKey.of_manifest(self.manifest)
         return damaged_shard(key.shard(self.manifest.shards[number]), key, reason)

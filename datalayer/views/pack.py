@@ -67,20 +67,17 @@ class Packed(View):
         pieces = self._rows.pieces(indices)
         tokens = read_tokens(self.source, self.fields, pieces, self.length)
         sizes = np.minimum(pieces.stops, tokens.lengths + (self.fields[0].eos is not None)) - pieces.starts
-        offsets = starts_of(sizes)
-        row_offsets, least = offsets[pieces.bounds], sizes.min(initial=1)
-        if least < 0 or (np.diff(row_offsets) != pieces.totals).any():
+        least = sizes.min(initial=1)
+        if least < 0 or (np.diff(starts_of(sizes)[pieces.bounds]) != pieces.totals).any():
             raise RecordError(
                 "Some records have other lengths than when pack() was called. A DataRef's take() must always "
                 "give the same records. If the data has changed, pack it again."
             )
-        shifts = np.arange(len(indices)) * self.length - row_offsets[:-1]
-        targets = offsets[:-1] + shifts.repeat(np.diff(pieces.bounds))
         kept = slice(None) if least else sizes > 0
         bounds = pieces.bounds if least else starts_of(sizes > 0)[pieces.bounds]
         columns = [
             TokenColumn(Strings(each.source, each.starts[kept], each.lengths[kept]), field.pad, field.eos)
             for each, field in zip(tokens.strings, self.fields, strict=True)
         ]
-        segments = Segments(sizes[kept], targets[kept], bounds, pieces.totals)
-        return PackedSelection(self.schema, segments, columns, tokens.holder)
+        segments = Segments(sizes[kept], bounds, self.length - pieces.totals)
+        return PackedSelection(self.schema, self.length, segments, columns, tokens.holder)

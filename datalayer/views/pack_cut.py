@@ -1,12 +1,13 @@
 """Cut packing: the records lie end to end, and row r has the tokens from r * length on."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import starts_of
+from datalayer.order.arithmetic import find_ranges, starts_of
 from datalayer.reading.source import RecordSource
 from datalayer.views.pack_fields import PackedField
 from datalayer.views.pack_rows import TO_THE_END, Pieces, lengths_between, ranges
@@ -20,16 +21,17 @@ class CutRows:
     """Works on blocks of records. One whose total is stored is not read until one of its rows is."""
 
     def __init__(self, source: RecordSource, fields: Sequence[PackedField], length: int) -> None:
-        self._source, self._fields, self._length = source, fields, length
+        self._length, self._has_eos = length, fields[0].eos is not None
+        self._blocks = list(known_totals(source, [field.number for field in fields]))
         lows, starts, marks = [0], [0], list[_Marks]()
-        for count, total in known_totals(source, [field.number for field in fields]):
+        for count, total in self._blocks:
             low, start = lows[-1], starts[-1]
             if total is None:
                 for first, lengths in lengths_between(source, fields, low, low + count):
                     marks.append(self._marks(first, start, lengths))
                     start += int(lengths.sum())
             else:
-                start += total + count * (fields[0].eos is not None)
+                start += total.tokens + count * self._has_eos
             lows.append(low + count)
             starts.append(start)
         self._lows, self._starts = np.array(lows), np.array(starts)
@@ -78,18 +80,19 @@ class CutRows:
         return records - 1, self._skips[rows].astype(np.int64)
 
     def _read_block(self, block: int) -> None:
-        start, (low, high) = int(self._starts[block]), self._lows[block : block + 2].tolist()
-        for first, lengths in lengths_between(self._source, self._fields, low, high):
-            self._enter(self._marks(first, start, lengths))
-            start += int(lengths.sum())
+        total = self._blocks[block].total
+        assert total  # The others were read at the start.
+        self._enter(
+            self._marks(int(self._lows[block]), int(self._starts[block]), total.lengths() + self._has_eos)
+        )
 
     def _marks(self, first: int, start: int, lengths: Indices) -> _Marks:
         """For the rows that begin in a run of records, whose first token has the number `start`."""
         bounds = start + starts_of(lengths)
-        rows_before = -(-bounds // self._length)
-        within = np.repeat(np.arange(len(lengths)), np.diff(rows_before))
-        skips = np.arange(rows_before[0], rows_before[-1]) * self._length - bounds[within]
-        return int(rows_before[0]), first + within, skips.astype(np.uint32)
+        first_row = -(-start // self._length)
+        row_starts = np.arange(first_row * self._length, bounds[-1], self._length)
+        within, skips = find_ranges(bounds, row_starts)
+        return first_row, first + within, skips.astype(np.uint32)
 
     def _new_table(self, marks: list[_Marks]) -> None:
         # Zeros take no memory until they are written. Records count from 1 here, so 0 means "not read yet".
@@ -105,6 +108,9 @@ class CutRows:
         self._records[row : row + len(records)] = records + 1
 
     def _known_marks(self) -> Iterator[_Marks]:
-        for low, high in zip(self._first_rows.tolist(), self._first_rows[1:].tolist(), strict=False):
-            if low < high and self._records[high - 1]:
+        """Those that cannot be worked out again when they are needed."""
+        for block, (low, high) in zip(
+            self._blocks, itertools.pairwise(self._first_rows.tolist()), strict=True
+        ):
+            if block.total is None:
                 yield low, self._records[low:high] - 1, self._skips[low:high]

@@ -1,10 +1,14 @@
 """How many tokens a dataset has, as far as its manifests tell."""
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from datalayer.base.indices import Indices
+from datalayer.reading.dataset import StoredDataset
 from datalayer.reading.source import RecordSource
 from datalayer.reading.stored import StoredSource
 from datalayer.views.concat import Concatenation
@@ -12,17 +16,28 @@ from datalayer.views.field_reads import holds_as_they_are
 from datalayer.views.select import Selected
 from datalayer.views.subset import Subset
 
-Block = tuple[int, int | None]
-"""A number of consecutive records, and the tokens that each of the fields has in them, if that is known."""
-
 _FIXED_BLOCK_RECORDS = 2**16
 
 
+class Total(NamedTuple):
+    tokens: int
+    """In each of the fields."""
+    lengths: Callable[[], Indices]
+    """Reads each record's share of them."""
+
+
+class Block(NamedTuple):
+    """Consecutive records. Their total is unknown if they may hold a null, or if it differs by field."""
+
+    records: int
+    total: Total | None = None
+
+
 def known_totals(source: RecordSource, fields: Sequence[int]) -> Iterator[Block]:
-    """All the records. A block has no total if it may hold a null, or if its fields' totals differ."""
-    for is_known, group in itertools.groupby(_blocks(source, fields), lambda block: block[1] is not None):
+    """All the records. Neighbours without a total make one block."""
+    for is_known, group in itertools.groupby(_blocks(source, fields), lambda block: block.total is not None):
         blocks = list(group)
-        yield from blocks if is_known else [(sum(count for count, _ in blocks), None)]
+        yield from blocks if is_known else [Block(sum(block.records for block in blocks))]
 
 
 def _blocks(source: RecordSource, fields: Sequence[int]) -> Iterator[Block]:
@@ -31,28 +46,27 @@ def _blocks(source: RecordSource, fields: Sequence[int]) -> Iterator[Block]:
     elif isinstance(source, Concatenation):
         for each in source.used:
             yield from (
-                _blocks(each, fields) if holds_as_they_are(each, source, fields) else [(len(each), None)]
+                _blocks(each, fields) if holds_as_they_are(each, source, fields) else [Block(len(each))]
             )
     elif isinstance(source, Subset) and isinstance(source.members, range) and source.members.step == 1:
         yield from _sliced(_blocks(source.source, fields), source.members)
     elif any(source.schema.fields[field].nullable for field in fields):
-        yield len(source), None
+        yield Block(len(source))
     elif isinstance(source, StoredSource):
         yield from _stored_blocks(source, fields)
     elif len(shapes := {source.common_shapes[field] for field in fields}) == 1 and (shape := shapes.pop()):
         for low in range(0, len(source), _FIXED_BLOCK_RECORDS):
-            count = min(_FIXED_BLOCK_RECORDS, len(source) - low)
-            yield count, count * shape[0]
+            yield _of_one_length(min(_FIXED_BLOCK_RECORDS, len(source) - low), shape[0])
     else:
-        yield len(source), None
+        yield Block(len(source))
 
 
 def _sliced(blocks: Iterator[Block], members: range) -> Iterator[Block]:
     low = 0
-    for count, total in blocks:
-        if (inside := min(low + count, members.stop) - max(low, members.start)) > 0:
-            yield inside, total if inside == count else None
-        low += count
+    for block in blocks:
+        if (inside := min(low + block.records, members.stop) - max(low, members.start)) > 0:
+            yield block if inside == block.records else Block(inside)
+        low += block.records
 
 
 def _stored_blocks(source: StoredSource, fields: Sequence[int]) -> Iterator[Block]:
@@ -62,14 +76,28 @@ def _stored_blocks(source: StoredSource, fields: Sequence[int]) -> Iterator[Bloc
     # A key with a dot in it can spell the path of a nested field.
     is_clear = all(paths.count(path) == 1 for path, _ in named)
     is_whole = layout.counts == np.array([shard.records for shard in shards])[layout.shards]
-    done = 0
-    for segment in np.flatnonzero(is_whole & is_clear).tolist():
-        shard, first = shards[layout.shards[segment]], int(layout.firsts[segment])
+    (first_path, first_shape), done = named[0], 0
+    for number, first in np.stack([layout.shards, layout.firsts], 1)[is_whole & is_clear].tolist():
         if first > done:
-            yield first - done, None
-        counted = dict(shard.elements)
-        totals = {shard.records * shape[0] if shape else counted.get(path) for path, shape in named}
-        yield shard.records, totals.pop() if len(totals) == 1 else None
-        done = first + shard.records
+            yield Block(first - done)
+        records, counted = shards[number].records, dict(shards[number].elements)
+        total, *others = {records * shape[0] if shape else counted.get(path) for path, shape in named}
+        if total is None or others:
+            yield Block(records)
+        elif first_shape:
+            yield _of_one_length(records, first_shape[0])
+        else:
+            yield Block(
+                records, Total(total, functools.partial(_lengths, source.dataset, number, first_path))
+            )
+        done = first + records
     if done < len(source):
-        yield len(source) - done, None
+        yield Block(len(source) - done)
+
+
+def _of_one_length(records: int, length: int) -> Block:
+    return Block(records, Total(records * length, functools.partial(np.full, records, length)))
+
+
+def _lengths(dataset: StoredDataset, shard: int, path: str) -> Indices:
+    return dataset.reader.vector_lengths(shard, path)

@@ -47,7 +47,8 @@ class WholeRows:
         counts = self._bounds[rows + 1] - firsts
         records = self._records[ranges(firsts, counts)].astype(np.int64)
         stops = np.full(len(records), TO_THE_END)
-        return Pieces(records, np.zeros_like(records), stops, starts_of(counts), self._totals[rows])
+        totals = self._totals[rows].astype(np.int64)
+        return Pieces(records, np.zeros_like(records), stops, starts_of(counts), totals)
 
     def count_before(self, records: Indices) -> Indices:
         return np.searchsorted(self._records[self._bounds[:-1]], records.astype(self._records.dtype))

@@ -1,9 +1,8 @@
-"""Packed rows. Each field is put together only when it is asked for, straight into its batch."""
+"""Packed rows. Each field is put together only when it is asked for, and each byte is written once."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,22 +13,18 @@ from datalayer.records.selection.strings import Strings
 from datalayer.records.spec import Schema
 from datalayer.records.values import Array
 
-# Up to this many stretches, a call for each costs less than sorting them by width.
-_FEW_STRETCHES = 512
+_MOST_KEPT_VIEWS = 2**14
 
 
-@dataclass(frozen=True)
-class Segments:
+class Segments(NamedTuple):
     """The stretches of records in some rows. None is empty."""
 
     sizes: Indices
     """In tokens, with the end token."""
-    targets: Indices
-    """Where each begins, in all the rows end to end."""
     bounds: Indices
     """Where each row's segments begin, and where the last row's end."""
-    totals: Indices
-    """How many tokens each row has before its padding."""
+    padding: Indices
+    """How many places are left at the end of each row."""
 
 
 class TokenColumn(NamedTuple):
@@ -39,17 +34,24 @@ class TokenColumn(NamedTuple):
     eos: Array | None
 
 
+_Maker = Callable[[int, int], Array]
+"""Gives a field of the rows from one number up to another, as a new flat array."""
+
+
 class PackedSelection(Selection):
     """The fields are `columns`, then the segment ids, then the positions. `holder` has the columns' bytes."""
 
     def __init__(
-        self, schema: Schema, segments: Segments, columns: Sequence[TokenColumn], holder: Selection | None
+        self,
+        schema: Schema,
+        length: int,
+        segments: Segments,
+        columns: Sequence[TokenColumn],
+        holder: Selection | None,
     ) -> None:
-        super().__init__(schema, [field.shape for field in schema.fields], len(segments.totals))  # type: ignore[misc]
-        self._segments, self._columns, self._holder = segments, columns, holder
-        self._length = (self.common_shapes[0] or (0,))[0]
-        self._is_padded = bool((segments.totals < self._length).any())
-        self._slices: dict[int, Indices | None] = {}
+        super().__init__(schema, [(length,)] * len(schema.fields), len(segments.padding))
+        self._length, self._segments, self._columns, self._holder = length, segments, columns, holder
+        self._makers: dict[int, _Maker] = {}
 
     def unpin(self) -> None:
         if self._holder:
@@ -59,79 +61,100 @@ class PackedSelection(Selection):
         if self._holder:
             self._holder.pin()
 
+    def column(self, field: int, rows: slice) -> Array:
+        if rows.start == rows.stop:
+            return np.empty((0, self._length), self.schema.fields[field].numpy_dtype)
+        maker = self._makers.get(field) or self._makers.setdefault(field, self._maker(field))
+        return maker(rows.start, rows.stop).reshape(-1, self._length)
+
     def stacked(self, field: int, rows: slice, pool: BufferPool | None = None) -> Array:
-        # NumPy repeats and gathers only into an array of its own, so `fill` takes one more copy.
-        made = None if pool or rows.start == rows.stop else self._made_at_once(field, rows)
-        return super().stacked(field, rows, pool) if made is None else made
+        return super().stacked(field, rows, pool) if pool else self.column(field, rows)
 
     def fill(self, field: int, rows: slice, out: Array) -> None:
-        if (made := self._made_at_once(field, rows)) is None:
-            self._copy_segments(self._columns[field], rows, out)
-        else:
-            out[...] = made
+        out[...] = self.column(field, rows)
 
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
-        data = [row.tobytes() for row in self.stacked(field, rows)]
+        data = [row.tobytes() for row in self.column(field, rows)]
         return data, [b""] * len(data)
 
-    def _made_at_once(self, field: int, rows: slice) -> Array | None:
-        if field >= len(self._columns):
-            return self._numbering(rows, is_positions=field > len(self._columns))
-        if field not in self._slices:
-            self._slices[field] = self._row_slices(self._columns[field])
-        starts, (strings, pad, _) = self._slices[field], self._columns[field]
-        if starts is None or (starts := starts[rows]).min() < 0:
-            return None
-        return strings.gathered(starts, self._length * pad.itemsize).view(pad.dtype).reshape(len(starts), -1)
+    def _maker(self, field: int) -> _Maker:
+        if field < len(self._columns):
+            return _tokens(self._columns[field], self._segments, self._length)
+        if field == len(self._columns):
+            return _segment_ids(self._segments)
+        return _positions(self._segments, self._length)
 
-    def _row_slices(self, column: TokenColumn) -> Indices | None:
-        """Where each row begins in the column's bytes, or -1 if it is not one slice of them."""
-        if column.eos is not None:
-            return None
-        segments, shifts = (
-            self._segments,
-            column.strings.starts - self._segments.targets * column.pad.itemsize,
-        )
-        firsts, breaks = segments.bounds[:-1], np.concatenate([[0], np.cumsum(shifts[1:] != shifts[:-1])])
-        is_slice = (breaks[firsts] == breaks[segments.bounds[1:] - 1]) & (segments.totals == self._length)
-        return np.where(is_slice, column.strings.starts[firsts], -1)
 
-    def _copy_segments(self, column: TokenColumn, rows: slice, out: Array) -> None:
-        segments, (strings, pad, eos) = self._segments, column
-        own = slice(segments.bounds[rows.start], segments.bounds[rows.stop])
-        targets = segments.targets[own] - rows.start * self._length
-        strings = Strings(strings.source, strings.starts[own], strings.lengths[own])
-        if self._is_padded:
-            out[...] = pad
-        if eos is not None:  # Where a segment has none, its last token is copied over this.
-            out.reshape(-1)[targets + segments.sizes[own] - 1] = eos
-        copy = strings.copy_each_to if len(targets) <= _FEW_STRETCHES else strings.copy_to
-        copy(out, targets * pad.itemsize)
+def _tokens(column: TokenColumn, segments: Segments, length: int) -> _Maker:
+    (strings, pad, eos), (sizes, bounds, padding) = column, segments
+    ends, firsts, lasts = strings.starts + strings.lengths, bounds[:-1], bounds[1:] - 1
+    # What follows each segment, as a key of `_fillers`.
+    fillers = sizes - strings.lengths // pad.itemsize
+    fillers[lasts] += 2 * padding
+    filler_views = _fillers(length, pad.tobytes(), (pad if eos is None else eos).tobytes())
+    gaps = np.concatenate([[0], np.cumsum(strings.starts[1:] != ends[:-1])])
+    is_slice = (gaps[firsts] == gaps[lasts]) & (padding == 0) & (eos is None)
+    row_starts, others_before = strings.starts[firsts], np.concatenate([[0], np.cumsum(~is_slice)])
+    slices = strings.windows(length * pad.itemsize) if is_slice.any() else None
 
-    def _numbering(self, rows: slice, is_positions: bool) -> Array:
-        numbers, starts, sizes, bounds = self._runs
-        own = slice(bounds[rows.start], bounds[rows.stop])
-        made: Array = (starts if is_positions else numbers)[own].repeat(sizes[own]).reshape(-1, self._length)
-        if is_positions:
-            np.subtract(self._columns_of_a_row, made, out=made)
-            if self._is_padded:
-                np.maximum(made, 0, out=made)
-        return made
+    def make(low: int, high: int) -> Array:
+        if slices is not None and others_before[low] == others_before[high]:
+            return slices(row_starts[low:high]).view(pad.dtype)
+        own, source = slice(bounds[low], bounds[high]), strings.source
+        parts: list[Any] = [None] * (2 * (own.stop - own.start))
+        parts[::2] = [
+            source[a:b] for a, b in zip(strings.starts[own].tolist(), ends[own].tolist(), strict=True)
+        ]
+        parts[1::2] = map(filler_views.__getitem__, fillers[own].tolist())
+        return np.frombuffer(bytearray().join(parts), pad.dtype)
 
-    @functools.cached_property
-    def _columns_of_a_row(self) -> Array:
-        return np.arange(self._length, dtype=np.int32)
+    return make
 
-    @functools.cached_property
-    def _runs(self) -> tuple[Array, Array, Indices, Indices]:
-        """The segments' ids, first columns, sizes and bounds, with a run of padding after each row."""
-        segments = self._segments
-        bounds, sizes = segments.bounds, segments.sizes
-        rows = np.arange(self.count).repeat(np.diff(bounds))
-        numbers = (np.arange(1, len(sizes) + 1) - bounds[rows]).astype(np.int32)
-        starts = (segments.targets - rows * self._length).astype(np.int32)
-        if not self._is_padded:
-            return numbers, starts, sizes, bounds
-        ends, padding = bounds[1:], self._length - segments.totals
-        numbers, starts = np.insert(numbers, ends, 0), np.insert(starts, ends, self._length)
-        return numbers, starts, np.insert(sizes, ends, padding), bounds + np.arange(len(bounds))
+
+def _segment_ids(segments: Segments) -> _Maker:
+    bounds = segments.bounds
+    numbers = np.arange(1, bounds[-1] + 1) - bounds[:-1].repeat(np.diff(bounds))
+    ids, _ = _with_padding(segments, numbers.astype(np.int32), np.zeros(len(bounds) - 1, np.int32))
+    sizes, starts = _with_padding(segments, segments.sizes, segments.padding)
+    return lambda low, high: ids[starts[low] : starts[high]].repeat(sizes[starts[low] : starts[high]])
+
+
+def _positions(segments: Segments, length: int) -> _Maker:
+    sizes, starts = _with_padding(segments, segments.sizes, -segments.padding)
+    ramps = _ramps(length).__getitem__
+    return lambda low, high: np.frombuffer(
+        bytearray().join(map(ramps, sizes[starts[low] : starts[high]].tolist())), np.int32
+    )
+
+
+def _with_padding(segments: Segments, values: Array, of_padding: Array) -> tuple[Array, list[int]]:
+    """A value for each segment and each run of padding, and where each row's values begin."""
+    is_padded, bounds = segments.padding > 0, segments.bounds
+    if is_padded.any():
+        values = np.insert(values, bounds[1:][is_padded], of_padding[is_padded])
+        bounds = bounds + np.concatenate([[0], np.cumsum(is_padded)])
+    return values, bounds.tolist()
+
+
+class _Views(dict[int, memoryview]):
+    """Keeps the views that `make` gives. Making one takes longer than copying a segment does."""
+
+    def __init__(self, make: Callable[[int], memoryview]) -> None:
+        self._make = make
+
+    def __missing__(self, key: int) -> memoryview:
+        return self._make(key) if len(self) >= _MOST_KEPT_VIEWS else self.setdefault(key, self._make(key))
+
+
+@functools.lru_cache(maxsize=4)
+def _ramps(length: int) -> _Views:
+    """For n, the positions from 0 up to n. For -n, so many zeros."""
+    ramp, zeros = np.arange(length, dtype=np.int32).data, np.zeros(length, np.int32).data
+    return _Views(lambda size: ramp[:size] if size > 0 else zeros[:-size])
+
+
+@functools.lru_cache(maxsize=16)
+def _fillers(length: int, pad: bytes, eos: bytes) -> _Views:
+    """For 2n, the pad n times. For 2n + 1, the end token before that."""
+    tokens, size = memoryview(eos + pad * length), len(pad)
+    return _Views(lambda key: tokens[size * (1 - key % 2) : size * (1 + key // 2)])

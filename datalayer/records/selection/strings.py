@@ -1,6 +1,6 @@
 """Copies many byte strings of different lengths, with no Python object for each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,17 +27,9 @@ class Strings:
         lengths = np.fromiter(map(len, strings), np.int64, len(strings))
         return cls(memoryview(b"".join(strings)), np.cumsum(lengths) - lengths, lengths)
 
-    def gathered(self, starts: Lengths, width: int) -> Array:
-        """A new array of `width` bytes from each of these offsets."""
-        return _windows(self.source, width)[starts]
-
-    def copy_each_to(self, out: Array, targets: Lengths) -> None:
-        """As `copy_to`, with a call for each string. That is quicker for few strings, or for long ones."""
-        source, target = self.source, out.reshape(-1).view(np.uint8).data
-        for start, length, place in zip(
-            self.starts.tolist(), self.lengths.tolist(), targets.tolist(), strict=True
-        ):
-            target[place : place + length] = source[start : start + length]
+    def windows(self, width: int) -> Callable[[Lengths], Array]:
+        """A function that gives a new array of the `width` bytes at each of some offsets in `source`."""
+        return _windows(self.source, width).__getitem__
 
     def copy_to(self, out: Array, targets: Lengths) -> None:
         """Put each string at its byte offset in the contiguous array `out`, and touch nothing else.
@@ -49,7 +41,8 @@ class Strings:
             return
         target = out.reshape(-1).view(np.uint8).data
         long = self.lengths >= _LONG_BYTES
-        Strings(self.source, self.starts[long], self.lengths[long]).copy_each_to(out, targets[long])
+        for start, length, place in np.stack([self.starts, self.lengths, targets], 1)[long].tolist():
+            target[place : place + length] = self.source[start : start + length]
         short = np.flatnonzero(~long & (self.lengths > 0))
         starts, lengths, targets = self.starts[short], self.lengths[short], targets[short]
         heads = _bit_length(lengths) - 1
