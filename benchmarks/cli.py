@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import images, importing, training
+from benchmarks import images, importing, packing, training
 from benchmarks.comparison import BUCKET_WORKLOAD, JOBS, Comparison, Plan
 from benchmarks.errors import BenchmarkError
 from benchmarks.loaders import LOADERS
@@ -21,6 +21,7 @@ from benchmarks.workloads import WORKLOADS
 _TRAINING = "training"
 _IMPORT = "import"
 _IMAGES = "images"
+_PACKING = "packing"
 
 
 def main() -> int:
@@ -38,6 +39,8 @@ def main() -> int:
                 tables["Decoding images"] = images.compare(
                     options.scale, options.runs, options.seconds, Path(folder)
                 )
+            if _PACKING in (options.job or ()):
+                tables["Packing"] = packing.compare(options.scale, options.runs, Path(folder))
     except (BenchmarkError, OSError) as error:
         print(f"{error}\nThe figures below are incomplete.", file=sys.stderr)
         status = 1
@@ -77,12 +80,12 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--workload", action="append", choices=WORKLOADS, help="only this one; repeatable")
     add("--loader", action="append", choices=LOADERS, metavar="NAME", help="only this one; repeatable")
-    jobs = (*JOBS, _TRAINING, _IMPORT, _IMAGES)
+    jobs = (*JOBS, _TRAINING, _IMPORT, _IMAGES, _PACKING)
     add(
         "--job",
         action="append",
         choices=jobs,
-        help="only this one; repeatable. import and images run only if named",
+        help="only this one; repeatable. import, images and packing run only if named",
     )
     add("--scale", type=float, default=1.0, help="multiplies the record counts (default: 1)")
     add("--runs", type=int, default=3, help="timed runs of each loader (default: 3)")

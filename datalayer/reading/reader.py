@@ -167,12 +167,13 @@ class _StoredSelection(Selection):
     def strings(self, field: int) -> Strings:
         if 2 * field in self._table.compressed:
             return super().strings(field)
-        entries = self._table.columns[2 * field].take(self._shards, axis=1)
-        starts, lengths = self._extents(entries, self._rows)
-        return self._table.arena.strings(entries[DATA] + starts, lengths)
+        starts, lengths = self._all_extents(2 * field)
+        return self._table.arena.strings(
+            self._table.columns[2 * field, DATA].take(self._shards) + starts, lengths
+        )
 
     def data_sizes(self, field: int) -> Lengths:
-        return self._extents(self._table.columns[2 * field].take(self._shards, axis=1), self._rows)[1]
+        return self._all_extents(2 * field)[1]
 
     def values(self, field: int, rows: slice) -> list[Any]:
         try:
@@ -202,6 +203,14 @@ class _StoredSelection(Selection):
             for place, string in zip(places.tolist(), found, strict=True):
                 strings[place] = string
         return strings
+
+    def _all_extents(self, column: int) -> tuple[Lengths, Lengths]:
+        entries = self._table.columns[column]
+        if not entries[OFFSETS, self._numbers].all():
+            return self._extents(entries.take(self._shards, axis=1), self._rows)
+        bounds = np.empty((self.count, 2), "<i8")
+        self._table.arena.copy_rows(entries[OFFSETS].take(self._shards) + 8 * self._rows, 16, bounds)
+        return bounds[:, 0], bounds[:, 1] - bounds[:, 0]
 
     def _extents(self, entries: Lengths, rows: Indices) -> tuple[Lengths, Lengths]:
         """Where each record's string starts in its column's plain bytes, and its length."""

@@ -28,7 +28,8 @@ class Tokens(NamedTuple):
 
 def read_tokens(source: RecordSource, fields: Sequence[PackedField], pieces: Pieces, length: int) -> Tokens:
     count = len(pieces.records)
-    records, numbers = pieces.records, np.arange(count)
+    records = pieces.records
+    numbers: Indices | slice = slice(None)
     if pieces.starts.sum() > _MOST_SKIPPED_ROWS * length * len(pieces.totals):
         # A long record may be in many of the rows, and must not be unpacked or copied for each.
         records, numbers = np.unique(records, return_inverse=True)
@@ -45,7 +46,7 @@ def read_tokens(source: RecordSource, fields: Sequence[PackedField], pieces: Pie
         rows = np.full(len(records), -1)
         rows[read.places] = np.arange(len(read.places))
         places = np.flatnonzero(rows[numbers] >= 0)
-        rows = rows[numbers[places]]
+        rows = rows[numbers][places]
         lengths[places] = own_lengths[rows]
         lows, highs = pieces.starts[places], np.minimum(pieces.stops[places], lengths[places])
         sizes[places] = np.maximum(highs - lows, 0)
@@ -63,7 +64,11 @@ def read_tokens(source: RecordSource, fields: Sequence[PackedField], pieces: Pie
 
 
 def _cut(
-    found: Sequence[Strings], fields: Sequence[PackedField], rows: Indices, lows: Indices, highs: Indices
+    found: Sequence[Strings],
+    fields: Sequence[PackedField],
+    rows: Indices | slice,
+    lows: Indices,
+    highs: Indices,
 ) -> list[Strings]:
     counts = np.maximum(highs - lows, 0)
     return [
