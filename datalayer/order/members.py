@@ -1,16 +1,19 @@
 """The members of a side of a split or of a filter, computed on demand and in ascending order."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import xxhash
 
 from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import Words, find_ranges, key_of, starts_of
+from datalayer.order.arithmetic import Flags, find_ranges, key_of, starts_of
 from datalayer.order.origins import Origins
 from datalayer.order.partition import Partition, bit_counts, set_bit
 from datalayer.order.permutation import hashed
 from datalayer.order.sides import Side, sides_of
+
+_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)
@@ -61,9 +64,23 @@ class Share:
 class Mask:
     """The records that a filter keeps, as a bit for each record of its source, from the lowest bit up."""
 
-    def __init__(self, words: Words) -> None:
+    def __init__(self, count: int, members: Iterable[Indices]) -> None:
+        """`members` are runs of ascending numbers below `count`."""
+        words = np.zeros(-(-count // 64), np.uint64)
+        for run in filter(len, members):
+            numbers, bits = run >> 6, np.uint64(1) << (run & 63).astype(np.uint64)
+            firsts = np.flatnonzero(np.diff(numbers, prepend=-1))
+            words[numbers[firsts]] |= np.bitwise_or.reduceat(bits, firsts)
         self._words, self._starts = words, starts_of(bit_counts(words))
         self.recipe = ("filter", xxhash.xxh3_128_hexdigest(words.data))
+
+    def among(self, share: Share) -> "Mask":
+        """The mask of a side's members, by their places in that side."""
+        runs = (np.arange(low, min(low + _AT_ONCE, len(share))) for low in range(0, len(share), _AT_ONCE))
+        return Mask(len(share), (places[self._has(share[places])] for places in runs))
+
+    def _has(self, numbers: Indices) -> Flags:
+        return (self._words[numbers >> 6] >> (numbers & 63).astype(np.uint64) & np.uint64(1)).astype(bool)
 
     def __len__(self) -> int:
         return int(self._starts[-1])

@@ -1,6 +1,6 @@
 """The records for which a user's function is true: `filter`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from datalayer.views.select import Selected
 from datalayer.views.subset import Subset
 
 _BATCH_BYTES = 8 * 2**20
+_MIN_BATCH_RECORDS = 4
 _MAX_BATCH_RECORDS = 2**14
 _BATCH_RECORDS_OF_UNKNOWN_SIZE = 256
 _EXAMPLE = 'such as lambda batch: batch["score"] > 0.5'
@@ -34,24 +35,27 @@ def filtered(source: RecordSource, fn: Callable[[Any], Any], fields: Any) -> Sub
         shown = source if fields is None else Selected(source, fields)
     except UsageError as error:
         raise UsageError(f"filter() cannot use fields={fields!r}. {error}") from None
-    total, step, low = len(source), _batch_size(shown), 0
-    bits = np.zeros(-(-total // 64) * 8, np.uint8)
+    kept = _kept(shown, fn)
+    if isinstance(source, Subset) and isinstance(source.members, Mask):  # Two filters in a row make one.
+        return Subset(source.source, Mask(len(source.source), map(source.in_source, kept)))
+    return Subset(source, Mask(len(source), kept))
+
+
+def _kept(shown: RecordSource, fn: Callable[[Any], Any]) -> Iterator[Indices]:
+    total, step, low = len(shown), _batch_size(shown), 0
     with Progress("Filtering", lambda: Status(f"{low:,} of {total:,} records", low, total)):
         for low in range(0, total, step):
-            indices = np.arange(low, min(low + step, total))
-            mask = _mask(shown, fn, indices)
+            mask = _mask(shown, fn, np.arange(low, min(low + step, total)))
             if not low:
                 _require_same_answers(shown, fn, mask)
-            packed = np.packbits(mask, bitorder="little")
-            bits[low // 8 : low // 8 + len(packed)] = packed
-    return Subset(source, Mask(bits.view(np.uint64)))
+            yield low + np.flatnonzero(mask)
 
 
 def _batch_size(shown: RecordSource) -> int:
-    """A multiple of 8 that follows from the fields alone, so that every machine makes the same calls."""
+    """It follows from the fields alone, so that every machine makes the same calls."""
     widths = shaped_schema_of(shown).widths
     most = _MAX_BATCH_RECORDS if len(widths) == len(shown.schema.fields) else _BATCH_RECORDS_OF_UNKNOWN_SIZE
-    return max(8, min(most, _BATCH_BYTES // max(1, sum(widths.values()))) // 8 * 8)
+    return max(_MIN_BATCH_RECORDS, min(most, _BATCH_BYTES // max(1, sum(widths.values()))))
 
 
 def _batch(shown: RecordSource, indices: Indices) -> Any:
@@ -95,7 +99,7 @@ def _mask(shown: RecordSource, fn: Callable[[Any], Any], indices: Indices) -> Fl
 
 def _require_same_answers(shown: RecordSource, fn: Callable[[Any], Any], first: Flags) -> None:
     """Every process filters on its own, so ranks would silently disagree about what the dataset is."""
-    if len(first) < 4:
+    if len(first) < _MIN_BATCH_RECORDS:
         return
     again = np.concatenate([_mask(shown, fn, half) for half in np.array_split(np.arange(len(first)), 2)])
     if len(differing := np.flatnonzero(first != again)):

@@ -50,11 +50,12 @@ class Packed(View):
 
     @property
     def read_size(self) -> ReadSize:
-        row_bytes, size = sum(shaped_schema_of(self).widths.values()), self.source.read_size
-        rows = max(1, min(_MAX_READ_ROWS, _READ_BYTES // row_bytes))
-        # As many rows as most often take one read of the source.
-        in_one_read = int(size.lazy_records / (1.25 + 1.25 * len(self.source) / max(1, len(self))))
-        return ReadSize(rows, max(rows, min(_MAX_READ_ROWS, in_one_read)))
+        size, records_per_row = self.source.read_size, max(1, len(self.source)) / max(1, len(self))
+        # The source's sizes allow for its local cache.
+        rows = min(_READ_BYTES // sum(shaped_schema_of(self).widths.values()), size.records / records_per_row)
+        # Rows that are put together a batch at a time most often take one read of the source.
+        lazy_rows = max(rows, size.lazy_records / (1.25 * (records_per_row + 1)))
+        return ReadSize(*(max(1, min(_MAX_READ_ROWS, int(count))) for count in (rows, lazy_rows)))
 
     def find_footprint(self, name: str) -> Footprint:
         """A row counts for the shard in which it begins, though it may go on in the next."""

@@ -12,7 +12,7 @@ from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
 from datalayer.format.part_table import read_split_keys
 from datalayer.order.arithmetic import key_of, unit_interval
-from datalayer.order.members import Part, Share, shares_of
+from datalayer.order.members import Mask, Part, Share, shares_of
 from datalayer.order.origins import Origins, as_indices
 from datalayer.order.partition import Partition
 from datalayer.order.permutation import hashed
@@ -93,6 +93,10 @@ def _by_fractions(dataset: RecordSource, weights: tuple[int, ...], seed: int) ->
     if isinstance(dataset, Mixture):  # Each side is a mix again, so it needs no list of its members.
         each = zip(*(_by_fractions(source, weights, seed) for source in dataset.used), strict=True)
         return [Mixture(sides, list(map(len, sides))) if any(map(len, sides)) else sides[0] for sides in each]
+    if isinstance(dataset, Subset) and isinstance(mask := dataset.members, Mask):  # Nor does a filter's side.
+        whole = dataset.source
+        shares = shares_of(_origins(whole, range(len(whole))), weights, seed)
+        return [Subset(Subset(whole, share), mask.among(share)) for share in shares]
     return [
         Subset(dataset, share) for share in shares_of(_origins(dataset, range(len(dataset))), weights, seed)
     ]

@@ -61,13 +61,15 @@ def test_it_obeys_the_order_rules(people, shuffle):
     assert list(kept.stream(shuffle, start=7, rank=1, world_size=3)) == everything[8:300:3]
 
 
-def test_a_record_keeps_its_side_whatever_the_filter(people):
-    def is_even(batch):
-        return batch["id"] % 2 == 0
+@pytest.mark.parametrize("kind", [kind for kind in VIEWS if kind != "mix"])
+def test_a_record_keeps_its_side_whatever_the_filter(people, kind):
+    def is_kept(batch):
+        return batch["id"] % 3 > 0
 
-    assert ids(people.filter(is_even).split([0.8, 0.2])[1]) == ids(
-        people.split([0.8, 0.2])[1].filter(is_even)
-    )
+    view = VIEWS[kind](people)
+    for side, whole_side in zip(view.filter(is_kept).split([0.8, 0.2]), view.split([0.8, 0.2]), strict=True):
+        assert ids(side) == [n for n in ids(whole_side) if n % 3]
+        assert ids(side.split([0.8, 0.2])[1]) == [n for n in ids(whole_side.split([0.8, 0.2])[1]) if n % 3]
 
 
 def test_the_revision_is_of_the_result(people, storage):
