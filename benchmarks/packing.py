@@ -123,7 +123,7 @@ def opening(storage: datalayer.Storage, records: int) -> list[list[str]]:
 
 
 def filling(storage: datalayer.Storage, records: int) -> list[list[str]]:
-    """Records longer than a row are left out. A tenth of them are stored, and joined ten times."""
+    """Records longer than a row are left out. A tenth of the records are stored, and joined ten times."""
     rows = [["whole rows", "records", "filled", "CPU seconds"]]
     for median, sigma in ((400, 1.0), (150, 0.5), (700, 0.6)):
         lengths = log_normal_lengths(max(1, records // 10), median, sigma)

@@ -80,7 +80,7 @@ class Mask:
         return Mask(len(share), (places[self._has(share[places])] for places in runs))
 
     def _has(self, numbers: Indices) -> Flags:
-        return (self._words[numbers >> 6] >> (numbers & 63).astype(np.uint64) & np.uint64(1)).astype(bool)
+        return np.asarray(self._words[numbers >> 6] >> (numbers & 63).astype(np.uint64) & np.uint64(1), bool)
 
     def __len__(self) -> int:
         return int(self._starts[-1])

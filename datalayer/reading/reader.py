@@ -96,7 +96,7 @@ class Reader:
             return np.full(records, entry[WIDTH] // item_bytes)
         sizes = np.diff(np.frombuffer(table.arena.view(entry[OFFSETS], 8 * (records + 1)), "<i8"))
         del held  # Only now may the shard be unmapped.
-        return sizes // item_bytes
+        return np.asarray(sizes // item_bytes)
 
     def damaged(self, number: int, reason: str) -> DamagedDataError:
         key = DatasetKey.of_manifest(self.manifest)

@@ -23,7 +23,7 @@ from datalayer.views.pack_tokens import read_tokens
 from datalayer.views.pack_whole import WholeRows
 
 MAX_LENGTH = 2**24
-_READ_BYTES = 8 * 2**20
+_READ_BYTES = 4 * 2**20
 _MAX_READ_ROWS = 16384
 
 
@@ -75,7 +75,7 @@ class Packed(View):
                 "give the same records. If the data has changed, pack it again."
             )
         kept = slice(None) if least else sizes > 0
-        bounds = pieces.bounds if least else starts_of(sizes > 0)[pieces.bounds]
+        bounds = pieces.bounds if least else np.searchsorted(np.flatnonzero(sizes), pieces.bounds)
         columns = [
             TokenColumn(Strings(each.source, each.starts[kept], each.lengths[kept]), field.pad, field.eos)
             for each, field in zip(tokens.strings, self.fields, strict=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import find_ranges, starts_of
@@ -13,7 +14,7 @@ from datalayer.views.pack_fields import PackedField
 from datalayer.views.pack_rows import TO_THE_END, Pieces, lengths_between, ranges
 from datalayer.views.pack_totals import known_totals
 
-_Marks = tuple[int, Indices, Indices]
+_Marks = tuple[int, Indices, npt.NDArray[np.uint32]]
 """The number of a row, and for it and the next ones the record in which each begins, and where in that."""
 
 

@@ -48,4 +48,5 @@ def lengths_between(
 def ranges(firsts: Indices, counts: Indices) -> Indices:
     """range(first, first + count) for each pair, end to end."""
     ends = np.cumsum(counts)
-    return np.repeat(firsts - ends + counts, counts) + np.arange(ends[-1] if len(ends) else 0)
+    shifts: Indices = np.repeat(firsts - ends + counts, counts)
+    return shifts + np.arange(len(shifts))

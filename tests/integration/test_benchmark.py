@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks import packing
 from benchmarks.checksum import checksum
 from benchmarks.input_files import INPUTS
 from benchmarks.results import Results
@@ -90,3 +91,9 @@ def test_each_input_of_the_import_benchmark_holds_the_records_asked_for(storage,
     (tmp_path / "files").mkdir()
     INPUTS[name].write(tmp_path / "files", 0, 7)
     assert len(storage.import_files(tmp_path / "files", "imported", 1)) == 7
+
+
+def test_the_packing_benchmark_agrees_with_its_peer_and_leaves_no_files(tmp_path, caplog):
+    with caplog.at_level("INFO", "datalayer"):  # The benchmark lowers it.
+        assert "pack with eos=, all three" in packing.compare(0.002, 1, tmp_path)
+    assert not list(tmp_path.iterdir())

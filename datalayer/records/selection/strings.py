@@ -31,6 +31,14 @@ class Strings:
         """A function that gives a new array of the `width` bytes at each of some offsets in `source`."""
         return _windows(self.source, width).__getitem__
 
+    def copy_each_to(self, out: Array, targets: Lengths) -> None:
+        """As `copy_to`, with a call for each string. That is quicker for few strings, or for long ones."""
+        source, target = self.source, out.reshape(-1).view(np.uint8).data
+        for start, length, place in zip(
+            self.starts.tolist(), self.lengths.tolist(), targets.tolist(), strict=True
+        ):
+            target[place : place + length] = source[start : start + length]
+
     def copy_to(self, out: Array, targets: Lengths) -> None:
         """Put each string at its byte offset in the contiguous array `out`, and touch nothing else.
 
@@ -41,8 +49,7 @@ class Strings:
             return
         target = out.reshape(-1).view(np.uint8).data
         long = self.lengths >= _LONG_BYTES
-        for start, length, place in np.stack([self.starts, self.lengths, targets], 1)[long].tolist():
-            target[place : place + length] = self.source[start : start + length]
+        Strings(self.source, self.starts[long], self.lengths[long]).copy_each_to(out, targets[long])
         short = np.flatnonzero(~long & (self.lengths > 0))
         starts, lengths, targets = self.starts[short], self.lengths[short], targets[short]
         heads = _bit_length(lengths) - 1

@@ -69,6 +69,9 @@ def test_rows_equal_those_of_plain_python(storage, kind, monkeypatch):
                 key: [rows[n] for n in picks] for key, rows in expected.items()
             }
             assert listed_rows(pickle.loads(pickle.dumps(packed))) == expected
+    batches = list(source.pack("tokens", 16).stream().batches(3))  # Several come from one read.
+    for key, rows in expected_rows(records, ["tokens"], 16).items():
+        assert np.concatenate([batch[key] for batch in batches]).tolist() == rows
 
 
 def test_a_row_by_hand(storage):
@@ -114,6 +117,13 @@ def test_golden_values_of_whole_packing(storage):
     assert packed.revision == "a56e429e99cbc0dbb9e00bdec7660dc9"
     assert lengths.sum() > 2**22 and (lengths + 1).sum() / (len(packed) * 2048) > 0.99
     assert ref.pack("tokens", 2048).revision == "ad59d4a71fd6439e0d951fd65b795f60"
+
+
+@pytest.mark.parametrize(("median", "sigma"), [(400, 1.0), (700, 0.6)])
+def test_whole_rows_are_98_percent_full_on_log_normal_lengths(median, sigma):
+    lengths = np.random.default_rng(0).lognormal(np.log(median), sigma, 6000).astype(int).clip(1, 2048)
+    filled = np.bincount(pack_whole.first_fit_decreasing(lengths, 2048), lengths)
+    assert filled.max() <= 2048 and filled.mean() >= 0.98 * 2048
 
 
 def test_the_revision_covers_the_options_but_not_the_shards(storage):
