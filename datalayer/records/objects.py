@@ -30,14 +30,6 @@ def pack(value: Any) -> bytes:
         raise UsageError("nested hundreds of levels deep, or it holds itself. Flatten it.") from None
 
 
-def pack_all(values: list[Any]) -> list[bytes]:
-    """As `pack` for each, but faster for plain values."""
-    try:
-        return list(map(msgpack.Packer(strict_types=True).pack, values))
-    except (OverflowError, TypeError, ValueError):
-        return list(map(pack, values))
-
-
 def unpack(data: bytes | memoryview) -> Any:
     """Raises ValueError if `pack` did not make the data."""
     return msgpack.unpackb(data, ext_hook=_from_extension, strict_map_key=False, unicode_errors=_TEXT)

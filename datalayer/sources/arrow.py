@@ -61,13 +61,17 @@ def batches(table: Any) -> Iterator[Batch]:
     return table_batches(table.to_batches())
 
 
-def file_chunks(tables: Iterable[Any]) -> Iterator[Chunk]:
+def file_chunks(
+    tables: Iterable[Any], is_mapped: bool = False, has_checked_text: bool = False
+) -> Iterator[Chunk]:
     """The chunks of the Arrow record batches or tables that one imported file holds."""
-    return _encode(table_batches(_with_checked_text(tables), _FILE_CHUNK_BYTES), splits_structs=False)
+    batches = table_batches(tables if has_checked_text else _with_checked_text(tables), _FILE_CHUNK_BYTES)
+    return _encode(batches, splits_structs=False, copies=is_mapped)
 
 
 def source_of(batches: Iterable[Batch], length: int | None) -> Source:
-    return Source(_encode(batches, splits_structs=True), length)
+    # Whoever gives the tables may reuse their memory.
+    return Source(_encode(batches, splits_structs=True, copies=True), length)
 
 
 def table_batches(tables: Iterable[Any], chunk_bytes: int = CHUNK_BYTES) -> Iterator[Batch]:
@@ -107,14 +111,14 @@ def contiguous(column: Any) -> Any:
     return arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
 
 
-def _encode(batches: Iterable[Batch], splits_structs: bool) -> Iterator[Chunk]:
+def _encode(batches: Iterable[Batch], splits_structs: bool, copies: bool) -> Iterator[Chunk]:
     count = 0
     for batch in batches:
         pending = [batch] if len(batch) else []
         while pending:
             rows = pending.pop()
             try:
-                chunk = _chunk(rows, count, splits_structs)
+                chunk = _chunk(rows, count, ColumnEncoder(count, splits_structs, copies))
             except TooManyRowsError:
                 pending += rows.slice(len(rows) // 2, len(rows)), rows.slice(0, len(rows) // 2)
                 continue
@@ -122,9 +126,8 @@ def _encode(batches: Iterable[Batch], splits_structs: bool) -> Iterator[Chunk]:
             yield chunk
 
 
-def _chunk(batch: Batch, first_record: int, splits_structs: bool) -> Chunk:
+def _chunk(batch: Batch, first_record: int, encoder: ColumnEncoder) -> Chunk:
     Node.of(dict.fromkeys(batch.columns))  # Checks the names.
-    encoder = ColumnEncoder(first_record, splits_structs)
     members = {}
     for name, column in batch.columns.items():
         if isinstance(column, list):

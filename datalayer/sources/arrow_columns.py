@@ -47,10 +47,13 @@ class _NoArrayError(Exception):
 
 
 class ColumnEncoder:
-    """Encodes columns with at least one row. A list of structs is a dict of arrays if `splits_structs`."""
+    """Encodes columns with at least one row. A list of structs is a dict of arrays if `splits_structs`.
 
-    def __init__(self, first_record: int, splits_structs: bool) -> None:
-        self._first_record, self._splits_structs = first_record, splits_structs
+    Unless it `copies`, the result shares the memory of the arrays, which then must never change.
+    """
+
+    def __init__(self, first_record: int, splits_structs: bool, copies: bool = True) -> None:
+        self._first_record, self._splits_structs, self._copies = first_record, splits_structs, copies
 
     def encode(self, array: Any, path: str, outer: nulls.Markers | None = None) -> Encoded:
         """`outer` has the markers of the records in which a struct around this column is null."""
@@ -69,6 +72,8 @@ class ColumnEncoder:
             return Encoded.of_members({k: self.encode(v, f"{path}.{k}", higher) for k, v in members.items()})
         if markers is not None and arrow_types.is_numeric(array.type):
             return _nullable_numbers(array, markers)
+        if markers is None and arrow_types.is_numeric(array.type):
+            return _leaf(array, len(array), (), self._copies)
         rows = np.arange(len(array)) if markers is None else np.flatnonzero(markers == 0)
         try:
             found = self._present_values(array, path, rows, declared)
@@ -84,7 +89,7 @@ class ColumnEncoder:
         """The values of `rows`, which are those that are not null."""
         kind = array.type
         if arrow_types.is_numeric(kind) or arrow_types.is_text(kind):
-            return _leaf(array.drop_null() if array.null_count else array, len(rows), ())
+            return _leaf(array.drop_null() if array.null_count else array, len(rows), (), self._copies)
         if not len(rows):
             nothing = Column(np.empty(0, np.uint8), np.empty(0, np.int64))
             return Encoded(Node(), [NULL], [nothing, nothing])
@@ -93,7 +98,8 @@ class ColumnEncoder:
                 return self._lists(array, path, rows, (), declared)
             except _NoArrayError:
                 pass
-        data, offsets = text_buffers(packed(array, path).take(rows))
+        values = packed(array, path)
+        data, offsets = text_buffers(values if len(rows) == len(values) else values.take(rows))
         no_layouts = Column.of_rows(np.empty(0, np.uint8), len(rows))
         return Encoded(Node(), [OBJECT], [Column(data, np.diff(offsets)), no_layouts])
 
@@ -114,9 +120,9 @@ class ColumnEncoder:
             array = _without_nulls(array)
         kind = array.type
         if arrow_types.is_numeric(kind) or arrow_types.is_text(kind):
-            return _leaf(array, len(rows), levels)
+            return _leaf(array, len(rows), levels, self._copies)
         if pa.types.is_null(kind) and len(levels) == 1:  # Only empty lists, which are like Python's.
-            return _leaf(pa.array([], pa.float64()), len(rows), levels)
+            return _leaf(pa.array([], pa.float64()), len(rows), levels, copies=False)
         if not (pa.types.is_struct(kind) and kind.num_fields and self._splits_structs):
             raise _NoArrayError
         members = {
@@ -148,8 +154,9 @@ def _without_nulls(array: Any) -> Any:
     return array
 
 
-def _leaf(array: Any, count: int, levels: Sequence[Level]) -> Encoded:
+def _leaf(array: Any, count: int, levels: Sequence[Level], copies: bool) -> Encoded:
     dtype, data, offsets = _elements(array)
+    data = data.copy() if copies else data
     if count and not levels and offsets is None:  # Their lengths would take more memory than the numbers.
         return Encoded(Node(), [Field(dtype)], [Column.of_rows(data, count), Column.of_rows(data[:0], count)])
     # For each depth, where each record's items begin.
@@ -164,11 +171,11 @@ def _leaf(array: Any, count: int, levels: Sequence[Level]) -> Encoded:
 
 
 def _elements(array: Any) -> tuple[str, Array, Lengths | None]:
-    """The dtype, a copy of the bytes (a reader may reuse its buffers), and the offsets of any strings."""
+    """The dtype, the bytes, and the offsets of any strings."""
     if arrow_types.is_text(array.type):
         data, offsets = text_buffers(array)
-        return "str" if arrow_types.is_str(array.type) else "bytes", data.copy(), offsets
-    values = np.array(array.to_numpy(zero_copy_only=False))
+        return "str" if arrow_types.is_str(array.type) else "bytes", data, offsets
+    values = np.ascontiguousarray(array.to_numpy(zero_copy_only=False))
     return values.dtype.name, values.view(np.uint8), None
 
 

@@ -3,6 +3,7 @@
 Lists, structs, text and numbers, which is all that a table of chats holds, need no Python per value.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -33,50 +34,73 @@ _SIGNED: _Forms = (
 )
 _FLOAT: _Forms = ((0, 0xCB, 8),)
 _BOOL: _Forms = ((0, 0xC2, 0),)
+# The headers of sizes below this are looked up.
+_SMALL = 2**14
 
 
 def packed(array: Any, path: str) -> Any:
     """An array of large binaries, without nulls."""
+    return _joined(_parts(array, path))
+
+
+def _parts(array: Any, path: str) -> list[Any]:
+    """Arrays and constants to be joined row by row. That is put off, since it copies all the text."""
     array = decoded(array)
     kind, types = array.type, pa.types
     if types.is_struct(kind):
-        values = _dicts(array, path)
+        parts = _dicts(array, path)
     elif arrow_types.is_list(kind):
-        values = _lists(array, path)
+        parts = _lists(array, path)
     elif arrow_types.is_text(kind):
         data, offsets = text_buffers(array)
         forms = _STR if arrow_types.is_str(kind) else _BYTES
-        values = _joined(_headers(np.diff(offsets), forms), _binaries(data, offsets))
+        parts = [_size_headers(np.diff(offsets), forms), _binaries(data, offsets)]
     elif types.is_boolean(kind):
-        values = _headers(array.fill_null(False).to_numpy(zero_copy_only=False).astype(np.int64), _BOOL)
+        parts = [_headers(array.fill_null(False).to_numpy(zero_copy_only=False).astype(np.int64), _BOOL)]
     elif types.is_integer(kind):
-        numbers = array.fill_null(0).to_numpy()
-        values = (
-            _headers(numbers, _UNSIGNED)
-            if kind == pa.uint64()
-            else _headers(numbers.astype(np.int64), _SIGNED)
-        )
+        numbers, is_unsigned = array.fill_null(0).to_numpy(), kind == pa.uint64()
+        parts = [_headers(numbers, _UNSIGNED) if is_unsigned else _headers(numbers.astype(np.int64), _SIGNED)]
     elif types.is_floating(kind):
-        values = _headers(array.to_numpy(zero_copy_only=False).astype(np.float64).view(np.int64), _FLOAT)
+        parts = [_headers(array.to_numpy(zero_copy_only=False).astype(np.float64).view(np.int64), _FLOAT)]
     else:
-        return pa.array(map(pack, python_values(array, path)), pa.large_binary(), size=len(array))
-    return pc.if_else(array.is_null(), _constant(pack(None)), values) if array.null_count else values
+        return [pa.array(map(pack, python_values(array, path)), pa.large_binary(), size=len(array))]
+    return [pc.if_else(array.is_null(), _constant(pack(None)), _joined(parts))] if array.null_count else parts
 
 
-def _dicts(structs: Any, path: str) -> Any:
+def _dicts(structs: Any, path: str) -> list[Any]:
     names = [field.name for field in structs.type]
     check_names(names, path)
-    parts = [_headers(np.full(len(structs), len(names)), _DICT)]
+    if not names:
+        return [_size_headers(np.zeros(len(structs), np.int64), _DICT)]
+    parts, before = [], _size_headers(np.array([len(names)]), _DICT)[0].as_py()
     for name, member in zip(names, arrow_types.members_of(structs), strict=True):
-        parts += [_constant(pack(name)), packed(member, f"{path}.{name}")]
-    return _joined(*parts)
+        parts += [_constant(before + pack(name)), *_parts(member, f"{path}.{name}")]
+        before = b""
+    return parts
 
 
-def _lists(lists: Any, path: str) -> Any:
+def _lists(lists: Any, path: str) -> list[Any]:
     sizes = np.asarray(pc.list_value_length(lists).fill_null(0), np.int64)
     with rows_of_lists(lists):
-        data, offsets = text_buffers(packed(arrow_types.items_of(lists), path))
-    return _joined(_headers(sizes, _LIST), _binaries(data, offsets[splits_of(sizes)]))
+        items = _parts(arrow_types.items_of(lists), path)
+    headers = _size_headers(sizes, _LIST)
+    if len(sizes) and sizes.all():  # Then each header can go in front of its list's first item.
+        data, offsets = text_buffers(headers)
+        items.insert(0, _binaries(data, np.concatenate([offsets[:1], np.repeat(offsets[1:], sizes)])))
+        parts = []
+    else:
+        parts = [headers]
+    data, offsets = text_buffers(_joined(items))
+    return [*parts, _binaries(data, offsets[splits_of(sizes)])]
+
+
+def _size_headers(sizes: Lengths, forms: _Forms) -> Any:
+    return _small_headers(forms).take(sizes) if sizes.max(initial=0) < _SMALL else _headers(sizes, forms)
+
+
+@functools.cache
+def _small_headers(forms: _Forms) -> Any:
+    return _headers(np.arange(_SMALL), forms)
 
 
 def _headers(numbers: Array, forms: _Forms) -> Any:
@@ -99,5 +123,5 @@ def _constant(data: bytes) -> Any:
     return pa.scalar(data, pa.large_binary())
 
 
-def _joined(*parts: Any) -> Any:
-    return pc.binary_join_element_wise(*parts, _constant(b""))
+def _joined(parts: list[Any]) -> Any:
+    return parts[0] if len(parts) == 1 else pc.binary_join_element_wise(*parts, _constant(b""))

@@ -17,7 +17,7 @@ _MORE_FOLLOWS = "more data follows the end of the stream. Keep one stream a file
 
 
 def read(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Chunk]:
-    return read_table(file, lambda plain: _batches(plain, report), columns, report)
+    return read_table(file, lambda plain: _batches(plain, report), columns, report, is_mapped=True)
 
 
 def _batches(file: BinaryIO, report: Report) -> Iterator[Any]:

@@ -10,6 +10,7 @@ from operator import itemgetter
 from types import NoneType
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from datalayer.records import nulls, objects
@@ -30,6 +31,8 @@ _NUMBERS = {
     frozenset({float}): "float64",
     frozenset({int, float}): "float64",
 }
+# For what JSON can hold, it gives the bytes of `objects.pack`, several times as fast.
+_pack_json = msgspec.msgpack.Encoder().encode
 
 
 class _UnusualError(Exception):
@@ -153,7 +156,11 @@ def _encode_lists(lists: list[list[Any]]) -> _Leaf:
 
 
 def _whole(values: list[Any]) -> _Leaf:
-    return _Leaf(OBJECT, Column.of_strings(objects.pack_all(values)), _empty(len(values)))
+    try:
+        packed = list(map(_pack_json, values))
+    except (OverflowError, ValueError):  # An integer beyond 64 bits, or a lone surrogate.
+        packed = list(map(objects.pack, values))
+    return _Leaf(OBJECT, Column.of_strings(packed), _empty(len(values)))
 
 
 def _numbers(values: list[Any], types: frozenset[type]) -> Array:

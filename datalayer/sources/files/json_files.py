@@ -27,8 +27,8 @@ def read_json(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> 
 def _read(
     stream: BinaryIO, columns: Sequence[str] | None, report: Report, prefer_array: bool
 ) -> Iterator[Chunk]:
-    head = stream.read(_READ_BYTES).removeprefix(codecs.BOM_UTF8)
-    pieces = itertools.chain([head], iter(lambda: stream.read(_READ_BYTES), b""))
+    head = _piece(stream).removeprefix(codecs.BOM_UTF8)
+    pieces = itertools.chain([head], iter(lambda: _piece(stream), b""))
     cut_off = functools.partial(is_cut_off, stream)
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         report("", "the text is UTF-16, but JSON must be UTF-8. Save it as UTF-8.")
@@ -36,6 +36,17 @@ def _read(
         yield from line_chunks(pieces, cut_off, columns, report)
     else:
         yield from encode_blocks(document_blocks(pieces, cut_off, report), columns, report)
+
+
+def _piece(stream: BinaryIO) -> bytes:
+    """If it can, it ends with a line, so that the text need not be copied again to join that."""
+    if not stream.seekable():
+        return stream.read(_READ_BYTES)
+    start = stream.tell()
+    stream.seek(start + _READ_BYTES)
+    rest = len(stream.readline(_READ_BYTES // 16))
+    stream.seek(start)
+    return stream.read(_READ_BYTES + rest)
 
 
 def _holds_lines(head: bytes, prefer_array: bool) -> bool:

@@ -17,7 +17,6 @@ import msgspec
 
 from datalayer.records.chunks import Chunk
 from datalayer.records.field_encoder import MAX_VALUE_BYTES
-from datalayer.records.spec import Schema
 from datalayer.sources.files.blocks import BLOCK_BYTES, Block, encode_blocks
 from datalayer.sources.files.json_documents import TOO_LONG, explain
 from datalayer.sources.files.problems import CUT_OFF, Report
@@ -52,7 +51,7 @@ def line_chunks(
             if table is not None:
                 from datalayer.sources.arrow import file_chunks
 
-                yield from file_chunks([table])
+                yield from file_chunks([table], has_checked_text=True)
                 number += table.num_rows
                 continue
             for lines in _in_blocks(text):
@@ -61,7 +60,7 @@ def line_chunks(
                     # Most blocks are one chunk. Nulls among long vectors make more than memory may hold.
                     first = list(itertools.islice(chunks, 2))
                 for chunk in itertools.chain(first, chunks):
-                    ahead.expected = chunk.shaped_schema.schema
+                    ahead.example = chunk
                     yield chunk
                 number += len(lines)
     for reason in problems:
@@ -89,7 +88,7 @@ def _whole_lines(
         # A CR at the very end may be half of a CRLF.
         end = piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1
         if end:
-            yield b"".join([*begun, memoryview(piece)[:end]])
+            yield b"".join([*begun, memoryview(piece)[:end]]) if size or end < len(piece) else piece
             begun, size = [], 0
         begun.append(memoryview(piece)[end:])
         size += len(piece) - end
@@ -128,7 +127,8 @@ class _TablesAhead:
     """Has pyarrow, if installed, parse the next blocks in the background while they are like the last."""
 
     def __init__(self, pool: ThreadPoolExecutor, enabled: bool) -> None:
-        self.expected: Schema | None = None
+        self.example: Chunk | None = None
+        self._schema: Any = None
         self._pool, self._enabled = pool, enabled and importlib.util.find_spec("pyarrow") is not None
 
     def parse(self, texts: Iterator[bytes]) -> Iterator[tuple[bytes, Any]]:
@@ -150,9 +150,10 @@ class _TablesAhead:
         yield from ((text, future.result()) for text, future in waiting)
 
     def _start(self, text: bytes) -> Future[Any] | None:
-        if not self._enabled or self.expected is None:
+        if not self._enabled or (self.example is None and self._schema is None):
             return None
         from datalayer.sources.files.json_by_arrow import arrow_schema, parse_table
 
-        schema = arrow_schema(self.expected)
-        return None if schema is None else self._pool.submit(parse_table, text, schema)
+        if self.example is not None:
+            self._schema, self.example = arrow_schema(self.example), None
+        return None if self._schema is None else self._pool.submit(parse_table, text, self._schema)

@@ -15,7 +15,7 @@ _COLUMN_BUFFER_BYTES = 2**16
 
 
 def read(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Chunk]:
-    return read_table(file, lambda plain: _batches(plain, columns, report), columns, report)
+    return read_table(file, lambda plain: _batches(plain, columns, report), columns, report, is_mapped=False)
 
 
 def _batches(file: BinaryIO, columns: Sequence[str] | None, report: Report) -> Iterator[Any]:

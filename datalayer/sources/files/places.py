@@ -13,6 +13,7 @@ from datalayer.errors import StorageError
 from datalayer.stores.bucket import BucketStore
 
 JUNK_FOLDERS = {"__MACOSX", "__pycache__", "_temporary", "_spark_metadata", "@eaDir"}
+_BUFFER_BYTES = 2**17
 
 
 def is_hidden(name: str) -> bool:
@@ -78,7 +79,7 @@ class Disk:
 
     @contextlib.contextmanager
     def opener(self, path: str) -> Iterator[Callable[[], BinaryIO]]:
-        yield lambda: open(path, "rb")  # noqa: SIM115
+        yield lambda: open(path, "rb", _BUFFER_BYTES)  # noqa: SIM115
 
 
 class Bucket:

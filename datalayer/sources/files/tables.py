@@ -32,13 +32,16 @@ def read_table(
     batches_of: Callable[[BinaryIO], Iterable[Any]],
     columns: Sequence[str] | None,
     report: Report,
+    is_mapped: bool,
 ) -> Iterator[Chunk]:
     with seekable(file) as (plain, cut_off):
         if cut_off:
             report("", CUT_OFF)
             return
         tables = _joined(batches_of(plain))
-        yield from file_chunks(tables if columns is None else (_select(table, columns) for table in tables))
+        yield from file_chunks(
+            tables if columns is None else (_select(table, columns) for table in tables), is_mapped
+        )
 
 
 def _joined(batches: Iterable[Any]) -> Iterator[Any]:

@@ -25,12 +25,13 @@ class BrokenTarError(Exception):
 class Member:
     """A file in the tar. It can be read until the next is asked for."""
 
-    def __init__(self, stream: BinaryIO, header: tarfile.TarInfo) -> None:
-        self.name, self.size, self._stream, self._header = header.name, header.size, stream, header
+    def __init__(self, stream: BinaryIO, name: str, size: int, is_regular: bool) -> None:
+        self.name, self.size, self._stream, self._is_regular = name, size, stream, is_regular
+        self.bytes_read = 0
 
     def read(self) -> bytes:
         """Raises ValueError if it holds nothing that can be stored."""
-        if not self._header.isreg() or self._header.issparse():
+        if not self._is_regular:
             raise ValueError(
                 "is a link or another special file. Pack the folder again with "
                 "`tar --sort=name --dereference --hard-dereference`."
@@ -40,32 +41,42 @@ class Member:
                 f"takes {self.size:,} bytes, but the limit is 1 GiB. Cut it into several records."
             )
         data = self._stream.read(self.size)
+        self.bytes_read = len(data)
         if len(data) < self.size:
             raise BrokenTarError(CUT_OFF)
         return data
 
 
-class _QuickHeader(tarfile.TarInfo):
-    """Leaves out the owners, modes and times of a plain header. They cost more than a small record."""
+class _Rewinding:
+    """Gives `tarfile` a header that has been read already, and then the rest of the stream."""
 
-    __slots__ = ()
+    def __init__(self, stream: BinaryIO) -> None:
+        self.unread, self._stream = b"", stream
 
-    @classmethod
-    def frombuf(cls, buf: Any, encoding: str, errors: str) -> Any:
-        plain = _PLAIN_HEADER.fullmatch(buf)
-        # The checksum counts its own eight bytes as spaces.
-        if not plain or int(plain[3], 8) != sum(buf.translate(None, b"\0")) - sum(plain[3]) + 7 * ord(" "):
-            return super().frombuf(buf, encoding, errors)
-        header = cls(plain[1].partition(b"\0")[0].decode(encoding, errors))
-        header.size = int(plain[2], 8)
-        return header
+    def read(self, size: int) -> bytes:
+        head, self.unread = self.unread[:size], self.unread[size:]
+        return head + self._stream.read(size - len(head))
+
+    def tell(self) -> int:
+        return self._stream.tell() - len(self.unread)
+
+
+def _plain_member(stream: BinaryIO, header: bytes) -> Member | None:
+    """`tarfile` takes longer over a header than all else does over a small record."""
+    plain = _PLAIN_HEADER.fullmatch(header)
+    # The checksum counts its own eight bytes as spaces.
+    if not plain or int(plain[3], 8) != sum(header.translate(None, b"\0")) - sum(plain[3]) + 7 * ord(" "):
+        return None
+    return Member(
+        stream, plain[1].partition(b"\0")[0].decode("utf-8", "surrogateescape"), int(plain[2], 8), True
+    )
 
 
 def members(stream: BinaryIO) -> Iterator[Member]:
     """Raises BrokenTarError. Goes on after the mark of the end, as tars may be joined with `cat`."""
     begun = zeros = 0
 
-    class Header(_QuickHeader):
+    class Header(tarfile.TarInfo):
         __slots__ = ()
 
         @classmethod
@@ -95,15 +106,30 @@ def members(stream: BinaryIO) -> Iterator[Member]:
                 begun, zeros = offset, 0
             return header
 
-    archive: Any = tarfile.TarFile(fileobj=stream, tarinfo=Header, ignore_zeros=True, encoding="utf-8")
+    source: Any = _Rewinding(stream)
+    archive: Any = tarfile.TarFile(fileobj=source, tarinfo=Header, ignore_zeros=True, encoding="utf-8")
     while header := archive.next():
         archive.members.clear()  # It would keep every header.
         if not header.isdir():
-            yield Member(stream, header)
-        # `tarfile` would seek, which compressed data cannot.
-        while (rest := archive.offset - stream.tell()) > 0:
-            if not stream.read(min(rest, _SKIP_BYTES)):
-                raise BrokenTarError(CUT_OFF)
+            yield Member(stream, header.name, header.size, header.isreg() and not header.issparse())
+        _skip(stream, archive.offset - stream.tell())
+        # A global header may change the names and sizes of all that follow.
+        is_changed = any(key in ("path", "size") or key.startswith("GNU.") for key in archive.pax_headers)
+        while not is_changed:
+            block = stream.read(tarfile.BLOCKSIZE)
+            if (member := _plain_member(stream, block)) is None:
+                source.unread, archive.offset = block, stream.tell() - len(block)
+                break
+            yield member
+            _skip(stream, member.size + -member.size % tarfile.BLOCKSIZE - member.bytes_read)
+
+
+def _skip(stream: BinaryIO, size: int) -> None:
+    """`tarfile` would seek, which compressed data cannot."""
+    while size > 0:
+        if not (skipped := len(stream.read(min(size, _SKIP_BYTES)))):
+            raise BrokenTarError(CUT_OFF)
+        size -= skipped
 
 
 def _no_header(offset: int) -> BrokenTarError:

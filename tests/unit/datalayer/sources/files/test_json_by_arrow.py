@@ -1,5 +1,6 @@
 """pyarrow's JSON reader must make no difference. `json.loads` is the reference."""
 
+import itertools
 import json
 import random
 
@@ -70,9 +71,9 @@ def with_value(key, value):
     return json.dumps(json.loads(LINE) | {key: "@"}).replace('"@"', value)
 
 
-def table_of(text):
-    [chunk] = Encoder().encode_records([json.loads(LINE)])
-    schema = json_by_arrow.arrow_schema(chunk.shaped_schema.schema)
+def table_of(text, example=LINE):
+    [chunk] = Encoder().encode_records([json.loads(example)])
+    schema = json_by_arrow.arrow_schema(chunk)
     return json_by_arrow.parse_table(text.encode(errors="surrogateescape"), schema)
 
 
@@ -86,6 +87,30 @@ def test_a_table_holds_exactly_what_the_lines_say_or_is_not_given():
             for found, record in zip(table.to_pylist(), expected, strict=True):
                 widened = record | {"f": None if record["f"] is None else float(record["f"])}
                 assert json.dumps(found) == json.dumps(widened), odd
+
+
+def test_a_chat_keeps_the_keys_of_each_message_and_their_order_or_is_not_given():
+    def chat(*messages):
+        return f'{{"id": null, "messages": [{", ".join(messages)}]}}\n'
+
+    usual = '{"role": "user", "content": "a \\"role\\": b", "n": 1}'
+    plain = chat(usual, usual) + chat() + chat('{"role":"tool","content":null,"n":-0}')
+    assert table_of(plain, chat(usual)).to_pylist() == list(map(json.loads, plain.splitlines()))
+    members = [
+        '"role": "a"',
+        '"content": "\\"role\\":"',
+        '"content": null',
+        '"n": 2',
+        '"n": 2.0',
+        '"role" : "b"',
+    ]
+    odd = [f"{{{', '.join(some)}}}" for size in range(5) for some in itertools.permutations(members, size)]
+    for message in [*odd, "null", "[]", '"a"']:
+        text = chat(usual, message) + chat(usual)
+        if (table := table_of(text, chat(usual))) is not None:
+            assert json.dumps(table.to_pylist()) == json.dumps(list(map(json.loads, text.splitlines())))
+    shared = '{"a": 1, "m": [{"a": 2}]}\n'
+    assert table_of(shared, shared) is None
 
 
 def test_floats_are_rounded_as_python_rounds_them():
@@ -113,5 +138,5 @@ def test_a_file_gives_the_same_with_and_without_pyarrow(monkeypatch, seed):
     monkeypatch.setattr(json_by_arrow, "parse_table", parse_table)
     found = read_bytes("a.jsonl", data)
     assert any(table is not None for table in tables)
-    monkeypatch.setattr(json_by_arrow, "arrow_schema", lambda schema: None)
+    monkeypatch.setattr(json_by_arrow, "arrow_schema", lambda chunk: None)
     assert json.dumps(found) == json.dumps(read_bytes("a.jsonl", data))
