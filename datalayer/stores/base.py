@@ -1,8 +1,25 @@
 """What the library needs of a place that keeps bytes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+from datalayer.errors import StorageError
+
+
+class IncompleteObject(StorageError):
+    """The object of `key` is absent, or ends before a range that was asked of it."""
+
+    key: str
+    is_absent: bool
+
+    @classmethod
+    def at(cls, location: str, key: str, is_absent: bool) -> "IncompleteObject":
+        problem = "is missing" if is_absent else "ends before the bytes that were asked for"
+        error = cls(f"{location} {problem}. Restore it from a backup, or build the dataset again.")
+        error.key, error.is_absent = key, is_absent
+        return error
 
 
 @dataclass(frozen=True)
@@ -25,6 +42,14 @@ class Store(Protocol):
 
     def read(self, key: str) -> bytes | None:
         """An object's content, or None if it is absent."""
+
+    def read_ranges(
+        self, keys: Sequence[str], starts: Sequence[int], sizes: Sequence[int], out: memoryview
+    ) -> None:
+        """Fill `out` with these ranges end to end, fetched in parallel, or raise IncompleteObject.
+
+        Ranges are not empty, and are sorted by key and start. `out` is not touched once the call has ended.
+        """
 
     def write(self, key: str, data: bytes) -> None:
         """Create or replace an object."""

@@ -4,17 +4,19 @@ import abc
 import contextlib
 import functools
 import io
+import itertools
 import os
 import threading
 import uuid
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
 
+from datalayer.base.threads import all_in_parallel
 from datalayer.errors import StorageError, UnreachableError
 from datalayer.stores import retries
-from datalayer.stores.base import Entry
+from datalayer.stores.base import Entry, IncompleteObject
 from datalayer.stores.credentials import Credentials
 from datalayer.stores.local_files import fill_in_place, opened_for_upload
 from datalayer.stores.retries import Cause, Fault, Result
@@ -101,6 +103,25 @@ class BucketStore(abc.ABC, Generic[Client]):
     def download(self, key: str, path: Path) -> bool:
         return not isinstance(self._fetch(key, functools.partial(fill_in_place, path)), Fault)
 
+    def read_ranges(
+        self, keys: Sequence[str], starts: Sequence[int], sizes: Sequence[int], out: memoryview
+    ) -> None:
+        def fetch(row: int) -> bool:
+            key, name = keys[row], self.address.name(keys[row])
+            span = f"bytes={starts[row]}-{starts[row] + sizes[row] - 1}"
+            data = self._request(
+                "read", key, lambda client: self._get_range(client, name, span), Cause.ABSENT
+            )
+            if isinstance(data, Fault) or len(data) < sizes[row]:
+                raise IncompleteObject.at(self._where(key), key, is_absent=isinstance(data, Fault))
+            parts[row] = data
+            return True
+
+        parts = [b""] * len(keys)
+        all_in_parallel(fetch, range(len(keys)), CONNECTIONS)
+        for place, data in zip(itertools.accumulate(sizes, initial=0), parts, strict=False):
+            out[place : place + len(data)] = data
+
     def write(self, key: str, data: bytes) -> None:
         name = self.address.name(key)
         self._request("write", key, lambda client: self._put(client, name, io.BytesIO(data), len(data)))
@@ -154,6 +175,9 @@ class BucketStore(abc.ABC, Generic[Client]):
 
     @abc.abstractmethod
     def _get(self, client: Client, name: str) -> Generator[bytes, None, None]: ...
+
+    @abc.abstractmethod
+    def _get_range(self, client: Client, name: str, span: str) -> bytes: ...
 
     @abc.abstractmethod
     def _put(

@@ -103,6 +103,14 @@ class GcsStore(BucketStore[_Client]):
             if expected and is_plain and base64.b64decode(expected[1]) != checksum.digest():
                 raise DataCorruption(reply)
 
+    def _get_range(self, client: _Client, name: str, span: str) -> bytes:
+        path = f"download/storage/v1/b/{self.address.bucket}/o/{urllib.parse.quote(name, safe='')}"
+        url = f"{client.endpoint_url}/{path}?alt=media"
+        reply = client.session.get(url, headers={"Range": span}, timeout=retries.TIMEOUT_S)
+        if reply.status_code not in (206, 416):
+            raise self._absent_or(client, exceptions.from_http_response(reply))
+        return bytes(reply.content) if reply.status_code == 206 else b""
+
     def _put(
         self, client: _Client, name: str, file: BinaryIO, size_bytes: int, if_absent: bool = False
     ) -> None:

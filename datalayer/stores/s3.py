@@ -90,6 +90,14 @@ class S3Store(BucketStore[Any]):
         with contextlib.closing(client.get_object(Bucket=self.address.bucket, Key=name)["Body"]) as body:
             yield from body.iter_chunks(buckets.BLOCK_BYTES)
 
+    def _get_range(self, client: Any, name: str, span: str) -> bytes:
+        try:
+            return bytes(client.get_object(Bucket=self.address.bucket, Key=name, Range=span)["Body"].read())
+        except exceptions.ClientError as error:
+            if error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
+                raise
+            return b""
+
     def _put(self, client: Any, name: str, file: BinaryIO, size_bytes: int, if_absent: bool = False) -> None:
         # The managed transfer takes no condition.
         if if_absent or size_bytes <= buckets.LARGE_BYTES:

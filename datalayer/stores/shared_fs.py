@@ -4,12 +4,13 @@ import contextlib
 import errno
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from datalayer.base.files import flush, temporary_beside, wrap_os_errors
 from datalayer.errors import StorageError
 from datalayer.stores.base import Entry
+from datalayer.stores.file_ranges import read_file_ranges
 
 _STAGING_ATTEMPTS = 8
 
@@ -32,6 +33,11 @@ class SharedFsStore:
                 return self.path(key).read_bytes()
             except FileNotFoundError:
                 return None
+
+    def read_ranges(
+        self, keys: Sequence[str], starts: Sequence[int], sizes: Sequence[int], out: memoryview
+    ) -> None:
+        read_file_ranges(self.root, keys, starts, sizes, out)
 
     def write(self, key: str, data: bytes) -> None:
         with self._staged(key, lambda temporary: temporary.write_bytes(data)) as temporary:

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from datalayer.errors import StorageError
+from datalayer.stores.base import IncompleteObject
 from datalayer.stores.urls import open_store
 
 
@@ -26,6 +27,36 @@ def noise(size_bytes, seed=0):
 
 def keys(store, folder=""):
     return [entry.key for entry in store.entries(folder)]
+
+
+def read_ranges(store, *ranges):
+    out = bytearray(sum(size for _, _, size in ranges))
+    store.read_ranges(*([each[part] for each in ranges] for part in range(3)), memoryview(out))
+    return bytes(out)
+
+
+def test_ranges_come_end_to_end(store):
+    objects = {"a/b": noise(300_000), "a b%2F+é": noise(5_000, 1), "c": b"."}
+    rng, ranges = random.Random(0), []
+    for key, data in objects.items():
+        store.write(key, data)
+        starts = [rng.randrange(len(data)) for _ in range(20)]
+        ranges += [(key, start, rng.randint(1, len(data) - start)) for start in starts]
+        ranges += [(key, 0, len(data)), (key, 0, 1), (key, len(data) - 1, 1)]
+    ranges.sort()
+    expected = b"".join(objects[key][start : start + size] for key, start, size in ranges)
+    assert {read_ranges(store, *ranges)} == {expected}
+    assert read_ranges(store) == b""
+
+
+@pytest.mark.parametrize("wanted", [("b", 5, 6), ("b", 10, 1), ("b", 500, 4), ("empty", 0, 1), ("no", 0, 1)])
+def test_a_range_that_is_not_all_there_names_its_object(store, wanted):
+    for key, data in {"a": b"whole", "b": b"0123456789", "empty": b""}.items():
+        store.write(key, data)
+    with pytest.raises(IncompleteObject, match=store.locate(wanted[0])) as caught:
+        read_ranges(store, ("a", 1, 3), wanted)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.key, error.is_absent) == (wanted[0], wanted[0] == "no")
 
 
 def test_an_empty_store_has_nothing(store, tmp_path):
