@@ -19,7 +19,7 @@ from datalayer.stores import retries
 from datalayer.stores.base import Entry, IncompleteObject
 from datalayer.stores.credentials import Credentials
 from datalayer.stores.local_files import fill_in_place, opened_for_upload
-from datalayer.stores.retries import Cause, Fault, Result
+from datalayer.stores.retries import Cause, Fault, Patience, Result
 
 BLOCK_BYTES = 1 << 20
 CONNECTIONS = 32
@@ -37,6 +37,8 @@ _UNPICKLED = (
     "This is an unpickled copy, and a pickle holds no keys. Call open_storage with the same endpoint_url, "
     "access_key and secret_key in this process, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
 )
+# The servers that have answered this process, or the one that it was forked from.
+_have_answered: set[tuple[str, str | None, bool]] = set()
 
 Client = TypeVar("Client")
 
@@ -75,6 +77,7 @@ class BucketStore(abc.ABC, Generic[Client]):
     """A subclass tries each request once, and its `_diagnose` classifies the errors that the SDK raises."""
 
     advice: ClassVar[dict[Cause, str]]
+    _has_answered = False
 
     def __init__(self, address: Address, credentials: Credentials | None = None) -> None:
         """Without `credentials`, the SDK looks in its usual places."""
@@ -238,26 +241,59 @@ class BucketStore(abc.ABC, Generic[Client]):
         return self.pages_from(f"{folder}/" if folder else "", delimiter)
 
     def _request(
-        self, action: str, key: str, attempt: Callable[[Client], Result], *expected: Cause
+        self,
+        action: str,
+        key: str,
+        attempt: Callable[[Client], Result],
+        *expected: Cause,
+        patience: Patience | None = None,
     ) -> Result | Fault:
         """Return the attempt's result, or a fault with an `expected` cause. Raise for any other fault."""
-        result = retries.retrying(lambda: attempt(self._client()), self._diagnose)
-        if not isinstance(result, Fault) or result.cause in expected:
-            return result
-        cause = result.cause
-        lacks_keys = cause in _KEY_CAUSES and self.credentials is not None and self.credentials.pair is None
-        if lacks_keys or cause in (Cause.NO_CREDENTIALS, Cause.WRONG_CREDENTIALS):
-            self._process().client = None  # It caches credentials, and the user may now log in.
-        advice = {**_ADVICE, **self.advice}.get(cause, "Check the bucket's settings and the endpoint.")
-        is_transient = cause is Cause.TRANSIENT
-        how_long = f" for {retries.RETRY_FOR_S:g} s" if is_transient else ""
-        raise (UnreachableError if is_transient else StorageError)(
-            f"Cannot {action} {self._where(key)}: {cause.value}{how_long} ({result.detail}). "
-            f"{_UNPICKLED if lacks_keys else advice}"
+        patience = patience or self._patience()
+        result = retries.retrying(lambda: attempt(self._client()), self._fault_of, patience)
+        if isinstance(result, Fault) and result.cause not in expected:
+            raise self._error(action, key, result, patience)
+        self._has_answered = True
+        _have_answered.add(self._server())
+        return result
+
+    def _patience(self, was_listed: bool = False) -> Patience:
+        """`was_listed`: a manifest or a listing named the object, so the address is right."""
+        has_answered_here = self._server() in _have_answered
+        return Patience(
+            self._where(""), was_listed or self._has_answered or has_answered_here, has_answered_here
         )
 
+    def _fault_of(self, error: Exception) -> Fault:
+        fault = self._diagnose(error)
+        if self._lacks_keys(fault) or fault.cause in (Cause.NO_CREDENTIALS, Cause.WRONG_CREDENTIALS):
+            self._process().client = None  # It caches credentials, and the next look-up may find some.
+        return fault
+
+    def _error(self, action: str, key: str, fault: Fault, patience: Patience) -> StorageError:
+        advice = fault.advice or {**_ADVICE, **self.advice}.get(
+            fault.cause, "Check the bucket's settings and the endpoint."
+        )
+        is_transient = fault.cause is Cause.TRANSIENT
+        how_long = f" for {patience.waited_s:.0f} s" if is_transient else ""
+        return (UnreachableError if is_transient else StorageError)(
+            f"Cannot {action} {self._where(key)}: {fault.cause.value}{how_long} ({fault.detail}). "
+            f"{_UNPICKLED if self._lacks_keys(fault) else advice}"
+        )
+
+    def _lacks_keys(self, fault: Fault) -> bool:
+        return fault.cause in _KEY_CAUSES and self.credentials is not None and self.credentials.pair is None
+
+    def _endpoint_url(self) -> str | None:
+        """The server, if it is not the service's own."""
+        return self.address.endpoint_url
+
+    def _server(self) -> tuple[str, str | None, bool]:
+        return self.address.scheme, self._endpoint_url(), self.key_pair[0] is None
+
     def _where(self, key: str) -> str:
-        return self.locate(key) + (f" at {self.address.endpoint_url}" if self.address.endpoint_url else "")
+        url = self._endpoint_url()
+        return self.locate(key) + (f" at {retries.without_secrets(url, ())}" if url else "")
 
     def _process(self) -> _ProcessState[Client]:
         # A forked child must use neither its parent's sockets nor locks that were held at the fork.

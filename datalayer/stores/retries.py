@@ -4,23 +4,30 @@ The SDKs' own retries are off. They give up on a 409 and on a body that is cut o
 conditional write was sent twice, which makes its winner believe that it lost.
 """
 
+import contextlib
+import contextvars
 import enum
 import http.client
+import math
 import random
 import re
 import socket
 import ssl
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from datalayer.base.progress import say, warn
 from datalayer.errors import DataLayerError
 
 RETRY_FOR_S = 15.0
+"""For a server that has never answered, whose address may be mistyped."""
+OUTAGE_S = 600.0
+"""For one that has."""
 TIMEOUT_S = 8.0
 """How long a server may send nothing."""
-_FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 3.0
 _TRANSIENT_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 _UNTRUSTED_TLS = ("CERTIFICATE_VERIFY_FAILED", "WRONG_VERSION_NUMBER")
@@ -33,6 +40,8 @@ _SOCKET_ERRORS = (
 _USER_IN_URL = re.compile(r"(?<=://)\S*@")
 # Not the global generator: a retry must not advance a sequence that the user has seeded.
 _JITTER = random.SystemRandom()
+_is_hurried = contextvars.ContextVar[Callable[[], bool]]("is_hurried", default=lambda: False)
+_said_waiting_at: dict[str, float] = {}
 
 Result = TypeVar("Result")
 
@@ -56,6 +65,10 @@ class Fault:
 
     cause: Cause
     detail: str
+    advice: str = ""
+    """What to do, if the reply tells more than the cause does."""
+    may_pass: bool = False
+    """Credentials were asked of a service, which may have been busy."""
 
 
 def cause_of_status(status: int) -> Cause:
@@ -82,22 +95,79 @@ def without_secrets(text: str, secrets: Iterable[str | None]) -> str:
     return _USER_IN_URL.sub("***@", text)
 
 
-def retrying(attempt: Callable[[], Result], diagnose: Callable[[Exception], Fault]) -> Result | Fault:
+@contextlib.contextmanager
+def briefly(once: threading.Event | None = None) -> Iterator[None]:
+    """This thread's requests wait out no outage, or none once the event is set: we can do without them."""
+    token = _is_hurried.set(once.is_set if once else lambda: True)
+    try:
+        yield
+    finally:
+        _is_hurried.reset(token)
+
+
+class Patience:
+    """Decides whether one request is tried again, and when. Make it in the thread that wants the result."""
+
+    def __init__(self, where: str, server_is_known: bool, had_credentials: bool) -> None:
+        """A server or a credential that has worked before is down, and not mistyped or missing."""
+        self._where, self._server_is_known, self._had_credentials = where, server_is_known, had_credentials
+        self._is_hurried = _is_hurried.get()
+        self.waited_s = self._pause_s = 0.0
+
+    def pause_after(self, fault: Fault, attempt_s: float) -> float | None:
+        """How long to sleep before the next attempt, or None to give up."""
+        limit_s = self._limit_s(fault)
+        # An attempt counts for at most one time-out, so that a long transfer is retried too.
+        self.waited_s += min(attempt_s, TIMEOUT_S)
+        if self.waited_s >= limit_s:
+            return None
+        if limit_s == OUTAGE_S and self.waited_s >= RETRY_FOR_S / 3:
+            self._say_waiting(fault)
+        longest_s = min(_LONGEST_PAUSE_S, RETRY_FOR_S / 5)
+        self._pause_s = min(2 * self._pause_s or longest_s / 30, longest_s)
+        sleep_s = min(self._pause_s * _JITTER.uniform(0.5, 1), limit_s - self.waited_s)
+        self.waited_s += sleep_s
+        return sleep_s
+
+    def note_progress(self) -> None:
+        """The request has worked, or a good part of it has. A later fault begins a new wait."""
+        if self.waited_s and _said_waiting_at.pop(self._where, None):
+            say(f"{self._where} answers again.")
+        self.waited_s = self._pause_s = 0.0
+
+    def _limit_s(self, fault: Fault) -> float:
+        if fault.cause is Cause.TRANSIENT:
+            return OUTAGE_S if self._server_is_known and not self._is_hurried() else RETRY_FOR_S
+        if fault.may_pass:
+            return OUTAGE_S if self._had_credentials and not self._is_hurried() else RETRY_FOR_S / 3
+        return 0.0
+
+    def _say_waiting(self, fault: Fault) -> None:
+        """One line now and then, however many requests wait."""
+        now = time.monotonic()
+        if now - _said_waiting_at.get(self._where, -math.inf) >= 2 * RETRY_FOR_S:
+            _said_waiting_at[self._where] = now
+            warn(
+                f"Waiting for {self._where}: {fault.cause.value} ({fault.detail}). "
+                f"Trying for {OUTAGE_S - self.waited_s:.0f} s more."
+            )
+
+
+def retrying(
+    attempt: Callable[[], Result], diagnose: Callable[[Exception], Fault], patience: Patience
+) -> Result | Fault:
     """The result of the first attempt that works, or the fault that ended the attempts."""
-    left_s, pause_s = RETRY_FOR_S, min(_FIRST_PAUSE_S, RETRY_FOR_S / 100)
     while True:
         began = time.monotonic()
         try:
-            return attempt()
+            result = attempt()
         except DataLayerError:
             raise
         except Exception as error:
             fault = diagnose(error)
-        # An attempt counts for at most one time-out, so that a long transfer is retried too.
-        left_s -= min(time.monotonic() - began, TIMEOUT_S)
-        if fault.cause is not Cause.TRANSIENT or left_s <= 0:
+        else:
+            patience.note_progress()
+            return result
+        if (sleep_s := patience.pause_after(fault, time.monotonic() - began)) is None:
             return fault
-        sleep_s = min(pause_s * _JITTER.uniform(0.5, 1), left_s)
         time.sleep(sleep_s)
-        left_s -= sleep_s
-        pause_s = min(pause_s * 2, _LONGEST_PAUSE_S)

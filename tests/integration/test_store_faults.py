@@ -93,14 +93,15 @@ def test_a_lost_reply_does_not_make_the_loser_a_winner(bucket):
 
 
 @pytest.mark.parametrize("fault", [503, "reset", "cut"])
-def test_retries_back_off_and_end(bucket, pauses, fault):
+def test_retries_back_off_and_end(bucket, pauses, monkeypatch, fault):
+    monkeypatch.setattr(retries, "OUTAGE_S", 30)
     bucket.store.write("a", b"content")
     bucket.proxy.fail(fault, times=ALWAYS)
     pauses.clear()
-    with pytest.raises(UnreachableError, match=f"Cannot read {bucket.url}/a at .* for 15 s"):
+    with pytest.raises(UnreachableError, match=f"Cannot read {bucket.url}/a at .* for 3. s"):
         bucket.store.read("a")
     assert pauses[0] < pauses[2] < pauses[4]
-    assert sum(pauses) <= 15 and bucket.proxy.count("read") < 20
+    assert sum(pauses) <= retries.OUTAGE_S and bucket.proxy.count("read") < retries.OUTAGE_S / 1.5
     bucket.proxy.heal()
     assert bucket.store.read("a") == b"content"
 

@@ -71,3 +71,4 @@ def bucket(request):
 def short_retries(monkeypatch):
     """Makes this process give up on a failing server after half a second."""
     monkeypatch.setattr(retries, "RETRY_FOR_S", 0.5)
+    monkeypatch.setattr(retries, "OUTAGE_S", 0.5)
