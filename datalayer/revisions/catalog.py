@@ -17,6 +17,7 @@ from datalayer.format.manifest import Manifest
 from datalayer.format.part_table import PartTable, read_parts
 from datalayer.format.paths import DatasetKey, decode, encode
 from datalayer.revisions.manifest_copies import ManifestCopies
+from datalayer.stores import retries
 from datalayer.stores.base import Entry, Store
 
 Choose = Callable[[list[Manifest]], Manifest | None]
@@ -60,15 +61,17 @@ class Catalog:
 
     def find(self, key: DatasetKey, choose: Choose) -> Manifest | None:
         """The revision that `choose` picks. If the store is unreachable, it picks from those last seen."""
+        entries = self._copies.listing(key.manifests_folder) if self._copies else []
         try:
-            return choose(self.revisions(key).newest_first)
+            with retries.briefly() if entries else contextlib.nullcontext():
+                return choose(self.revisions(key).newest_first)
         except UnreachableError as error:
-            entries = self._copies.listing(key.manifests_folder) if self._copies else []
-            if not self._copies or None in map(self._copies.read, entries):
+            if not self._copies or not entries:
                 raise
-            found = choose(self._read(key, entries).newest_first)
+            has_copies = None not in map(self._copies.read, entries)
+            found = choose(self._read(key, entries).newest_first) if has_copies else None
             if found is None:
-                raise
+                return choose(self.revisions(key).newest_first)  # There is nothing for it but to wait.
             warn(
                 f"{error}\nGoing on with revision {found.revision[:12]} of {key} from the local cache. "
                 "The storage may have a newer one, and a shard that is not cached cannot be read."

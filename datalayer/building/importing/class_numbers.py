@@ -11,6 +11,7 @@ from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.records.spec import Schema
 from datalayer.revisions.catalog import Catalog
+from datalayer.stores import retries
 
 Names = tuple[str, ...]
 
@@ -97,7 +98,8 @@ class OtherSplits:
 
 def _splits(catalog: Catalog, key: DatasetKey) -> list[DatasetKey]:
     try:
-        return catalog.datasets(key.name, key.version)
+        with retries.briefly():
+            return catalog.datasets(key.name, key.version)
     except UnreachableError:  # The local cache may still answer the call.
         return [key]
 
