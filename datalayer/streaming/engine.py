@@ -25,7 +25,7 @@ from datalayer.streaming.padding import Padding
 from datalayer.streaming.passes import Passes, PassPlan, SharedPasses
 from datalayer.streaming.ranks import Ranks
 from datalayer.streaming.read_plan import ReadPlan
-from datalayer.streaming.reads import MAPPED_RECORDS_AT_ONCE, StreamReads
+from datalayer.streaming.reads import StreamReads
 from datalayer.streaming.transforms.base import Transform
 from datalayer.streaming.transforms.chain import Chain
 from datalayer.streaming.transforms.mapped import MappedBatch
@@ -228,8 +228,8 @@ class StreamEngine(StreamReads):
                 self.refuse_a_peek_that_would_count(passes)
             begun = self.plan.begin(passes, True) if may_be_a_peek else None
         span = begun or self.begin_pass()
-        if self.chain:  # A read is one batch, or a few single records.
-            plan = dataclasses.replace(plan, records_per_read=MAPPED_RECORDS_AT_ONCE * (plan.batch_size == 1))
+        if self.chain:  # A read is made whole before any of it is handed out, so it is one batch.
+            plan = dataclasses.replace(plan, records_per_read=plan.batch_size)
         count = plan.count(span.count)
         steps = (span.steps(*plan.at(span.count, number)) for number in range(count))
         reads = self.read(span, steps)

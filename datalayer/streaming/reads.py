@@ -18,7 +18,6 @@ from datalayer.streaming.transforms.workers import run_ahead
 
 _RECORDS_AT_ONCE = 1024
 _MAPPED_READ_BYTES = 8 * 2**20
-MAPPED_RECORDS_AT_ONCE = 16
 
 
 class StreamReads:

@@ -24,7 +24,6 @@ from datalayer.order.base import Span
 from datalayer.streaming import state as stream_state
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.passes import Passes
-from datalayer.streaming.reads import MAPPED_RECORDS_AT_ONCE
 
 _PASSES_REMEMBERED = 8
 # Telling the main process what has been read costs as much as reading many single records.
@@ -241,7 +240,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 progress.span, passes.by_workers = self._begin(progress, passes), []
         span, stream = progress.span, self.stream
         count = span.count - span.count % item * self._drop_remainder
-        step = max(1, (MAPPED_RECORDS_AT_ONCE if stream.chain else stream.records_at_once) // item) * item
+        step = item if stream.chain else max(1, stream.records_at_once // item) * item
 
         def each_read() -> Iterator[Indices]:
             for first in itertools.count(progress.records, step):

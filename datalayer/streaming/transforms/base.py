@@ -12,6 +12,7 @@ from datalayer.errors import RecordError, UsageError
 from datalayer.records.selection.user_batch import schema_of_spec
 from datalayer.records.spec import Schema
 from datalayer.records.values import Array
+from datalayer.streaming.transforms.detaching import detached, parts_of
 
 MAX_THREADS = 1024
 
@@ -58,10 +59,11 @@ class Function(Transform):
         vars(self).update(state, _function=cloudpickle.loads(state["_function"]))
 
     def apply(self, record: Any, rng: np.random.Generator | None, out: Array | None) -> Any:
+        given = parts_of(record)
         result = self._function(record, rng) if self.draws else self._function(record)
         if result is None and record is not None:
             raise RecordError("the function returned None. Return the record. To drop some, use ref.filter()")
-        return result
+        return detached(result, given)
 
     def decisive_values(self) -> list[Any]:
         return [self.name, self._function]

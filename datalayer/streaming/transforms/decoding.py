@@ -48,7 +48,9 @@ class DecodeImages(Transform):
         )
         if is_inside_an_object or (found and (found.dtype, found.shape) == ("bytes", ())):
             return
-        usable = [path or None for path, field in fields.items() if field.dtype == "bytes"]
+        usable = [
+            path or None for path, field in fields.items() if (field.dtype, field.shape) == ("bytes", ())
+        ]
         problem = f"{describe_path(self.path)} is {found}" if found else f"there is no field {self._field!r}"
         remedy = f"Choose from {usable}" if usable else f"Store the files' bytes: the spec is {schema.spec}"
         raise UsageError(f"decode_images() needs the bytes of image files, but {problem}. {remedy}.")

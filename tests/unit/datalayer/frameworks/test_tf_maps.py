@@ -33,6 +33,18 @@ def test_a_vector_that_a_map_cuts_may_be_shorter_later(storage):
     assert last["tokens"].tolist() == [[7, 7], [7, 0], [7, 0]]
 
 
+def test_a_value_of_varying_shape_still_varies_under_another_name(storage):
+    lengths = [4] * 40 + [2]
+    ref = storage.submit([{"tokens": [7] * n, "frames": np.ones((n, 3))} for n in lengths], "d", 1)
+
+    def inputs(record):
+        return record["tokens"][1:], record["frames"], record["frames"][:1], np.ones(5, "int64")
+
+    dataset = ref.stream().map(inputs).to_tf_dataset()
+    assert [spec.shape.as_list() for spec in dataset.element_spec] == [[None], [None, 3], [1, 3], [5]]
+    assert [len(record[1]) for record in dataset] == lengths
+
+
 def test_a_result_unlike_the_first_ones_needs_a_spec():
     def lengths(spec):
         stream = Integers(41).stream().map(lambda n: np.ones(1 + n // 40, "int32"), spec=spec)

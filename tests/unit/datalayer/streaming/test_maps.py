@@ -139,6 +139,40 @@ def test_threads_read_ahead_up_to_a_bound_in_bytes(monkeypatch):
     assert [batch[0, 0] for batch in batches] == [20, 40, 60, 80]
 
 
+@pytest.mark.parametrize("loop", [iter, lambda stream: stream.batches(1)])
+def test_the_bound_in_bytes_holds_for_single_records(monkeypatch, loop):
+    monkeypatch.setattr(workers, "READ_AHEAD_BYTES", 2000)
+    seen = []
+    stream = Integers(40).stream().map(lambda n: seen.append(n) or np.full(1000, n, "u1"))
+    assert max(len(seen) - count for count, _ in enumerate(loop(stream), 1)) <= 2
+
+
+@pytest.mark.parametrize("loop", [iter, lambda stream: stream.batches(1)])
+def test_every_single_record_before_an_exception_is_handed_out(loop):
+    stream, found = Integers(40).stream().map(lambda n: 1 // (int(n) - 21)), []
+    with pytest.raises(ZeroDivisionError):
+        found.extend(loop(stream))
+    assert len(found) == stream.state_dict()["position"] == 21
+
+
+@pytest.mark.parametrize("is_in_place", [False, True])
+def test_a_function_may_reuse_its_buffers(is_in_place):
+    canvas, tokens, result = np.zeros(3, int), [0], {}
+
+    def paint(record):
+        canvas[:] = tokens[0] = record["n"]
+        target = record if is_in_place else result
+        target.update(n=record["n"], whole=canvas, pair=(canvas[1:], tokens))
+        return target
+
+    stream = Integers(12).stream().map(lambda n: {"n": int(n)}).map(paint)
+    assert [(each["n"], each["whole"][0], each["pair"][1]) for each in list(stream)] == [
+        (n, n, [n]) for n in range(12)
+    ]
+    (batch,) = stream.batches(12)
+    assert [each[:, 0].tolist() for each in (batch["whole"], *batch["pair"])] == [list(range(12))] * 3
+
+
 def test_no_thread_outlives_a_loop():
     stream = Integers(1000).stream().map(int, threads=3)
     for _ in stream.batches(10):
@@ -162,6 +196,12 @@ def test_a_factory_that_is_given_a_mapped_stream_sees_its_function(storage):
     first, second = (list(make(ref.stream(seed=seed).random_map(draw))) for seed in (0, 1))
     assert first != second
     assert_same(tuple(first), tuple(ref.stream().random_map(draw)))
+
+
+def test_a_list_of_files_is_not_offered_as_an_image_field(storage):
+    stream = storage.submit([{"pages": [b"a", b"b"], "cover": b"c"}], "d", 1).stream()
+    with pytest.raises(datalayer.DataLayerError, match=r"Choose from \['cover'\]"):
+        stream.decode_images("pages")
 
 
 @pytest.mark.parametrize(
