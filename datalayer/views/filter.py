@@ -78,8 +78,8 @@ def _mask(shown: RecordSource, fn: Callable[[Any], Any], indices: Indices) -> Fl
         row = int(np.argwhere(np.atleast_1d(is_null))[0, 0])
         which = f" for record {indices[row]:,}" if row < len(indices) and np.ndim(is_null) else ""
         raise UsageError(
-            f"filter()'s function gave a null{which}, which is neither true nor false. End the mask with "
-            ".filled(False) to drop such records, or with .filled(True) to keep them."
+            f"filter()'s function gave a null{which}, which is neither true nor false. Return "
+            "np.ma.filled(mask, False) to drop such records, or np.ma.filled(mask, True) to keep them."
         )
     try:
         mask = np.asarray(result)

@@ -102,7 +102,7 @@ def test_a_state_tells_filters_and_packs_of_an_own_ref_apart():
         (lambda batch: (batch["id"] > 5)[1:], r"shape \(255,\)"),
         (lambda batch: [None] * len(batch["id"]), "object values"),
         (lambda batch: [[True] * len(name) for name in batch["name"]], "object values"),
-        (lambda batch: batch["age"] > 5, r"a null for record 3,.*filled\(False\)"),
+        (lambda batch: batch["age"] > 5, r"a null for record 3,.*filled\(mask, False\)"),
         (lambda batch: [age > 5 for age in batch["age"]], "a null for record 3,"),
         (lambda batch: np.random.default_rng().random(len(batch["id"])) < 0.5, "two answers"),
         (lambda batch: batch["id"] > batch["id"].mean(), "two answers"),
