@@ -72,7 +72,7 @@ def _column(
         field is None or (array.dtype, array.shape[1:]) == (field.numpy_dtype, field.shape)
     ):
         return _Stacked(array)
-    return _encoded(values, field and Schema(Node(), (field,)))
+    return _encoded(values, Schema(Node(), (field,)) if field else None)
 
 
 def _as_one_array(values: Sequence[Any], written: Sequence[Array]) -> Array | None:

@@ -41,7 +41,7 @@ def detached(value: Any, given: dict[int, Any], depth: int = _MAX_DEPTH) -> Any:
         if is_given:
             return value
         is_flat = not (value and isinstance(value[0], _CHANGEABLE))
-        return value.copy() if is_flat else [detached(item, given, depth - 1) for item in value]
+        return list(value) if is_flat else [detached(item, given, depth - 1) for item in value]
     if not (kind is dict or kind is tuple or hasattr(kind, "_make")):
         return value
     before: Any = value.values() if isinstance(value, dict) else value
