@@ -56,8 +56,8 @@ def run_rank(
             schedule = _plan(env, controller, history)
             revisions = partial(revisions_of, context.data_layer.opened)
             _check_same_data(collective.gather(revisions()))
-            if resumed:
-                check_revisions(resumed.revisions, context.data_layer.opened)
+            if position is not None:
+                check_revisions(position, context.data_layer.opened)
                 controller.restore(checkpoints.restored_state)
         # Where a callback may ask to stop, the batch at which that happens must not depend on timing.
         every_batch = any(collective.gather(controller.may_stop))

@@ -19,7 +19,7 @@ from harness.tf.feed.sequences import SequenceTraining, is_sequence, sequence_va
 from harness.tf.feed.tracing import WaitTimer
 from harness.trial.env import EnvContext
 from harness.trial.feed.position import valid_for_orders
-from harness.trial.feed.revisions import refuse_other_data
+from harness.trial.feed.revisions import descriptions_of, refuse_other_data
 from harness.trial.feed.source import TrialStream
 
 log = logging.getLogger("harness")
@@ -31,8 +31,8 @@ _Source = ExactPipeline | ReplayedPipeline | SequenceTraining
 class TrainingFeed:
     """Makes a trial's training data endless, so that no rank runs out while the others go on."""
 
-    def __init__(self, source: _Source, orders: list[str], timer: WaitTimer) -> None:
-        self._source, self._orders = source, orders
+    def __init__(self, source: _Source, about_the_data: dict[str, Any], timer: WaitTimer) -> None:
+        self._source, self._about_the_data = source, about_the_data
         self._timer = timer
         self.cached_records = source.epoch_records
 
@@ -50,7 +50,7 @@ class TrainingFeed:
 
     def position(self, batches_done: int) -> dict[str, Any]:
         """JSON for a checkpoint, and for `EnvContext.data_position`. All ranks must call it together."""
-        return self._source.position(batches_done) | {"orders": self._orders}
+        return self._source.position(batches_done) | self._about_the_data
 
     def no_batches_error(self) -> HarnessError:
         """The error to raise if the endless dataset ends, which only empty epochs can cause."""
@@ -114,7 +114,7 @@ def make_feeds(
         log.warning("%s", warning)
 
     if env.data_position is not None and "revisions" in env.data_position:
-        refuse_other_data(env.data_position["revisions"], opened)  # Before a feed warns of a rewind.
+        refuse_other_data(env.data_position, opened)  # Before a feed warns of a rewind.
     orders = [stream.order.identity for stream in for_training.streams]
     stored = None if env.data_position is None else valid_for_orders(env.data_position, orders)
     source: _Source
@@ -126,7 +126,8 @@ def make_feeds(
         source = ReplayedPipeline(training, for_training, env, stored, collective or Alone())
     if is_sequence(validation):
         validation = sequence_validation(validation, env, workers)
-    return TrainingFeed(source, orders, WaitTimer(clock)), ValidationFeed(validation, for_validation)
+    about_the_data = {"orders": orders, "data": descriptions_of(opened)}
+    return TrainingFeed(source, about_the_data, WaitTimer(clock)), ValidationFeed(validation, for_validation)
 
 
 def shard_for_rank(dataset: Any, rank: int, slots: int, seeds_differ: bool) -> Any:

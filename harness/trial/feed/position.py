@@ -2,7 +2,7 @@
 
 A stored position always has "epoch": any pipeline on any number of slots can rewind to that epoch's start.
 The other keys are more exact, and a feed uses them only if they still apply. On a resume the
-position also has "revisions", the dataset revisions that the checkpoint recorded.
+position also has "revisions", the dataset revisions that the checkpoint recorded. "data" describes those.
 """
 
 from collections.abc import Mapping, Sequence

@@ -3,11 +3,15 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from datalayer.views.descriptions import Description, describe, differences
 from datalayer.views.resuming import checkpoint_revision, how_to_keep_earlier_members
 from harness.errors import UsageError
+from harness.trial.feed.position import Position
 from harness.trial.feed.source import TrialStream
 
 log = logging.getLogger("harness")
+
+Descriptions = Mapping[str, Sequence[Description]]
 
 
 def revisions_of(opened: Iterable[TrialStream]) -> dict[str, list[str]]:
@@ -19,16 +23,25 @@ def revisions_of(opened: Iterable[TrialStream]) -> dict[str, list[str]]:
     return {split: sorted(revisions) for split, revisions in found.items()}
 
 
-def check_revisions(saved: Mapping[str, Sequence[str]], opened: Sequence[TrialStream]) -> None:
+def descriptions_of(opened: Iterable[TrialStream]) -> Descriptions:
+    """The calls that made the trial's cached datasets, by split. With them, a refusal says what differs."""
+    found: dict[str, list[Description]] = {}
+    for stream in opened:
+        if (description := describe(stream.source)) not in found.setdefault(stream.split, []):
+            found[stream.split].append(description)
+    return found
+
+
+def check_revisions(position: Position, opened: Sequence[TrialStream]) -> None:
     """Pins hold each call to its revision. This catches a trial that now makes another call."""
-    refuse_other_data(saved, opened)
-    for found in dict.fromkeys(found for _, found in _other_data(saved, opened)):
+    refuse_other_data(position, opened)
+    for found in dict.fromkeys(found for _, found in _other_data(position, opened)):
         log.warning("%s Metrics from before and after may not be comparable.", found)
 
 
-def refuse_other_data(saved: Mapping[str, Sequence[str]], opened: Sequence[TrialStream]) -> None:
+def refuse_other_data(position: Position, opened: Sequence[TrialStream]) -> None:
     """Validation data may change, unless it is part of a split: the new part may hold trained records."""
-    for stream, found in _other_data(saved, opened):
+    for stream, found in _other_data(position, opened):
         advice = how_to_keep_earlier_members(stream.source)
         if stream.split != "validation" or advice:
             raise UsageError(
@@ -38,12 +51,19 @@ def refuse_other_data(saved: Mapping[str, Sequence[str]], opened: Sequence[Trial
             )
 
 
-def _other_data(
-    saved: Mapping[str, Sequence[str]], opened: Sequence[TrialStream]
-) -> Iterator[tuple[TrialStream, str]]:
+def _other_data(position: Position, opened: Sequence[TrialStream]) -> Iterator[tuple[TrialStream, str]]:
+    saved = position["revisions"]
     for stream in opened:
         revision, before = checkpoint_revision(stream.source), saved.get(stream.split, ())
         # The first release recorded nothing for a split of data that has no revision.
         if revision is not None and revision not in before and (before or stream.ref.revision is None):
             had = f"the checkpoint's {stream.split} data is revision {', '.join(before) or 'unknown'}"
-            yield stream, f"{had}, but the trial now opens {revision}."
+            why = "; ".join(_what_differs(position.get("data", {}), stream, opened))
+            yield stream, f"{had}, but the trial now opens {revision}{why and f': {why}'}."
+
+
+def _what_differs(saved: Descriptions, stream: TrialStream, opened: Sequence[TrialStream]) -> list[str]:
+    """Empty for the first release's checkpoints, and unless just one of the split's datasets is gone."""
+    kept = {each["id"] for each in descriptions_of(opened)[stream.split]}
+    gone = [each for each in saved.get(stream.split, ()) if each["id"] not in kept]
+    return list(dict.fromkeys(differences(gone[0], describe(stream.source)))) if len(gone) == 1 else []

@@ -58,10 +58,17 @@ def test_each_epoch_has_the_mixs_proportions_before_and_after_a_resume(run):
     assert lines[-1]["metrics"]["val_loss"] == pytest.approx(1.0)
 
 
-@pytest.mark.parametrize("change", [{"weights": (2, 1)}, {"shares": (0.5, 0.5)}, {"source": "twos"}])
-def test_a_resume_with_other_weights_shares_or_sources_is_refused(run, change, caplog):
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"weights": (2, 1)}, r"weights was \[3, 1\] and is now \[2, 1\]"),
+        ({"shares": (0.5, 0.5)}, r"shares was \[0.75, 0.25\] and is now \[0.5, 0.5\]"),
+        ({"source": "twos"}, "'ones'.* is now .*'twos'"),
+    ],
+)
+def test_a_resume_with_other_weights_shares_or_sources_is_refused(run, change, said, caplog):
     run(trial_on(), 1)
-    with pytest.raises(HarnessError, match="but the trial now opens"):
+    with pytest.raises(HarnessError, match=f"but the trial now opens .*{said}"):
         run(trial_on(**change), 2)
     assert "start of epoch" not in caplog.text
 
