@@ -3,15 +3,20 @@
 import contextlib
 import errno
 import os
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from datalayer.errors import DataLayerError, StorageError
 
 CLOCK_TICK_NS = 10**7
 """File systems stamp with a clock that lags by up to this much."""
 
+Result = TypeVar("Result")
+
+_STALE_PAUSES_S = (0, 0.01, 0.05, 0.2, 0.5, 1, 2)
 _FULL = "Free some space, or choose a place on a larger disk. Existing datasets are untouched."
 _DENIED = "Check the permissions there, or choose a folder that you may use."
 _ADVICE = {
@@ -36,6 +41,33 @@ def wrap_os_errors(action: str, path: Path | str) -> Iterator[None]:
     except OSError as error:
         advice = _ADVICE.get(error.errno or 0, "Check that the file system is mounted and healthy.")
         raise StorageError(f"Cannot {action} {path}: {error.strerror or error}. {advice}") from error
+
+
+@contextlib.contextmanager
+def ignore_absence() -> Iterator[None]:
+    """Leave the block if a file is gone. NFS says ESTALE for one that another machine has removed."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ESTALE):
+            raise
+
+
+def retry_stale(action: Callable[[], Result]) -> Result:
+    """Repeat an action on a path while NFS says ESTALE, as it does when another machine replaces the file."""
+    for pause_s in _STALE_PAUSES_S:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(pause_s)
+    return action()
+
+
+def make_read_only(path: Path) -> None:
+    with contextlib.suppress(OSError):  # Some file systems have no permissions.
+        path.chmod(path.stat().st_mode & 0o555)
 
 
 @contextlib.contextmanager

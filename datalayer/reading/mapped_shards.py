@@ -65,7 +65,8 @@ class MappedShards:
         self.recheck(numbers)
         held = self._try_to_hold(numbers, wait=False)
         if held is None:
-            with self._provider.turn():
+            shards = map(self._manifest.shards.__getitem__, numbers)
+            with self._provider.turn(sum({shard.digest: shard.size_bytes for shard in shards}.values())):
                 held = self._try_to_hold(numbers, wait=True)
         assert held is not None
         self._latest = held

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from datalayer.base.files import make_read_only
 from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
 from datalayer.shards.eviction import ShardHolder
 from datalayer.stores.base import Store
+from datalayer.stores.shared_fs import SharedFsStore
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class ShardProvider(Protocol):
 
     @property
     def cache_limit_bytes(self) -> int | None:
-        """None where shards are read in place."""
+        """What the cache can hold now, which falls when others fill its disk. None if there is no cache."""
 
     def status(self, key: DatasetKey, shard: Shard) -> ShardStatus: ...
 
@@ -64,8 +66,8 @@ class ShardProvider(Protocol):
     def add_pin_owner(self, owner: ShardHolder) -> None:
         """Ask `owner` to unmap its shards whenever the cache needs their room."""
 
-    def turn(self) -> AbstractContextManager[None]:
-        """The right to wait for room in the cache."""
+    def turn(self, size_bytes: int) -> AbstractContextManager[None]:
+        """The right to wait for this much room in the cache. The wait raises if the disk stays too full."""
 
 
 def write_shard(build: str, encoded: EncodedShard, path: Path) -> Shard:
@@ -75,6 +77,8 @@ def write_shard(build: str, encoded: EncodedShard, path: Path) -> Shard:
 def write_and_upload(store: Store, key: DatasetKey, build: str, encoded: EncodedShard, path: Path) -> Shard:
     shard = write_shard(build, encoded, path)
     store.upload(key.shard(shard), path)
+    if isinstance(store, SharedFsStore):
+        make_read_only(store.path(key.shard(shard)))
     return shard
 
 

@@ -11,9 +11,9 @@ Nothing with another name is ever deleted.
 
 import contextlib
 import fcntl
+import math
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,10 +21,11 @@ from pathlib import Path
 
 import platformdirs
 
-from datalayer.base.files import wrap_os_errors
-from datalayer.shards import locks
+from datalayer.base.files import ignore_absence, make_read_only, wrap_os_errors
+from datalayer.shards import disk, locks
 
 _FILE_NAME = re.compile(r"(?P<digest>[0-9a-f]{32})(\.mdb|-(?P<reserved>\d+)\.part)")
+_MEASURE_EVERY_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class CachedFile:
     size_bytes: int
     used_ns: int
     """0 for a reservation, so that an abandoned one goes first."""
+    written_bytes: int
+    """How much of its size it has taken from the disk so far."""
 
 
 @dataclass(frozen=True)
@@ -58,15 +61,35 @@ class CacheDirectory:
         self.root = root
         self.folder = root / "shards"
         self._limit_bytes = limit_bytes
+        self._quota_bytes = math.inf
+        self._measured = -math.inf, 0
+
+    def __reduce__(self) -> tuple[type, tuple[Path, int | None]]:
+        return CacheDirectory, (self.root, self._limit_bytes)
 
     @property
     def limit_bytes(self) -> int:
         """The budget: by default, half the disk."""
         if self._limit_bytes is None:
-            with wrap_os_errors("measure the disk of", self.root):
-                existing = next(path for path in (self.root, *self.root.parents) if path.exists())
-                self._limit_bytes = shutil.disk_usage(existing).total // 2
+            self._limit_bytes = disk.total_and_free_bytes(self.root)[0] // 2
         return self._limit_bytes
+
+    @property
+    def capacity_bytes(self) -> int:
+        """What the cache can hold now: the budget, or less if other files leave no room for that."""
+        measured_at, capacity = self._measured
+        if time.monotonic() - measured_at > _MEASURE_EVERY_S:
+            capacity = self._capacity_with([])
+            if capacity < self.limit_bytes:
+                with wrap_os_errors("use the local cache", self.folder), ignore_absence():
+                    capacity = self._capacity_with(self.files())
+            self._measured = time.monotonic(), capacity
+        return capacity
+
+    def note_quota_reached(self) -> None:
+        """A quota need not show in the disk's free space, so take what is cached now for all the room."""
+        self._quota_bytes = sum(file.written_bytes for file in self.files())
+        self._measured = -math.inf, 0
 
     def last_limit_bytes(self) -> int | None:
         return self._read_number("limit")
@@ -97,10 +120,9 @@ class CacheDirectory:
                 os.utime(marker, ns=(when_ns, when_ns))
 
     def last_use_ns(self, digest: str) -> int:
-        try:
+        with ignore_absence():
             return self.path(digest).with_suffix(".used").stat().st_mtime_ns
-        except FileNotFoundError:
-            return 0
+        return 0
 
     @contextlib.contextmanager
     def reserve(self, digest: str, size_bytes: int) -> Iterator[Reservation | None]:
@@ -117,7 +139,7 @@ class CacheDirectory:
                 raise FileExistsError(path)
             descriptor = None
             if self._make_room(size_bytes):
-                descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL, 0o666)
+                descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
         if descriptor is None:
             yield None
@@ -127,17 +149,18 @@ class CacheDirectory:
         finally:
             if locks.is_at(descriptor, path):
                 path.unlink(missing_ok=True)
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
+            locks.unlock_and_close(descriptor)
 
     def commit(self, reservation: Reservation, digest: str) -> int | None:
         """Make a filled reservation a cached shard, and pin it. None if it was deleted meanwhile."""
         with self._locked():
             if not locks.is_at(reservation.descriptor, reservation.path):
                 return None
-            if not self.path(digest).exists():
-                reservation.path.rename(self.path(digest))
             fcntl.flock(reservation.descriptor, fcntl.LOCK_UN)
+            if not self.path(digest).exists():
+                if locks.can_lock_read_only(reservation.path):  # Otherwise it could never be evicted.
+                    make_read_only(reservation.path)
+                reservation.path.rename(self.path(digest))
             return self.pin(digest)
 
     def discard(self, descriptor: int, path: Path) -> None:
@@ -151,7 +174,8 @@ class CacheDirectory:
         if not self.folder.is_dir():
             return GcResult([], 0)
         with wrap_os_errors("collect garbage in", self.folder), self._locked():
-            return self._collect(self.limit_bytes, dry_run)
+            files = self.files()
+            return self._collect(files, self._capacity_with(files), dry_run)
 
     def files(self) -> list[CachedFile]:
         """The shards and reservations, least recently used first."""
@@ -159,37 +183,40 @@ class CacheDirectory:
         with os.scandir(self.folder) as items:
             for item in items:
                 match = _FILE_NAME.fullmatch(item.name)
-                with contextlib.suppress(FileNotFoundError):
-                    if match and match["reserved"]:
-                        found.append(CachedFile(Path(item.path), int(match["reserved"]), 0))
-                    elif match and item.is_file(follow_symlinks=False):
-                        stat = item.stat()
+                with ignore_absence():
+                    if not match or not item.is_file(follow_symlinks=False):
+                        continue
+                    path, stat = Path(item.path), item.stat()
+                    if match["reserved"]:
+                        size_bytes = int(match["reserved"])
+                        found.append(CachedFile(path, size_bytes, 0, min(size_bytes, 512 * stat.st_blocks)))
+                    else:
                         used_ns = self.last_use_ns(match["digest"]) or stat.st_mtime_ns
-                        found.append(CachedFile(Path(item.path), stat.st_size, used_ns))
+                        found.append(CachedFile(path, stat.st_size, used_ns, stat.st_size))
         return sorted(found, key=lambda file: file.used_ns)
 
     def _locked(self) -> contextlib.AbstractContextManager[None]:
         return locks.exclusive(self.folder / "lock")
 
+    def _capacity_with(self, files: list[CachedFile]) -> int:
+        """Without the files that are cached, this is a lower bound."""
+        room_bytes = sum(file.written_bytes for file in files) + disk.total_and_free_bytes(self.folder)[1]
+        return int(min(self.limit_bytes, disk.usable_bytes(min(room_bytes, self._quota_bytes))))
+
     def _make_room(self, size_bytes: int) -> bool:
-        usage = self._read_number("usage")
-        if usage is None:
-            usage = self.limit_bytes
-        # Other programs fill the disk too, so its free space can be a tighter limit than the budget.
-        missing_bytes = size_bytes - shutil.disk_usage(self.folder).free
-        if usage + size_bytes > self.limit_bytes or missing_bytes > 0:
-            target = self.limit_bytes - size_bytes
-            if missing_bytes > 0:
-                target = min(target, sum(file.size_bytes for file in self.files()) - missing_bytes)
-            usage = self._collect(target, dry_run=False).kept_bytes
-        fits = usage + size_bytes <= self.limit_bytes
+        usage, capacity = self._read_number("usage"), self._capacity_with([])
+        if usage is None or usage + size_bytes > capacity:
+            files = self.files()
+            capacity = self._capacity_with(files)
+            self._measured = time.monotonic(), capacity
+            usage = self._collect(files, capacity - size_bytes, dry_run=False).kept_bytes
+        fits = usage + size_bytes <= capacity
         if fits:
             self._write_number("usage", usage + size_bytes)
             self._write_number("limit", self.limit_bytes)
         return fits
 
-    def _collect(self, target_bytes: int, dry_run: bool) -> GcResult:
-        files = self.files()
+    def _collect(self, files: list[CachedFile], target_bytes: int, dry_run: bool) -> GcResult:
         usage, removed = sum(file.size_bytes for file in files), []
         for file in files:
             if usage <= target_bytes and file.used_ns:

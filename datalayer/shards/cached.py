@@ -1,6 +1,7 @@
 """Reads and writes a store's shards through the local cache."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import time
@@ -8,13 +9,13 @@ import uuid
 from collections.abc import Iterator
 
 from datalayer.base.arguments import format_size
-from datalayer.base.files import wrap_os_errors
+from datalayer.base.files import ignore_absence, wrap_os_errors
 from datalayer.base.progress import Progress, Status
 from datalayer.errors import CacheLimitError, StorageError
 from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
-from datalayer.shards import locks
+from datalayer.shards import disk, locks
 from datalayer.shards.base import ShardFile, ShardStatus, damaged_shard, missing_shard, write_and_upload
 from datalayer.shards.cache import CacheDirectory
 from datalayer.shards.eviction import Pressure, ShardHolder, pressure_on
@@ -23,6 +24,8 @@ from datalayer.stores.base import Store
 
 # A download that has not grown for this long belongs to a process that was stopped.
 STALLED_AFTER_S = 60.0
+# How long a reader waits for somebody to free a disk that cannot hold what it needs.
+FULL_DISK_WAIT_S = 60.0
 _POLL_S = 0.01
 _ATTEMPTS = 5
 
@@ -31,6 +34,8 @@ class CachedShards:
     def __init__(self, store: Store, cache: CacheDirectory) -> None:
         self.store = store
         self.cache = cache
+        # Of the thread whose turn it is: the room that it needs, and when the disk last had that much.
+        self._needed_bytes, self._had_room_at = 0, 0.0
 
     @property
     def pressure(self) -> Pressure:
@@ -38,7 +43,7 @@ class CachedShards:
 
     @property
     def cache_limit_bytes(self) -> int:
-        return self.cache.limit_bytes
+        return max(1, self.cache.capacity_bytes)
 
     def must_download(self, shard: Shard) -> bool:
         return not self.cache.path(shard.digest).exists()
@@ -60,6 +65,12 @@ class CachedShards:
                 f"limit is {format_size(self.cache.limit_bytes)}. Raise cache_limit (local_cache_limit in "
                 f"an experiment file) to at least {size_bytes} bytes, or {other_remedy}."
             )
+        if size_bytes > (capacity := self.cache.capacity_bytes):
+            raise CacheLimitError(
+                f"{what} needs {format_size(size_bytes)} in the local cache {self.cache.root}, but other "
+                f"files leave it only {format_size(capacity)} of its disk. Free some space, choose a "
+                f"cache_dir on a larger disk, or {other_remedy}."
+            )
 
     def put(self, key: DatasetKey, build: str, encoded: EncodedShard) -> Shard:
         self.require_room(encoded.size_bytes, f"A shard of {key}", "build it with a smaller shard_size")
@@ -67,7 +78,8 @@ class CachedShards:
             try:
                 return self._put(key, build, encoded)
             except StorageError as error:
-                if not isinstance(error.__cause__, FileNotFoundError):  # Otherwise the cache was deleted.
+                was_deleted = isinstance(error.__cause__, FileNotFoundError)
+                if not was_deleted and not self._ran_out_of_room(error):
                     raise
         return self._put(key, build, encoded)
 
@@ -76,7 +88,7 @@ class CachedShards:
         with wrap_os_errors("write to", self.cache.folder), contextlib.ExitStack() as stack:
             reservation = stack.enter_context(self.cache.reserve(name, size_bytes))
             if reservation is None:
-                with self.turn():
+                with self.turn(size_bytes):
                     while (reservation := stack.enter_context(self.cache.reserve(name, size_bytes))) is None:
                         self._wait_for_room()
             shard = write_and_upload(self.store, key, build, encoded, reservation.path)
@@ -106,16 +118,17 @@ class CachedShards:
                     raise damaged_shard(self.store.locate(key.shard(shard)), key, reason)
 
     @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
+    def turn(self, size_bytes: int) -> Iterator[None]:
         """The lock for waiting for room while holding pins. Two readers doing that could deadlock."""
         self.pressure.release_local(only_idle=False)
-        limit = format_size(self.cache.limit_bytes)
+        limit = format_size(self.cache.capacity_bytes)
         status = Status(f"downloading, or waiting for other readers to free some of its {limit}")
         with (
             wrap_os_errors("use the local cache", self.cache.folder),
             locks.exclusive(self.cache.folder / "turn"),
             Progress("The local cache is full", lambda: status),
         ):
+            self._needed_bytes, self._had_room_at = size_bytes, time.monotonic()
             yield
 
     def prefetch(self, key: DatasetKey, shard: Shard) -> bool:
@@ -142,9 +155,9 @@ class CachedShards:
         return descriptor, False
 
     def _download(self, key: DatasetKey, shard: Shard) -> int | None:
-        for _ in range(_ATTEMPTS):
+        for attempts_left in reversed(range(_ATTEMPTS)):
             with (
-                contextlib.suppress(FileNotFoundError),
+                ignore_absence(),
                 self.cache.reserve(shard.digest, shard.size_bytes) as reservation,
             ):
                 if reservation is None:
@@ -152,7 +165,9 @@ class CachedShards:
                 try:
                     if not self.store.download(key.shard(shard), reservation.path):
                         raise missing_shard(self.store.locate(key.shard(shard)), key)
-                except StorageError:
+                except StorageError as error:
+                    if attempts_left and self._ran_out_of_room(error):
+                        continue
                     if locks.is_at(reservation.descriptor, reservation.path):
                         raise
                 if (descriptor := self.cache.commit(reservation, shard.digest)) is not None:
@@ -161,6 +176,13 @@ class CachedShards:
             f"Something keeps deleting downloads from the local cache {self.cache.folder}. Stop it, or "
             "choose another cache folder."
         )
+
+    def _ran_out_of_room(self, error: StorageError) -> bool:
+        """Whether others took the room of a reservation. The next one then evicts more."""
+        number = disk.full_disk_errno(error) if str(self.cache.folder) in str(error) else None
+        if number == errno.EDQUOT:
+            self.cache.note_quota_reached()
+        return number is not None
 
     def _wait_for_download(self, shard: Shard) -> None:
         path = self.cache.part_path(shard.digest, shard.size_bytes)
@@ -179,6 +201,11 @@ class CachedShards:
             os.close(descriptor)
 
     def _wait_for_room(self) -> None:
+        """Other readers give room back in time. Other programs may never, so that wait has an end."""
+        if self._needed_bytes <= self.cache.capacity_bytes:
+            self._had_room_at = time.monotonic()
+        elif time.monotonic() - self._had_room_at > FULL_DISK_WAIT_S:
+            self.require_room(self._needed_bytes, "This read", "build the dataset with a smaller shard_size")
         self.pressure.signal_others()
         self.pressure.release_local(only_idle=True)
         time.sleep(10 * _POLL_S)

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from datalayer.base.files import temporary_beside, wrap_os_errors
+from datalayer.base.files import retry_stale, temporary_beside, wrap_os_errors
 from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
@@ -36,7 +36,7 @@ class InPlaceShards:
         path = self.store.path(key.shard(shard))
         with wrap_os_errors("read", path):
             try:
-                descriptor = os.open(path, os.O_RDONLY)
+                descriptor = retry_stale(lambda: os.open(path, os.O_RDONLY))
             except FileNotFoundError:
                 raise missing_shard(str(path), key) from None
             try:
@@ -67,5 +67,5 @@ class InPlaceShards:
     def add_pin_owner(self, owner: ShardHolder) -> None:
         pass
 
-    def turn(self) -> contextlib.AbstractContextManager[None]:
+    def turn(self, size_bytes: int) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

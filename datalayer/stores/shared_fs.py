@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from datalayer.base.files import flush, temporary_beside, wrap_os_errors
+from datalayer.base.files import flush, ignore_absence, retry_stale, temporary_beside, wrap_os_errors
 from datalayer.errors import StorageError
 from datalayer.stores.base import Entry
 from datalayer.stores.file_ranges import read_file_ranges
@@ -30,7 +30,7 @@ class SharedFsStore:
     def read(self, key: str) -> bytes | None:
         with wrap_os_errors("read", self.path(key)):
             try:
-                return self.path(key).read_bytes()
+                return retry_stale(self.path(key).read_bytes)
             except FileNotFoundError:
                 return None
 
@@ -66,7 +66,7 @@ class SharedFsStore:
     def download(self, key: str, path: Path) -> bool:
         with wrap_os_errors(f"copy {self.path(key)} to", path):
             try:
-                shutil.copyfile(self.path(key), path)
+                retry_stale(lambda: shutil.copyfile(self.path(key), path))
             except FileNotFoundError:
                 if self.path(key).exists():
                     raise
@@ -82,7 +82,7 @@ class SharedFsStore:
                     if item.is_dir():
                         found += self.entries(key)
                     else:
-                        stat = item.stat()
+                        stat = retry_stale(item.stat)
                         found.append(Entry(key, stat.st_size, f"{stat.st_ino}-{stat.st_ctime_ns}"))
         return sorted(found, key=lambda entry: entry.key)
 
@@ -92,7 +92,7 @@ class SharedFsStore:
 
     def delete(self, key: str) -> None:
         with wrap_os_errors("delete", self.path(key)):
-            self.path(key).unlink(missing_ok=True)
+            retry_stale(lambda: self.path(key).unlink(missing_ok=True))
         # As in a bucket, a folder disappears with its last object.
         with contextlib.suppress(OSError):
             for folder in list(Path(key).parents)[:-1]:
@@ -100,8 +100,7 @@ class SharedFsStore:
 
     def _scan(self, folder: str) -> list[os.DirEntry[str]]:
         try:
-            with os.scandir(self.path(folder)) as items:
-                return list(items)
+            return retry_stale(lambda: list(os.scandir(self.path(folder))))
         except FileNotFoundError:
             return []
 
@@ -112,15 +111,15 @@ class SharedFsStore:
         with wrap_os_errors("write", path), temporary_beside(path) as temporary:
             for attempts_left in reversed(range(_STAGING_ATTEMPTS)):
                 try:
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    fill(temporary)
+                    retry_stale(lambda: path.parent.mkdir(parents=True, exist_ok=True))
+                    retry_stale(lambda: fill(temporary))
                     break
                 except (FileNotFoundError, FileExistsError):  # Another process removed the empty folder.
                     if not attempts_left:
                         raise
             flush(temporary)
             yield temporary
-            with contextlib.suppress(FileNotFoundError):
+            with ignore_absence():
                 flush(path.parent)
 
 
