@@ -12,6 +12,8 @@ KeyPath = tuple[object, ...]
 
 _SECRET_WORD = re.compile(r"secret|passw|token|credential|(access|api).?key|://[^/]*@", re.IGNORECASE)
 _LONGEST_QUOTE = 60
+_LONGEST_KEY = 200
+_MOST_SHOWN = 50
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Problem:
 
 
 class ConfigError(Exception):
-    """A configuration cannot be used. Its text has one line for each of its `problems`.
+    """A configuration cannot be used. Its text has one line for each of its first 50 `problems`.
 
     >>> try:
     ...     load_experiment("const.yaml")
@@ -57,13 +59,16 @@ class ConfigError(Exception):
         self.problems = problems
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.problems))
+        lines = list(map(str, self.problems[:_MOST_SHOWN]))
+        if more := len(self.problems) - len(lines):
+            lines.append(f"and {more:,} more mistakes. Check that this is the right file.")
+        return "\n".join(lines)
 
 
 def dotted(key: KeyPath) -> str:
     """A key path as `a.b.c`."""
     # In `{secret_key:abc}` the missing space makes the secret a part of the key, so cut it off.
-    return ".".join(re.sub(r"(?s)([:=\s]).+", r"\1...", str(part)) for part in key)
+    return ".".join(re.sub(r"(?s)([:=\s]).+", r"\1...", str(part))[:_LONGEST_KEY] for part in key)
 
 
 def describe(value: object) -> str:

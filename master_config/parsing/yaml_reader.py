@@ -10,6 +10,7 @@ from master_config.parsing.yaml_scalars import MERGE, PLAIN, SCALAR_TAGS, STANDA
 from master_config.parsing.yaml_typos import find_typos
 
 MAX_VALUES = 200_000
+MAX_CHARACTERS = 4_000_000
 
 
 class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
@@ -90,12 +91,15 @@ def _only_document(text: str) -> yaml.Node:
 def _walk(root: yaml.Node, key: KeyPath) -> dict[yaml.Node, KeyPath]:
     """Each value's node, with the first key that leads to it. Follows every alias, to check the bounds."""
     keys: dict[yaml.Node, KeyPath] = {}
-    pending = [(root, key)]
+    pending, characters = [(root, key)], 0
     for _ in range(MAX_VALUES):
         node, key = pending.pop()
         keys.setdefault(node, key)
         if len(key) > MAX_DEPTH:
             raise UnreadableError(next(reversed(keys)).start_mark, TOO_DEEP)
+        if (characters := characters + _own_characters(node)) > MAX_CHARACTERS:
+            message = f"with aliases written out, this has over {MAX_CHARACTERS:,} characters."
+            raise UnreadableError(node.start_mark, f"{message} Move the text to a data file.")
         if isinstance(node, yaml.MappingNode):
             pending += [(item, (*key, scalar_value(name))) for name, item in node.value][::-1]
         elif isinstance(node, yaml.SequenceNode):
@@ -104,6 +108,12 @@ def _walk(root: yaml.Node, key: KeyPath) -> dict[yaml.Node, KeyPath]:
             return keys
     message = f"with aliases written out, this holds over {MAX_VALUES:,} values. Move them to a data file."
     raise UnreadableError(next(reversed(keys)).start_mark, message)
+
+
+def _own_characters(node: yaml.Node) -> int:
+    if isinstance(node, yaml.MappingNode):
+        return sum(len(name.value) for name, _ in node.value)
+    return len(node.value)
 
 
 def _origins(node: yaml.Node, key: KeyPath, origin: Origin) -> dict[KeyPath, Origin]:

@@ -26,6 +26,9 @@ class ValidationContext:
     """For each storage key, the folder at which a relative path starts."""
 
 
+_MOST_UNKNOWN_KEYS = 100
+
+
 class Section(BaseModel):
     """A mapping with a fixed set of keys. A key without a value counts as absent."""
 
@@ -55,6 +58,10 @@ class Section(BaseModel):
         if not isinstance(given, Mapping):
             raise ValueError(f"found {describe(given)}, expected `key: value` lines (mind the space).")
         unknown = [key for key in given if key not in cls.model_fields]
+        if len(unknown) > _MOST_UNKNOWN_KEYS:
+            raise ValueError(
+                f"found {len(unknown):,} unknown keys. Check their indentation, and that the file is right."
+            )
         mistakes: list[Mistake] = [((key,), cls.explain_unknown(key)) for key in unknown]
         try:
             section = validate({k: v for k, v in given.items() if k in cls.model_fields and v is not None})

@@ -121,7 +121,15 @@ UNREADABLE = {
     "more than 50 deep": "data: " + "[" * 5000,
     "nested more than 50": ALIAS_TOWER,
     "aliases written out": EXPLOSION,
+    "over 4,000,000 characters": f"data:\n  a: &a {'x' * 500_000}\n  b: [{'*a, ' * 100_000}]",
+    "this has over 4,000,000": f"data:\n  a: &a {'x' * 500_000}\n  b: [{'{*a : 1}, ' * 100}]",
+    "found 6,000 unknown keys": "".join(f"k{number}: 1\n" for number in range(6000)),
 }
+
+
+def test_only_the_first_of_very_many_mistakes_are_shown(refusal):
+    lines = refusal("data:\n" + "  a: 1\n" * 2000).splitlines()
+    assert len(lines) == 51 and lines[-1].startswith("and 1,949 more mistakes")
 
 
 @pytest.mark.parametrize("cause", UNREADABLE)
