@@ -46,7 +46,7 @@ class DataRef(BaseRef):
         """One record, or a batch for a slice."""
         if isinstance(index, slice):
             return self.take(np.arange(*index.indices(len(self)), dtype=np.int64))
-        if np.ndim(index):
+        if isinstance(index, list | tuple | range) or np.ndim(index):
             return self.take(checked_indices(index, len(self)))
         return _records(self, checked_indices([index], len(self)))[0]
 

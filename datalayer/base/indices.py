@@ -1,5 +1,8 @@
 """Record indices, and the limits on the positions of a stream."""
 
+import itertools
+import reprlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,16 +16,27 @@ ORDER_VERSION = 1
 """The version of the arithmetic in `datalayer.order`. Manifests store it."""
 MAX_POSITION = 2**62
 
+_MOST_FROM_AN_ITERATOR = 10**7
+_AT_ONCE = 2**16
+
 
 def checked_indices(indices: Any, length: int) -> Indices:
     """Indices in range(length). As in a list, negative ones count from the end."""
+    if isinstance(indices, Iterable) and not hasattr(indices, "__len__"):
+        return _from_iterator(indices, length)
+    if isinstance(indices, range) and indices:
+        checked_indices([indices[0], indices[-1]], length)
     try:
-        array = np.asarray(indices if hasattr(indices, "__len__") else list(indices))
+        # NumPy would unfold a list that holds itself until memory ran out.
+        is_nested = isinstance(indices, list | tuple) and not {list, tuple}.isdisjoint(map(type, indices))
+        array = np.asarray(None if is_nested else indices)
     except (TypeError, ValueError):
         array = np.asarray(None)
     whole = array.dtype.kind in "iu" or all(type(index) is int for index in array.flat)
     if array.ndim != 1 or not whole:
-        raise UsageError(f"Record indices must be a list of whole numbers, but are {indices!r:.100}.")
+        raise UsageError(
+            f"Record indices must be a list of whole numbers, but are {reprlib.repr(indices):.100}."
+        )
     outside = (array >= length) | (array < -length) if array.dtype.kind != "u" else array >= length
     if outside.any():
         raise RecordIndexError(
@@ -30,3 +44,17 @@ def checked_indices(indices: Any, length: int) -> Indices:
         )
     array = array.astype(np.int64)
     return np.where(array < 0, array + length, array)
+
+
+def _from_iterator(indices: Iterable[Any], length: int) -> Indices:
+    most, iterator = max(_MOST_FROM_AN_ITERATOR, 2 * length), iter(indices)
+    pieces, is_endless = [np.empty(0, np.int64)], isinstance(indices, itertools.count | itertools.cycle)
+    while not is_endless and (piece := list(itertools.islice(iterator, _AT_ONCE))):
+        pieces.append(checked_indices(piece, length))
+        is_endless = (len(pieces) - 2) * _AT_ONCE + len(piece) > most
+    if is_endless:
+        raise UsageError(
+            f"Record indices come from an iterator that is endless, or gives more than {most:,}. Pass a "
+            "range, a list or an array."
+        )
+    return np.concatenate(pieces)

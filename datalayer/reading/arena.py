@@ -26,6 +26,7 @@ from datalayer.records.values import Array
 
 _PROT_NONE = 0
 _MAP_FIXED = 0x10
+_WIDE_ROW_BYTES = 2**15
 _RESERVED = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -79,6 +80,11 @@ class Arena:
 
     def copy_rows(self, offsets: Lengths, width: int, out: Array) -> None:
         """Fill `out` with rows that start anywhere. That takes two copies: `take` has no strided form."""
+        if width >= _WIDE_ROW_BYTES:  # For these a loop costs less than the second copy.
+            rows = np.ndarray((len(out), width), np.uint8, out)
+            for row, offset in zip(rows, offsets.tolist(), strict=True):
+                row[:] = np.frombuffer(self._bytes, np.uint8, width, offset)
+            return
         target = np.ndarray(len(out), f"V{width}", out)
         step = max(1, 2**18 // width)
         for low in range(0, len(out), step):

@@ -19,7 +19,7 @@ from datalayer.records.chunks import Lengths
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.shards.base import ShardFile
 
-_MAX_SLACK_BYTES = 2**41
+_SLACK_ALWAYS_ALLOWED_BYTES = 2**27
 
 # What `ColumnTable.columns` holds for each column of each shard. Locations are arena offsets, or 0.
 DATA, DATA_BYTES, WIDTH, STRIDE, OFFSETS, FRAMES, FRAMES_BYTES, GRID_ROW = range(8)
@@ -83,7 +83,7 @@ class ShardTable:
     def __init__(self, manifest: Manifest) -> None:
         self._manifest, count = manifest, len(manifest.shards)
         widths = {2 * field: width for field, width in manifest.shaped_schema.widths.items()}
-        self._aligned_column, self._period = _alignment(widths, count)
+        self._aligned_column, self._period = _alignment(widths, count, manifest.size_bytes)
         slots = [_round_up(shard.size_bytes, mmap.PAGESIZE) + self._period for shard in manifest.shards]
         self._slots = [0, *itertools.accumulate(slots)]
         with wrap_os_errors(
@@ -121,17 +121,17 @@ class ShardTable:
         return table
 
 
-def _alignment(widths: dict[int, int], shard_count: int) -> tuple[int | None, int]:
+def _alignment(widths: dict[int, int], shard_count: int, size_bytes: int) -> tuple[int | None, int]:
     """The column whose rows are aligned by shifting each shard, and the period of that alignment in bytes.
 
     Rows whose width divides the page size lie on their grid at any address. Of the other columns, only the
-    widest is aligned.
+    widest is aligned, and only if the gaps between the shards take little address space.
     """
     unaligned = [column for column, width in widths.items() if width and mmap.PAGESIZE % width]
     if unaligned:
         column = max(unaligned, key=widths.__getitem__)
         period = math.lcm(widths[column], mmap.PAGESIZE)
-        if period * shard_count <= _MAX_SLACK_BYTES:
+        if period * shard_count <= max(_SLACK_ALWAYS_ALLOWED_BYTES, size_bytes // 2):
             return column, period
     return None, 0
 
