@@ -14,7 +14,7 @@ from datalayer.building import commit, explaining
 from datalayer.building.explaining import reused
 from datalayer.building.lease import Lease
 from datalayer.building.writing import Writer
-from datalayer.errors import RecordError, StorageError, UsageError
+from datalayer.errors import DamagedDataError, RecordError, StorageError, UnsupportedFormatError, UsageError
 from datalayer.format.manifest import Manifest
 from datalayer.reading.refs import BaseRef
 from datalayer.records.shaped_schema import ShapedSchema
@@ -105,6 +105,7 @@ class Builder:
         manifest = commit.publish(self._catalog, self._call, build, result)
         if manifest is None:
             return None
+        self._catalog.bundle_manifests(self._key)
         self._clean_up(build)
         self.has_built = True
         if same_records and manifest.shards == same_records.shards:
@@ -179,7 +180,8 @@ class Builder:
         )
 
     def _sweep(self) -> None:
-        with contextlib.suppress(StorageError):  # Another user's leftovers may not be ours to delete.
+        # Another user's leftovers may not be ours to delete, and a damaged manifest may name them.
+        with contextlib.suppress(StorageError, DamagedDataError, UnsupportedFormatError):
             commit.sweep(self._catalog, self._key)
 
     @contextlib.contextmanager

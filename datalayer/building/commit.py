@@ -76,7 +76,7 @@ def sweep(catalog: Catalog, key: DatasetKey) -> None:
     builds -= {record.build for record in leases.values() if not record.holder_is_dead()}
     receipts = Receipts(store, key).builds() if builds else {}
     builds -= set(receipts.values())
-    manifests = catalog.revisions(key).newest_first if builds else []
+    manifests = catalog.revisions(key).require_all().newest_first if builds else []
     published = {build for manifest in manifests for build in manifest.builds}
     for location, record in leases.items():
         # Its holder died just after publishing, so nobody else would ever remove this lease.

@@ -21,7 +21,7 @@ from datalayer.building.part_sources import sources_of
 from datalayer.building.part_work import PartWork
 from datalayer.building.verification import tags_of_whole_shards
 from datalayer.building.writing import Writer
-from datalayer.errors import DamagedDataError, StorageError, UsageError
+from datalayer.errors import DamagedDataError, StorageError, UnsupportedFormatError, UsageError
 from datalayer.format.manifest import Manifest, PartTables, Shard, TableFile
 from datalayer.format.part_table import PartTable, pack_split_keys, texts_of
 from datalayer.records.shaped_schema import ShapedSchema
@@ -165,7 +165,7 @@ class PartBuilder(Builder):
 
     def _clean_up(self, build: str) -> None:
         if self._work:
-            with contextlib.suppress(StorageError):
+            with contextlib.suppress(StorageError, DamagedDataError, UnsupportedFormatError):
                 delete_receipts(self._catalog, self._call, self._work, build)
         super()._clean_up(build)
 

@@ -19,7 +19,8 @@ def delete_receipts(catalog: Catalog, call: Call, work: PartWork, own_build: str
     is_alone = not work.claims.has_met_a_stranger and not any(
         each.build != own_build and work.claims.is_of_a_stranger(each) for each in leases
     )
-    needed = {location for found in catalog.revisions(key).newest_first for location in key.files(found)}
+    manifests = catalog.revisions(key).require_all().newest_first
+    needed = {location for found in manifests for location in key.files(found)}
     for location, build in receipts.items():
         offer = work.offers.get(location)
         is_replaced = is_alone and (not build or (location in work.offers and _is_of_no_use(offer, call)))

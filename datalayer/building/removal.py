@@ -15,6 +15,7 @@ from datalayer.stores.base import Entry, Store
 _OURS = re.compile(
     r"(manifests|builds/[0-9a-f]{16}|(leases|receipts)/[0-9a-f]{32})/"
     r"(\d{6,}\.json|[0-9a-f]{32}\.(mdb|zst)|[0-9a-f]{16}\.bin|outcome\.json|\.[0-9a-f]{32}\.tmp)"
+    r"|manifests/bundle\.zst"
     r"|sources/([0-9a-f]{32}\.zst|\.[0-9a-f]{32}\.tmp)"
     r"|builds/[0-9a-f]{16}/spark-[0-9a-f]{32}/(open|notes/[0-9a-f]{32}-[0-9a-f]{32})"
 )
@@ -47,7 +48,7 @@ def remove(catalog: Catalog, key: DatasetKey) -> None:
 
 def old_files(catalog: Catalog, key: DatasetKey, keep: int) -> list[Entry]:
     """All manifests but the newest `keep` for each set of arguments and settings, and what only those use."""
-    revisions = catalog.revisions(key)
+    revisions = catalog.revisions(key).require_all()
     by_inputs: dict[str, list[Manifest]] = {}
     for found in revisions.newest_first:
         by_inputs.setdefault(found.inputs.model_copy(update={"parts": None}).digest, []).append(found)
@@ -64,7 +65,8 @@ def remove_old(catalog: Catalog, key: DatasetKey, files: Iterable[Entry]) -> Non
     for location in manifests:
         catalog.store.delete(location)
     # A revision that has appeared since may reuse some of the shards.
-    _delete(catalog, key, locations - set(manifests) - _needed(key, catalog.revisions(key).newest_first))
+    needed = _needed(key, catalog.revisions(key).require_all().newest_first)
+    _delete(catalog, key, locations - set(manifests) - needed)
 
 
 def _needed(key: DatasetKey, manifests: list[Manifest]) -> set[str]:

@@ -12,6 +12,7 @@ from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Manifest, Shard
 from datalayer.format.part_table import read_parts, read_split_keys
 from datalayer.format.paths import DatasetKey
+from datalayer.revisions.manifest_reads import read_manifest_bytes
 from datalayer.shards.base import damaged_shard
 from datalayer.shards.integrity import compare
 from datalayer.stores.base import Store
@@ -30,8 +31,10 @@ def verify(store: Store, key: DatasetKey) -> Verdict:
     shards: dict[Shard, None] = {}
     problems = []
     for entry in store.entries(key.manifests_folder):
-        if key.manifest_number(entry.key) and (data := store.read(entry.key)) is not None:
+        if key.manifest_number(entry.key):
             try:
+                if (data := read_manifest_bytes(store, entry)) is None:
+                    continue
                 manifest = Manifest.from_bytes(data, store.locate(entry.key))
                 shards |= dict.fromkeys(manifest.shards)
                 if manifest.part_tables:

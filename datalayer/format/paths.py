@@ -40,6 +40,10 @@ class DatasetKey:
         return f"{self.folder}/manifests"
 
     @property
+    def manifests_bundle(self) -> str:
+        return f"{self.manifests_folder}/bundle.zst"
+
+    @property
     def builds_folder(self) -> str:
         return f"{self.folder}/builds"
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 from datalayer.base.progress import warn
 from datalayer.errors import (
-    DamagedDataError,
     DatasetNotFoundError,
     StorageError,
     UnreachableError,
-    UnsupportedFormatError,
 )
 from datalayer.format.manifest import Manifest
 from datalayer.format.part_table import PartTable, read_parts
 from datalayer.format.paths import DatasetKey, decode, encode
+from datalayer.revisions import manifest_bundle
 from datalayer.revisions.manifest_copies import ManifestCopies
+from datalayer.revisions.manifest_reads import ManifestReads, Unreadable
 from datalayer.stores import retries
 from datalayer.stores.base import Entry, Store
 
@@ -24,6 +24,8 @@ Choose = Callable[[list[Manifest]], Manifest | None]
 """Picks one of a dataset's revisions, which are given newest first."""
 
 _MOST_LISTED = 20
+_FEWEST_BUNDLED = 8
+_BUNDLE_EVERY = 4
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,24 @@ class Revisions:
     """A dataset's manifests by number, oldest first."""
 
     numbered: dict[int, Manifest]
+    damaged: dict[int, Unreadable]
+    """The manifests that cannot be read. The newest is never among them."""
 
     @property
     def newest_first(self) -> list[Manifest]:
-        """A revision that has become the newest again has two manifests, and counts once."""
-        found = {(each.revision, each.created): each for each in reversed(self.numbered.values())}
-        return list(found.values())
+        """As far back as the first damaged manifest, which may have replaced any that is older."""
+        return self.after(max(self.damaged, default=-1))
+
+    def after(self, number: int) -> list[Manifest]:
+        """Newest first. A revision that has become the newest again has two manifests, and counts once."""
+        later = [manifest for each, manifest in reversed(self.numbered.items()) if each > number]
+        return list({(each.revision, each.created): each for each in later}.values())
+
+    def require_all(self) -> "Revisions":
+        """For whoever deletes what no manifest names, or finds no revision."""
+        for error in self.damaged.values():
+            raise error
+        return self
 
     @property
     def next_number(self) -> int:
@@ -47,7 +61,8 @@ class Catalog:
     def __init__(self, store: Store, copies: ManifestCopies | None = None) -> None:
         self.store, self.location = store, store.locate("")
         self._copies = copies
-        self._parsed: dict[str, tuple[str, Manifest]] = {}
+        self._reads = ManifestReads(store, copies)
+        self._warnings: set[str] = set()
         self._last_seen: dict[DatasetKey, list[Manifest]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Store, ManifestCopies | None]]:
@@ -59,19 +74,30 @@ class Catalog:
             self._copies.note_listing(key.manifests_folder, entries)
         return self._read(key, entries)
 
-    def find(self, key: DatasetKey, choose: Choose) -> Manifest | None:
-        """The revision that `choose` picks. If the store is unreachable, it picks from those last seen."""
+    def find(self, key: DatasetKey, choose: Choose, by_id: bool = False) -> Manifest | None:
+        """The revision that `choose` picks. If the store is unreachable, it picks from those last seen.
+
+        A choice `by_id` cannot be out of date, so it may pick a revision that is older than a damaged one.
+        """
+
+        def pick(revisions: Revisions) -> Manifest | None:
+            if not by_id:
+                return choose(revisions.newest_first)
+            if (found := choose(revisions.after(-1))) is None:
+                revisions.require_all()
+            return found
+
         entries = self._copies.listing(key.manifests_folder) if self._copies else []
         try:
             with retries.briefly() if entries else contextlib.nullcontext():
-                return choose(self.revisions(key).newest_first)
+                return pick(self.revisions(key))
         except UnreachableError as error:
             if not self._copies or not entries:
                 raise
-            has_copies = None not in map(self._copies.read, entries)
-            found = choose(self._read(key, entries).newest_first) if has_copies else None
+            has_copies = None not in map(self._copies.read, _numbers(key, entries))
+            found = pick(self._read(key, entries)) if has_copies else None
             if found is None:
-                return choose(self.revisions(key).newest_first)  # There is nothing for it but to wait.
+                return pick(self.revisions(key))  # There is nothing for it but to wait.
             warn(
                 f"{error}\nGoing on with revision {found.revision[:12]} of {key} from the local cache. "
                 "The storage may have a newer one, and a shard that is not cached cannot be read."
@@ -86,6 +112,16 @@ class Catalog:
     def last_seen(self, key: DatasetKey) -> list[Manifest]:
         """The revisions, newest first, without a request if they have been listed before."""
         return self._last_seen[key] if key in self._last_seen else self.newest_first(key)
+
+    def bundle_manifests(self, key: DatasetKey) -> None:
+        """Call this after publishing. Every few times, it stores a copy of all manifests in one object."""
+        if not self._copies or len(self._last_seen.get(key, ())) + 1 < _FEWEST_BUNDLED:
+            return
+        with contextlib.suppress(StorageError), retries.briefly():
+            if (self.revisions(key).next_number - 1) % _BUNDLE_EVERY == 0:
+                entries = _numbers(key, self._copies.listing(key.manifests_folder))
+                copies = {entry: data for entry in entries if (data := self._copies.read(entry))}
+                self.store.write(key.manifests_bundle, manifest_bundle.pack(copies))
 
     def read_unchanging(self, location: str) -> bytes:
         """An object that is named by its digest. Empty if it is absent."""
@@ -138,39 +174,30 @@ class Catalog:
         )
 
     def _read(self, key: DatasetKey, entries: list[Entry]) -> Revisions:
-        numbered = {}
-        for entry in entries:
-            number = key.manifest_number(entry.key)
-            if number is not None and (manifest := self._manifest(key, entry)):
-                numbered[number] = manifest
-        revisions = Revisions(dict(sorted(numbered.items())))
+        numbers = _numbers(key, entries)
+        bundle = next((entry for entry in entries if entry.key == key.manifests_bundle), None)
+        found = self._reads.read(list(numbers), bundle)
+        numbered, damaged = {}, {}
+        for entry in sorted(found, key=numbers.__getitem__):
+            if not isinstance(manifest := found[entry], Manifest):
+                damaged[numbers[entry]] = manifest
+            elif (owner := DatasetKey.of_manifest(manifest)) == key:
+                numbered[numbers[entry]] = manifest
+            else:
+                raise StorageError(
+                    f"{self.store.locate(entry.key)} belongs to {owner}, but {key} was asked for. The "
+                    "folder was renamed, or its file system ignores letter case. Move it back, or choose "
+                    "another name."
+                )
+        if damaged and max(damaged) > max(numbered, default=0):
+            raise damaged[max(damaged)]  # An older revision must not pass for the newest.
+        for text in sorted(set(map(str, damaged.values())) - self._warnings):
+            self._warnings.add(text)
+            warn(f"{text} Newer revisions are not affected.")
+        revisions = Revisions(numbered, damaged)
         self._last_seen[key] = revisions.newest_first
         return revisions
 
-    def _parse(self, entry: Entry) -> Manifest | None:
-        location = self.store.locate(entry.key)
-        if self._copies and (data := self._copies.read(entry)) is not None:
-            with contextlib.suppress(DamagedDataError, UnsupportedFormatError):
-                return Manifest.from_bytes(data, location)
-        data = self.store.read(entry.key)
-        if data is None:
-            return None
-        manifest = Manifest.from_bytes(data, location)
-        if self._copies:
-            self._copies.write(entry, data)
-        return manifest
 
-    def _manifest(self, key: DatasetKey, entry: Entry) -> Manifest | None:
-        known_tag, manifest = self._parsed.get(entry.key, ("", None))
-        if manifest is None or known_tag != entry.tag:
-            manifest = self._parse(entry)
-            if manifest is None:
-                return None
-            self._parsed[entry.key] = (entry.tag, manifest)
-        found = DatasetKey.of_manifest(manifest)
-        if found != key:
-            raise StorageError(
-                f"{self.store.locate(entry.key)} belongs to {found}, but {key} was asked for. The folder was "
-                "renamed, or its file system ignores letter case. Move it back, or choose another name."
-            )
-        return manifest
+def _numbers(key: DatasetKey, entries: list[Entry]) -> dict[Entry, int]:
+    return {entry: number for entry in entries if (number := key.manifest_number(entry.key)) is not None}

@@ -21,7 +21,7 @@ def fetch(catalog: Catalog, key: DatasetKey, revision: str | None, pins: Pins | 
 
 
 def find_pinned(catalog: Catalog, key: DatasetKey, pin: Pin, choose: Choose) -> Manifest:
-    found = catalog.find(key, choose)
+    found = catalog.find(key, choose, by_id=True)
     if found is not None:
         return found
     raise DatasetNotFoundError(
@@ -51,7 +51,7 @@ def _pinned_newest(catalog: Catalog, key: DatasetKey, pins: Pins) -> Manifest:
 
 
 def _find(catalog: Catalog, key: DatasetKey, prefix: str) -> Manifest:
-    if found := catalog.find(key, functools.partial(_with_revision, prefix)):
+    if found := catalog.find(key, functools.partial(_with_revision, prefix), by_id=bool(prefix)):
         return found
     if not (manifests := catalog.last_seen(key)):
         raise catalog.not_found(str(key), key.name)
