@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from datalayer.api.ref import DataRef, ViewRef
+from datalayer.base.arguments import bounded_list
 from datalayer.errors import UsageError
 from datalayer.reading.refs import source_of
 from datalayer.reading.source import RecordSource
@@ -34,7 +35,8 @@ def mix(refs: Sequence[DataRef], weights: Sequence[float] | None = None) -> Data
 
 
 def _sources(function: str, refs: Any) -> list[RecordSource]:
-    listed = list(refs) if isinstance(refs, Iterable) and not isinstance(refs, DataRef) else []
+    is_list = isinstance(refs, Iterable) and not isinstance(refs, DataRef)
+    listed = bounded_list(f"{function}()'s argument", refs) if is_list else []
     if not listed or not all(isinstance(ref, DataRef) for ref in listed):
         kinds = (
             [type(ref).__name__ for ref in listed] if isinstance(refs, list | tuple) else type(refs).__name__

@@ -1,12 +1,15 @@
 """Checks of the numbers and sizes that users pass in."""
 
+import itertools
 import operator
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from datalayer.errors import UsageError
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgtp])(i?)(b?)|b|bytes)?", re.IGNORECASE)
+_LONGEST_LIST = 1_000_000
 
 
 def whole_number(name: str, value: Any, minimum: int | None = None, maximum: int | None = None) -> int:
@@ -22,6 +25,14 @@ def whole_number(name: str, value: Any, minimum: int | None = None, maximum: int
     if maximum is not None and number > maximum:
         raise UsageError(f"{name} is {number:,}, but must be at most {maximum:,}.")
     return number
+
+
+def bounded_list(name: str, values: Iterable[Any]) -> list[Any]:
+    """The items of an argument that is a short list, and might be given as an endless iterator."""
+    listed = list(itertools.islice(values, _LONGEST_LIST + 1))
+    if len(listed) > _LONGEST_LIST:
+        raise UsageError(f"{name} is endless, or has more than {_LONGEST_LIST:,} items. Pass a shorter list.")
+    return listed
 
 
 def size_in_bytes(name: str, value: Any, minimum: int = 1) -> int:

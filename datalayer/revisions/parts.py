@@ -19,6 +19,7 @@ from datalayer.revisions.drift.tokens import Hasher
 from datalayer.revisions.watching.part_files import leaves
 
 MAX_PARTS = 10_000_000
+_MAX_DEPTH = 100
 
 
 class Listing(pydantic.BaseModel, frozen=True):
@@ -89,7 +90,19 @@ def checked_parts(parts: Any) -> list[Any]:
             f"parts has more than the limit of {MAX_PARTS:,} items. If it is endless, give it an end. "
             "Otherwise make each part larger."
         )
+    for number, value in enumerate(values):
+        if _is_too_deep(value):
+            raise UsageError(
+                f"Part {number} is nested over {_MAX_DEPTH} deep, or it holds itself. Flatten it."
+            )
     return values
+
+
+def _is_too_deep(value: Any, depth: int = 0) -> bool:
+    if not isinstance(value, dict | list | tuple):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return depth >= _MAX_DEPTH or any(_is_too_deep(item, depth + 1) for item in items)
 
 
 def identify(values: list[Any], anchors: Anchors) -> Parts:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from datalayer.base.arguments import bounded_list
 from datalayer.base.indices import Indices, checked_indices
 from datalayer.errors import UsageError
 from datalayer.order.members import Mask, Part, Share
@@ -80,7 +81,9 @@ def subset(source: RecordSource, which: Any) -> View:
 
 
 def positive_numbers(name: str, values: Any, example: str, zero_allowed: bool = False) -> list[Any]:
-    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, dict) else []
+    listed = (
+        bounded_list(name, values) if isinstance(values, Iterable) and not isinstance(values, dict) else []
+    )
     real = all(isinstance(value, numbers.Real) and not isinstance(value, bool) for value in listed)
     if not (real and any(listed) and all(0 <= value < math.inf for value in listed)) or (
         not zero_allowed and not all(listed)

@@ -8,7 +8,7 @@ import yaml
 
 import datalayer
 from datalayer.cli import main
-from tests.support.records import read
+from tests.support.records import read, writable
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_mistakes_are_explained(run, root):
 def test_a_damaged_dataset_is_reported_and_can_be_removed(run, root):
     assert "DAMAGED" not in run("verify", root)
     shard = next(root.glob("a%2Fb/v1/validation/builds/*/*.mdb"))
-    shard.write_bytes(shard.read_bytes()[:-1] + b"!")
+    writable(shard).write_bytes(shard.read_bytes()[:-1] + b"!")
     manifest = root / "a%2Fb/v1/train/manifests/000001.json"
     manifest.write_text("{")
     fine, train, validation = run("verify", root, "--json", status=1)

@@ -15,7 +15,7 @@ import datalayer
 from datalayer.base.threads import all_in_parallel
 from datalayer.shards import cached
 from datalayer.shards.cache import CacheDirectory
-from tests.support.records import output_of, start_python
+from tests.support.records import output_of, start_python, writable
 
 SHARD = r"[.]mdb$"
 SHARD_BYTES = 94_208
@@ -238,7 +238,7 @@ def test_a_damaged_cached_shard_is_fetched_again_and_a_stored_one_is_named(bucke
     machine = machines(bucket)
     ref = machine.open().fetch("d", 1)
     assert firsts(ref) == list(range(20))
-    flipped, cut = machine.shards()
+    flipped, cut = map(writable, machine.shards())
     with flipped.open("r+b") as file:
         os.pwrite(file.fileno(), b"!", 50_000)
     os.truncate(cut, 100)

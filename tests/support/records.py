@@ -64,3 +64,9 @@ def output_of(process, timeout_s=120):
         process.kill()
     assert process.returncode == 0, errors
     return output.strip()
+
+
+def writable(path):
+    """Shards are read-only, which stops everybody but root from damaging them."""
+    path.chmod(0o644)
+    return path

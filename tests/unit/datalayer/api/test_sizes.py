@@ -28,6 +28,19 @@ def test_endless_indices_are_refused(storage, monkeypatch, method, make):
         getattr(storage.submit(range(5), "d", 1), method)(make())
 
 
+@pytest.mark.parametrize("make", [holds_itself, itertools.count])
+def test_endless_lists_of_other_kinds_are_refused(storage, make):
+    ref = storage.submit(range(5), "d", 1)
+    for call in (ref.split, datalayer.concat, lambda weights: datalayer.mix([ref, ref], weights)):
+        with pytest.raises(datalayer.DataLayerError):
+            call(make())
+
+
+def test_a_part_that_holds_itself_is_refused(storage):
+    with pytest.raises(datalayer.DataLayerError, match=r"Part 1 .* holds itself"):
+        storage.cacheable("d", 1, parts=[[1], holds_itself()])(lambda part: [1])()
+
+
 def test_indices_may_come_from_a_long_iterator(storage):
     taken = storage.submit(range(5), "d", 1).take(number % 5 - 5 for number in range(70_000))
     assert taken.tolist() == [0, 1, 2, 3, 4] * 14_000

@@ -17,7 +17,7 @@ from datalayer.revisions.factory import FactoryOptions, write_options
 from datalayer.revisions.listed_parts import ListedParts
 from datalayer.sources.registry import open_source
 from tests.support.json_values import random_records, same
-from tests.support.records import read
+from tests.support.records import read, writable
 
 RELEASED = Path(__file__).parents[1] / "revisions/samples/fingerprint-2/storage"
 
@@ -135,7 +135,7 @@ def test_the_parts_of_a_damaged_shard_are_built_again(storage, root, damage):
     values = dict(enumerate(range(40)))
     ref, _ = imported(storage, values, shard_size=80)
     path = root / DatasetKey.of_manifest(ref.manifest).shard(ref.manifest.shards[1])
-    path.unlink() if damage == "delete" else path.write_bytes(bytes(path.stat().st_size))
+    path.unlink() if damage == "delete" else writable(path).write_bytes(bytes(path.stat().st_size))
     ref, asked = imported(storage, values | {40: 40}, shard_size=80)
     assert asked == [*range(10, 20), 40] and read(ref) == list(range(41))
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import datalayer
 from datalayer.frameworks.tensorflow.private.datasets import describe
-from tests.support.records import Integers, assert_same, read
+from tests.support.records import Integers, assert_same, read, writable
 
 pytestmark = pytest.mark.both_envs
 
@@ -230,7 +230,7 @@ def test_a_dataset_that_cannot_be_stored_is_refused(storage, make, message):
 def test_a_damaged_shard_is_named_in_tensorflow_s_error(storage, root):
     dataset = through(storage, Dataset.range(5)).batch(2)
     (path,) = root.rglob("*.mdb")
-    path.write_bytes(b"")
+    writable(path).write_bytes(b"")
     with pytest.raises(tf.errors.OpError, match=path.name):
         list(dataset)
 

@@ -8,7 +8,7 @@ import pytest
 
 import datalayer
 from datalayer.format import manifest
-from tests.support.records import assert_same, read
+from tests.support.records import assert_same, read, writable
 
 RECORDS = tuple((n, "x" * n, np.full((n % 3, 2), n)) for n in range(40))
 
@@ -42,7 +42,7 @@ def test_a_damaged_shard_is_named_with_a_remedy(storage, root, advance_clock, da
     advance_clock(3)
     assert ref[0] == 0
     (path,) = root.rglob("*.mdb")
-    damage(path)
+    damage(writable(path))
     with pytest.raises(datalayer.DamagedDataError, match="datalayer rm") as caught:
         read(ref if already_open else storage.fetch("d", 1))
     assert str(path) in str(caught.value)
@@ -51,7 +51,7 @@ def test_a_damaged_shard_is_named_with_a_remedy(storage, root, advance_clock, da
 def test_damage_between_two_batches_is_noticed_in_any_of_many_shards(storage, root, advance_clock):
     batches = storage.submit(range(2000), "d", 1, shard_size=160).stream(shuffle=True).batches(500)
     next(batches), next(batches)
-    os.truncate(sorted(root.rglob("*.mdb"))[57], 0)
+    os.truncate(writable(sorted(root.rglob("*.mdb"))[57]), 0)
     advance_clock(2)
     with pytest.raises(datalayer.DamagedDataError):
         next(batches)
@@ -83,7 +83,7 @@ def test_fuzzed_bytes_give_our_own_error_or_the_right_data(storage, root, patter
         data, place = bytearray(original), chance.randrange(len(original))
         noise = chance.randbytes(chance.choice([0, 1, 1, 8]))
         data[place : place + chance.choice([0, 1, len(noise), len(data)])] = noise
-        path.write_bytes(data)
+        writable(path).write_bytes(data)
         try:
             assert_same(tuple(datalayer.open_storage(root).fetch("d", 1)), RECORDS)
         except datalayer.DataLayerError:
