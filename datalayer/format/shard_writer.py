@@ -85,7 +85,7 @@ class EncodedShard:
         """Returns the file's digest. Raises OSError if the write fails."""
         hasher = xxhash.xxh3_128()
         with path.open("wb", buffering=_STEP_BYTES // 4) as file:
-            for piece in map(memoryview, self.pieces):
+            for piece in (memoryview(each) for each in self.pieces):
                 # A step at a time, so that it is still in the processor's cache when it is written.
                 for low in range(0, len(piece), _STEP_BYTES):
                     hasher.update(piece[low : low + _STEP_BYTES])
