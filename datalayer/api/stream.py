@@ -58,7 +58,8 @@ class Stream(StreamEngine):
         """
         from datalayer.streaming.transforms.images import ImageDecoder
 
-        step = DecodeImages(field, ImageDecoder(size, crop, flip), threads)
+        any_size: Any = size  # The decoder makes a pair of one number.
+        step = DecodeImages(field, ImageDecoder(any_size, crop, flip), threads)
         if self.chain is None:
             step.check(self.source.schema)
         return self.with_transform(step)

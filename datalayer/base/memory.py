@@ -1,12 +1,15 @@
 """How much memory this process may use."""
 
+import functools
 import os
+import secrets
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 _LIMIT_FILES = {"cgroup2": "memory.max", "cgroup": "memory.limit_in_bytes"}
 
 
+@functools.cache
 def memory_limit_bytes(proc: Path = Path("/proc/self")) -> int:
     """The machine's RAM, or the limit of this process's control group or of an ancestor, if that is less."""
     limits = (int(text) for path in _limit_files(proc) if (text := _read(path).strip()).isdigit())
@@ -35,3 +38,18 @@ def _read(path: Path) -> str:
         return os.fsdecode(path.read_bytes())
     except OSError:
         return ""
+
+
+def is_in_memory(path: Path, size_bytes: int) -> bool:
+    """Whether a file seems to be in the page cache. True where the file system does not tell.
+
+    The pages are picked at random, because asking for one makes the kernel fetch it.
+    """
+    try:
+        with path.open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+            for _ in range(6):
+                os.preadv(file.fileno(), [bytearray(1)], secrets.randbelow(size_bytes), os.RWF_NOWAIT)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True

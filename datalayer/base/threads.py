@@ -125,3 +125,46 @@ class Prefetcher(Generic[Item]):
                 fetched = self._fetch(item)
             if not fetched:
                 self.cancel()
+
+
+class _CancelledError(Exception):
+    pass
+
+
+_in_this_thread = threading.local()
+
+
+def raise_if_cancelled() -> None:
+    """Ends the work of a Task that nobody wants any more. Elsewhere it does nothing."""
+    if getattr(_in_this_thread, "cancelled", None):
+        raise _CancelledError
+
+
+class Task(Generic[Item]):
+    """Work that begins at once, on a thread of its own. A forked child does it again when it asks."""
+
+    def __init__(self, work: Callable[[], Item]) -> None:
+        self._work, self._pid = work, os.getpid()
+        self._results: list[Item] = []
+        self._errors: list[BaseException] = []
+        self._cancelled: list[bool] = []
+        self._thread = threading.Thread(target=self._run, name="datalayer-window", daemon=True)
+        self._thread.start()
+
+    def result(self) -> Item:
+        if os.getpid() != self._pid:
+            return self._work()
+        self._thread.join()
+        if self._errors:
+            raise self._errors.pop()
+        return self._results[0]
+
+    def cancel(self) -> None:
+        self._cancelled.append(True)
+
+    def _run(self) -> None:
+        _in_this_thread.cancelled = self._cancelled
+        try:
+            self._results.append(self._work())
+        except BaseException as error:
+            self._errors.append(error)

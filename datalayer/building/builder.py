@@ -154,7 +154,6 @@ class Builder:
         sources: Sources,
         shaped_schema: ShapedSchema,
         plain_bytes: int,
-        features: tuple[str, ...],
         **rest: Any,
     ) -> Manifest:
         call = self._call
@@ -172,7 +171,6 @@ class Builder:
             revision=revision,
             created=datetime.datetime.now(datetime.timezone.utc),
             fingerprint=fingerprint.model_copy(update={"sources": call.watch.save(sources)}),
-            features=(*features, "shard_schemas"),
             record=shaped_schema.schema,
             common_shapes=shaped_schema.common_shapes,
             plain_bytes=max(plain_bytes, 1),

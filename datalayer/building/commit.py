@@ -146,12 +146,19 @@ def _discard_unless_used(store: Store, key: DatasetKey, build: str, published: M
 
 
 def _with_shards_of(same_records: Manifest, manifest: Manifest) -> Manifest:
-    layout = ("record", "common_shapes", "bare_schema", "shards", "segments", "held_schemas", "shard_states")
+    layout = (
+        "features",
+        "record",
+        "common_shapes",
+        "bare_schema",
+        "shards",
+        "segments",
+        "held_schemas",
+        "shard_states",
+    )
     fields = {
         name: getattr(same_records if name in layout else manifest, name) for name in Manifest.model_fields
     }
-    features = {*same_records.features} - {"part_tables"} | {*manifest.features} & {"part_tables"}
-    fields["features"] = tuple(sorted(features))
     return Manifest(**fields)
 
 

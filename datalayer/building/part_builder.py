@@ -125,7 +125,7 @@ class PartBuilder(Builder):
         segments = layout.for_manifest()
         keys = self._earlier.split_keys(table.digests)
         return self._manifest(
-            features=("part_tables", *("zstd",) * compressed, *("segments",) * (segments is not None)),
+            features=(*("zstd",) * compressed, *("segments",) * (segments is not None)),
             revision=_revision_of(table, imported.class_tokens if imported else []),
             inputs=call.inputs(name for stored in holders for name in stored.inputs.settings),
             sources=sources_of(call, holders, rows),

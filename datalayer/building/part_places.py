@@ -47,7 +47,8 @@ class StoredParts:
         unknown = [ShardFacts(None, found.shaped_schema)] * len(found.shards)
         shards = dict(zip(found.shards, facts or unknown, strict=True))
         segments = _without_repeats(found.shards, found.segments)
-        bare = found.bare_schema or (None if "shard_schemas" in found.features else found.shaped_schema)
+        has_bare_shards = any(shard.header is None for shard in found.shards)
+        bare = (found.bare_schema or found.shaped_schema) if has_bare_shards else None
         return cls(
             table, shards, segments, found.inputs, found.fingerprint, "zstd" in found.features, None, bare
         )

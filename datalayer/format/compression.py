@@ -22,6 +22,24 @@ def compress(data: bytes | memoryview, offsets: Lengths) -> tuple[bytes, Lengths
     return b"".join(frames), np.stack([plain, packed], axis=1)
 
 
+def frames_for(bounds: Lengths, starts: Lengths) -> tuple[Lengths, Lengths, Lengths, Lengths]:
+    """The offsets and sizes of the frames that hold these plain offsets.
+
+    Then come the `bounds` and `starts` for `extract`, if it is given just those frames end to end.
+    """
+    numbers, places = np.unique(
+        np.searchsorted(bounds[:-1, 0], starts, side="right") - 1, return_inverse=True
+    )
+    sizes = bounds[numbers + 1] - bounds[numbers]
+    own_bounds = np.concatenate([[[0, 0]], np.cumsum(sizes, axis=0)])
+    return (
+        bounds[numbers, 1],
+        sizes[:, 1],
+        own_bounds,
+        starts + (own_bounds[:-1, 0] - bounds[numbers, 0])[places],
+    )
+
+
 def extract(frames: memoryview, bounds: Lengths, starts: Lengths, lengths: Lengths) -> Sequence[bytes]:
     """The strings at these offsets in the plain bytes. Raises ValueError if the frames do not hold them."""
     numbers = np.searchsorted(bounds[:-1, 0], starts, side="right") - 1

@@ -38,6 +38,7 @@ class LmdbFile:
 
     def __init__(self) -> None:
         self._pieces: list[Piece] = []
+        self.first_offset = _META_PAGES * PAGE_BYTES
         self._nodes: dict[bytes, bytes] = {}
         self._pages = _META_PAGES
 
@@ -53,6 +54,11 @@ class LmdbFile:
         )
         self._pages += pages
         return first_page * PAGE_BYTES + PAGE_HEADER_BYTES
+
+    @property
+    def values(self) -> Sequence[Piece]:
+        """The pages that have been added, which lie from `first_offset` on."""
+        return self._pieces
 
     def pieces(self) -> list[Piece]:
         """The whole file, once it has a value."""

@@ -12,13 +12,21 @@ from datalayer.errors import DamagedDataError, UnsupportedFormatError
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FINGERPRINT_VERSION = 2
-KNOWN_FEATURES = frozenset({"zstd", "segments", "shard_schemas", "part_tables"})
+KNOWN_FEATURES = frozenset({"zstd", "segments"})
 
 Digest = Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 _Build = Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{16}$")]
 _Count = Annotated[int, pydantic.Field(gt=0, le=2**40)]
+
+
+class HeaderSpan(NamedTuple):
+    """Where a shard's header lies in its file, and the digest of those bytes."""
+
+    start: _Count
+    size_bytes: Annotated[int, pydantic.Field(gt=0, le=2**28)]
+    digest: Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9a-f]{16}$")]
 
 
 class Shard(NamedTuple):
@@ -30,6 +38,8 @@ class Shard(NamedTuple):
     records: _Count
     elements: tuple[tuple[str, pydantic.NonNegativeInt], ...] = ()
     """For some vectors of varying length: the field's path, and its number of elements in all the records."""
+    header: HeaderSpan | None = None
+    """None for a shard of format version 1, which can only be read whole."""
 
 
 class Segment(NamedTuple):
@@ -171,6 +181,8 @@ class Manifest(pydantic.BaseModel, frozen=True):
                 fits = field.is_array and not field.numpy_dtype.hasobject and field.admits(shape)
             if not fits:
                 raise ValueError("a common shape does not fit its field")
+        if any(shard.header and sum(shard.header[:2]) > shard.size_bytes for shard in self.shards):
+            raise ValueError("a header lies outside its shard")
         if isinstance(self.segments, str) and not self.part_tables:
             raise ValueError("it has packed segments but no parts")
         if len(self.shard_states) not in (0, len(self.shards)) or any(
@@ -189,10 +201,7 @@ class Manifest(pydantic.BaseModel, frozen=True):
         return self
 
     def to_bytes(self) -> bytes:
-        content = self.model_dump(mode="json")
-        # Under a key of their own, which readers that do not know them pass over.
-        if any(elements := [shard.pop() for shard in content["shards"]]):
-            content["shard_elements"] = elements
+        content = self.model_dump(mode="json") | {"format_version": FORMAT_VERSION}
         return json.dumps({"checksum": _checksum(content), **content}).encode() + b"\n"
 
     @classmethod
@@ -204,11 +213,8 @@ class Manifest(pydantic.BaseModel, frozen=True):
             _require_support(content, location)
             if content.pop("checksum", None) != _checksum(content):
                 raise ValueError("its checksum does not match")
-            if elements := content.pop("shard_elements", None):
-                pairs = zip(content.get("shards", ()), elements, strict=True)
-                content["shards"] = [[*shard, each] for shard, each in pairs]
             return cls.model_validate(content)
-        except (ValueError, TypeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             reason = error.errors()[0]["msg"] if isinstance(error, pydantic.ValidationError) else error
             raise DamagedDataError(
                 f"The manifest {location} is damaged: {reason}. Restore it from a backup, or delete it "

@@ -10,6 +10,7 @@ import pydantic
 from datalayer.records.shaped_schema import ShapedSchema
 
 HEADER_KEY = "header"
+CHECKSUMS_KEY = "checksums"
 
 _SCHEMA = pydantic.TypeAdapter(ShapedSchema)
 
@@ -22,13 +23,33 @@ class ColumnHeader(pydantic.BaseModel, frozen=True):
     compressed: bool = False
 
 
+class ChecksumHeader(pydantic.BaseModel, frozen=True):
+    """The file's bytes from `low` up to `high` hold all the columns, and have a checksum for each chunk."""
+
+    low: pydantic.NonNegativeInt
+    high: pydantic.NonNegativeInt
+    chunk_bytes: pydantic.PositiveInt
+    start: pydantic.NonNegativeInt
+    """Where the checksums are."""
+    salt: pydantic.NonNegativeInt
+    tail: pydantic.NonNegativeInt
+    """From this chunk on there are only small blocks, which a reader may fetch with the checksums."""
+
+    @property
+    def count(self) -> int:
+        return -(-(self.high - self.low) // self.chunk_bytes)
+
+
 class ShardHeader(pydantic.BaseModel, frozen=True):
     records: pydantic.PositiveInt
     columns: tuple[ColumnHeader, ...]
     blocks: dict[str, pydantic.NonNegativeInt]
-    """The length of each value, without the zeros that pad a short one."""
+    """The length of each value, without the zeros that pad a short one in format version 1."""
+    starts: dict[str, pydantic.NonNegativeInt] = {}
+    """The offset of each value in the file. Version 1 stores none, and no checksums."""
+    checksums: ChecksumHeader | None = None
     record: str | None = None
-    """The schema of its records, as JSON. The dataset's may be wider. The first release stored none."""
+    """The schema of its records, as JSON. The dataset's may be wider. Version 1 stores none."""
 
 
 def schema_text(shaped: ShapedSchema) -> str:

@@ -1,32 +1,13 @@
-"""Asks LMDB where in a shard file its blocks lie.
+"""Where in a shard's file its blocks lie."""
 
-Readers map the file themselves (see `arena`), so an LMDB environment is open only for a moment. That
-matters: a view that outlives its environment is a segfault, each one holds a descriptor, and a process
-may not open one file twice.
-"""
-
-import ctypes
-import os
-import struct
-import threading
 from dataclasses import dataclass
-from pathlib import Path
 
-import lmdb
-import numpy as np
 import pydantic
+import xxhash
 
-from datalayer.format.lmdb_file import PAGE_HEADER_BYTES
-from datalayer.format.shard_header import HEADER_KEY, ColumnHeader, ShardHeader
-
-# What precedes a key in LMDB's data format 1. After the key comes its value, or that value's first page.
-_NODE = struct.Struct("<IHH")
-_HAS_OWN_PAGES = 1
-
-_opening = threading.Lock()
-os.register_at_fork(
-    before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release
-)
+from datalayer.format.checksums import CHECKSUM_BYTES
+from datalayer.format.manifest import Shard
+from datalayer.format.shard_header import ColumnHeader, ShardHeader
 
 
 @dataclass(frozen=True)
@@ -45,50 +26,34 @@ class ColumnIndex:
     frames: Block
 
 
-def read_index(path: Path, size_bytes: int, records: int) -> tuple[str | None, list[ColumnIndex]]:
-    """The schema and columns of a file whose digest has been checked. Raises ValueError if it is unsound."""
+def parse_header(data: bytes | memoryview, shard: Shard) -> ShardHeader:
+    """The header from the bytes at `shard.header`. Raises ValueError if they are not those."""
+    assert shard.header
+    if xxhash.xxh3_64_hexdigest(data) != shard.header.digest:
+        raise ValueError("its header does not match its digest")
     try:
-        with (
-            _opening,
-            lmdb.open(
-                str(path),
-                subdir=False,
-                readonly=True,
-                lock=False,
-                readahead=False,
-                create=False,
-                lib_version=0,
-            ) as environment,
-            environment.begin(buffers=True) as transaction,
-        ):
-            header = ShardHeader.model_validate_json(bytes(transaction.get(HEADER_KEY.encode(), b"")))
-            page_bytes = environment.stat()["psize"]
-            blocks = {
-                key: Block(_file_offset(transaction, key, size, page_bytes), size)
-                for key, size in header.blocks.items()
-            }
-    except lmdb.Error as error:
-        raise ValueError(f"LMDB cannot open it: {error}") from None
+        header = ShardHeader.model_validate_json(bytes(data))
     except pydantic.ValidationError:
         raise ValueError("its header is unreadable") from None
-    if header.records != records:
-        raise ValueError("it holds other records than the manifest says")
-    if any(block.start + block.size_bytes > size_bytes for block in blocks.values()):
+    checks = header.checksums
+    if checks is None or header.starts.keys() != header.blocks.keys():
+        raise ValueError("its header is incomplete")
+    is_covered = (
+        checks.low <= start <= checks.high - header.blocks[key] for key, start in header.starts.items()
+    )
+    if not all(is_covered) or checks.start + CHECKSUM_BYTES * checks.count > shard.size_bytes:
         raise ValueError("a block lies outside the file")
-    return header.record, [
+    return header
+
+
+def columns_of(header: ShardHeader, shard: Shard) -> list[ColumnIndex]:
+    """Raises ValueError if the header does not fit the shard."""
+    if header.records != shard.records:
+        raise ValueError("it holds other records than the manifest says")
+    blocks = {key: Block(header.starts[key], size_bytes) for key, size_bytes in header.blocks.items()}
+    if any(block.start + block.size_bytes > shard.size_bytes for block in blocks.values()):
+        raise ValueError("a block lies outside the file")
+    return [
         ColumnIndex(column, *(blocks.get(f"{number}{end}", Block()) for end in ("", ".offsets", ".frames")))
         for number, column in enumerate(header.columns)
     ]
-
-
-def _file_offset(transaction: lmdb.Transaction, key: str, size_bytes: int, page_bytes: int) -> int:
-    """Read the offset from the key's node. Asking py-lmdb for the value would read every page of it."""
-    cursor = transaction.cursor()
-    if not cursor.set_key(key.encode()):
-        raise ValueError(f"its block {key} is missing")
-    address = np.frombuffer(cursor.key(), np.uint8).ctypes.data
-    length, flags, key_length = _NODE.unpack(ctypes.string_at(address - _NODE.size, _NODE.size))
-    if length < size_bytes or not flags & _HAS_OWN_PAGES:
-        raise ValueError(f"its block {key} is too short")
-    first_page = int.from_bytes(ctypes.string_at(address + key_length, 8), "little")
-    return first_page * page_bytes + PAGE_HEADER_BYTES

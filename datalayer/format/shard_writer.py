@@ -8,9 +8,13 @@ import numpy as np
 import xxhash
 
 from datalayer.format import compression
+from datalayer.format.checksums import chunk_bytes_for, salted_checksums
 from datalayer.format.lmdb_file import LmdbFile, Piece
+from datalayer.format.manifest import HeaderSpan
 from datalayer.format.shard_header import (
+    CHECKSUMS_KEY,
     HEADER_KEY,
+    ChecksumHeader,
     ColumnHeader,
     ShardHeader,
     schema_text,
@@ -25,6 +29,7 @@ MAX_SHARD_BYTES = 2**29
 _MIN_SHARE_TO_COMPRESS = 0.01
 _MIN_SAVING = 0.1
 _STEP_BYTES = 2**20
+_MIN_TAIL_BYTES, _MAX_TAIL_BYTES, _MAX_SHARE_OF_THE_TAIL = 2**14, 3 * 2**18, 1 / 32
 # The manifest has these counts for every shard.
 _MOST_COUNTED_FIELDS = 8
 
@@ -75,7 +80,8 @@ class EncodedShard:
 
     records: int
     pieces: Sequence[Piece]
-    elements: tuple[tuple[str, int], ...] = ()
+    elements: tuple[tuple[str, int], ...]
+    header: HeaderSpan
 
     @property
     def size_bytes(self) -> int:
@@ -98,22 +104,40 @@ def encode_shard(chunks: Sequence[Chunk], compress: bool) -> EncodedShard:
     shaped = chunks[-1].shaped_schema
     chunks = [cast_chunk(chunk, shaped) for chunk in chunks]
     total_bytes = sum(len(column.data) for chunk in chunks for column in chunk.columns)
-    file, sizes, columns = LmdbFile(), {}, []
+    columns, blocks = [], dict[str, Sequence[Piece]]()
     for number, slices in enumerate(zip(*(chunk.columns for chunk in chunks), strict=True)):
         is_worthwhile = (
             compress and sum(len(each.data) for each in slices) >= total_bytes * _MIN_SHARE_TO_COMPRESS
         )
-        header, blocks = _encode_column(slices, is_layout=number % 2 == 1, compress=is_worthwhile)
-        columns.append(header)
-        for suffix, block in blocks.items():
-            if size_bytes := sum(map(len, block)):
-                file.add(f"{number}{suffix}", block)
-                sizes[f"{number}{suffix}"] = size_bytes
-    shard = ShardHeader(
-        records=sum(map(len, chunks)), columns=tuple(columns), blocks=sizes, record=schema_text(shaped)
+        column, own = _encode_column(slices, is_layout=number % 2 == 1, compress=is_worthwhile)
+        columns.append(column)
+        blocks |= {f"{number}{suffix}": block for suffix, block in own.items() if any(map(len, block))}
+    file, records = LmdbFile(), sum(map(len, chunks))
+    sizes = {key: sum(map(len, block)) for key, block in blocks.items()}
+    starts = {key: file.add(key, blocks[key]) for key in sorted(blocks, key=lambda key: -sizes[key])}
+    header = ShardHeader(
+        records=records,
+        columns=tuple(columns),
+        blocks=sizes,
+        starts=starts,
+        checksums=_add_checksums(file, starts.values(), total_bytes // records),
+        record=schema_text(shaped),
     )
-    file.add(HEADER_KEY, [shard.model_dump_json(exclude_defaults=True).encode()])
-    return EncodedShard(shard.records, file.pieces(), _count_elements(chunks))
+    text = header.model_dump_json(exclude_defaults=True).encode()
+    span = HeaderSpan(file.add(HEADER_KEY, [text]), len(text), xxhash.xxh3_64_hexdigest(text))
+    return EncodedShard(records, file.pieces(), _count_elements(chunks), span)
+
+
+def _add_checksums(file: LmdbFile, starts: Iterable[int], record_bytes: int) -> ChecksumHeader:
+    low, chunk_bytes = file.first_offset, chunk_bytes_for(record_bytes)
+    high = low + sum(map(len, file.values))
+    checksums, salt = salted_checksums(file.values, chunk_bytes)
+    room = min(_MAX_TAIL_BYTES, max(_MIN_TAIL_BYTES, (high - low) * _MAX_SHARE_OF_THE_TAIL))
+    tail = min(
+        (start - (start - low) % chunk_bytes for start in starts if high - start <= room), default=high
+    )
+    start = file.add(CHECKSUMS_KEY, [checksums])
+    return ChecksumHeader(low=low, high=high, chunk_bytes=chunk_bytes, start=start, salt=salt, tail=tail)
 
 
 def _count_elements(chunks: Sequence[Chunk]) -> tuple[tuple[str, int], ...]:

@@ -30,11 +30,13 @@ class StoredDataset:
             self._reader = Reader(self.manifest, self.provider)
         return self._reader
 
-    def require_room_for_a_shard(self) -> None:
-        largest = max(shard.size_bytes for shard in self.manifest.shards)
+    def require_room_for_a_shard(self, only_version_1: bool = True) -> None:
+        sizes = (shard.size_bytes for shard in self.manifest.shards if not (only_version_1 and shard.header))
+        largest = max(sizes, default=0)
         self.provider.require_room(largest, f"A shard of {self.key}", "build it with a smaller shard_size")
 
     def warm(self, numbers: Sequence[int]) -> None:
+        self.require_room_for_a_shard(only_version_1=False)
         sizes = ((number, self.manifest.shards[number].size_bytes) for number in numbers)
         fitting = shard_groups(sizes, self.reader.room_bytes, len(numbers))[0]
         for low in range(0, len(fitting), MAX_MAPPED_SHARDS):

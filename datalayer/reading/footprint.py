@@ -1,5 +1,6 @@
 """Which stored shards lie behind a source, so that a stream needs, fetches and shuffles only those."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -60,6 +61,13 @@ class Footprint:
             return []
         shards = map(self.shards.__getitem__, self.layout.shards.tolist())
         return list(map(Run, shards, self.layout.counts.tolist()))
+
+    @functools.cached_property
+    def version_1(self) -> "Footprint":
+        """The shards that can only be read whole."""
+        return Footprint(
+            self.name, [each for each in self.shards if not each.dataset.manifest.shards[each.number].header]
+        )
 
     def size_bytes(self) -> int:
         """The room that the shards take in a cache, which holds equal shards once."""

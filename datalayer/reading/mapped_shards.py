@@ -60,6 +60,12 @@ class MappedShards:
         if self._provider.cache_limit_bytes is not None:  # The child has no thread to release them.
             self._recent, self._latest = {}, None
 
+    def __len__(self) -> int:
+        return len(self._recent)
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._recent
+
     def hold(self, numbers: Sequence[int]) -> HeldShards:
         """Map these shards. Their entries in the table may be used while the result is held."""
         self.recheck(numbers)

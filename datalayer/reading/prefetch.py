@@ -1,7 +1,6 @@
 """Fetches a stored dataset's shards before a stream needs them: into the local cache, or into memory."""
 
 import functools
-import os
 import weakref
 from typing import NamedTuple
 
@@ -10,12 +9,12 @@ from datalayer.format.manifest import Manifest, Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.order.base import Span
 from datalayer.reading.mapped_shards import MappedShards
+from datalayer.reading.whole_shards import room_in_memory
 from datalayer.shards.base import ShardProvider
 
 SHARE_AHEAD = 0.25
 _DOWNLOAD_THREADS = 6
 _PAGING_THREADS = 2
-_SHARE_OF_MEMORY = 0.5
 
 
 class Demand(NamedTuple):
@@ -45,7 +44,8 @@ class CachePrefetcher:
         weakref.finalize(self, self._queue.cancel)
 
     def move_to(self, now: list[int], following: list[int], demand: Demand) -> None:
-        if demand.can_wait and not demand.uniform_pass:
+        # Shards of format version 1 are all needed whole for the first batch of a uniform shuffle.
+        if demand.can_wait and (not demand.uniform_pass or self._manifest.shards[now[0]].header):
             return
         wanted, room_bytes = list(now), (self._limit_bytes - demand.needed_bytes) * demand.share_ahead
         for number in following:
@@ -72,7 +72,7 @@ class PagePrefetcher:
 
     def __init__(self, manifest: Manifest, provider: ShardProvider) -> None:
         self._shards, key = manifest.shards, DatasetKey.of_manifest(manifest)
-        self._room_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") * _SHARE_OF_MEMORY
+        self._room_bytes = room_in_memory()
         self._fits = manifest.size_bytes <= self._room_bytes
         self._planned: list[int] = []
         self._begun = begun = set[Shard]()

@@ -3,18 +3,20 @@
 import itertools
 import math
 import mmap
+import os
 from collections.abc import Sequence
 
 import numpy as np
 
 from datalayer.base.files import wrap_os_errors
+from datalayer.format import version1_index
 from datalayer.format.lmdb_file import PAGE_HEADER_BYTES
 from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
-from datalayer.format.shard_header import parse_schema
-from datalayer.format.shard_index import Block, ColumnIndex, read_index
+from datalayer.format.shard_header import ShardHeader
+from datalayer.format.shard_index import Block, ColumnIndex, columns_of, parse_header
 from datalayer.reading.arena import Arena
-from datalayer.records.casting import may_have_widened, same_bytes
+from datalayer.reading.shard_schemas import ShardSchemas
 from datalayer.records.chunks import Lengths
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.shards.base import ShardFile
@@ -56,10 +58,9 @@ class ColumnTable:
             whole = len(offsets) == records + 1
         else:
             whole = plain_bytes == header.width * (1 if header.repeated else records)
-        width = self.widths.get(column)
-        if not whole or (width is not None and (header.width, header.repeated) != (width, False)):
+        if not whole:
             raise ValueError(f"its column {column} has the wrong size")
-        grid_row, off_by = divmod(base + found.data.start - PAGE_HEADER_BYTES, width or 1)
+        grid_row, off_by = divmod(base + found.data.start - PAGE_HEADER_BYTES, self.widths.get(column) or 1)
         if off_by:
             self.off_grid.add(column)
         return [
@@ -80,7 +81,7 @@ class ColumnTable:
 class ShardTable:
     """`tables[0]` has the shards whose bytes fit the dataset's schema. Each other schema has a table too."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: Manifest, schemas: ShardSchemas) -> None:
         self._manifest, count = manifest, len(manifest.shards)
         widths = {2 * field: width for field, width in manifest.shaped_schema.widths.items()}
         self._aligned_column, self._period = _alignment(widths, count, manifest.size_bytes)
@@ -90,35 +91,35 @@ class ShardTable:
             "reserve address space (see `ulimit -v`) for", str(DatasetKey.of_manifest(manifest))
         ):
             self.arena = Arena(self._slots[-1])
-        self.tables = [ColumnTable(manifest.shaped_schema, self.arena, count)]
+        self.tables = {0: ColumnTable(manifest.shaped_schema, self.arena, count)}
         self.table_numbers = np.zeros(count, np.int64)
-        """For each mapped shard, its place in `tables`."""
-        self._by_schema: dict[str | None, ColumnTable] = {}
+        """For each mapped shard, its key in `tables`."""
+        self._schemas = schemas
 
     def map(self, number: int, file: ShardFile, holder: object) -> None:
         """Map a shard for as long as `holder` lives. Raises ValueError if it does not fit the manifest."""
         shard = self._manifest.shards[number]
-        schema, index = read_index(file.path, shard.size_bytes, shard.records)
-        table = self._by_schema.get(schema) or self._by_schema.setdefault(schema, self._table_for(schema))
-        if len(index) != len(table.columns):
-            raise ValueError("it holds other records than the manifest says")
+        if shard.header:
+            header = parse_header(
+                os.pread(file.descriptor, shard.header.size_bytes, shard.header.start), shard
+            )
+        else:
+            header = version1_index.read_header(file.path)
+        index, (table_number, table) = columns_of(header, shard), self._table_for(header)
         base = self._slots[number]
         if self._aligned_column is not None and table is self.tables[0]:
             start = base + index[self._aligned_column].data.start
             base += (PAGE_HEADER_BYTES - start) % self._period // mmap.PAGESIZE * mmap.PAGESIZE
         self.arena.map(base, shard.size_bytes, file.descriptor, holder)
         table.enter(number, index, base, shard.records)
-        self.table_numbers[number] = self.tables.index(table)
+        self.table_numbers[number] = table_number
 
-    def _table_for(self, schema: str | None) -> ColumnTable:
-        shaped = self._manifest.bare_schema if schema is None else parse_schema(schema)
-        if shaped is None or same_bytes(shaped, self._manifest.shaped_schema):
-            return self.tables[0]
-        if not may_have_widened(shaped, self._manifest.shaped_schema):
-            raise ValueError("its columns have the wrong size or type for the manifest's spec")
-        table = ColumnTable(shaped, self.arena, len(self.table_numbers))
-        self.tables.append(table)
-        return table
+    def _table_for(self, header: ShardHeader) -> tuple[int, ColumnTable]:
+        number = self._schemas.number_of(header)
+        if number not in self.tables:
+            shaped = self._schemas.shaped[number]
+            self.tables.setdefault(number, ColumnTable(shaped, self.arena, len(self.table_numbers)))
+        return number, self.tables[number]
 
 
 def _alignment(widths: dict[int, int], shard_count: int, size_bytes: int) -> tuple[int | None, int]:

@@ -1,6 +1,7 @@
 """`RecordSource`, the interface through which the library reads stored data, views and users' datasets."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from datalayer.base.indices import Indices
@@ -51,6 +52,10 @@ class RecordSource(ABC):
     def index_limit(self) -> int:
         """The indices that its orders give, and that `select` takes, are below this."""
         return len(self)
+
+    def share_read(self, paths: Sequence[str] | None = None) -> float:
+        """About how much of its shards' bytes an epoch needs, for these fields or for all."""
+        return 1.0
 
     def describe(self, index: int) -> str:
         """What a message calls the record that `select` gives for this index."""

@@ -1,5 +1,7 @@
 """The RecordSource of a stored revision."""
 
+from collections.abc import Sequence
+
 from datalayer.base.indices import Indices
 from datalayer.format.manifest import Manifest
 from datalayer.format.part_table import ReadObject
@@ -8,6 +10,7 @@ from datalayer.reading.dataset import StoredDataset
 from datalayer.reading.footprint import Footprint, ShardRef
 from datalayer.reading.mapped_shards import MAX_MAPPED_SHARDS
 from datalayer.reading.source import ReadSize, RecordSource
+from datalayer.reading.whole_shards import room_in_memory
 from datalayer.records.selection.base import Selection
 from datalayer.shards.base import ShardProvider
 
@@ -35,6 +38,11 @@ class StoredSource(RecordSource):
     def select(self, indices: Indices) -> Selection:
         return self.dataset.reader.select(indices)
 
+    def share_read(self, paths: Sequence[str] | None = None) -> float:
+        if paths is None or self.manifest.shards[0].header is None:
+            return 1.0
+        return self.dataset.reader.ranges.share_of(0, paths)
+
     @property
     def footprint(self) -> Footprint:
         return self._footprint
@@ -44,7 +52,8 @@ class StoredSource(RecordSource):
         can_map_all = len(self.manifest.shards) <= MAX_MAPPED_SHARDS
         max_records = _READ_RECORDS if can_map_all else MAX_MAPPED_SHARDS // 4
         if (cache_bytes := self.dataset.provider.cache_limit_bytes) is None:
-            sizes = _READ_BYTES, _LAZY_READ_BYTES if can_map_all else _READ_BYTES
+            stays_mapped = can_map_all and self.manifest.size_bytes <= room_in_memory()
+            sizes = _READ_BYTES, _LAZY_READ_BYTES if stays_mapped else _READ_BYTES
         else:  # One read should replace only a small part of the cache.
             sizes = (min(_READ_BYTES, cache_bytes // 16),) * 2
         counts = (size_bytes * len(self) // self.manifest.plain_bytes for size_bytes in sizes)

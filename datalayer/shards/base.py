@@ -52,6 +52,12 @@ class ShardProvider(Protocol):
         Gives None if a cache has no room for it. With `wait`, inside the cache's `turn`, it waits for room.
         """
 
+    def is_at_hand(self, key: DatasetKey, shard: Shard) -> bool:
+        """Whether `open` would need neither the network nor a cold disk."""
+
+    def copy_of(self, shard: Shard) -> tuple[Store, str] | None:
+        """The store and the key of a copy on this machine, which may be damaged, or evicted at any time."""
+
     def must_download(self, shard: Shard) -> bool: ...
 
     def prefetch(self, key: DatasetKey, shard: Shard) -> bool:
@@ -71,7 +77,9 @@ class ShardProvider(Protocol):
 
 
 def write_shard(build: str, encoded: EncodedShard, path: Path) -> Shard:
-    return Shard(build, encoded.write(path), encoded.size_bytes, encoded.records, encoded.elements)
+    return Shard(
+        build, encoded.write(path), encoded.size_bytes, encoded.records, encoded.elements, encoded.header
+    )
 
 
 def write_and_upload(store: Store, key: DatasetKey, build: str, encoded: EncodedShard, path: Path) -> Shard:

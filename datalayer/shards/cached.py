@@ -21,6 +21,7 @@ from datalayer.shards.cache import CacheDirectory
 from datalayer.shards.eviction import Pressure, ShardHolder, pressure_on
 from datalayer.shards.integrity import find_damage
 from datalayer.stores.base import Store
+from datalayer.stores.shared_fs import SharedFsStore
 
 # A download that has not grown for this long belongs to a process that was stopped.
 STALLED_AFTER_S = 60.0
@@ -34,6 +35,7 @@ class CachedShards:
     def __init__(self, store: Store, cache: CacheDirectory) -> None:
         self.store = store
         self.cache = cache
+        self._copies = SharedFsStore(cache.folder)
         # Of the thread whose turn it is: the room that it needs, and when the disk last had that much.
         self._needed_bytes, self._had_room_at = 0, 0.0
 
@@ -44,6 +46,12 @@ class CachedShards:
     @property
     def cache_limit_bytes(self) -> int:
         return max(1, self.cache.capacity_bytes)
+
+    def is_at_hand(self, key: DatasetKey, shard: Shard) -> bool:
+        return not self.must_download(shard)
+
+    def copy_of(self, shard: Shard) -> tuple[Store, str] | None:
+        return None if self.must_download(shard) else (self._copies, self.cache.path(shard.digest).name)
 
     def must_download(self, shard: Shard) -> bool:
         return not self.cache.path(shard.digest).exists()

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 
 from datalayer.base.files import retry_stale, temporary_beside, wrap_os_errors
+from datalayer.base.memory import is_in_memory
 from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
@@ -54,6 +55,12 @@ class InPlaceShards:
             while count := os.sendfile(nowhere.fileno(), file.fileno(), offset, _PAGE_IN_BYTES):
                 offset += count
         return True
+
+    def is_at_hand(self, key: DatasetKey, shard: Shard) -> bool:
+        return is_in_memory(self.store.path(key.shard(shard)), shard.size_bytes)
+
+    def copy_of(self, shard: Shard) -> None:
+        return None
 
     def must_download(self, shard: Shard) -> bool:
         return False

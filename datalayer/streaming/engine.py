@@ -18,7 +18,7 @@ from datalayer.order.length_groups import DEFAULT_GROUP_SIZE
 from datalayer.order.windowed import WindowedShuffle
 from datalayer.reading.refs import BaseRef, source_of
 from datalayer.records.selection.base import Selection
-from datalayer.streaming.grouping import with_length_groups
+from datalayer.streaming.grouping import room_for_a_group, with_length_groups
 from datalayer.streaming.handed_out import HandedOut, Loop
 from datalayer.streaming.lookahead import Lookahead
 from datalayer.streaming.padding import Padding
@@ -77,7 +77,7 @@ class StreamEngine(StreamReads):
         self.order = with_length_groups(self.order, self.source, group_by_length, group_size)
         self._keeps_its_order = not shuffle or skip_shuffle_at_epoch_end
         self._checked_size = self.ranks.size_for_now()
-        self.lookahead = Lookahead(self.source.footprint, self.order)
+        self.lookahead = Lookahead(self.source, self.order, room_for_a_group(self.order, self.source))
         self.lookahead.require_room(self._checked_size)
         self.passes: Passes | SharedPasses = Passes()
         self.handed_out = HandedOut()

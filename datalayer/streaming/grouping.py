@@ -21,22 +21,27 @@ def with_length_groups(order: Order, source: RecordSource, name: Any, size: Any)
             raise UsageError(f"group_size is {size:,}, but group_by_length names no field. Give that too.")
         return order
     lengths = FieldLengths.named(source, name)
-    if not order.is_uniform and min(size, len(source)) > _FEW_READS * source.read_size.records:
-        _require_room(order, source, size)
     return LengthGroups(order, len(source), size, lengths.path, lengths)
 
 
-def _require_room(order: Order, source: RecordSource, size: int) -> None:
-    """A group's records are read in any order. It may begin at the very end of a window, or of a shard."""
+def room_for_a_group(order: Order, source: RecordSource) -> int:
+    """The bytes of the shards that one group may need. Raises if they are of version 1, and do not fit.
+
+    A group's records are read in any order. It may begin at the very end of a window, or of a shard.
+    """
     footprint = source.footprint
-    if not footprint.shards:
-        return
+    if not isinstance(order, LengthGroups) or order.is_uniform or not footprint.shards:
+        return 0
+    size = order.size
+    if min(size, len(source)) <= _FEW_READS * source.read_size.records:
+        return 0
     total = footprint.size_bytes()
     largest = max(dataset.manifest.shards[number].size_bytes for dataset, number in footprint.shards)
     window = order.bytes_needed(1) or largest
     needed = min(total, window * (1 + -(-total * size // (len(source) * window))))
     remedy = "use a smaller group_size" + " or window" * bool(order.bytes_needed(1))
-    for dataset in by_dataset(footprint.shards):
+    for dataset in by_dataset(footprint.version_1.shards):
         dataset.provider.require_room(
             needed, f"Sorting {size:,} records of {footprint.name} by length", remedy
         )
+    return needed

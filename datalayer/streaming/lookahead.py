@@ -1,46 +1,107 @@
 """Works out which shards a stream needs, and tells the stored datasets that hold them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from datalayer.order.base import Order, Span
 from datalayer.order.length_groups import LengthGroups
 from datalayer.reading.dataset import StoredDataset
-from datalayer.reading.footprint import Footprint, ShardRef, by_dataset
+from datalayer.reading.footprint import ShardRef, by_dataset
 from datalayer.reading.prefetch import SHARE_AHEAD, Demand
+from datalayer.reading.source import RecordSource
+from datalayer.reading.whole_shards import room_in_memory
+from datalayer.stores.bucket import BucketStore
+from datalayer.streaming.range_costs import warn_if_wasteful
 
 # A shuffled stream that gave its shards up after every pause would have to download them all again.
 _SHUFFLE_IDLE_TIMEOUT_S = 20.0
 _MAX_SAMPLES_PER_GROUP = 64
+# A stream that needs less than this of its shards does not ask for them whole.
+_SPARSE_SHARE = 0.25
+_BUILD_AGAIN = "Only shards that an earlier release built need that room, so you can also build them again"
 
 
 class Lookahead:
-    def __init__(self, footprint: Footprint, order: Order) -> None:
-        self._footprint, self._order = footprint, order
-        self._all_shards = by_dataset(footprint.shards)
-        self._needed_bytes = footprint.size_bytes() if order.is_uniform else order.bytes_needed(1)
+    def __init__(self, source: RecordSource, order: Order, least_bytes: int = 0) -> None:
+        """`least_bytes` of shards are in use at once, whatever the order itself needs."""
+        self._source, self._footprint, self._order, self._least_bytes = (
+            source,
+            source.footprint,
+            order,
+            least_bytes,
+        )
+        self._all_shards = by_dataset(self._footprint.shards)
+        self._needed_bytes = self._footprint.size_bytes() if order.is_uniform else order.bytes_needed(1)
         self._in_use: list[StoredDataset] = []
         self._last_demand: Demand | None = None
         self._last_group: tuple[range, tuple[list[ShardRef], list[ShardRef]]] = range(0), ([], [])
+        self._world_size, self._fits_cache, self._fits_memory = 1, True, True
+        self._is_sparse: bool | None = None
+        self._has_warned = False
+        self.is_in_a_bucket = any(isinstance(each.provider.store, BucketStore) for each in self._all_shards)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Lookahead, (self._footprint, self._order)
+        sizes = {name: vars(self)[name] for name in ("_world_size", "_fits_cache", "_fits_memory")}
+        return Lookahead, (self._source, self._order, self._least_bytes), sizes
 
     def require_room(self, world_size: int) -> None:
-        """Raise if a local cache cannot hold the shards that one rank needs at once."""
-        name = self._footprint.name
+        """Find out whether the shards that one rank needs at once fit. Those of format version 1 must."""
+        name, version_1 = self._footprint.name, self._footprint.version_1
         if self._order.is_uniform:
-            size_bytes, what = self._needed_bytes, f"A full shuffle of {name}"
+            size_bytes, whole_bytes, what = (
+                self._needed_bytes,
+                version_1.size_bytes(),
+                f"A full shuffle of {name}",
+            )
             remedy = "use a datalayer.WindowedShuffle (data_layer.shuffle_window in an experiment file)"
         else:
-            size_bytes, what = self._order.bytes_needed(world_size), f"The shuffle of {name}"
-            remedy = "use a smaller window"
-        for dataset in self._all_shards:
+            size_bytes = whole_bytes = self._order.bytes_needed(world_size)
+            what, remedy = f"The shuffle of {name}", "use a smaller window"
+        for dataset in by_dataset(version_1.shards):
             dataset.require_room_for_a_shard()
-            dataset.provider.require_room(size_bytes, what, remedy)
+            dataset.provider.require_room(whole_bytes, what, f"{remedy}. {_BUILD_AGAIN}")
+        size_bytes = max(size_bytes, self._least_bytes)
+        self._world_size, self._fits_memory = world_size, size_bytes <= room_in_memory()
+        self._fits_cache = all(
+            max(size_bytes, *(dataset.manifest.shards[n].size_bytes for n in numbers)) <= limit_bytes
+            for dataset, numbers in self._all_shards.items()
+            if (limit_bytes := dataset.provider.cache_limit_bytes) is not None
+        )
+
+    def watch_for_windows(self) -> Callable[[], bool]:
+        """For one pass: gives whether its next records should be fetched a window ahead, by ranges."""
+        absent = [each for each in self._footprint.shards if each.dataset.manifest.shards[each.number].header]
+        for dataset in self._all_shards:
+            dataset.reader.whole_shards.fit_in_memory = self._fits_memory
+
+        def is_needed() -> bool:
+            while absent and absent[-1].dataset.reader.whole_shards.is_at_hand(absent[-1].number):
+                absent.pop()
+            return bool(absent) and (self._order.is_uniform or not self._wants_whole_shards())
+
+        return is_needed
+
+    def _wants_whole_shards(self) -> bool:
+        is_cached = all(dataset.provider.cache_limit_bytes is not None for dataset in self._all_shards)
+        if not self._fits_cache or not (self._fits_memory or (is_cached and self._order.is_uniform)):
+            return len(self._footprint.version_1.shards) == len(self._footprint.shards)
+        if self._is_sparse is None:
+            self._is_sparse = (
+                not self._footprint.version_1.shards and self._source.share_read() < _SPARSE_SHARE
+            )
+        return not self._is_sparse
 
     def advance(self, span: Span, first: int, count: int) -> None:
         """A rank is about to read `count` records of a pass, after the `first` ones."""
         if all(dataset.reader.prefetcher.is_finished for dataset in self._all_shards):
+            return
+        by_ranges = not self._wants_whole_shards()
+        for dataset in self._all_shards:
+            whole = dataset.reader.whole_shards
+            whole.fit_in_memory, whole.are_unwanted = self._fits_memory, by_ranges or not self._fits_memory
+        if by_ranges:
+            self._read_by_ranges()
             return
         demand, previous = self._demand(span, first), self._in_use
         if not (demand.uniform_pass and demand == self._last_demand):
@@ -49,10 +110,22 @@ class Lookahead:
                 now, following = map(by_dataset, self._around(span, first))
             self._in_use, self._last_demand = list(now | following), demand
             for dataset in dict.fromkeys(previous + self._in_use):
-                dataset.reader.prefetcher.move_to(now.get(dataset, []), following.get(dataset, []), demand)
+                own, coming = now.get(dataset, []), following.get(dataset, [])
+                dataset.reader.prefetcher.move_to(own, coming, demand)
+                # Until a uniform shuffle's shards have come, it reads by ranges. So does any first batch.
+                waits = not (demand.uniform_pass or demand.can_wait)
+                dataset.reader.whole_shards.expected = frozenset(own + coming if waits else ())
         timeout_s = _SHUFFLE_IDLE_TIMEOUT_S if self._needed_bytes and first + count < span.count else None
         for dataset in previous + self._in_use:
             dataset.reader.mapped_shards.set_idle_timeout(timeout_s)
+
+    def _read_by_ranges(self) -> None:
+        for dataset in self._all_shards:
+            dataset.reader.whole_shards.expected = frozenset()
+        if self.is_in_a_bucket and self._order.is_uniform and not (self._fits_cache or self._has_warned):
+            self._has_warned = True
+            if self._source.share_read() >= _SPARSE_SHARE:
+                warn_if_wasteful(self._footprint, self._world_size)
 
     def _around(self, span: Span, first: int) -> tuple[list[ShardRef], list[ShardRef]]:
         """With length groups, the next record may be any of its group's, so all their shards are in use."""
@@ -75,4 +148,5 @@ class Lookahead:
             # Other ranks may use the same cache, each for a share of the window as large as ours.
             share_ahead = window_bytes / self._needed_bytes / 2
         uniform_pass = span if self._order.is_uniform else None
-        return Demand(uniform_pass, self._needed_bytes, share_ahead, is_one_dataset and not first)
+        can_wait = not first and (is_one_dataset or not self._footprint.version_1.shards)
+        return Demand(uniform_pass, self._needed_bytes, share_ahead, can_wait)

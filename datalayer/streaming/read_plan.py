@@ -1,10 +1,18 @@
 """How a pass is cut into reads, and into the steps of training."""
 
+import collections
 import functools
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
 
 from datalayer.base.indices import Indices
 from datalayer.order.base import Span
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -91,3 +99,23 @@ class Steps:
     @functools.cached_property
     def _shares_last_two(self) -> bool:
         return self._leaves_a_rank_empty and self.batch_size > 1 and self.count > 1
+
+
+def read_together(
+    batches: Iterable[Indices], records: int, read: Callable[[Iterator[Indices]], Iterator[Result]]
+) -> Iterator[tuple[list[int], Result]]:
+    """Reads about this many records at once, but the first batch alone. Gives each read's batch sizes too."""
+    sizes: collections.deque[list[int]] = collections.deque()
+
+    def reads() -> Iterator[Indices]:
+        rest, count = iter(batches), 1
+        while group := list(itertools.islice(rest, count)):
+            sizes.append(list(map(len, group)))
+            count = max(1, records // len(group[-1]))
+            yield np.concatenate(group)
+
+    def with_sizes(result: Result) -> tuple[list[int], Result]:
+        return sizes.popleft(), result
+
+    # A generator would hold on to the last read, and so to its shards.
+    return map(with_sizes, read(reads()))

@@ -60,6 +60,10 @@ class View(RecordSource):
     def footprint(self) -> Footprint:
         return self.find_footprint(f"this {self.recipe[0]}")
 
+    def share_read(self, paths: Sequence[str] | None = None) -> float:
+        """By default, a view reads all its sources' records, and has their fields."""
+        return max(source.share_read(paths) for source in self.sources)
+
     def find_footprint(self, name: str) -> Footprint:
         """By default, the records may lie in any shard of any source."""
         return Footprint(name, [shard for source in self.sources for shard in source.footprint.shards])

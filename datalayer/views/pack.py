@@ -1,5 +1,6 @@
 """Rows of one length, made of records of any length: `pack`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,9 @@ class Packed(View):
         # Rows that are put together a batch at a time most often take one read of the source.
         lazy_rows = max(rows, size.lazy_records / (1.25 * (records_per_row + 1)))
         return ReadSize(*(max(1, min(_MAX_READ_ROWS, int(count))) for count in (rows, lazy_rows)))
+
+    def share_read(self, paths: Sequence[str] | None = None) -> float:
+        return self.source.share_read([self.source.schema.paths[field.number] for field in self.fields])
 
     def find_footprint(self, name: str) -> Footprint:
         """A row counts for the shard in which it begins, though it may go on in the next."""

@@ -1,6 +1,7 @@
 """Some of each record's fields: `select`."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from datalayer.base.indices import Indices
@@ -26,6 +27,12 @@ class Selected(FieldView):
     def select(self, indices: Indices) -> Selection:
         selection = self.source.select(indices)
         return JoinedFields(self.schema, [(selection, number) for number in self.numbers])
+
+    def share_read(self, paths: Sequence[str] | None = None) -> float:
+        pairs = zip(self.schema.paths, self.numbers, strict=True)
+        return self.source.share_read(
+            [self.source.schema.paths[n] for path, n in pairs if paths is None or path in paths]
+        )
 
     def over(self, source: RecordSource) -> "Selected":
         return Selected(source, self.fields)

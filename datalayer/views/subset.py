@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,10 @@ class Subset(View):
 
     def select(self, indices: Indices) -> Selection:
         return self.source.select(self.in_source(indices))
+
+    def share_read(self, paths: Sequence[str] | None = None) -> float:
+        own_bytes = self.source.footprint.size_bytes() * len(self) / max(1, len(self.source))
+        return self.source.share_read(paths) * min(1.0, own_bytes / max(1, self.footprint.size_bytes()))
 
     def find_footprint(self, name: str) -> Footprint:
         if not (self._ascends or isinstance(self.members, Part | Share | Mask)):

@@ -16,9 +16,10 @@ from datalayer.base.threads import all_in_parallel
 from datalayer.shards import cached
 from datalayer.shards.cache import CacheDirectory
 from tests.support.records import output_of, start_python, writable
+from tests.support.version_1 import as_version_1
 
 SHARD = r"[.]mdb$"
-SHARD_BYTES = 94_208
+SHARD_BYTES = 102_400
 
 READER = """
     import json, resource, sys, numpy as np, datalayer
@@ -205,6 +206,7 @@ def test_a_paused_loop_does_not_keep_its_shards_from_others(s3_bucket, machines,
 
 def test_what_cannot_fit_is_refused_at_once_with_the_size_needed(s3_bucket, machines, build):
     build(s3_bucket, "d", 3)
+    as_version_1(s3_bucket.direct)
     machine = machines(s3_bucket)
     with pytest.raises(datalayer.CacheLimitError, match=f"full shuffle.*at least {3 * SHARD_BYTES} bytes"):
         machine.open(2 * SHARD_BYTES).fetch("d", 1).stream(shuffle=True)

@@ -21,6 +21,7 @@ from datalayer.order.base import Span
 from datalayer.records.selection.base import Selection
 from datalayer.records.values import Array
 from datalayer.streaming.engine import StreamEngine
+from datalayer.streaming.numbered_reads import NumberedReads
 from datalayer.streaming.read_plan import ReadPlan
 
 _PARALLEL_READS = 2
@@ -113,7 +114,7 @@ class Pipelines:
     def _reads(
         self, plan: ReadPlan, to_arrays: Callable[[Selection], list[Array]], specs: Sequence[Any]
     ) -> Any:
-        stream = self.stream
+        stream, reads = self.stream, NumberedReads(self.stream, plan)
 
         def begin() -> list[Any]:
             span = stream.begin_pass()
@@ -125,12 +126,12 @@ class Pipelines:
 
         def read(number: Array, bounds: Array) -> list[Array]:
             span = Span(*bounds.tolist())
-            return to_arrays(stream.select(span, *plan.at(span.count, int(number))))
+            return to_arrays(reads.select(span, int(number)))
 
         def one_pass(_: Any) -> Any:
-            bounds, reads = _call(begin, [], [tf.TensorSpec([4], tf.int64), tf.TensorSpec([], tf.int64)])
+            bounds, count = _call(begin, [], [tf.TensorSpec([4], tf.int64), tf.TensorSpec([], tf.int64)])
             return tf.data.Dataset.zip(
-                (tf.data.Dataset.range(reads), tf.data.Dataset.from_tensors(bounds).repeat())
+                (tf.data.Dataset.range(count), tf.data.Dataset.from_tensors(bounds).repeat())
             )
 
         numbered = plain_flat_map(tf.data.Dataset.range(1), one_pass)

@@ -1,5 +1,6 @@
 """Batches of a stream as tensors, read in a DataLoader's worker or in the main process."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -15,7 +16,7 @@ from datalayer.records.selection.base import Selection
 from datalayer.records.spec import Schema
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.positions import without_positions
-from datalayer.streaming.read_plan import Steps
+from datalayer.streaming.read_plan import Steps, read_together
 from datalayer.streaming.transforms.mapped import MappedBatch
 
 
@@ -31,15 +32,14 @@ class Batches(Dataset):  # type: ignore[misc]
 
     def __init__(self, stream: StreamEngine, as_records: bool, pad: Any = None) -> None:
         self.stream, self._batcher = stream, None if as_records else Batcher(stream, pad, tensors_of)
-        self._ready: dict[Request, Any] = {}
-        self._mapped: tuple[Request, int, Iterator[Any]] | None = None
-        """For a stream with transforms: the request that is due, the process, and the batches from there."""
+        self._due: tuple[Request, int, Iterator[Any]] | None = None
+        """The request that is due, the process, and the batches from there."""
 
     def __len__(self) -> int:
         return len(self.stream.source)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_ready": {}, "_mapped": None}
+        return vars(self) | {"_due": None}
 
     def __getitem__(self, request: Request) -> Any:
         if not isinstance(request, Request):
@@ -47,39 +47,34 @@ class Batches(Dataset):  # type: ignore[misc]
                 "The dataset of to_torch_loader() serves only that loader. Read single records from the "
                 "DataRef, and give a DataLoader of your own stream.to_torch()."
             )
-        if self.stream.chain:
-            return self._next_mapped(request)
-        if request not in self._ready:
-            self._ready = self._read_from(request)
-        return self._ready.pop(request)
-
-    def _next_mapped(self, request: Request) -> Any:
         (steps, step), worker = request, get_worker_info()
-        stride, due, self._mapped = worker.num_workers if worker else 1, self._mapped, None
+        stride, due, self._due = worker.num_workers if worker else 1, self._due, None
         if due and due[:2] == (request, os.getpid()):
             batches = due[2]
         else:
-            batches = self.stream.read(steps.span, map(steps.records, range(step, steps.own_count, stride)))
-        mapped = next(batches)
+            batches = self._read(steps, range(step, steps.own_count, stride))
+        batch = next(batches)
         if step + stride < steps.own_count:
-            self._mapped = (Request(steps, step + stride), os.getpid(), batches)
-        return self._batches(mapped, [0, mapped.count])[0]
+            self._due = (Request(steps, step + stride), os.getpid(), batches)
+        return batch
 
-    def _read_from(self, request: Request) -> dict[Request, Any]:
-        """This batch and the next few that this process will be asked for: one read is faster than many."""
-        steps, first = request
-        worker = get_worker_info()
-        stride = worker.num_workers if worker else 1
-        at_once = 1 if first < stride else max(1, self.stream.records_at_once // steps.batch_size)
-        records = {step: steps.records(step) for step in range(first, steps.own_count, stride)[:at_once]}
-        selection = self.stream.select_at(steps.span, np.concatenate(list(records.values())))
-        batches = self._batches(selection, [0, *itertools.accumulate(map(len, records.values()))])
-        return {Request(steps, step): batch for step, batch in zip(records, batches, strict=True)}
+    def _read(self, steps: Steps, numbers: range) -> Iterator[Any]:
+        """The batches that this process will be asked for. Reading several at once is faster."""
+        stream = self.stream
+        records, read = (
+            1 if stream.chain else stream.records_at_once,
+            functools.partial(stream.read, steps.span),
+        )
+        reads = read_together(map(steps.records, numbers), records, read)
+        # It must not refer to this object, so that its threads end as soon as the loader is dropped.
+        return itertools.chain.from_iterable(itertools.starmap(functools.partial(_cut, self._batcher), reads))
 
-    def _batches(self, read: Selection | MappedBatch, bounds: list[int]) -> list[Any]:
-        if self._batcher is None:
-            return [read.records(slice(low, high)) for low, high in itertools.pairwise(bounds)]
-        return self._batcher(read, bounds)
+
+def _cut(batcher: "Batcher | None", sizes: list[int], read: Selection | MappedBatch) -> list[Any]:
+    bounds = [0, *itertools.accumulate(sizes)]
+    if batcher is None:
+        return [read.records(slice(low, high)) for low, high in itertools.pairwise(bounds)]
+    return batcher(read, bounds)
 
 
 def unchanged(batch: Any) -> Any:

@@ -8,8 +8,8 @@ import numpy as np
 import numpy.typing as npt
 
 from datalayer.records import codec
-from datalayer.records.chunks import Lengths
-from datalayer.records.nulls import MISSING, NONE, Markers, build
+from datalayer.records.chunks import Column, Lengths, stacked_columns
+from datalayer.records.nulls import MISSING, NONE, Markers, build, with_markers
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.strings import Strings
 from datalayer.records.spec import Schema
@@ -59,6 +59,24 @@ class Selection(ABC):
         """Which records lack a value, or None if the field is not nullable. Their data is zeros, or empty."""
         markers = self.markers(field, rows)
         return None if markers is None else markers != 0
+
+    def column_at(self, number: int) -> Column:
+        """One of the columns that a Chunk of these records has. It outlives the selection."""
+        (field, is_layout), rows = divmod(number, 2), slice(0, self.count)
+        spec, shape = self.schema.fields[field], self.common_shapes[field]
+        if not is_layout and shape is not None:
+            return stacked_columns(spec, self.stacked(field, rows))[0]
+        if not is_layout:
+            strings = self.strings(field)
+            column = Column(np.empty(strings.lengths.sum(), np.uint8), strings.lengths)
+            strings.copy_to(column.data, column.bounds[:-1])
+            return column
+        if shape is None and codec.needs_layout(spec):
+            return Column.of_strings(self.encoded(field, rows)[1])
+        layout = b"" if shape is None else codec.shape_layout(spec, shape)
+        layouts = Column.of_rows(np.frombuffer(layout * self.count, np.uint8), self.count)
+        markers = self.markers(field, rows)
+        return layouts if markers is None else with_markers(layouts, markers)
 
     def unpin(self) -> None:  # noqa: B027
         """Allow the cache to evict the shards. Call `pin` before reading again."""

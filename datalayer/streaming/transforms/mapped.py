@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -17,8 +16,10 @@ from datalayer.records.selection.base import Selection
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.spec import Schema
 from datalayer.streaming.positions import with_positions
+from datalayer.streaming.read_plan import read_together
 from datalayer.streaming.transforms.chain import Chain
 from datalayer.streaming.transforms.collation import collate
+from datalayer.streaming.windows import Read
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,17 +111,15 @@ def read_batches(
     mapping: MappedPass,
     batches: Iterable[Indices],
     at_once: int,
-    locate: Callable[[Indices], tuple[Indices, Indices]],
+    read: Callable[[Iterator[Indices]], Iterator[Read]],
 ) -> Iterator[MappedBatch]:
-    """`locate` gives the positions and indices of a rank's records. The first read is one batch."""
-    rest, group = iter(batches), 1
-    while steps := list(itertools.islice(rest, group)):
-        positions, indices = locate(np.concatenate(steps))
-        records, low = mapping.source.select(indices).records(slice(0, len(indices))), 0
-        for each in steps:
-            rows, low = slice(low, low + len(each)), low + len(each)
+    """`read` selects a rank's records by their numbers."""
+    for sizes, (positions, indices, selection) in read_together(batches, at_once, read):
+        records, low = selection.records(slice(0, len(indices))), 0
+        selection.unpin()
+        for size in sizes:
+            rows, low = slice(low, low + size), low + size
             yield MappedBatch(mapping, positions[rows], indices[rows], records[rows])
-        group = max(1, at_once // len(steps[-1]))
 
 
 def _plain(leaf: Any) -> Any:

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import datalayer
+from datalayer.stores.shared_fs import SharedFsStore
+from tests.support.version_1 import as_version_1
 
 LENGTHS = np.random.RandomState(0).randint(0, 40, 300).tolist()
 
@@ -143,5 +145,8 @@ def test_a_cache_smaller_than_the_data_gives_the_same_order_or_refuses(root, sto
     cached = datalayer.open_storage(root, cache_dir=tmp_path / "cache", cache_limit="1.5MiB").fetch("d", 1)
     options = {"shuffle": shuffle, "rank": 1, "world_size": 2, "group_by_length": "tokens"}
     assert numbers(cached.stream(**options, group_size=100)) == numbers(ref.stream(**options, group_size=100))
+    assert numbers(cached.stream(**options)) == numbers(ref.stream(**options))
+    as_version_1(SharedFsStore(root))
+    cached = datalayer.open_storage(root, cache_dir=tmp_path / "cache", cache_limit="1.5MiB").fetch("d", 1)
     with pytest.raises(datalayer.DataLayerError, match="smaller group_size"):
         cached.stream(**options)

@@ -103,7 +103,7 @@ def edit_manifest(root, edit):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda content: content.update(format_version=2), "format version 2.*Upgrade"),
+        (lambda content: content.update(format_version=3), "format version 3.*Upgrade"),
         (lambda content: content.update(order_version=2), "order version 2.*Upgrade"),
         (lambda content: content.update(features=["sideways"]), "'sideways'.*Upgrade"),
         (lambda content: content.update(name="other"), "belongs to dataset 'other'"),

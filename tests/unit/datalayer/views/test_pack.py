@@ -189,7 +189,6 @@ def test_a_cut_pack_opens_no_shard_until_a_row_needs_it(storage, root):
 def test_a_manifest_without_totals_gives_the_same_rows(storage, root):
     ref = stored(storage, documents([n % 9 for n in range(300)]), shard_size=2000)
     (path,) = root.rglob("000001.json")
-    assert {len(shard) for shard in json.loads(path.read_text())["shards"]} == {4}
     shards = tuple(shard._replace(elements=()) for shard in ref.manifest.shards)
     path.write_bytes(ref.manifest.model_copy(update={"shards": shards}).to_bytes())
     earlier = datalayer.open_storage(root).fetch("documents", ref.manifest.version)

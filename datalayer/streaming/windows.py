@@ -1,0 +1,110 @@
+"""Fetches windows of a rank's coming records on background threads, for shards that are not at hand.
+
+A window is read through the stream's views like any other selection, so its size changes no record.
+"""
+
+import collections
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from datalayer.base.indices import Indices
+from datalayer.base.memory import memory_limit_bytes
+from datalayer.base.threads import Task
+from datalayer.reading.range_fetcher import BUCKET_GAP_BYTES
+from datalayer.reading.source import RecordSource
+from datalayer.records.chunks import Chunk
+from datalayer.records.selection.base import Selection
+from datalayer.records.selection.chunked import ChunkSelection, chunk_of
+
+_SHORT_WINDOW_BYTES = 32 * 2**20
+_LONG_WINDOW_BYTES = 256 * 2**20
+_WINDOWS_IN_MEMORY = 32
+_SHORT_WINDOWS_AHEAD = 3
+# Planning takes about 200 bytes for each record.
+_MAX_WINDOW_RECORDS = 2**20
+# A window has at most this many times the records that were read before it, whose sizes are known.
+_GROWTH = 16
+
+
+class Read(NamedTuple):
+    positions: Indices
+    indices: Indices
+    selection: Selection
+
+
+class WindowSize(NamedTuple):
+    records: int
+    ahead: int
+
+
+def window_size(record_bytes: float, is_in_a_bucket: bool) -> WindowSize:
+    """Large records cost a request each in any window. Small ones share requests better in a longer one."""
+    is_long = is_in_a_bucket and record_bytes < BUCKET_GAP_BYTES / 2
+    size_bytes = min(
+        _LONG_WINDOW_BYTES if is_long else _SHORT_WINDOW_BYTES, memory_limit_bytes() // _WINDOWS_IN_MEMORY
+    )
+    records = min(_MAX_WINDOW_RECORDS, size_bytes / max(record_bytes, 1))
+    return WindowSize(max(1, int(records)), 1 if is_long else _SHORT_WINDOWS_AHEAD)
+
+
+def read_in_windows(
+    source: RecordSource,
+    reads: Iterator[Indices],
+    locate: Callable[[Indices], tuple[Indices, Indices]],
+    is_needed: Callable[[], bool],
+    is_in_a_bucket: bool,
+) -> Iterator[Read]:
+    """Serves `reads` while windows are needed. Nothing is fetched ahead before the first is used."""
+    ahead: collections.deque[tuple[list[Indices], Task[_Window]]] = collections.deque()
+    records = size_bytes = 0
+
+    def plan(count: int, windows: int) -> None:
+        while len(ahead) < windows and is_needed() and (steps := _take(reads, count)):
+            ahead.append((steps, Task(functools.partial(_fetch, source, locate, np.concatenate(steps)))))
+
+    try:
+        plan(1, 1)
+        while ahead:
+            steps, task = ahead[0]
+            window = task.result()
+            ahead.popleft()
+            is_first, records = not records, records + len(window.chunk)
+            size_bytes += sum(len(column.data) for column in window.chunk.columns)
+            size = window_size(size_bytes / records, is_in_a_bucket)
+            plan_ahead = functools.partial(plan, min(size.records, records * _GROWTH), size.ahead)
+            if not is_first:
+                plan_ahead()
+            for low, high in itertools.pairwise(itertools.accumulate(map(len, steps), initial=0)):
+                selection = ChunkSelection(window.chunk.slice(low, high))
+                yield Read(window.positions[low:high], window.indices[low:high], selection)
+            del window, task, selection
+            if is_first:
+                plan_ahead()
+    finally:
+        for _, task in ahead:
+            task.cancel()
+
+
+class _Window(NamedTuple):
+    positions: Indices
+    indices: Indices
+    chunk: Chunk
+
+
+def _fetch(
+    source: RecordSource, locate: Callable[[Indices], tuple[Indices, Indices]], steps: Indices
+) -> _Window:
+    positions, indices = locate(steps)
+    return _Window(positions, indices, chunk_of(source.select(indices)))
+
+
+def _take(reads: Iterator[Indices], records: int) -> list[Indices]:
+    taken = []
+    while records > 0 and (steps := next(reads, None)) is not None:
+        taken.append(steps)
+        records -= len(steps)
+    return taken
