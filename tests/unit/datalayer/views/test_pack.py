@@ -1,5 +1,4 @@
 import itertools
-import json
 import pickle
 
 import numpy as np
