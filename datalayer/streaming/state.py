@@ -28,7 +28,9 @@ def identity(stream: StreamEngine) -> str:
 def description(stream: StreamEngine) -> dict[str, Any]:
     """A state without its position. The first release's have only the order."""
     shuffle = stream.shuffle if isinstance(stream.shuffle, WindowedShuffle) else bool(stream.shuffle)
-    return {"order": identity(stream), "shuffle": repr(shuffle), "data": describe(stream.source)}
+    # The order of an unshuffled stream has no seed, but its draws do.
+    draws = {"seed": stream.seed} if stream.chain and any(step.draws for step in stream.chain.steps) else {}
+    return {"order": identity(stream), "shuffle": repr(shuffle), "data": describe(stream.source)} | draws
 
 
 def state_at(stream: StreamEngine, position: int) -> dict[str, Any]:
@@ -60,6 +62,11 @@ def check_fits(state: Any, stream: StreamEngine) -> None:
     ours = description(stream)
     data = _data_differences(state, ours, stream)
     if saved == ours["order"] and not data:
+        if "seed" in ours and state.get("seed", stream.seed) != stream.seed:
+            raise UsageError(
+                f"This state does not fit the stream: the seed was {state['seed']!r:.50} and is now "
+                f"{stream.seed}, so its random draws would differ. Make the stream with the seed that it had."
+            )
         return
     found = "; ".join(data + _option_differences(state, ours))
     if not data:

@@ -8,11 +8,14 @@ import numpy as np
 import numpy.typing as npt
 
 from datalayer.base.indices import Indices
+from datalayer.base.threads import all_in_parallel
 from datalayer.order.arithmetic import find_ranges, starts_of
 from datalayer.reading.source import RecordSource
 from datalayer.views.pack_fields import PackedField
 from datalayer.views.pack_rows import TO_THE_END, Pieces, lengths_between, ranges
 from datalayer.views.pack_totals import known_totals
+
+_READING_THREADS = 16
 
 _Marks = tuple[int, Indices, npt.NDArray[np.uint32]]
 """The number of a row, and for it and the next ones the record in which each begins, and where in that."""
@@ -75,17 +78,18 @@ class CutRows:
         records = self._records[rows]
         if not records.all():
             blocks = np.searchsorted(self._first_rows, rows[records == 0], side="right") - 1
-            for block in np.unique(blocks).tolist():
-                self._read_block(block)
+            # Each may take a round trip to a bucket.
+            all_in_parallel(self._read_block, np.unique(blocks).tolist(), _READING_THREADS)
             records = self._records[rows]
         return records - 1, self._skips[rows].astype(np.int64)
 
-    def _read_block(self, block: int) -> None:
+    def _read_block(self, block: int) -> bool:
         total = self._blocks[block].total
         assert total  # The others were read at the start.
         self._enter(
             self._marks(int(self._lows[block]), int(self._starts[block]), total.lengths() + self._has_eos)
         )
+        return True
 
     def _marks(self, first: int, start: int, lengths: Indices) -> _Marks:
         """For the rows that begin in a run of records, whose first token has the number `start`."""

@@ -37,7 +37,11 @@ class DecodeImages(Transform):
         if not self._shares_the_cores:
             return super().threads
         # A DataLoader's workers are there to use the other cores.
-        return 1 if loader_worker() else min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_THREADS)
+        if loader_worker():
+            return 1
+        told = (os.environ.get(name, "") for name in ("LOCAL_WORLD_SIZE", "HOROVOD_LOCAL_SIZE"))
+        ranks_here = max([1, *map(int, filter(str.isdecimal, told))])
+        return min(max(1, len(os.sched_getaffinity(0)) // ranks_here), _MOST_DEFAULT_THREADS)
 
     def check(self, schema: Schema) -> None:
         """Raise at once if records of this schema have no encoded image there."""

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 import datalayer
 from datalayer.cli import main
+from tests.support.json_values import same
 from tests.support.records import assert_same, read
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -57,3 +59,21 @@ def test_a_dataset_of_parts_opens_shows_no_drift_and_lends_its_parts(root):
 
 def test_every_stored_byte_is_as_it_was_written():
     assert main(["verify", str(SAMPLES / "format-1")]) == 0
+
+
+def version_2_part(part):
+    """Each part is wider than the one before it."""
+    for n in range(4):
+        record = {"n": n + part / 2 if part else n, "text": "ab" * 900 * n, "tokens": [n] * n}
+        yield record | ({"chat": [{"role": "user", "content": None}], "age": n or None} if part == 2 else {})
+
+
+@pytest.mark.parametrize("by_ranges", [False, True])
+def test_format_version_2_opens(tmp_path, by_ranges):
+    cache = {"cache_dir": tmp_path, "cache_limit": 1000} if by_ranges else {}
+    ref = datalayer.open_storage(SAMPLES / "format-2", **cache).fetch("sample", "v1")
+    records = [record for part in range(3) for record in version_2_part(part)]
+    assert len(ref) == 12 and all(map(same, ref, records))
+    assert [record["n"] for record in ref.split([0.5, 0.5], seed=1)[0]] == [1.0, 2.0, 0.5, 3.5, 1.0, 3.0]
+    assert ref.pack("tokens", 4)[4]["tokens"].tolist() == [3, 3, 0, 0]
+    assert main(["verify", str(SAMPLES / "format-2")]) == 0

@@ -53,6 +53,13 @@ def test_draws_depend_only_on_the_seed_and_the_position():
     assert twice["record"]["draw"] == whole[0] != twice["draw"]
 
 
+def test_a_state_is_refused_if_the_draws_have_another_seed():
+    state = Integers(9).stream(seed=1).random_map(draw).state_dict()
+    Integers(9).stream(seed=1).random_map(draw).load_state_dict(state)
+    with pytest.raises(datalayer.DataLayerError, match="seed was 1 and is now 2"):
+        Integers(9).stream(seed=2).random_map(draw).load_state_dict(state)
+
+
 def test_the_draws_of_a_position_never_change():
     stream = Integers(10).stream(seed=-3, start=2**40).random_map(draw)
     assert next(iter(stream))["draw"] == 3105964526138476088
