@@ -24,8 +24,9 @@ def load_command(name: str) -> Command:
         return training.run if name == "run" else training.prepare
     if name == "install-horovod":
         from harness.distributed.horovod.install import install_horovod
+        from harness.launch.devices import visible_gpus
 
-        return lambda options: install_horovod()
+        return lambda options: install_horovod(has_gpu=bool(visible_gpus(os.environ)))
     return _init if name == "init" else show_config
 
 

@@ -1,5 +1,6 @@
 """The collective of a TensorFlow trial with several slots, and gradient averaging over it."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from harness.distributed.collective import Alone, Collective
 from harness.errors import HarnessError
 from harness.job.spec import Slot
+
+log = logging.getLogger("harness")
 
 T = TypeVar("T")
 
@@ -30,6 +33,11 @@ class HorovodCollective:
                 "Run `harness install-horovod` to build it for this environment."
             ) from None
         hvd.init()
+        if not hvd.nccl_built() and tf.config.get_visible_devices("GPU"):
+            log.warning(
+                "This Horovod has no NCCL, so gradients go through the CPU, which is slower. "
+                "Run `HOROVOD_GPU_OPERATIONS=NCCL harness install-horovod` on every host."
+            )
         self._hvd = hvd
         self.slot = Slot(hvd.rank(), hvd.size(), hvd.local_rank())
 

@@ -7,11 +7,11 @@ import pytest
 
 from harness.distributed.horovod.install import (
     check_tools,
-    drop_unbuildable_xla_ops,
     fetch_source,
     run_step,
     wheel_folder,
 )
+from harness.distributed.horovod.patches import drop_unbuildable_xla_ops
 from harness.errors import HarnessError
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.metadata
 import importlib.util
+import json
 import logging
 import os
 import re
@@ -17,12 +18,26 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import platformdirs
 import xxhash
 
 from datalayer.base.threads import every
 from datalayer.errors import explain_missing
+from harness.distributed.horovod.patches import (
+    drop_unbuildable_xla_ops,
+    keep_the_chosen_interface,
+    skip_unused_targets,
+)
+from harness.distributed.horovod.variants import (
+    OPERATIONS,
+    Installed,
+    choose_environment,
+    gpu_options,
+    wants_nccl,
+    will_do,
+)
 from harness.errors import HarnessError
 
 logger = logging.getLogger(__name__)
@@ -37,45 +52,55 @@ _BUILD_OPTIONS = {
     "HOROVOD_WITHOUT_PYTORCH": "1",
     "HOROVOD_WITHOUT_MXNET": "1",
 }
-_USER_BUILD_OPTIONS = ("HOROVOD_GPU", "HOROVOD_CUDA", "HOROVOD_NCCL", "HOROVOD_ROCM")
 # Without the working directory, where a folder named horovod would be taken for the package.
-_PROBE = "import sys; sys.path.pop(0); import horovod.tensorflow as hvd; sys.exit(not hvd.gloo_built())"
+_PROBE = (
+    "import sys; sys.path.pop(0); import horovod.tensorflow as hvd; "
+    "print('with NCCL:', bool(hvd.nccl_built())); sys.exit(not hvd.gloo_built())"
+)
 _PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input")
 _HEARTBEAT_S = 20.0
 _TAIL_LINES = 30
 
 
-def install_horovod() -> None:
+def install_horovod(has_gpu: bool = False) -> None:
     """Makes `import horovod.tensorflow` work here. It needs no root, and builds once a TensorFlow version.
+
+    Other `HOROVOD_GPU_OPERATIONS` or the like make it build again.
 
     Example:
         install_horovod()  # about 3 minutes the first time, then seconds
     """
-    tensorflow_version, headers = _find_tensorflow()
-    if importlib.util.find_spec("horovod") and _horovod_works():
+    tensorflow_version, headers, is_cpu_only = _find_tensorflow()
+    installed = _find_horovod()
+    environment = choose_environment(os.environ, installed, has_gpu and not is_cpu_only)
+    folder = wheel_folder(tensorflow_version, environment)
+    if installed and will_do(installed, os.environ, environment, folder):
         logger.info("Horovod already works with TensorFlow %s.", tensorflow_version)
         return
     if importlib.util.find_spec("pip") is None:
         raise HarnessError(f"This environment has no pip. Run `{sys.executable} -m ensurepip` first.")
-    folder = wheel_folder(tensorflow_version, os.environ)
     log = folder / "install.log"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         log.write_bytes(b"")
-        wheel = next(folder.glob("horovod-*.whl"), None) or _build(folder, headers, log)
+        wheel = next(folder.glob("horovod-*.whl"), None) or _build(folder, headers, log, environment)
         _install(wheel, log)
     except OSError as error:
         raise HarnessError(
             f"Cannot install Horovod: {error}. It is built in {folder}, which must be writable and have "
             "2 GB free. XDG_CACHE_HOME moves it."
         ) from error
+    except HarnessError as error:
+        if wants_nccl(environment):
+            raise HarnessError(f"{error}\nTo build without NCCL, set {OPERATIONS}= (empty).") from None
+        raise
     logger.info("Horovod %s works with TensorFlow %s.", _VERSION, tensorflow_version)
 
 
 def wheel_folder(tensorflow_version: str, environment: Mapping[str, str]) -> Path:
     """Where the wheel is kept. pip's own cache would serve one that was built for another TensorFlow."""
     parts = [_VERSION, f"tf{tensorflow_version}", sys.implementation.cache_tag, sysconfig.get_platform()]
-    if options := sorted(item for item in environment.items() if item[0].startswith(_USER_BUILD_OPTIONS)):
+    if options := sorted(gpu_options(environment).items()):
         parts.append(xxhash.xxh32_hexdigest(repr(options).encode()))
     return platformdirs.user_cache_path("harness") / "horovod" / "-".join(parts)
 
@@ -113,33 +138,6 @@ def fetch_source(work: Path, log: Path, environment: Mapping[str, str]) -> Path:
     return work / f"horovod-{_VERSION}"
 
 
-def drop_unbuildable_xla_ops(source: Path, headers: Path) -> None:
-    """Empties Horovod's XLA ops for GPUs if TensorFlow no longer ships the headers that they include."""
-    ops = source / "horovod" / "tensorflow" / "xla_mpi_ops.cc"
-    included = re.findall(r'#include "(tensorflow/[^"]+)"', ops.read_text())
-    if not all((headers / name).exists() for name in included):
-        ops.write_text("")
-
-
-def keep_the_chosen_interface(source: Path) -> None:
-    """Makes HOROVOD_GLOO_IFACE apply to the connections that carry the data, and not only to the first ones.
-
-    As released, those use the address of the machine's name. That is often a loopback address, which other
-    hosts cannot reach, and otherwise a public one, which the ranks of one machine should not listen on.
-    """
-    path = source / "horovod" / "common" / "gloo" / "gloo_context.cc"
-    before, function, rest = path.read_text().partition("::InitializeForProcessSet(")
-    path.write_text(before + function + rest.replace("= gloo_iface_;", "= global_context.gloo_iface_;", 1))
-
-
-def skip_unused_targets(source: Path) -> None:
-    """As released, the build compiles a second Gloo that it never links, and debug symbols for everything."""
-    path = source / "CMakeLists.txt"
-    gloo, flags = "add_subdirectory(third_party/gloo", '"-O3" CMAKE_CXX_FLAGS_RELWITHDEBINFO'
-    text = path.read_text().replace(gloo, f"{gloo} EXCLUDE_FROM_ALL")
-    path.write_text(text.replace(f'"-O2" {flags}', f'"-O2 -g" {flags}'))
-
-
 def run_step(
     what: str,
     command: Sequence[str | Path],
@@ -164,22 +162,35 @@ def run_step(
         raise HarnessError(f"{what} failed with exit status {process.returncode}. The end of {log}:\n{tail}")
 
 
-def _find_tensorflow() -> tuple[str, Path]:
-    """Its version and headers, without the seconds that importing it takes."""
+def _find_tensorflow() -> tuple[str, Path, bool]:
+    """Its version, its headers and whether it is for CPUs only. Importing it would take seconds."""
     spec = importlib.util.find_spec("tensorflow")
     # Several distributions provide the module: tensorflow, tensorflow-cpu, tf-nightly.
     providers = importlib.metadata.packages_distributions().get("tensorflow")
     if spec is None or spec.origin is None or not providers:
         raise HarnessError(explain_missing("building Horovod", "tensorflow", "tensorflow"))
-    return importlib.metadata.version(providers[0]), Path(spec.origin).parent / "include"
+    name = providers[0]
+    return importlib.metadata.version(name), Path(spec.origin).parent / "include", name.endswith("cpu")
 
 
-def _horovod_works() -> bool:
+def _find_horovod() -> Installed | None:
+    """None unless it works."""
+    if importlib.util.find_spec("horovod") is None:
+        return None
     # In another process: a build for another TensorFlow can crash the one that loads it.
-    return subprocess.run([sys.executable, "-c", _PROBE], capture_output=True).returncode == 0
+    probe = subprocess.run([sys.executable, "-c", _PROBE], capture_output=True)
+    return None if probe.returncode else Installed(b"with NCCL: True" in probe.stdout, _folder_of_installed())
 
 
-def _build_environment(tools: Path) -> dict[str, str]:
+def _folder_of_installed() -> Path | None:
+    """pip notes the file that it has installed."""
+    distribution = next(iter(importlib.metadata.distributions(name="horovod")), None)
+    noted = distribution.read_text("direct_url.json") if distribution else None
+    folder = Path(unquote(urlsplit(json.loads(noted)["url"]).path) if noted else "").parent
+    return folder if folder.parts[-3:-1] == ("harness", "horovod") else None
+
+
+def _build_environment(tools: Path, environment: Mapping[str, str]) -> dict[str, str]:
     def with_first(name: str, entry: str) -> str:
         return os.pathsep.join(filter(None, [entry, os.environ.get(name)]))
 
@@ -189,17 +200,21 @@ def _build_environment(tools: Path) -> dict[str, str]:
         # cmake 4 refuses the bundled Gloo's old minimum version without this.
         "CMAKE_POLICY_VERSION_MINIMUM": "3.5",
         # An outer make's flags name a job server that pip does not pass on.
-        **{name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "MFLAGS")},
+        **{
+            name: value
+            for name, value in environment.items()
+            if value and name not in ("MAKEFLAGS", "MFLAGS")
+        },
         **_BUILD_OPTIONS,
         "PATH": with_first("PATH", sysconfig.get_path("scripts")),
         "PYTHONPATH": with_first("PYTHONPATH", str(tools)),
     }
 
 
-def _build(folder: Path, headers: Path, log: Path) -> Path:
+def _build(folder: Path, headers: Path, log: Path, wanted: Mapping[str, str]) -> Path:
     with tempfile.TemporaryDirectory(prefix="build-", dir=folder) as scratch:
         work = Path(scratch)
-        environment = _build_environment(work / "tools")
+        environment = _build_environment(work / "tools", wanted)
         check_tools(environment)
         # Kept apart, so that the user's own setuptools stays as it is.
         run_step("Fetching build tools", [*_PIP, "install", "--target", work / "tools", *_BUILD_TOOLS], log)
