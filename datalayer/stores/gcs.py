@@ -2,6 +2,7 @@
 
 import base64
 import os
+import random
 import re
 import urllib.parse
 from collections.abc import Generator
@@ -26,6 +27,7 @@ try:
     from google.auth import exceptions as auth_exceptions
     from google.auth.credentials import AnonymousCredentials
     from google.auth.transport.requests import AuthorizedSession
+    from google.cloud.storage._media import _upload
     from google.cloud.storage.exceptions import DataCorruption
     from google.cloud.storage.retry import DEFAULT_RETRY
 except ImportError as missing:
@@ -43,6 +45,8 @@ _CONNECTION_ERRORS = (
     ConnectionError,
     TimeoutError,
 )
+# Each small upload draws a number. In the background, that would shift a sequence that the user has seeded.
+_upload.random = random.SystemRandom()
 
 
 class _AbsentError(Exception):

@@ -6,15 +6,17 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from datalayer.base.files import flush, replace_content, wrap_os_errors
+from datalayer.base.files import flush, replace_content, temporary_beside, wrap_os_errors
+from datalayer.errors import StorageError
 from harness.base.folder_lock import locked
 from harness.base.heartbeat import heartbeat
 from harness.checkpoints.broadcast import broadcast_folder
 from harness.checkpoints.code import imported_sources
+from harness.checkpoints.full_disk import explain_full_disk
 from harness.checkpoints.manifest import (
     CODE,
     EXPERIMENT,
@@ -28,6 +30,7 @@ from harness.checkpoints.manifest import (
 from harness.checkpoints.random_state import save_random_state
 from harness.checkpoints.retention import Retention
 from harness.checkpoints.store import CheckpointStore
+from harness.checkpoints.uploads import OnUpload, Uploader
 from harness.distributed.collective import Collective
 from harness.job.history import History
 from harness.job.spec import Job
@@ -43,11 +46,14 @@ Save = Callable[[Path | None], None]
 class CheckpointManager:
     """All ranks make the same calls. `scratch` is an empty local folder that lasts as long as the trial."""
 
-    def __init__(self, job: Job, collective: Collective, is_chief: bool, scratch: Path) -> None:
+    def __init__(
+        self, job: Job, collective: Collective, is_chief: bool, scratch: Path, uploader: Uploader
+    ) -> None:
         self._job = job
         self._collective = collective
         self._is_chief = is_chief
         self._scratch = scratch
+        self._uploader = uploader
         self._sources: dict[str, bytes] = {}
         self.retention = Retention.of(job.config)
         self.restored_state = scratch / "restored" / STATE
@@ -93,34 +99,67 @@ class CheckpointManager:
     def save(
         self, history: History, save: Save, position: dict[str, Any], revisions: dict[str, list[str]]
     ) -> None:
-        with (
-            heartbeat(f"saving a checkpoint after batch {history.batches}"),
-            self._temporary_folder(STATE) as state,
-        ):
+        """Writes a checkpoint to the scratch folder, and starts its upload. It counts once that has ended."""
+        batches = history.batches
+        with heartbeat(f"saving a checkpoint after batch {batches}"), ExitStack() as stack:
+            state = stack.enter_context(
+                self._temporary_folder(STATE, f"the checkpoint after batch {batches}")
+            )
             save(state)
             save_random_state(state, self._collective)
             if state is not None:
-                files = self._add_common_files(state.parent)
+                self._add_common_files(state.parent)
                 trial, model_dir = self._job.trial.to_dict(self._job.secrets), str(self._job.model_dir)
-                self._store.put(state.parent, Manifest(history, position, revisions, trial, model_dir, files))
-                self.prune(trial_is_over=False)
+                manifest = Manifest(history, position, revisions, trial, model_dir, files={})
+                # Listed here: Ctrl-C removes the folder, and what is left must not pass for all of it.
+                names = _detach_files(state.parent)
+                upload = partial(self._upload, self._store, state.parent, names, manifest, stack.pop_all())
+                self._uploader.start(batches, upload)
             # The others wait here, and not inside a training step.
             self._collective.gather(None)
 
+    def _upload(
+        self, store: CheckpointStore, folder: Path, names: list[str], manifest: Manifest, cleanup: ExitStack
+    ) -> None:
+        try:
+            with cleanup, wrap_os_errors("read", folder):
+                store.put(
+                    folder, replace(manifest, files={name: file_digest(folder / name) for name in names})
+                )
+        except StorageError as error:
+            batches = manifest.history.batches
+            raise StorageError(f"The checkpoint after batch {batches} was not saved. {error}") from error
+        self.prune(trial_is_over=False)
+
+    def check_upload(self) -> None:
+        """Raises if an upload has failed."""
+        self._uploader.check()
+
+    def wait_for_upload(self) -> None:
+        """Returns on all ranks once the last checkpoint is whole."""
+        self._uploader.wait()
+        self._collective.gather(None)
+
     def extend(self, batches: int, save: Callable[[Path], None]) -> None:
         """On the chief, adds what `save` writes to the state of the checkpoint at `batches`."""
-        with heartbeat("saving the final weights"), self._temporary_folder(STATE) as state:
+        with (
+            heartbeat("saving the final weights"),
+            self._temporary_folder(STATE, "the final weights") as state,
+        ):
             if state is None or (manifest := self._store.manifest(batches)) is None:
                 return
             save(state)
             added = {name: file_digest(state.parent / name) for name in files_in(state.parent)}
-            self._store.extend(state.parent, replace(manifest, files=manifest.files | added))
+            self._store.extend(state.parent, added, replace(manifest, files=manifest.files | added))
 
-    def _add_common_files(self, folder: Path) -> dict[str, str]:
-        """Adds the config, metrics, pins and code, and returns every file's digest."""
+    def _add_common_files(self, folder: Path) -> None:
+        """Adds the config, metrics, pins and code."""
         job = self._job
         self.snapshot_code()
-        with wrap_os_errors("write a checkpoint to", folder):
+        with (
+            wrap_os_errors("write a checkpoint to", folder),
+            explain_full_disk("a checkpoint", job.trial_dir),
+        ):
             (folder / EXPERIMENT).write_text(job.config.to_yaml(), encoding="utf-8")
             (folder / METRICS).write_bytes(
                 job.metrics_path.read_bytes() if job.metrics_path.exists() else b""
@@ -129,11 +168,10 @@ class CheckpointManager:
                 replace_content(folder / REVISIONS / pin.name, pin.read_bytes())
             for name, source in self._sources.items():
                 replace_content(folder / CODE / name, source)
-            return {name: file_digest(folder / name) for name in files_in(folder)}
 
     def export(self, export: Save) -> str | None:
         """On the chief, exports the model atomically and returns its folder. None if there is no model."""
-        with heartbeat("exporting the model"), self._temporary_folder("export") as folder:
+        with heartbeat("exporting the model"), self._temporary_folder("export", "the model") as folder:
             export(folder)
             if folder is None or not (names := files_in(folder)):
                 return None
@@ -157,21 +195,37 @@ class CheckpointManager:
         return self._store.locate_newest_and_best(left, self.retention.goal)
 
     @contextmanager
-    def _temporary_folder(self, name: str) -> Iterator[Path | None]:
+    def _temporary_folder(self, name: str, what: str) -> Iterator[Path | None]:
         if not self._is_chief:
             yield None
             return
+        # So that the disk holds one of these at a time, however slow the uploads are.
+        self._uploader.wait()
         with wrap_os_errors("write to", self._scratch):
             parent = Path(tempfile.mkdtemp(dir=self._scratch))
             (parent / name).mkdir()
         try:
-            yield parent / name
+            with explain_full_disk(what, self._job.trial_dir):
+                yield parent / name
         finally:
             shutil.rmtree(parent, ignore_errors=True)
 
 
+def _detach_files(folder: Path) -> list[str]:
+    """Lists the files. A link that a callback made becomes a copy, since training may change its target."""
+    names = files_in(folder)
+    for path in (folder / name for name in names):
+        if path.is_symlink() or path.stat().st_nlink > 1:
+            with temporary_beside(path) as copy:
+                shutil.copyfile(path, copy)
+                copy.replace(path)
+    return names
+
+
 @contextmanager
-def open_checkpoint_manager(job: Job, collective: Collective, is_chief: bool) -> Iterator[CheckpointManager]:
+def open_checkpoint_manager(
+    job: Job, collective: Collective, is_chief: bool, on_upload: OnUpload
+) -> Iterator[CheckpointManager]:
     """A rank's manager and its scratch folder, which last for the whole trial."""
     with ExitStack() as stack:
         if is_chief:
@@ -185,4 +239,9 @@ def open_checkpoint_manager(job: Job, collective: Collective, is_chief: bool) ->
         else:
             scratch = Path(tempfile.mkdtemp(prefix="harness-checkpoint-"))
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-        yield CheckpointManager(job, collective, is_chief, scratch)
+        uploader = Uploader(on_upload)
+        try:
+            yield CheckpointManager(job, collective, is_chief, scratch, uploader)
+        except Exception:
+            uploader.wait_after_failure()
+            raise

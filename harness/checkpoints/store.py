@@ -3,7 +3,7 @@
 import logging
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from datalayer.base.files import wrap_os_errors
 from datalayer.errors import StorageError
 from datalayer.stores.base import Store
 from datalayer.stores.urls import open_store
-from harness.checkpoints.manifest import MANIFEST, DamagedCheckpointError, Manifest, file_digest, files_in
+from harness.checkpoints.manifest import MANIFEST, DamagedCheckpointError, Manifest, file_digest
 from harness.errors import HarnessError
 from harness.job.history import Goal, History
 from harness.job.spec import Job
@@ -72,12 +72,12 @@ class CheckpointStore:
 
     def put(self, folder: Path, manifest: Manifest) -> None:
         self.remove(manifest.history.batches)
-        self.extend(folder, manifest)
+        self.extend(folder, manifest.files, manifest)
 
-    def extend(self, folder: Path, manifest: Manifest) -> None:
-        """Adds the files in `folder`. Until `manifest` is written, the checkpoint stays what it was."""
+    def extend(self, folder: Path, names: Iterable[str], manifest: Manifest) -> None:
+        """Adds these files of `folder`. Until `manifest` is written, the checkpoint stays what it was."""
         batches = manifest.history.batches
-        for name in files_in(folder):
+        for name in names:
             self._store.upload(f"{self._key(batches)}/{name}", folder / name)
         self._store.write(f"{self._key(batches)}/{MANIFEST}", manifest.to_bytes())
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from harness.checkpoints.full_disk import explain_full_disk
 from harness.errors import HarnessError
 from harness.estimator.context import EstimatorTrialContext
 from harness.estimator.export import check_receivers, export_estimator
@@ -132,6 +133,7 @@ class EstimatorController:
     def _snapshot(self) -> Path:
         folder = Path(self._estimator.model_dir)
         if not self._snapshot_is_current:
-            self._training.save(folder)
+            with explain_full_disk("the Estimator's variables", folder, moved_by="TMPDIR"):
+                self._training.save(folder)
             self._snapshot_is_current = True
         return folder

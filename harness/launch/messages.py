@@ -47,6 +47,13 @@ class LogLine:
 
 
 @dataclass(frozen=True)
+class Upload:
+    """The chief has begun to upload a checkpoint, or has ended."""
+
+    is_under_way: bool
+
+
+@dataclass(frozen=True)
 class Finished:
     result: Any
 

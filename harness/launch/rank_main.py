@@ -14,7 +14,7 @@ from typing import Any
 from harness.base.logs import send_logs_to
 from harness.distributed.stopping import Preemption
 from harness.launch.failures import describe_error
-from harness.launch.messages import Finished, LogLine, Preempt
+from harness.launch.messages import Finished, LogLine, Preempt, Upload
 from harness.launch.pins import LauncherPins
 from harness.launch.processes import accept_interrupts
 from harness.worker.rank import run_rank
@@ -35,6 +35,9 @@ class _Launcher(logging.Handler):
     def send(self, message: Any) -> None:
         with self._sending, suppress(OSError):
             self._channel.send(message)
+
+    def note_upload(self, is_uploading: bool) -> None:
+        self.send(Upload(is_uploading))
 
     def emit(self, record: logging.LogRecord) -> None:
         if os.getpid() == self._pid:
@@ -79,9 +82,9 @@ def main(descriptor: int) -> None:
     logging.getLogger("py.warnings").propagate = False
     try:
         accept_interrupts()
-        launcher.send(
-            Finished(run_rank(job, slot, preemption, launcher.send, None if slot.sees_output else pins))
-        )
+        pin_store = None if slot.sees_output else pins
+        result = run_rank(job, slot, preemption, launcher.send, pin_store, launcher.note_upload)
+        launcher.send(Finished(result))
     except BaseException as error:
         try:
             launcher.send(describe_error(slot.rank, error))

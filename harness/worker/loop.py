@@ -67,7 +67,10 @@ class TrialLoop:
                 break
             self._advance(boundary)
             if self._vote.preempted and not self._is_over:
-                return self._result(export=None)
+                break
+        self._checkpoints.wait_for_upload()
+        if not self._is_over:
+            return self._result(export=None)
         # After the last checkpoint: a longer run must resume from the weights as training left them.
         ending = self._controller.end(self._history.latest_metrics)
         if ending:
@@ -147,6 +150,7 @@ class TrialLoop:
 
     def _after_batch(self) -> bool:
         self._batches += 1
+        self._checkpoints.check_upload()
         if self._reporting and time.monotonic() >= self._progress_due_at:
             self._show_progress()
         return self._vote.should_continue()

@@ -8,6 +8,7 @@ from datalayer.revisions.pins import PinStore
 from harness.base.heartbeat import heartbeat
 from harness.checkpoints.manager import open_checkpoint_manager
 from harness.checkpoints.random_state import restore_random_state
+from harness.checkpoints.uploads import OnUpload
 from harness.distributed.collective import Alone, Collective
 from harness.distributed.stopping import Preemption, StopVote
 from harness.errors import UsageError
@@ -32,6 +33,7 @@ def run_rank(
     preemption: Preemption | None = None,
     on_progress: OnProgress = lambda progress: None,
     pin_store: PinStore | None = None,
+    on_upload: OnUpload = lambda is_uploading: None,
 ) -> TrialResult:
     if job.prepare_only:
         _prepare_datasets(job)
@@ -40,7 +42,7 @@ def run_rank(
     with ExitStack() as stack:
         with heartbeat("setting up the trial"):
             collective = _join(_start_framework(job), slot)
-            checkpoints = stack.enter_context(open_checkpoint_manager(job, collective, is_chief))
+            checkpoints = stack.enter_context(open_checkpoint_manager(job, collective, is_chief, on_upload))
             resumed = checkpoints.resume()
             history = resumed.history if resumed else History()
             position = resumed.data_position | {"revisions": resumed.revisions} if resumed else None

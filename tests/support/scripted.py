@@ -13,7 +13,7 @@ from harness.worker.rank import run_rank
 
 
 class InProcess:
-    """Runs one rank in this process. `events` maps a batch to an error to raise once, or to "preempt"."""
+    """Runs one rank in this process. `events` maps a batch to an error, a function, "preempt" or "stop"."""
 
     current = None
 
@@ -61,6 +61,8 @@ class Counter:
             event = InProcess.current.events.pop(self.weight, None)
             if isinstance(event, Exception):
                 raise event
+            if callable(event):
+                event()
             if event == "preempt":
                 InProcess.current.preemption.request()
             self.stop_requested = event == "stop"

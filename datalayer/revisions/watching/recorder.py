@@ -30,6 +30,7 @@ _OUR_IO = tuple(
         "revisions/version1",
     )
 )
+_CHECKPOINT_UPLOADS = f"{os.path.dirname(_LIBRARY)}/harness/checkpoints/uploads"
 _NO_DATA = ("linecache", "tokenize", "logging", "mimetypes", "zipimport", "pkgutil")
 _GO_BETWEENS = {
     "os",
@@ -122,7 +123,7 @@ def _is_called_by_the_user() -> bool:
 
 @functools.cache
 def _kind(file: str) -> str:
-    if file.startswith(_OUR_IO) or file.startswith("<frozen importlib"):
+    if file.startswith((*_OUR_IO, _CHECKPOINT_UPLOADS, "<frozen importlib")):
         return "no data"
     if file.startswith((_LIBRARY, f"{os.path.dirname(_LIBRARY)}/harness/")):
         return "library"

@@ -39,6 +39,9 @@ class Cues:
         if cue == "stop":
             self.context.set_stop_requested(True)
         if cue == "kill the run":
+            # The chief removes its copy of a checkpoint once that is uploaded.
+            while any(self.notes.parent.glob("output/trial-1/.scratch/tmp*")):
+                time.sleep(0.05)
             os.kill(os.getppid(), signal.SIGKILL)
         if cue in ("kill the run", "kill the rank"):
             os.kill(os.getpid(), signal.SIGKILL)
