@@ -34,16 +34,16 @@ def test_python_and_numpy_numbers_stay_in_their_own_fields(storage, kinds):
 
 
 @pytest.mark.parametrize(
-    ("usual", "odd"),
-    [
-        ({"a": 1, "b": 2}, {"a": 1, "c": 2}),
-        ({"a": 1, "b": 2}, {"a": 1, "b": 2, "c": 3}),
-        ((1, 2), (1, 2, 3)),
-        ((1, 2), [1, 2]),
-    ],
+    ("odd", "expected"), [({"a": 1, "c": 2}, {"a": 1, "b": None, "c": 2}), ({"a": 1, "b": 2, "c": 3},) * 2]
 )
+def test_a_late_record_may_have_other_keys(storage, odd, expected):
+    ref = storage.submit((odd if n == 700 else {"a": 1, "b": 2} for n in range(1000)), "d", 1)
+    assert list(ref) == [expected if n == 700 else {"a": 1, "b": 2, "c": None} for n in range(1000)]
+
+
+@pytest.mark.parametrize(("usual", "odd"), [((1, 2), (1, 2, 3)), ((1, 2), [1, 2])])
 def test_a_late_record_of_another_structure_is_refused(storage, usual, odd):
-    with pytest.raises(datalayer.RecordError, match=r"record 700, .*Give every record the same structure"):
+    with pytest.raises(datalayer.RecordError, match=r"record 700, .*Give all the same structure"):
         storage.submit((odd if n == 700 else usual for n in range(1000)), "d", 1)
 
 
@@ -76,6 +76,6 @@ def test_an_iterator_that_starts_again_is_read_once(storage, count):
     assert read(storage.submit(Restarting(), "d", 1)) == list(range(count))
 
 
-def test_an_integer_that_is_too_large_is_found_among_its_neighbours(storage):
-    with pytest.raises(datalayer.RecordError, match=r"record 700, field \[1\]: the integer does not fit"):
-        storage.submit(((n, 2**63 if n == 700 else n) for n in range(1000)), "d", 1)
+def test_an_integer_beyond_64_bits_is_kept_among_its_neighbours(storage):
+    records = [(n, 2**63 if n == 700 else n) for n in range(1000)]
+    assert list(storage.submit(records, "d", 1)) == records
