@@ -24,6 +24,7 @@ from datalayer.revisions.catalog import Catalog
 from datalayer.revisions.watching.recorder import recording
 from datalayer.revisions.watching.sources import Sources, merged
 from datalayer.shards.base import ShardProvider
+from datalayer.stores import interrupts
 
 _in_this_thread = threading.local()
 
@@ -90,7 +91,7 @@ class Builder:
                 result = self._make_manifest(writer)
         except BaseException as error:
             aborted = False
-            with contextlib.suppress(StorageError):
+            with interrupts.cleaning_up():
                 # In a folder, the clean-up that aborts a build also deletes the shard that it had staged.
                 aborted = type(error) is StorageError and commit.is_aborted(self._store, self._key, build)
                 commit.discard(self._store, self._key, build)

@@ -20,6 +20,7 @@ from datalayer.base.progress import Progress, Status, say
 from datalayer.errors import StorageError
 from datalayer.format.manifest import Digest
 from datalayer.format.paths import DatasetKey
+from datalayer.stores import interrupts, retries
 from datalayer.stores.base import Store
 
 TAKEOVER_AFTER_S = 30.0
@@ -68,6 +69,20 @@ class LeaseRecord(pydantic.BaseModel, frozen=True):
         return False
 
 
+class WatchClock:
+    """Seconds for which leases have been watched. In an outage nobody can renew one, so it hardly counts."""
+
+    def __init__(self) -> None:
+        self._watched_s, self._read_at = 0.0, time.monotonic()
+
+    def read(self) -> float:
+        """To be called after each look at the leases."""
+        now = time.monotonic()
+        self._watched_s += min(now - self._read_at, TAKEOVER_AFTER_S / 6)
+        self._read_at = now
+        return self._watched_s
+
+
 class Lease:
     """The lease on one piece of work: a call, or a run of its parts. It is renewed while it is entered."""
 
@@ -89,6 +104,7 @@ class Lease:
         """Wait for the lease. Return False if `is_done()` first."""
         seen: tuple[str, bytes] | None = None
         seen_at, pause_s, other = 0.0, 0.02, LeaseRecord()
+        clock = WatchClock()
         with contextlib.ExitStack() as waiting:
             while not is_done():
                 leases = [entry.key for entry in self._store.entries(self._folder) if _number(entry.key)]
@@ -101,8 +117,8 @@ class Lease:
                         say(f"Waiting for {self._key}, which {other.holder} is building.")
                         waiting.enter_context(Progress(f"Waiting for {self._key.name}", lambda: other.status))  # noqa: B023
                     if seen != (newest, data):
-                        seen, seen_at = (newest, data), time.monotonic()
-                    if not other.holder_is_dead() and time.monotonic() - seen_at < TAKEOVER_AFTER_S:
+                        seen, seen_at = (newest, data), clock.read()
+                    if not other.holder_is_dead() and clock.read() - seen_at < TAKEOVER_AFTER_S:
                         time.sleep(pause_s := min(pause_s * 1.5, _LONGEST_POLL_S))
                         continue
                     say(f"Taking over the build of {self._key}: {other.holder} has stopped.")
@@ -123,8 +139,8 @@ class Lease:
 
     def __exit__(self, *error: Any) -> None:
         self._released.set()
-        self._renewer.join()
-        with contextlib.suppress(StorageError):  # Left behind, it expires.
+        with interrupts.cleaning_up():  # Left behind, it expires.
+            interrupts.unless_stalled(self._renewer.join)
             self._store.delete(self.location)
 
     def _take(self, number: int, older: list[str]) -> bool:
@@ -140,7 +156,7 @@ class Lease:
             self._record = self._record.model_copy(
                 update={"count": self._record.count + 1, "status": self.status()}
             )
-            with contextlib.suppress(StorageError):  # At worst somebody takes over.
+            with retries.briefly(), contextlib.suppress(StorageError):  # At worst somebody takes over.
                 self._store.write(self.location, self._record.model_dump_json().encode())
 
 

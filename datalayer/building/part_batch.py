@@ -85,6 +85,7 @@ class Batch:
                     break
         except (Exception, KeyboardInterrupt, SystemExit) as error:
             self.failure = error
+            self._writer.interrupt = None if isinstance(error, Exception) else error
         self.read_at = time.monotonic()
 
     def _one(self, place: int) -> Iterator[Chunk]:

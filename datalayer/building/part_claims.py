@@ -1,7 +1,6 @@
 """Shares the parts of a call out among its builders. Each holds leases on runs of the call's list."""
 
 import contextlib
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -26,6 +25,7 @@ class Claims:
 
     def __init__(self, store: Store, key: DatasetKey, index: PartIndex, work: str, caller: str) -> None:
         self._store, self._key, self._index, self._work, self._caller = store, key, index, work, caller
+        self._clock = lease.WatchClock()
         self._held: list[Lease] = []
         self._first_seen: dict[tuple[str, LeaseRecord], float] = {}
         self._stale: dict[str, LeaseRecord] = {}
@@ -34,8 +34,8 @@ class Claims:
         self.has_met_a_stranger = False
 
     def look(self) -> None:
-        now = time.monotonic()
         leases = lease.leases_of(self._store, self._key, but={each.location for each in self._held})
+        now = self._clock.read()
         ours = [item for item in leases.items() if item[1].claim and item[1].claim.work == self._work]
         self._first_seen = {item: self._first_seen.get(item, now) for item in ours}
         self._stale = {

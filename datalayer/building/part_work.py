@@ -1,6 +1,5 @@
 """Builds the missing parts of a call, together with every other process that wants them."""
 
-import contextlib
 import time
 from collections.abc import Iterator
 
@@ -22,6 +21,7 @@ from datalayer.revisions.call import Call
 from datalayer.revisions.catalog import Catalog
 from datalayer.revisions.parts import Parts
 from datalayer.shards.base import ShardProvider
+from datalayer.stores import interrupts
 from datalayer.stores.shared_fs import SharedFsStore
 
 # A batch is what a kill loses. It lasts long enough that storing it takes a small share of the time.
@@ -155,7 +155,7 @@ class PartWork:
         try:
             receipt = batch.write(self._runs(first, batch, writer))
         except BaseException as error:
-            with contextlib.suppress(StorageError):
+            with interrupts.cleaning_up():
                 was_aborted = commit.is_aborted(store, key, writer.build)
                 commit.discard(store, key, writer.build)
                 # In a folder, the clean-up that aborts a build also deletes the shard that it had staged.
@@ -166,7 +166,8 @@ class PartWork:
             if receipt:
                 self._add(self._receipts.add(self.id, receipt), receipt, is_own=True)
             else:
-                commit.discard(store, key, writer.build)
+                with interrupts.cleaning_up(after=batch.failure):
+                    commit.discard(store, key, writer.build)
         finally:
             if batch.failure:
                 raise batch.failure

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 from datalayer.building import commit
 from datalayer.building.lease import leases_of
@@ -10,6 +9,7 @@ from datalayer.format.manifest import Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.revisions.catalog import Catalog
 from datalayer.stores.base import Entry, Store
+from datalayer.stores.interrupts import RequestPool
 
 # Whatever else somebody keeps in a dataset's folder is not ours to delete.
 _OURS = re.compile(
@@ -80,7 +80,7 @@ def _needed(key: DatasetKey, manifests: list[Manifest]) -> set[str]:
 
 
 def _delete(catalog: Catalog, key: DatasetKey, doomed: set[str]) -> None:
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with RequestPool(_THREADS) as pool:
         list(pool.map(catalog.store.delete, doomed))
     # A builder that had already won "keep" may have published meanwhile.
     for number, manifest in catalog.revisions(key).numbered.items():

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from datalayer.revisions.manifest_reads import read_manifest_bytes
 from datalayer.shards.base import damaged_shard
 from datalayer.shards.integrity import compare
 from datalayer.stores.base import Store
+from datalayer.stores.interrupts import RequestPool
 from datalayer.stores.shared_fs import SharedFsStore
 
 _THREADS = 4
@@ -43,18 +43,15 @@ def verify(store: Store, key: DatasetKey) -> Verdict:
             except DamagedDataError as error:
                 problems.append(str(error))
     done = 0
-    pool = ThreadPoolExecutor(_THREADS)
-    try:
-        with Progress(
-            f"Verifying {key.name}", lambda: Status(f"{done} of {len(shards)} shards", done, len(shards))
-        ):
-            reasons = pool.map(lambda shard: _damage(store, key.shard(shard), shard), shards)
-            for shard, reason in zip(shards, reasons, strict=True):
-                done += 1
-                if reason:
-                    problems.append(str(damaged_shard(store.locate(key.shard(shard)), key, reason)))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    progress = Progress(
+        f"Verifying {key.name}", lambda: Status(f"{done} of {len(shards)} shards", done, len(shards))
+    )
+    with RequestPool(_THREADS) as pool, progress:
+        reasons = pool.map(lambda shard: _damage(store, key.shard(shard), shard), shards)
+        for shard, reason in zip(shards, reasons, strict=True):
+            done += 1
+            if reason:
+                problems.append(str(damaged_shard(store.locate(key.shard(shard)), key, reason)))
     return Verdict(len(shards), problems)
 
 

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 from datalayer.base.arguments import format_size
@@ -17,6 +17,7 @@ from datalayer.sources.base import Source
 from datalayer.sources.registry import is_spark_frame, open_source
 from datalayer.stores.base import Store
 from datalayer.stores.bucket import BucketStore
+from datalayer.stores.interrupts import RequestPool
 
 # So that one works while the other waits for the disk or the network.
 _WRITERS = 2
@@ -42,6 +43,8 @@ class Writer:
         self.contents: list[Content] = []
         self.sample = b""
         """The first bytes of each column."""
+        self.interrupt: BaseException | None = None
+        """Ctrl-C, if it has been put off so that the finished parts can be stored."""
         self._source: Source | None = None
         self._meter = ContentMeter()
 
@@ -82,13 +85,13 @@ class Writer:
 
     def write_chunks(self, chunks: Iterable[Chunk]) -> list[Shard]:
         shards = []
-        with ThreadPoolExecutor(_WRITERS, thread_name_prefix="datalayer-writer") as pool:
+        with RequestPool(_WRITERS, is_remote=isinstance(self.provider.store, BucketStore)) as pool:
             pending: collections.deque[Future[Shard]] = collections.deque()
             for group in group_into_shards(chunks, self.options.shard_bytes):
                 while pending and (len(pending) == _WRITERS or pending[0].done()):
-                    shards.append(pending.popleft().result())
+                    shards.append(pool.result(pending.popleft(), self.interrupt))
                 pending.append(pool.submit(self._store_shard, group))
-            return shards + [future.result() for future in pending]
+            return shards + [pool.result(future, self.interrupt) for future in pending]
 
     def _store_shard(self, chunks: list[Chunk]) -> Shard:
         encoded = encode_shard(chunks, self.options.compress)

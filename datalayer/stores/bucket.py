@@ -8,7 +8,7 @@ import itertools
 import os
 import threading
 import uuid
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
@@ -18,10 +18,11 @@ from datalayer.errors import StorageError, UnreachableError
 from datalayer.stores import retries
 from datalayer.stores.base import Entry, IncompleteObject
 from datalayer.stores.credentials import Credentials
-from datalayer.stores.local_files import fill_in_place, opened_for_upload
+from datalayer.stores.downloads import Body, Download, Target, WrongChecksum
+from datalayer.stores.interrupts import unless_stalled
+from datalayer.stores.local_files import InPlaceFile, opened_for_upload
 from datalayer.stores.retries import Cause, Fault, Patience, Result
 
-BLOCK_BYTES = 1 << 20
 CONNECTIONS = 32
 # Above this, an upload goes in parts that the SDK retries singly. Starting again would cost too much.
 LARGE_BYTES = 256 << 20
@@ -65,6 +66,11 @@ class Page:
     folders: list[str]
     next_token: str | None
 
+    @property
+    def files(self) -> list[Entry]:
+        # Web consoles represent a folder by an empty object whose name ends in a slash.
+        return [each for each in self.entries if each.key[-1:] != "/" and not each.key.startswith(_PROBE)]
+
 
 @dataclass
 class _ProcessState(Generic[Client]):
@@ -100,11 +106,12 @@ class BucketStore(abc.ABC, Generic[Client]):
         return f"{self.address.scheme}://{self.address.bucket}/{self.address.name(key)}".rstrip("/")
 
     def read(self, key: str) -> bytes | None:
-        data = self._fetch(key, b"".join)
-        return None if isinstance(data, Fault) else data
+        data = io.BytesIO()
+        return data.getvalue() if self._fetch(key, data, self._patience()) else None
 
     def download(self, key: str, path: Path) -> bool:
-        return not isinstance(self._fetch(key, functools.partial(fill_in_place, path)), Fault)
+        with contextlib.closing(InPlaceFile(path)) as file:
+            return self._fetch(key, file, self._patience(was_listed=True))
 
     def read_ranges(
         self, keys: Sequence[str], starts: Sequence[int], sizes: Sequence[int], out: memoryview
@@ -148,19 +155,18 @@ class BucketStore(abc.ABC, Generic[Client]):
         found = (
             Entry(entry.key[skip:], entry.size_bytes, entry.tag)
             for page in self._pages(folder, delimiter="")
-            for entry in page.entries
+            for entry in page.files
         )
-        # Web consoles represent a folder by an empty object whose name ends in a slash.
-        wanted = (entry for entry in found if entry.key[-1:] not in "/" and not entry.key.startswith(_PROBE))
+        wanted = (entry for entry in found if not entry.key.startswith(_PROBE))
         return sorted(wanted, key=lambda entry: entry.key)
 
     def folders(self, folder: str) -> list[str]:
         pages = self._pages(folder, delimiter="/")
         return sorted({name[:-1].rpartition("/")[2] for page in pages for name in page.folders} - {""})
 
-    def pages_from(self, start: str, delimiter: str) -> Iterator[Page]:
-        """The listing of the keys that begin with `start`."""
-        prefix, token = self.address.name(start), None
+    def pages_from(self, start: str, delimiter: str, token: str | None = None) -> Iterator[Page]:
+        """The listing of the keys that begin with `start`, from its first page or an earlier one's token."""
+        prefix = self.address.name(start)
         while True:
             attempt = functools.partial(self._list, prefix=prefix, delimiter=delimiter, token=token)
             page = self._request("list", start.rstrip("/"), attempt)
@@ -177,7 +183,8 @@ class BucketStore(abc.ABC, Generic[Client]):
     def _connect(self) -> Client: ...
 
     @abc.abstractmethod
-    def _get(self, client: Client, name: str) -> Generator[bytes, None, None]: ...
+    def _get(self, client: Client, name: str, start: int) -> contextlib.AbstractContextManager[Body | None]:
+        """An object from this byte on. None if `start` is not 0, and the object ends before it."""
 
     @abc.abstractmethod
     def _get_range(self, client: Client, name: str, span: str) -> bytes: ...
@@ -196,12 +203,13 @@ class BucketStore(abc.ABC, Generic[Client]):
     @abc.abstractmethod
     def _diagnose(self, error: Exception) -> Fault: ...
 
-    def _fetch(self, key: str, consume: Callable[[Iterator[bytes]], Result]) -> Result | Fault:
-        def attempt(client: Client) -> Result:
-            with contextlib.closing(self._get(client, self.address.name(key))) as blocks:
-                return consume(blocks)
+    def _fetch(self, key: str, target: Target, patience: Patience) -> bool:
+        download = Download(target, patience.note_progress)
 
-        return self._request("read", key, attempt, Cause.ABSENT)
+        def attempt(client: Client) -> None:
+            download.attempt(functools.partial(self._get, client, self.address.name(key)))
+
+        return self._request("read", key, attempt, Cause.ABSENT, patience=patience) is None
 
     def _create(self, key: str, data: bytes) -> bool:
         attempts = 0
@@ -250,7 +258,9 @@ class BucketStore(abc.ABC, Generic[Client]):
     ) -> Result | Fault:
         """Return the attempt's result, or a fault with an `expected` cause. Raise for any other fault."""
         patience = patience or self._patience()
-        result = retries.retrying(lambda: attempt(self._client()), self._fault_of, patience)
+        result = unless_stalled(
+            lambda: retries.retrying(lambda: attempt(self._client()), self._fault_of, patience)
+        )
         if isinstance(result, Fault) and result.cause not in expected:
             raise self._error(action, key, result, patience)
         self._has_answered = True
@@ -265,6 +275,8 @@ class BucketStore(abc.ABC, Generic[Client]):
         )
 
     def _fault_of(self, error: Exception) -> Fault:
+        if isinstance(error, WrongChecksum):
+            return Fault(Cause.TRANSIENT, "a reply with the wrong checksum")
         fault = self._diagnose(error)
         if self._lacks_keys(fault) or fault.cause in (Cause.NO_CREDENTIALS, Cause.WRONG_CREDENTIALS):
             self._process().client = None  # It caches credentials, and the next look-up may find some.

@@ -1,20 +1,23 @@
 """Google Cloud Storage as a store."""
 
 import base64
+import contextlib
+import functools
 import os
 import random
 import re
 import urllib.parse
-from collections.abc import Generator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar
 
 from datalayer.errors import MissingDependencyError
 from datalayer.stores import bucket as buckets
-from datalayer.stores import retries
+from datalayer.stores import refusals, retries
 from datalayer.stores.base import Entry
 from datalayer.stores.bucket import BucketStore, Page
+from datalayer.stores.downloads import READ_BYTES, Body
 from datalayer.stores.retries import Cause, Fault
 
 try:
@@ -34,6 +37,7 @@ except ImportError as missing:
     raise MissingDependencyError("A gs:// storage", "google-cloud-storage", "gcs") from missing
 
 _SCOPES = ("https://www.googleapis.com/auth/devstorage.read_write",)
+_SEND_BYTES = 1 << 17
 _LISTED_FIELDS = "kind,items(name,size,generation),prefixes,nextPageToken"
 _CONNECTION_ERRORS = (
     requests.ConnectionError,
@@ -51,6 +55,16 @@ _upload.random = random.SystemRandom()
 
 class _AbsentError(Exception):
     """The bucket exists, and the object does not."""
+
+
+class _PiecewiseAdapter(requests.adapters.HTTPAdapter):
+    """A time-out bounds each send, so a body that went in one would fail on a slow link."""
+
+    def send(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(request.body, bytes) and len(request.body) > _SEND_BYTES:
+            body, request = memoryview(request.body), request.copy()
+            request.body = [body[low : low + _SEND_BYTES] for low in range(0, len(body), _SEND_BYTES)]
+        return super().send(request, *args, **kwargs)
 
 
 @dataclass
@@ -74,38 +88,33 @@ class GcsStore(BucketStore[_Client]):
     }
 
     def _connect(self) -> _Client:
-        endpoint_url = self.address.endpoint_url or os.environ.get("STORAGE_EMULATOR_HOST")
-        if endpoint_url and "://" not in endpoint_url:
-            endpoint_url = f"http://{endpoint_url}"
+        endpoint_url = self._endpoint_url()
         # Finding no file, google.auth.default would go on to ask a metadata server.
         anonymous = endpoint_url and not _has_credentials_file()
         credentials = AnonymousCredentials() if anonymous else google.auth.default(_SCOPES)[0]
         # Anonymous credentials cannot be refreshed, and trying would hide the server's 401.
         session = AuthorizedSession(credentials, max_refresh_attempts=0 if anonymous else 1)
         for scheme in ("http://", "https://"):
-            session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=buckets.CONNECTIONS))
+            session.mount(scheme, _PiecewiseAdapter(pool_maxsize=buckets.CONNECTIONS))
         options = {"api_endpoint": endpoint_url.rstrip("/")} if endpoint_url else None
         client = storage.Client(project=None, credentials=credentials, _http=session, client_options=options)
         # Otherwise an SDK thread fetches the bucket's details for its traces, with retries of its own.
         client._bucket_metadata_cache = None
         return _Client(client.bucket(self.address.bucket), session, client.api_endpoint)
 
-    def _get(self, client: _Client, name: str) -> Generator[bytes, None, None]:
+    def _endpoint_url(self) -> str | None:
+        url = self.address.endpoint_url or os.environ.get("STORAGE_EMULATOR_HOST")
+        return f"http://{url}" if url and "://" not in url else url
+
+    @contextlib.contextmanager
+    def _get(self, client: _Client, name: str, start: int) -> Iterator[Body | None]:
         # Not Blob.download_to_file, whose 8 KiB reads keep parallel downloads waiting for the GIL.
         path = f"download/storage/v1/b/{self.address.bucket}/o/{urllib.parse.quote(name, safe='')}"
-        url = f"{client.endpoint_url}/{path}?alt=media"
-        with client.session.get(url, stream=True, timeout=retries.TIMEOUT_S) as reply:
-            if reply.status_code != 200:
+        url, span = f"{client.endpoint_url}/{path}?alt=media", {"Range": f"bytes={start}-"} if start else {}
+        with client.session.get(url, headers=span, stream=True, timeout=retries.TIMEOUT_S) as reply:
+            if reply.status_code not in ((200, 206, 416) if start else (200,)):
                 raise self._absent_or(client, exceptions.from_http_response(reply))
-            checksum = google_crc32c.Checksum()
-            for block in reply.iter_content(buckets.BLOCK_BYTES):
-                checksum.update(block)
-                yield block
-            expected = re.search(r"crc32c=([^,\s]+)", reply.headers.get("x-goog-hash", ""))
-            # The checksum of an object that is stored with gzip is not that of its content.
-            is_plain = reply.headers.get("x-goog-stored-content-encoding") != "gzip"
-            if expected and is_plain and base64.b64decode(expected[1]) != checksum.digest():
-                raise DataCorruption(reply)
+            yield None if reply.status_code == 416 else _body_of(reply)
 
     def _get_range(self, client: _Client, name: str, span: str) -> bytes:
         path = f"download/storage/v1/b/{self.address.bucket}/o/{urllib.parse.quote(name, safe='')}"
@@ -168,12 +177,27 @@ class GcsStore(BucketStore[_Client]):
             return _http_fault(int(error.code or 0), str(error.message))
         # The text of these can quote a key file, or the key itself if the variable holds it by mistake.
         if isinstance(error, auth_exceptions.RefreshError):
-            return Fault(
-                Cause.TRANSIENT if error.retryable else Cause.WRONG_CREDENTIALS, "no token was issued"
-            )
+            if error.retryable:
+                return Fault(Cause.TRANSIENT, "no token was issued")
+            if isinstance(error.__cause__, auth_exceptions.TransportError):
+                return Fault(Cause.NO_CREDENTIALS, "the metadata service gave no token", may_pass=True)
+            return Fault(Cause.WRONG_CREDENTIALS, "no token was issued")
         if isinstance(error, auth_exceptions.GoogleAuthError):
-            return Fault(Cause.NO_CREDENTIALS, type(error).__name__)
+            # Unless a key file is named, the search ends at a metadata service, which may have been busy.
+            may_pass = not os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
+            return Fault(Cause.NO_CREDENTIALS, type(error).__name__, may_pass=may_pass)
         return Fault(Cause.OTHER, _masked(f"{type(error).__name__}: {error}"))
+
+
+def _body_of(reply: Any) -> Body:
+    headers = reply.headers
+    pieces = iter(functools.partial(reply.raw.read1, READ_BYTES, decode_content=True), b"")
+    # The checksum and the ranges of an object that is stored with gzip are not those of its content.
+    if "gzip" in (headers.get("x-goog-stored-content-encoding"), headers.get("content-encoding")):
+        return Body(pieces, reply.status_code == 206, None)
+    expected = re.search(r"crc32c=([^,\s]+)", headers.get("x-goog-hash", ""))
+    checksum = (google_crc32c.Checksum(), base64.b64decode(expected[1])) if expected else None
+    return Body(pieces, reply.status_code == 206, headers.get("x-goog-generation"), checksum)
 
 
 def _http_fault(status: int, message: str) -> Fault:
@@ -181,7 +205,10 @@ def _http_fault(status: int, message: str) -> Fault:
     cause = {404: Cause.NO_BUCKET, 410: Cause.TRANSIENT}.get(status) or retries.cause_of_status(status)
     if status == 404 and "upload_id=" in message:
         cause = Cause.TRANSIENT
-    return Fault(cause, f"HTTP {status}: {_masked(message)}" if cause is Cause.OTHER else f"HTTP {status}")
+    if cause not in (Cause.OTHER, Cause.DENIED):
+        return Fault(cause, f"HTTP {status}")
+    advice = refusals.advice_on(message) if cause is Cause.DENIED else ""
+    return Fault(cause, f"HTTP {status}: {_masked(message)}", advice)
 
 
 def _masked(text: str) -> str:

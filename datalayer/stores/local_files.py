@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,25 +10,37 @@ from typing import BinaryIO
 from datalayer.base.files import wrap_os_errors
 
 
-def fill_in_place(path: Path, blocks: Iterator[bytes]) -> None:
-    """Write the blocks over a file's content. The file is not touched until the first arrives."""
-    first = next(blocks, b"")
-    with wrap_os_errors("write", path):
-        # Not truncated yet: its size may represent space that the caller has reserved.
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
-    try:
-        size_bytes = 0
-        for block in itertools.chain([first], blocks):
-            rest = memoryview(block)
-            with wrap_os_errors("write", path):
-                while rest:
-                    rest = rest[os.write(descriptor, rest) :]
-            size_bytes += len(block)
-        with wrap_os_errors("write", path):
-            os.ftruncate(descriptor, size_bytes)
-    finally:
-        with wrap_os_errors("write", path):  # NFS reports a full disk as late as this.
-            os.close(descriptor)
+class InPlaceFile:
+    """Writes over a file's content. The file is not touched until there is something to write."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._position = path, 0
+        self._descriptor: int | None = None
+
+    def seek(self, position: int) -> None:
+        self._position = position
+
+    def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        with wrap_os_errors("write", self._path):
+            while rest:
+                written = os.pwrite(self._open(), rest, self._position)
+                rest, self._position = rest[written:], self._position + written
+
+    def truncate(self) -> None:
+        with wrap_os_errors("write", self._path):
+            os.ftruncate(self._open(), self._position)
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            with wrap_os_errors("write", self._path):  # NFS reports a full disk as late as this.
+                os.close(self._descriptor)
+
+    def _open(self) -> int:
+        if self._descriptor is None:
+            # Not truncated yet: its size may represent space that the caller has reserved.
+            self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
+        return self._descriptor
 
 
 class _UploadFile(io.BufferedReader):

@@ -2,14 +2,16 @@
 
 import contextlib
 import os
-from collections.abc import Generator
+import re
+from collections.abc import Iterator
 from typing import Any, BinaryIO, ClassVar
 
 from datalayer.errors import MissingDependencyError
 from datalayer.stores import bucket as buckets
-from datalayer.stores import retries
+from datalayer.stores import refusals, retries
 from datalayer.stores.base import Entry
 from datalayer.stores.bucket import BucketStore, Page
+from datalayer.stores.downloads import READ_BYTES, Body, WrongChecksum
 from datalayer.stores.retries import Cause, Fault
 
 try:
@@ -24,6 +26,7 @@ except ImportError as missing:
 
 _PART_ATTEMPTS = 5
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_AMAZON = re.compile(r"\.(amazonaws\.(com|com\.cn|eu)|api\.aws)/?$")
 _CAUSES = {
     "NoSuchKey": Cause.ABSENT,
     "NoSuchBucket": Cause.NO_BUCKET,
@@ -48,10 +51,11 @@ _CONNECTION_ERRORS = (
     ConnectionError,
     TimeoutError,
 )
+_LOOK_UP_ERRORS = (exceptions.CredentialRetrievalError, exceptions.MetadataRetrievalError)
 _CREDENTIAL_ERRORS = (
+    *_LOOK_UP_ERRORS,
     exceptions.NoCredentialsError,
     exceptions.PartialCredentialsError,
-    exceptions.CredentialRetrievalError,
     exceptions.ProfileNotFound,
     exceptions.SSOError,
     exceptions.TokenRetrievalError,
@@ -78,17 +82,43 @@ class S3Store(BucketStore[Any]):
             max_pool_connections=buckets.CONNECTIONS,
             tcp_keepalive=True,
         )
-        if self.address.endpoint_url:
-            # Many other servers do not know the checksum trailers that boto3 sends by default.
-            config = config.merge(Config(request_checksum_calculation="when_required"))
         access_key, secret_key = self.key_pair
         # A session of our own: the default one is not thread-safe.
         session = boto3.Session(aws_access_key_id=access_key, aws_secret_access_key=secret_key)
-        return session.client("s3", endpoint_url=self.address.endpoint_url, config=config)
+        # Many other servers do not know the checksum trailers that boto3 sends by default.
+        plain = config.merge(Config(request_checksum_calculation="when_required"))
+        if self.address.endpoint_url:
+            return session.client("s3", endpoint_url=self.address.endpoint_url, config=plain)
+        client = session.client("s3", config=config)
+        # A variable or a profile may have named the server too.
+        return client if _AMAZON.search(client.meta.endpoint_url) else session.client("s3", config=plain)
 
-    def _get(self, client: Any, name: str) -> Generator[bytes, None, None]:
-        with contextlib.closing(client.get_object(Bucket=self.address.bucket, Key=name)["Body"]) as body:
-            yield from body.iter_chunks(buckets.BLOCK_BYTES)
+    def _endpoint_url(self) -> str | None:
+        if self.address.endpoint_url or _is_set("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"):
+            return self.address.endpoint_url
+        return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+
+    @contextlib.contextmanager
+    def _get(self, client: Any, name: str, start: int) -> Iterator[Body | None]:
+        span = {"Range": f"bytes={start}-"} if start else {}
+        try:
+            reply = client.get_object(Bucket=self.address.bucket, Key=name, **span)
+        except exceptions.ClientError as error:
+            if not start or error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
+                raise
+            reply = None
+        if reply is None:
+            yield None
+            return
+        with contextlib.closing(reply["Body"]) as body:
+            # boto3 would wait for a whole block, however slowly it comes. This way it still checks the sum.
+            body._raw_stream.read = body._raw_stream.read1
+            try:
+                yield Body(body.iter_chunks(READ_BYTES), "ContentRange" in reply, reply.get("ETag"))
+            except exceptions.FlexibleChecksumError:
+                raise WrongChecksum from None
+            finally:
+                del body._raw_stream.read
 
     def _get_range(self, client: Any, name: str, span: str) -> bytes:
         try:
@@ -136,13 +166,15 @@ class S3Store(BucketStore[Any]):
             return self._http_fault(error.response)
         if isinstance(error, _CONNECTION_ERRORS):
             return retries.connection_fault(error)
-        if isinstance(error, exceptions.FlexibleChecksumError):
-            return Fault(Cause.TRANSIENT, "a reply with the wrong checksum")
         if isinstance(error, ResponseParserError):
             return Fault(Cause.OTHER, "the reply is not an S3 server's")
         # The text of these can quote a header, a key file or the output of a credential program.
         if isinstance(error, _CREDENTIAL_ERRORS):
-            return Fault(Cause.NO_CREDENTIALS, type(error).__name__)
+            # boto3 reports a metadata service that is busy just as one that is not there.
+            was_asked = isinstance(error, _LOOK_UP_ERRORS) or (
+                isinstance(error, exceptions.NoCredentialsError) and not _is_set("AWS_EC2_METADATA_DISABLED")
+            )
+            return Fault(Cause.NO_CREDENTIALS, type(error).__name__, may_pass=was_asked)
         if isinstance(error, exceptions.HTTPClientError):
             return Fault(Cause.OTHER, "it could not be sent; a credential may have a line break in it")
         return Fault(Cause.OTHER, self._masked(f"{type(error).__name__}: {error}"))
@@ -152,8 +184,14 @@ class S3Store(BucketStore[Any]):
         code, message = (str(response.get("Error", {}).get(part) or "") for part in ("Code", "Message"))
         cause = _CAUSES.get(code) or retries.cause_of_status(status)
         detail = f"HTTP {status} {code}" if code != str(status) else f"HTTP {status}"
-        return Fault(cause, self._masked(f"{detail}: {message}" if cause is Cause.OTHER else detail))
+        if cause in (Cause.OTHER, Cause.DENIED) and message:
+            detail += f": {message}"
+        return Fault(cause, self._masked(detail), refusals.advice_on(detail) if cause is Cause.DENIED else "")
 
     def _masked(self, text: str) -> str:
         secrets = (*self.key_pair, *map(os.environ.get, _SECRET_VARIABLES))
         return retries.without_secrets(text, secrets)
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() == "true"

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +21,7 @@ from datalayer.sources.files.formats import read_file
 from datalayer.sources.files.listing import File
 from datalayer.sources.files.partitions import Values, with_values
 from datalayer.sources.files.problems import BadInput
+from datalayer.stores.interrupts import RequestPool
 
 IMAGE_FIELDS = {"image": Field("bytes"), "label": Field("int64"), "path": Field("str")}
 _CHUNK_BYTES = 2**24
@@ -115,7 +115,7 @@ class ImageReader:
     def _contents(self, indices: Sequence[int]) -> Iterator[bytes]:
         """Those of the first files, as many as fill a chunk."""
         size_bytes = 0
-        with ThreadPoolExecutor(_DOWNLOADS) as pool:
+        with RequestPool(_DOWNLOADS) as pool:
             for low in range(0, len(indices), _DOWNLOADS):
                 some, is_remote = indices[low : low + _DOWNLOADS], self.files[indices[low]].place.url
                 for data in pool.map(self._content, some) if is_remote else map(self._content, some):
