@@ -4,6 +4,7 @@ A builder must win "keep" before it publishes, and a clean-up must win "abort" b
 builder that stalls and wakes cannot publish shards that are gone.
 """
 
+import contextlib
 import uuid
 from typing import Literal
 
@@ -16,7 +17,9 @@ from datalayer.format.manifest import Fingerprint, Inputs, Manifest
 from datalayer.format.paths import DatasetKey
 from datalayer.revisions.call import Call
 from datalayer.revisions.catalog import Catalog
+from datalayer.stores import retries
 from datalayer.stores.base import Store
+from datalayer.stores.bucket import BucketStore
 
 
 class Outcome(pydantic.BaseModel, frozen=True):
@@ -130,6 +133,9 @@ def publish(catalog: Catalog, call: Call, build: str, manifest: Manifest) -> Man
         if store.create(location, new.to_bytes()):
             # Somebody may have removed the whole dataset, outcome and all, at this very moment.
             if _is_whole(store, key, new):
+                if isinstance(store, BucketStore):
+                    with retries.briefly(), contextlib.suppress(StorageError):
+                        catalog.revisions(key)  # The local copies stand in during an outage.
                 return _discard_unless_used(store, key, build, new)
             store.delete(location)
 

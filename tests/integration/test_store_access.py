@@ -1,13 +1,17 @@
 """Bucket stores, when the location, the credentials or the permissions are wrong."""
 
+import http.server
 import json
+import threading
 import traceback
 from pathlib import Path
 
 import pytest
 
 from datalayer.errors import StorageError, UsageError
+from datalayer.stores import retries
 from datalayer.stores.urls import open_store
+from tests.support.dialects import S3, Gcs
 from tests.support.proxy import ALWAYS
 from tests.support.records import output_of, start_python
 from tests.support.servers import ACCESS_KEY, BUCKET, SECRET_KEY
@@ -61,6 +65,98 @@ def test_a_refusal_is_neither_retried_nor_taken_for_absence(bucket, assert_refus
     bucket.proxy.fail(status, times=ALWAYS)
     assert_refused(bucket.store, cause)
     assert bucket.proxy.count() == len(OPERATIONS)
+
+
+@pytest.mark.parametrize(
+    ("kind", "reply", "advice"),
+    [
+        ("s3", ("User: x is not authorized to perform: kms:Decrypt on resource: y",), "a KMS key"),
+        ("s3", ("Not valid for the object's storage class", "InvalidObjectState"), "is archived"),
+        ("s3", ("Denied with an explicit deny in a resource-based policy",), "more rights will not help"),
+        ("s3", ("User: arn:aws:iam::1:user/kms is not authorized on bucket/hold",), "Reading needs"),
+        ("gcs", ("Provided scope(s) are not authorized",), "access scopes"),
+        ("gcs", ("Permission denied on Cloud KMS key.",), "a KMS key"),
+        ("gcs", ("The billing account for the owning project is disabled",), "billing is off"),
+        ("gcs", ("kms@example.com does not have storage.objects.get access",), "Reading needs"),
+    ],
+)
+def test_a_refusal_is_quoted_and_gets_the_advice_for_its_cause(request, kind, reply, advice):
+    bucket = request.getfixturevalue(f"{kind}_bucket")
+    bucket.proxy.fail((S3() if kind == "s3" else Gcs()).error(403, *reply))
+    with pytest.raises(StorageError, match=advice) as caught:
+        bucket.store.read("kms/retention")
+    assert reply[0] in str(caught.value)
+
+
+@pytest.mark.parametrize("named_by", ["AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "a profile"])
+def test_a_server_that_is_not_given_by_keyword_gets_no_checksums(s3_bucket, monkeypatch, tmp_path, named_by):
+    if named_by == "a profile":
+        (tmp_path / "config").write_text(f"[default]\nendpoint_url = {s3_bucket.proxy.url}\n")
+        monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    else:
+        monkeypatch.setenv(named_by, s3_bucket.proxy.url)
+    store = open_store(s3_bucket.url, access_key=ACCESS_KEY, secret_key=SECRET_KEY)
+    store.write("a", b".")
+    assert not [name for name in s3_bucket.proxy.requests[0].headers if "checksum" in name]
+    s3_bucket.proxy.fail(403)
+    with pytest.raises(StorageError, match="denied" if named_by == "a profile" else s3_bucket.proxy.url):
+        store.read("a")
+
+
+class BusyMetadata(http.server.BaseHTTPRequestHandler):
+    """An instance's metadata service, which throttles the first `server.refusals` requests."""
+
+    def do_GET(self):
+        self.server.refusals -= 1
+        keys = {"AccessKeyId": ACCESS_KEY, "SecretAccessKey": SECRET_KEY, "Token": ""}
+        body = (
+            json.dumps(keys | {"Expiration": "2100-01-01T00:00:00Z"}) if self.path[-4:] == "role" else "role"
+        )
+        self.send_response_only(429 if self.server.refusals >= 0 else 200)
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    do_PUT = do_GET
+
+
+def test_s3_asks_a_busy_metadata_service_again(s3_bucket, monkeypatch):
+    with http.server.HTTPServer(("127.0.0.1", 0), BusyMetadata) as service:
+        service.refusals = 4
+        threading.Thread(target=service.serve_forever, args=(0.02,), daemon=True).start()
+        monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", f"http://127.0.0.1:{service.server_port}")
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "false")
+        try:
+            assert open_store(s3_bucket.url, endpoint_url=s3_bucket.proxy.url).entries("") == []
+        finally:
+            service.shutdown()
+    assert service.refusals < 0
+
+
+def test_gcs_looks_for_credentials_again_and_for_longer_if_it_had_some(gcs_bucket, monkeypatch, tmp_path):
+    import google.auth
+    from google.auth.credentials import AnonymousCredentials
+
+    failures = [None] * 1000
+
+    def look_up(scopes):
+        if failures:
+            failures.pop()
+            raise google.auth.exceptions.DefaultCredentialsError
+        return AnonymousCredentials(), None
+
+    def list_afresh():
+        return open_store(gcs_bucket.url, **gcs_bucket.options).entries("")
+
+    (tmp_path / "application_default_credentials.json").touch()
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
+    monkeypatch.setattr(google.auth, "default", look_up)
+    monkeypatch.setattr(retries, "RETRY_FOR_S", 0.05)
+    with pytest.raises(StorageError, match="no usable credentials"):
+        list_afresh()
+    failures.clear()
+    assert list_afresh() == []
+    failures += [None] * 20
+    assert list_afresh() == []
 
 
 def test_a_missing_bucket_is_not_an_empty_one(bucket, assert_refused):

@@ -71,6 +71,54 @@ def test_a_body_that_is_cut_off_is_fetched_again(bucket, tmp_path):
     assert (bucket.proxy.count("read"), bucket.proxy.count("list")) == (5, 2)
 
 
+def starts_of_reads(proxy):
+    reads = (request for request in proxy.requests if request.operation == "read")
+    return [int(request.headers.get("range", "bytes=0-")[6:-1]) for request in reads]
+
+
+def test_a_download_that_keeps_being_cut_goes_on_from_where_it_stopped(bucket, tmp_path, monkeypatch):
+    bucket.store.write("a", DATA)
+    monkeypatch.setattr(retries, "RETRY_FOR_S", 0.1)
+    bucket.proxy.fail("cut late", "read", times=2)
+    assert bucket.store.download("a", tmp_path / "copy")
+    assert {(tmp_path / "copy").read_bytes()} == {DATA}
+    assert starts_of_reads(bucket.proxy) == pytest.approx([0, 0.9 * len(DATA), 0.99 * len(DATA)], abs=2)
+
+
+def test_a_download_that_trickles_goes_on_over_a_new_connection(bucket, monkeypatch):
+    bucket.store.write("a", DATA)  # Its connections keep their time-out.
+    monkeypatch.setattr(retries, "TIMEOUT_S", 0.2)
+    bucket.proxy.fail("trickle", "read")
+    assert {bucket.store.read("a")} == {DATA}
+    assert 0 < starts_of_reads(bucket.proxy)[-1] - len(DATA) // 2 < 1000
+
+
+@pytest.mark.parametrize("size_bytes", [10, len(DATA)])
+def test_an_object_that_is_replaced_during_its_download_is_not_spliced(bucket, tmp_path, size_bytes):
+    new = DATA[::-1][:size_bytes]
+    bucket.store.write("a", DATA)
+    bucket.proxy.fail("cut", "read")
+    bucket.proxy.call(lambda request: bucket.direct.write("a", new), "read")
+    assert bucket.store.download("a", tmp_path / "copy")
+    assert {(tmp_path / "copy").read_bytes()} == {new}
+
+
+def test_a_checksum_covers_all_the_pieces_of_a_download(gcs_bucket):
+    gcs_bucket.store.write("a", DATA)
+    gcs_bucket.proxy.fail("cut", "read")
+    gcs_bucket.proxy.fail("garbled", "read")
+    assert {gcs_bucket.store.read("a")} == {DATA}
+    assert starts_of_reads(gcs_bucket.proxy) == [0, len(DATA) // 2, 0]
+
+
+def test_an_upload_may_take_longer_than_a_time_out(gcs_bucket, monkeypatch):
+    monkeypatch.setattr(retries, "TIMEOUT_S", 1.0)
+    monkeypatch.setattr(retries, "RETRY_FOR_S", 3)
+    gcs_bucket.proxy.upload_pause_s = 0.015
+    gcs_bucket.store.write("a", DATA * 10)
+    assert [entry.size_bytes for entry in gcs_bucket.store.entries("")] == [10 * len(DATA)]
+
+
 def test_a_body_with_the_wrong_checksum_is_fetched_again(gcs_bucket):
     gcs_bucket.store.write("a", b"content")
     gcs_bucket.proxy.fail("garbled", "read")

@@ -6,6 +6,7 @@ import uuid
 
 import pytest
 
+from datalayer.stores import bucket as buckets
 from datalayer.stores import retries
 from datalayer.stores.urls import open_store
 from tests.support import servers
@@ -36,6 +37,7 @@ class Bucket:
     def close(self):
         for proxy in self._proxies:
             proxy.close()
+        buckets._have_answered.clear()  # Another test's server may get the same port.
 
 
 @pytest.fixture(scope="session")

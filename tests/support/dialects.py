@@ -49,8 +49,9 @@ class S3:
             return "session", name
         return "delete" if request.method == "DELETE" else "read", name
 
-    def error(self, status):
-        body = f"<Error><Code>{_S3_CODES.get(status, status)}</Code><Message>Injected</Message></Error>"
+    def error(self, status, message="Injected", code=None):
+        code = code or _S3_CODES.get(status, status)
+        body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
         return Reply(status, {"content-type": "application/xml"}, body.encode())
 
     def serve(self, request, send, ignore_conditions):
@@ -76,8 +77,8 @@ class Gcs:
             return "list", query.get("prefix", "")
         return "delete" if request.method == "DELETE" else "read", unquote(request.path.partition("/o/")[2])
 
-    def error(self, status):
-        body = json.dumps({"error": {"code": status, "message": "Injected"}})
+    def error(self, status, message="Injected"):
+        body = json.dumps({"error": {"code": status, "message": message}})
         return Reply(status, {"content-type": "application/json"}, body.encode())
 
     def serve(self, request, send, ignore_conditions):
@@ -89,6 +90,9 @@ class Gcs:
             if generation != request.query["ifGenerationMatch"]:
                 return self.error(412)
         reply = send(request)
+        if operation == "read" and reply.status in (200, 206) and request.path.startswith("/download"):
+            found = send(Request("GET", request.path.removeprefix("/download"), {}, b""))
+            reply.headers["x-goog-generation"] = json.loads(found.body).get("generation", "0")
         if operation == "list" and reply.status == 200:
             reply.body = _one_page(json.loads(reply.body), request.query.get("pageToken", ""))
         return reply

@@ -5,12 +5,14 @@
     assert proxy.count("read", r"[.]mdb$") == 3
 
 Requests are chosen by operation (see `Request`; None for all) and by a pattern that is searched for in
-the key. A fault is an HTTP status, or one of:
+the key. A fault is an HTTP status, a whole `Reply`, or one of:
 
     reset     the connection is reset, and the server never sees the request
     silent    the same, but only once the client has hung up
     lost      the server does the work, and then the connection is reset
     cut       the reply ends halfway through its body
+    cut late  the same, at nine tenths
+    trickle   after half of the body, a byte comes every 20 ms
     garbled   the first byte of the reply's body is wrong
 """
 
@@ -22,6 +24,7 @@ import re
 import socket
 import struct
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -66,6 +69,8 @@ class Proxy:
     def __init__(self, server, prefix):
         self.requests = []
         self.ignore_conditions = False
+        self.upload_pause_s = 0
+        """How long each 256 KiB of a request takes."""
         self._server, self._prefix = server, f"{prefix}/"
         self._dialect = S3() if server.kind == "s3" else Gcs()
         self._rules, self._holds, self._lock = [], [], threading.Lock()
@@ -113,7 +118,7 @@ class Proxy:
         request.key = name.removeprefix(self._prefix)
         self.requests.append(request)
         reply, fault = None, self._apply(request, after=False)
-        if fault in (None, "lost", "cut", "garbled"):
+        if fault in (None, "lost", "cut", "cut late", "trickle", "garbled"):
             with self._server.turn:
                 reply = self._dialect.serve(request, self._send, self.ignore_conditions)
             request.status = reply.status
@@ -122,7 +127,7 @@ class Proxy:
         if isinstance(fault, int):
             request.status = fault
             return self._dialect.error(fault), None
-        return reply, fault
+        return (fault, None) if isinstance(fault, Reply) else (reply, fault)
 
     def _apply(self, request, after):
         with self._lock:
@@ -135,7 +140,7 @@ class Proxy:
             else:
                 return None
         fault = rule.action(request)
-        return fault if isinstance(fault, int | str) else None
+        return fault if isinstance(fault, int | str | Reply) else None
 
     def _send(self, request):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._server.port)) as connection:
@@ -171,7 +176,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def relay(self):
         size_bytes = int(self.headers.get("content-length", 0))
-        body = self.rfile.read(size_bytes)
+        pause_s = self.server.proxy.upload_pause_s
+        body = self._read_slowly(size_bytes, pause_s) if pause_s else self.rfile.read(size_bytes)
         if len(body) < size_bytes:
             return self._reset()
         reply, fault = self.server.proxy.answer(
@@ -189,11 +195,28 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         if fault == "cut":
             reply.body, self.close_connection = reply.body[: len(reply.body) // 2], True
+        if fault == "cut late":
+            reply.body, self.close_connection = reply.body[: len(reply.body) * 9 // 10], True
+        if fault == "trickle":
+            return self._trickle(reply.body)
         if fault == "garbled":
             reply.body = bytes([reply.body[0] ^ 1]) + reply.body[1:]
         self.wfile.write(reply.body)
 
     do_GET = do_PUT = do_POST = do_DELETE = relay
+
+    def _trickle(self, body):
+        self.wfile.write(body[: len(body) // 2])
+        for byte in body[len(body) // 2 :]:
+            time.sleep(0.02)
+            self.wfile.write(bytes([byte]))
+
+    def _read_slowly(self, size_bytes, pause_s):
+        pieces = []
+        for low in range(0, size_bytes, 2**18):
+            time.sleep(pause_s)
+            pieces.append(self.rfile.read(min(2**18, size_bytes - low)))
+        return b"".join(pieces)
 
     def _reset(self):
         self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
