@@ -131,7 +131,7 @@ class Patience:
 
     def note_progress(self) -> None:
         """The request has worked, or a good part of it has. A later fault begins a new wait."""
-        if self.waited_s and _said_waiting_at.pop(self._where, None):
+        if self.waited_s and _said_waiting_at.pop(self._where, 0.0):
             say(f"{self._where} answers again.")
         self.waited_s = self._pause_s = 0.0
 
