@@ -4,7 +4,6 @@ import abc
 import contextlib
 import functools
 import io
-import itertools
 import os
 import threading
 import uuid
@@ -13,14 +12,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
 
-from datalayer.base.threads import all_in_parallel
 from datalayer.errors import StorageError, UnreachableError
 from datalayer.stores import retries
-from datalayer.stores.base import Entry, IncompleteObject
+from datalayer.stores.base import Entry
 from datalayer.stores.credentials import Credentials
 from datalayer.stores.downloads import Body, Download, Target, WrongChecksum
 from datalayer.stores.interrupts import unless_stalled
 from datalayer.stores.local_files import InPlaceFile, opened_for_upload
+from datalayer.stores.ranges.bucket_reader import BucketReader
+from datalayer.stores.ranges.job import Job
+from datalayer.stores.ranges.routes import Route
 from datalayer.stores.retries import Cause, Fault, Patience, Result
 
 CONNECTIONS = 32
@@ -77,6 +78,7 @@ class _ProcessState(Generic[Client]):
     client: Client | None = None
     connecting: threading.Lock = field(default_factory=threading.Lock)
     probing: threading.Lock = field(default_factory=threading.Lock)
+    ranges: BucketReader = field(default_factory=BucketReader)
 
 
 class BucketStore(abc.ABC, Generic[Client]):
@@ -116,21 +118,8 @@ class BucketStore(abc.ABC, Generic[Client]):
     def read_ranges(
         self, keys: Sequence[str], starts: Sequence[int], sizes: Sequence[int], out: memoryview
     ) -> None:
-        def fetch(row: int) -> bool:
-            key, name = keys[row], self.address.name(keys[row])
-            span = f"bytes={starts[row]}-{starts[row] + sizes[row] - 1}"
-            data = self._request(
-                "read", key, lambda client: self._get_range(client, name, span), Cause.ABSENT
-            )
-            if isinstance(data, Fault) or len(data) < sizes[row]:
-                raise IncompleteObject.at(self._where(key), key, is_absent=isinstance(data, Fault))
-            parts[row] = data
-            return True
-
-        parts = [b""] * len(keys)
-        all_in_parallel(fetch, range(len(keys)), CONNECTIONS)
-        for place, data in zip(itertools.accumulate(sizes, initial=0), parts, strict=False):
-            out[place : place + len(data)] = data
+        with contextlib.closing(Job(keys, starts, sizes, out)) as job:
+            self._process().ranges.read(self, job)
 
     def write(self, key: str, data: bytes) -> None:
         name = self.address.name(key)
@@ -183,11 +172,14 @@ class BucketStore(abc.ABC, Generic[Client]):
     def _connect(self) -> Client: ...
 
     @abc.abstractmethod
-    def _get(self, client: Client, name: str, start: int) -> contextlib.AbstractContextManager[Body | None]:
-        """An object from this byte on. None if `start` is not 0, and the object ends before it."""
+    def _get(
+        self, client: Client, name: str, start: int, last: int | None = None
+    ) -> contextlib.AbstractContextManager[Body | None]:
+        """An object from this byte to its end, or to `last`. None if the server lacks that range."""
 
     @abc.abstractmethod
-    def _get_range(self, client: Client, name: str, span: str) -> bytes: ...
+    def _route(self, client: Client) -> Route | None:
+        """How the SDK would ask for an object now. None if only the SDK can."""
 
     @abc.abstractmethod
     def _put(

@@ -42,10 +42,17 @@ class Body:
     """Tells this content from the object's others. None if it cannot be fetched from the middle."""
     checksum: tuple[Checksum, bytes] | None = None
     """A new checksum, and its value for the whole object."""
+    content_range: str = ""
 
 
 Open = Callable[[int], AbstractContextManager[Body | None]]
 """Asks for an object from this byte on. Gives None if it has no such byte."""
+
+
+def range_header(start: int, last: int | None) -> dict[str, str]:
+    if last is None:
+        return {"Range": f"bytes={start}-"} if start else {}
+    return {"Range": f"bytes={start}-{last}"}
 
 
 class Download:

@@ -17,7 +17,8 @@ from datalayer.stores import bucket as buckets
 from datalayer.stores import refusals, retries
 from datalayer.stores.base import Entry
 from datalayer.stores.bucket import BucketStore, Page
-from datalayer.stores.downloads import READ_BYTES, Body
+from datalayer.stores.downloads import READ_BYTES, Body, range_header
+from datalayer.stores.ranges.routes import Route
 from datalayer.stores.retries import Cause, Fault
 
 try:
@@ -107,22 +108,23 @@ class GcsStore(BucketStore[_Client]):
         return f"http://{url}" if url and "://" not in url else url
 
     @contextlib.contextmanager
-    def _get(self, client: _Client, name: str, start: int) -> Iterator[Body | None]:
+    def _get(self, client: _Client, name: str, start: int, last: int | None = None) -> Iterator[Body | None]:
         # Not Blob.download_to_file, whose 8 KiB reads keep parallel downloads waiting for the GIL.
         path = f"download/storage/v1/b/{self.address.bucket}/o/{urllib.parse.quote(name, safe='')}"
-        url, span = f"{client.endpoint_url}/{path}?alt=media", {"Range": f"bytes={start}-"} if start else {}
+        url, span = f"{client.endpoint_url}/{path}?alt=media", range_header(start, last)
         with client.session.get(url, headers=span, stream=True, timeout=retries.TIMEOUT_S) as reply:
-            if reply.status_code not in ((200, 206, 416) if start else (200,)):
+            if reply.status_code not in ((200, 206, 416) if span else (200,)):
                 raise self._absent_or(client, exceptions.from_http_response(reply))
             yield None if reply.status_code == 416 else _body_of(reply)
 
-    def _get_range(self, client: _Client, name: str, span: str) -> bytes:
-        path = f"download/storage/v1/b/{self.address.bucket}/o/{urllib.parse.quote(name, safe='')}"
-        url = f"{client.endpoint_url}/{path}?alt=media"
-        reply = client.session.get(url, headers={"Range": span}, timeout=retries.TIMEOUT_S)
-        if reply.status_code not in (206, 416):
-            raise self._absent_or(client, exceptions.from_http_response(reply))
-        return bytes(reply.content) if reply.status_code == 206 else b""
+    def _route(self, client: _Client) -> Route | None:
+        session, headers = client.session, dict[str, str]()
+        url = f"{client.endpoint_url}/download/storage/v1/b/{self.address.bucket}/o/{{}}?alt=media"
+        transport = functools.partial(session._auth_request, timeout=retries.TIMEOUT_S)
+        session.credentials.before_request(transport, "GET", url, headers)
+        settings = session.merge_environment_settings(url, {}, None, None, None)
+        trusted = requests.utils.DEFAULT_CA_BUNDLE_PATH if settings["verify"] is True else settings["verify"]
+        return Route(url, trusted, requests.utils.select_proxy(url, settings["proxies"]), headers)
 
     def _put(
         self, client: _Client, name: str, file: BinaryIO, size_bytes: int, if_absent: bool = False
@@ -197,7 +199,13 @@ def _body_of(reply: Any) -> Body:
         return Body(pieces, reply.status_code == 206, None)
     expected = re.search(r"crc32c=([^,\s]+)", headers.get("x-goog-hash", ""))
     checksum = (google_crc32c.Checksum(), base64.b64decode(expected[1])) if expected else None
-    return Body(pieces, reply.status_code == 206, headers.get("x-goog-generation"), checksum)
+    return Body(
+        pieces,
+        reply.status_code == 206,
+        headers.get("x-goog-generation"),
+        checksum,
+        headers.get("content-range", ""),
+    )
 
 
 def _http_fault(status: int, message: str) -> Fault:

@@ -11,7 +11,8 @@ from datalayer.stores import bucket as buckets
 from datalayer.stores import refusals, retries
 from datalayer.stores.base import Entry
 from datalayer.stores.bucket import BucketStore, Page
-from datalayer.stores.downloads import READ_BYTES, Body, WrongChecksum
+from datalayer.stores.downloads import READ_BYTES, Body, WrongChecksum, range_header
+from datalayer.stores.ranges.routes import Route, SignedRoute, signing_region
 from datalayer.stores.retries import Cause, Fault
 
 try:
@@ -20,11 +21,13 @@ try:
     from boto3.s3.transfer import TransferConfig
     from botocore import exceptions
     from botocore.config import Config
+    from botocore.httpsession import get_cert_path
     from botocore.parsers import ResponseParserError
 except ImportError as missing:
     raise MissingDependencyError("An s3:// storage", "boto3", "s3") from missing
 
 _PART_ATTEMPTS = 5
+_DRY_RUN_KEY = ".datalayer-dry-run"
 _SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _AMAZON = re.compile(r"\.(amazonaws\.(com|com\.cn|eu)|api\.aws)/?$")
 _CAUSES = {
@@ -63,6 +66,19 @@ _CREDENTIAL_ERRORS = (
 )
 
 
+class _DryRun(Exception):
+    """Stops a request once the SDK has chosen its server and region, and renewed its credentials."""
+
+    request: Any
+
+
+def _stop_dry_run(request: Any, **_: object) -> None:
+    if request.url.endswith(_DRY_RUN_KEY):
+        stopped = _DryRun()
+        stopped.request = request
+        raise stopped
+
+
 class S3Store(BucketStore[Any]):
     """Keeps each object below `prefix`. Without keys, boto3 looks for credentials in its usual places."""
 
@@ -85,6 +101,7 @@ class S3Store(BucketStore[Any]):
         access_key, secret_key = self.key_pair
         # A session of our own: the default one is not thread-safe.
         session = boto3.Session(aws_access_key_id=access_key, aws_secret_access_key=secret_key)
+        session.events.register("before-send.s3.GetObject", _stop_dry_run)
         # Many other servers do not know the checksum trailers that boto3 sends by default.
         plain = config.merge(Config(request_checksum_calculation="when_required"))
         if self.address.endpoint_url:
@@ -99,12 +116,12 @@ class S3Store(BucketStore[Any]):
         return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
 
     @contextlib.contextmanager
-    def _get(self, client: Any, name: str, start: int) -> Iterator[Body | None]:
-        span = {"Range": f"bytes={start}-"} if start else {}
+    def _get(self, client: Any, name: str, start: int, last: int | None = None) -> Iterator[Body | None]:
+        span = range_header(start, last)
         try:
             reply = client.get_object(Bucket=self.address.bucket, Key=name, **span)
         except exceptions.ClientError as error:
-            if not start or error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
+            if not span or error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
                 raise
             reply = None
         if reply is None:
@@ -114,19 +131,26 @@ class S3Store(BucketStore[Any]):
             # boto3 would wait for a whole block, however slowly it comes. This way it still checks the sum.
             body._raw_stream.read = body._raw_stream.read1
             try:
-                yield Body(body.iter_chunks(READ_BYTES), "ContentRange" in reply, reply.get("ETag"))
+                pieces, sent = body.iter_chunks(READ_BYTES), reply.get("ContentRange", "")
+                yield Body(pieces, bool(sent), reply.get("ETag"), content_range=sent)
             except exceptions.FlexibleChecksumError:
                 raise WrongChecksum from None
             finally:
                 del body._raw_stream.read
 
-    def _get_range(self, client: Any, name: str, span: str) -> bytes:
+    def _route(self, client: Any) -> Route | None:
         try:
-            return bytes(client.get_object(Bucket=self.address.bucket, Key=name, Range=span)["Body"].read())
-        except exceptions.ClientError as error:
-            if error.response["ResponseMetadata"]["HTTPStatusCode"] != 416:
-                raise
-            return b""
+            client.get_object(Bucket=self.address.bucket, Key=_DRY_RUN_KEY)
+            return None
+        except _DryRun as stopped:
+            request = stopped.request
+        url, http = request.url.removesuffix(_DRY_RUN_KEY) + "{}", client._endpoint.http_session
+        trusted, proxy = get_cert_path(http._verify), http._proxy_config.proxy_url_for(url)
+        # A directory bucket, for one, has credentials of another kind.
+        region = signing_region(request.headers.get("Authorization", b"").decode())
+        if region is None or not trusted:
+            return None
+        return SignedRoute(url, trusted, proxy, region, client._get_credentials().get_frozen_credentials())
 
     def _put(self, client: Any, name: str, file: BinaryIO, size_bytes: int, if_absent: bool = False) -> None:
         # The managed transfer takes no condition.

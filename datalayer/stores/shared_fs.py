@@ -10,7 +10,7 @@ from pathlib import Path
 from datalayer.base.files import flush, ignore_absence, retry_stale, temporary_beside, wrap_os_errors
 from datalayer.errors import StorageError
 from datalayer.stores.base import Entry
-from datalayer.stores.file_ranges import read_file_ranges
+from datalayer.stores.ranges.files import read_file_ranges
 
 _STAGING_ATTEMPTS = 8
 

@@ -10,6 +10,8 @@ from datalayer.base.files import wrap_os_errors
 from datalayer.stores.base import IncompleteObject
 
 _STALE_ATTEMPTS = 4
+# Linux heeds only as much of one piece of advice as the device reads ahead, which is often this.
+_ADVICE_BYTES = 128 << 10
 _CAN_ADVISE = hasattr(os, "posix_fadvise")
 
 
@@ -21,7 +23,11 @@ def read_file_ranges(
 
     def announce(descriptor: int, rows: range) -> bool:
         for row in rows:
-            os.posix_fadvise(descriptor, starts[row], sizes[row], os.POSIX_FADV_WILLNEED)
+            start, left = starts[row], sizes[row]
+            while left > _ADVICE_BYTES:
+                os.posix_fadvise(descriptor, start, _ADVICE_BYTES, os.POSIX_FADV_WILLNEED)
+                start, left = start + _ADVICE_BYTES, left - _ADVICE_BYTES
+            os.posix_fadvise(descriptor, start, left, os.POSIX_FADV_WILLNEED)
         return True
 
     def read(descriptor: int, rows: range) -> bool:
@@ -39,7 +45,7 @@ def read_file_ranges(
     for key, run in itertools.groupby(keys):
         files.append((key, range(first, first := first + len(list(run)))))
     folder = os.fspath(root)
-    for step in (announce, read) if _CAN_ADVISE and len(keys) > 1 else (read,):
+    for step in (announce, read) if _CAN_ADVISE else (read,):
         for key, rows in files:
             _in_file(f"{folder}/{key}", key, step, rows)
 
