@@ -20,6 +20,12 @@ from datalayer.order.arithmetic import grouped
 from datalayer.order.base import Order, Span
 from datalayer.order.permutation import permute
 
+FIXED_WINDOW_BYTES = 8 * 2**30
+"""The window where only lanes are given, and for version 1 shards, whose saved positions depend on it."""
+
+_DEFAULT_SHARDS_PER_LANE = 16
+_FEWEST_WINDOWS_PER_LANE = 16
+_MAX_CHOSEN_LANES = 8
 _MIN_SHARDS_PER_LANE = 4
 _MAX_DEFAULT_LANES = 64
 _PLANS_KEPT = 3
@@ -30,18 +36,32 @@ class WindowedShuffle:
     """A shuffle for data larger than the memory or the local cache.
 
     All ranks together need `window` bytes of shards at a time. Where the number of ranks divides
-    `lanes`, each needs only its own share of the shards.
+    `lanes`, each needs only its own share of the shards. Without arguments, both follow from the dataset.
 
-        ref.stream(shuffle=datalayer.WindowedShuffle(window="8GiB"))
+        ref.stream(shuffle=datalayer.WindowedShuffle())
     """
 
-    window: int | str = "8GiB"
+    window: int | str | None = None
     lanes: int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "window", size_in_bytes("window", self.window))
+        if self.window is not None:
+            object.__setattr__(self, "window", size_in_bytes("window", self.window))
         if self.lanes is not None:
             object.__setattr__(self, "lanes", whole_number("lanes", self.lanes, 1, 2**16))
+
+
+def default_shuffle(sizes: Indices, max_lanes: int = _MAX_CHOSEN_LANES) -> WindowedShuffle:
+    """What `WindowedShuffle()` stands for, given the shards' sizes. The cache's size must play no part.
+
+    A rank may read a single lane, so each lane gets enough shards to be a fair sample of a sorted dataset.
+    Lanes multiply the window, so there are several only where it stays a small part of the dataset.
+    """
+    fitting = len(sizes) // (_DEFAULT_SHARDS_PER_LANE * _FEWEST_WINDOWS_PER_LANE)
+    lanes = 1 << min(max_lanes, max(1, fitting)).bit_length() - 1
+    # Windows of about equal size, since a last one of a shard or two would hardly be shuffled.
+    windows = max(1, round(len(sizes) / (lanes * _DEFAULT_SHARDS_PER_LANE)))
+    return WindowedShuffle(lanes * -(-len(sizes) // (lanes * windows)) * int(sizes.max()), lanes)
 
 
 @dataclass(frozen=True)
@@ -60,7 +80,10 @@ class _Epoch:
 class WindowedOrder(Order):
     def __init__(self, shuffle: WindowedShuffle, layout: RecordMap, seed: int, reshuffle: bool) -> None:
         self._seed, self._reshuffle, self._length = seed, reshuffle, layout.records
-        self._window_bytes, self._total_bytes = int(shuffle.window), int(layout.sizes.sum())
+        self._window_bytes, self._total_bytes = (
+            int(shuffle.window or FIXED_WINDOW_BYTES),
+            int(layout.sizes.sum()),
+        )
         largest = int(layout.sizes.max())
         capacity = self._window_bytes // largest
         fitting = min(_MAX_DEFAULT_LANES, max(1, capacity // _MIN_SHARDS_PER_LANE))

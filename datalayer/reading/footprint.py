@@ -69,6 +69,10 @@ class Footprint:
             self.name, [each for each in self.shards if not each.dataset.manifest.shards[each.number].header]
         )
 
+    @property
+    def is_version_1(self) -> bool:
+        return len(self.version_1.shards) == len(self.shards)
+
     def size_bytes(self) -> int:
         """The room that the shards take in a cache, which holds equal shards once."""
         stored = (dataset.manifest.shards[number] for dataset, number in self.shards)

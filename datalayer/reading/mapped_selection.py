@@ -27,6 +27,7 @@ from datalayer.records.nulls import Markers, markers_of
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.strings import Strings
 from datalayer.records.values import Array
+from datalayer.shards.writes import shard_writes
 
 _RECHECK_AFTER_S = 0.01
 
@@ -49,19 +50,21 @@ class MappedSelection(Selection):
         self._held: mapped_shards.HeldShards | None = held
         self._last_held = weakref.ref(held)
         self._recheck_due = time.monotonic() + _RECHECK_AFTER_S
+        self._writes_seen = mapped.writes_seen
 
     def unpin(self) -> None:
         self._held = None
 
     def pin(self) -> None:
-        self._held = self._last_held()
+        writes = shard_writes.mark()
+        self._held = self._last_held() if writes == self._writes_seen else None
         due = time.monotonic() > self._recheck_due
         if due:
             self._recheck_due = time.monotonic() + _RECHECK_AFTER_S
         if self._held is None or (due and self._mapped.recheck(self._numbers)):
             self._held = None
             self._held = self._mapped.hold(self._numbers)
-            self._last_held = weakref.ref(self._held)
+            self._last_held, self._writes_seen = weakref.ref(self._held), writes
 
     def fill(self, field: int, rows: slice, out: Array) -> None:
         column, table = 2 * field, self._table

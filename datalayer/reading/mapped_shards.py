@@ -14,6 +14,7 @@ from datalayer.format.paths import DatasetKey
 from datalayer.reading.shard_table import ShardTable
 from datalayer.shards.base import ShardProvider, damaged_shard
 from datalayer.shards.integrity import stamp_of
+from datalayer.shards.writes import shard_writes
 
 # Linux allows a process 65,530 mappings, and a shard and the gap after it are two.
 MAX_MAPPED_SHARDS = 8192
@@ -51,7 +52,7 @@ class MappedShards:
         self._recent: dict[int, MappedShard] = {}
         self._latest: HeldShards | None = None
         self._idle_timeout_s = _IDLE_TIMEOUT_S
-        self._recheck_due = 0.0
+        self._recheck_due, self.writes_seen = 0.0, shard_writes.mark()
         self._lock = threading.Lock()
         reset_after_fork(self)
 
@@ -66,13 +67,18 @@ class MappedShards:
     def __contains__(self, number: int) -> bool:
         return number in self._recent
 
-    def hold(self, numbers: Sequence[int]) -> HeldShards:
-        """Map these shards. Their entries in the table may be used while the result is held."""
+    def hold(self, numbers: Sequence[int], can_use_ranges: bool = False) -> HeldShards:
+        """Map these shards. Their entries in the table may be used while the result is held.
+
+        A caller that `can_use_ranges` instead gets the CacheLimitError of a full disk without a wait.
+        """
         self.recheck(numbers)
         held = self._try_to_hold(numbers, wait=False)
         if held is None:
-            shards = map(self._manifest.shards.__getitem__, numbers)
-            with self._provider.turn(sum({shard.digest: shard.size_bytes for shard in shards}.values())):
+            shards = [self._manifest.shards[number] for number in numbers]
+            size_bytes = sum({shard.digest: shard.size_bytes for shard in shards}.values())
+            is_only_way = not (can_use_ranges and all(shard.header for shard in shards))
+            with self._provider.turn(size_bytes, waits_for_disk=is_only_way):
                 held = self._try_to_hold(numbers, wait=True)
         assert held is not None
         self._latest = held
@@ -106,9 +112,11 @@ class MappedShards:
                     mapped.used_ns = now_ns
                     held[number] = self._recent[number] = mapped
         missing = [number for number in numbers if number not in held]
-        if missing and not self._open_all(missing, wait, held):
-            return None
-        return held
+        try:
+            return None if missing and not self._open_all(missing, wait, held) else held
+        except BaseException:
+            held.clear()  # Otherwise the traceback would keep them pinned.
+            raise
 
     def _open_all(self, numbers: Sequence[int], wait: bool, held: HeldShards) -> bool:
         total = len(held) + len(numbers)
@@ -130,11 +138,14 @@ class MappedShards:
     def recheck(self, numbers: Sequence[int]) -> bool:
         """Forget the shards whose files changed after their check, and say whether there were any.
 
-        A check of many files is skipped if checks would otherwise take more than 2% of the time.
+        Unless a write has been reported, a check of many files is skipped to keep them to 2% of the time.
         """
-        began = time.monotonic()
+        began, writes = time.monotonic(), shard_writes.mark()
         many = len(numbers) > _MAX_ALWAYS_RECHECKED
-        if many and began < self._recheck_due:
+        if writes != self.writes_seen:
+            with self._lock:
+                numbers = list(self._recent)
+        elif many and began < self._recheck_due:
             return False
         changed = [number for number in numbers if (mapped := self._recent.get(number)) and mapped.changed()]
         if many:
@@ -144,6 +155,7 @@ class MappedShards:
         with self._lock:
             for number in changed:
                 self._recent.pop(number, None)
+            self.writes_seen = writes
         return bool(changed)
 
     def _open(self, number: int, wait: bool) -> MappedShard | None:
@@ -152,6 +164,7 @@ class MappedShards:
             with self._provider.open(self._key, self._manifest.shards[number], wait) as file:
                 if file is None:
                     return None
+                shard_writes.watch(file.path.parent)
                 stat = os.fstat(file.descriptor)
                 mapped = MappedShard(file.path, stamp_of(stat))
                 try:

@@ -1,10 +1,12 @@
 """Turns indices into stored records, from mapped shards or by ranges."""
 
+import contextlib
 import math
 
 import numpy as np
 
 from datalayer.base.indices import Indices
+from datalayer.errors import CacheLimitError
 from datalayer.format.manifest import Manifest
 from datalayer.format.record_map import RecordMap
 from datalayer.order.arithmetic import grouped
@@ -40,18 +42,32 @@ class Reader:
             manifest, provider, self.mapped_shards, self.ranges.fetcher.spent_bytes
         )
         self._provider = provider
-        self.room_bytes = provider.cache_limit_bytes or math.inf
         self.prefetcher = (
             PagePrefetcher(manifest, provider)
             if provider.cache_limit_bytes is None
             else CachePrefetcher(manifest, provider, self.mapped_shards)
         )
 
+    @property
+    def room_bytes(self) -> float:
+        return self._provider.cache_limit_bytes or math.inf
+
     def select(self, indices: Indices) -> Selection:
         shards, rows = self.layout.locate(indices)
         few_shards = len(self.layout.sizes) <= 8 * len(indices)
         numbers = np.flatnonzero(np.bincount(shards)) if few_shards else np.unique(shards)
         by_ranges = self.whole_shards.to_read_by_ranges(numbers.tolist())
+        try:
+            return self._select_split(shards, rows, numbers, by_ranges)
+        except CacheLimitError:  # Others have filled the cache's disk meanwhile.
+            possible = [number for number in numbers.tolist() if self.manifest.shards[number].header]
+            if len(possible) == len(by_ranges):
+                raise
+        return self._select_split(shards, rows, numbers, possible)
+
+    def _select_split(
+        self, shards: Indices, rows: Indices, numbers: Indices, by_ranges: list[int]
+    ) -> Selection:
         if not by_ranges:
             return self._select_whole(shards, rows, numbers)
         shaped, is_ranged = self.manifest.shaped_schema, np.isin(shards, by_ranges)
@@ -73,7 +89,8 @@ class Reader:
     def _select_whole(self, shards: Indices, rows: Indices, numbers: Indices) -> Selection:
         sizes = self.layout.sizes[numbers]
         if len(numbers) <= mapped_shards.MAX_MAPPED_SHARDS and sizes.sum() <= self.room_bytes:
-            return self._select_mapped(shards, rows, numbers.tolist())
+            with contextlib.suppress(CacheLimitError):  # Smaller groups may still fit.
+                return self._select_mapped(shards, rows, numbers.tolist())
         copied = CopiedSelection(self.manifest.record, self.manifest.common_shapes, len(shards))
         # Cached shards are read first, and those needed longest last, so the cache ends up with the latter.
         last_use = dict(zip(shards.tolist(), range(len(shards)), strict=True))
@@ -86,7 +103,7 @@ class Reader:
         return copied
 
     def _select_mapped(self, shards: Indices, rows: Indices, numbers: list[int]) -> Selection:
-        held, tables = self.mapped_shards.hold(numbers), self.table.tables
+        held, tables = self.mapped_shards.hold(numbers, can_use_ranges=True), self.table.tables
         if len(tables) == 1 or not self.table.table_numbers[numbers].any():
             return MappedSelection(
                 self.mapped_shards, self.ranges.fetcher.damaged, tables[0], shards, rows, held

@@ -8,7 +8,7 @@ from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
 from datalayer.order.base import Order
 from datalayer.order.permutation import UniformShuffle
-from datalayer.order.windowed import WindowedOrder, WindowedShuffle
+from datalayer.order.windowed import WindowedOrder, WindowedShuffle, default_shuffle
 from datalayer.reading.footprint import Footprint
 from datalayer.records.selection.base import Selection, Shapes
 from datalayer.records.spec import Schema
@@ -70,4 +70,6 @@ class RecordSource(ABC):
                 "A windowed shuffle needs records that follow the order of stored shards, but "
                 f"{self.footprint.name} has others. Sort a subset's indices, mix last, or use shuffle=True."
             )
+        if shuffle == WindowedShuffle() and not self.footprint.is_version_1:
+            shuffle = default_shuffle(self.footprint.layout.sizes)
         return WindowedOrder(shuffle, self.footprint.layout, seed, reshuffle)

@@ -27,9 +27,11 @@ class WholeShards:
     ) -> None:
         self._shards, self._key = manifest.shards, DatasetKey.of_manifest(manifest)
         self._provider, self._mapped, self._spent_bytes = provider, mapped, spent_bytes
-        self._room_bytes = provider.cache_limit_bytes or math.inf
-        self._all_fit = manifest.size_bytes <= min(self._room_bytes, room_in_memory())
-        self.fit_in_memory = manifest.size_bytes <= room_in_memory()
+        self._size_bytes, self._all_fit_in_memory = (
+            manifest.size_bytes,
+            manifest.size_bytes <= room_in_memory(),
+        )
+        self.fit_in_memory = self._all_fit_in_memory
         """Whether the shards in use do. If not, each record of a mapping would wait for the disk."""
         self.expected: frozenset[int] = frozenset()
         """Those that a stream is reading through, or is about to."""
@@ -54,12 +56,15 @@ class WholeShards:
 
     def _is_better_whole(self, number: int) -> bool:
         shard = self._shards[number]
-        if shard.header is None or number in self.expected or self.is_at_hand(number):
+        if shard.header is None or self.is_at_hand(number):
             return True
+        room_bytes = self._provider.cache_limit_bytes or math.inf
+        if number in self.expected:
+            return shard.size_bytes <= room_bytes
         streak, spent_before = self._streak
-        if self._all_fit:
+        if self._all_fit_in_memory and self._size_bytes <= room_bytes:
             spent_bytes = int(self._spent_bytes[number])
-        elif self.are_unwanted or shard.size_bytes > self._room_bytes:
+        elif self.are_unwanted or shard.size_bytes > room_bytes:
             return False
         else:
             spent_bytes = int(self._spent_bytes[number]) - spent_before if number == streak else 0

@@ -72,7 +72,7 @@ class ShardProvider(Protocol):
     def add_pin_owner(self, owner: ShardHolder) -> None:
         """Ask `owner` to unmap its shards whenever the cache needs their room."""
 
-    def turn(self, size_bytes: int) -> AbstractContextManager[None]:
+    def turn(self, size_bytes: int, waits_for_disk: bool = True) -> AbstractContextManager[None]:
         """The right to wait for this much room in the cache. The wait raises if the disk stays too full."""
 
 

@@ -77,13 +77,13 @@ class CacheDirectory:
     @property
     def capacity_bytes(self) -> int:
         """What the cache can hold now: the budget, or less if other files leave no room for that."""
-        measured_at, capacity = self._measured
-        if time.monotonic() - measured_at > _MEASURE_EVERY_S:
+        good_until, capacity = self._measured
+        if (began := time.monotonic()) > good_until:
             capacity = self._capacity_with([])
             if capacity < self.limit_bytes:
                 with wrap_os_errors("use the local cache", self.folder), ignore_absence():
                     capacity = self._capacity_with(self.files())
-            self._measured = time.monotonic(), capacity
+            self._note_capacity(capacity, began)
         return capacity
 
     def note_quota_reached(self) -> None:
@@ -203,12 +203,17 @@ class CacheDirectory:
         room_bytes = sum(file.written_bytes for file in files) + disk.total_and_free_bytes(self.folder)[1]
         return int(min(self.limit_bytes, disk.usable_bytes(min(room_bytes, self._quota_bytes))))
 
+    def _note_capacity(self, capacity: int, began: float) -> None:
+        """A large cache takes long to measure, so it is measured less often."""
+        now = time.monotonic()
+        self._measured = now + _MEASURE_EVERY_S * min(1 + 100 * (now - began), 30), capacity
+
     def _make_room(self, size_bytes: int) -> bool:
         usage, capacity = self._read_number("usage"), self._capacity_with([])
         if usage is None or usage + size_bytes > capacity:
-            files = self.files()
+            began, files = time.monotonic(), self.files()
             capacity = self._capacity_with(files)
-            self._measured = time.monotonic(), capacity
+            self._note_capacity(capacity, began)
             usage = self._collect(files, capacity - size_bytes, dry_run=False).kept_bytes
         fits = usage + size_bytes <= capacity
         if fits:

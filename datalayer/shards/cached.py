@@ -126,9 +126,12 @@ class CachedShards:
                     raise damaged_shard(self.store.locate(key.shard(shard)), key, reason)
 
     @contextlib.contextmanager
-    def turn(self, size_bytes: int) -> Iterator[None]:
+    def turn(self, size_bytes: int, waits_for_disk: bool = True) -> Iterator[None]:
         """The lock for waiting for room while holding pins. Two readers doing that could deadlock."""
         self.pressure.release_local(only_idle=False)
+        if not waits_for_disk and self.cache.capacity_bytes < self.cache.limit_bytes:
+            self.pressure.signal_others()
+            raise CacheLimitError(f"Other files leave the local cache {self.cache.root} no room on its disk.")
         limit = format_size(self.cache.capacity_bytes)
         status = Status(f"downloading, or waiting for other readers to free some of its {limit}")
         with (

@@ -74,5 +74,5 @@ class InPlaceShards:
     def add_pin_owner(self, owner: ShardHolder) -> None:
         pass
 
-    def turn(self, size_bytes: int) -> contextlib.AbstractContextManager[None]:
+    def turn(self, size_bytes: int, waits_for_disk: bool = True) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

@@ -57,7 +57,8 @@ class Lookahead:
             remedy = "use a datalayer.WindowedShuffle (data_layer.shuffle_window in an experiment file)"
         else:
             size_bytes = whole_bytes = self._order.bytes_needed(world_size)
-            what, remedy = f"The shuffle of {name}", "use a smaller window"
+            what = f"The shuffle of {name}"
+            remedy = "give the WindowedShuffle a smaller window=, such as half of the cache"
         for dataset in by_dataset(version_1.shards):
             dataset.require_room_for_a_shard()
             dataset.provider.require_room(whole_bytes, what, f"{remedy}. {_BUILD_AGAIN}")
@@ -85,7 +86,7 @@ class Lookahead:
     def _wants_whole_shards(self) -> bool:
         is_cached = all(dataset.provider.cache_limit_bytes is not None for dataset in self._all_shards)
         if not self._fits_cache or not (self._fits_memory or (is_cached and self._order.is_uniform)):
-            return len(self._footprint.version_1.shards) == len(self._footprint.shards)
+            return self._footprint.is_version_1
         if self._is_sparse is None:
             self._is_sparse = (
                 not self._footprint.version_1.shards and self._source.share_read() < _SPARSE_SHARE

@@ -72,6 +72,8 @@ def check_fits(state: Any, stream: StreamEngine) -> None:
     if not data:
         is_windowed = isinstance(stream.shuffle, WindowedShuffle) and saved.startswith("revision ")
         other = "the window differs, or the shard_size" if is_windowed else f"it is for {saved!r:.300}"
+        if is_windowed and stream.shuffle == WindowedShuffle() and "shuffle" not in state:
+            found = f'{found or other}. For a dataset that was built anew since, try window="8GiB"'
         found = found or other
         raise UsageError(
             f"This state does not fit the stream: {found}. Make the stream with the options that it had, and "

@@ -13,7 +13,7 @@ from datalayer.errors import UsageError
 from datalayer.order.base import Order
 from datalayer.order.mix_order import Draws
 from datalayer.order.partition import BlockCuts, Partition
-from datalayer.order.windowed import WindowedShuffle
+from datalayer.order.windowed import FIXED_WINDOW_BYTES, WindowedShuffle, default_shuffle
 from datalayer.reading.footprint import Footprint
 from datalayer.reading.source import RecordSource
 from datalayer.views.base import merged_schema
@@ -46,12 +46,16 @@ class Mixture(Joined):
 
     def windowed_order(self, shuffle: WindowedShuffle, seed: int, reshuffle: bool) -> Order:
         # Any rank may draw from any source, so lanes would save no downloads.
-        share = WindowedShuffle(max(1, int(shuffle.window) // len(self.used)), lanes=1)
+        window_bytes = int(shuffle.window or FIXED_WINDOW_BYTES)
+        shares = [WindowedShuffle(max(1, window_bytes // len(self.used)), lanes=1)] * len(self.used)
+        for number, footprint in enumerate(source.footprint for source in self.used):
+            if shuffle == WindowedShuffle() and footprint.layout is not None and not footprint.is_version_1:
+                shares[number] = default_shuffle(footprint.layout.sizes, max_lanes=1)
         try:
-            draws = [self._windowed_draws(number, share, seed) for number in range(len(self.used))]
+            draws = [self._windowed_draws(number, share, seed) for number, share in enumerate(shares)]
         except UsageError as error:
             raise UsageError(
-                f"This mix divides its window of {format_size(int(shuffle.window))} into "
+                f"This mix divides its window of {format_size(window_bytes)} into "
                 f"{len(self.used)} equal ones. {error}"
             ) from None
         return self.mixed_order(draws, seed, reshuffle)
@@ -60,8 +64,8 @@ class Mixture(Joined):
         source, size_bytes = self.used[number], self.used[number].footprint.size_bytes()
         order = source.windowed_order(share, self.seed_of(number, seed), True)
         # A source that fits its window is shuffled whole. All such sources are computed together.
-        fits = not order.is_mix and size_bytes <= int(share.window)
-        needed_bytes = min(size_bytes, int(share.window))
+        needed_bytes = min(size_bytes, int(share.window or 0))
+        fits = not order.is_mix and size_bytes == needed_bytes
         return Draws(self.counts[number], len(source), None if fits else order, needed_bytes)
 
 

@@ -15,6 +15,7 @@ from datalayer.reading.refs import source_of
 from datalayer.shards import cache, cached
 from datalayer.shards.cache import CacheDirectory
 from datalayer.stores.shared_fs import SharedFsStore
+from tests.support.version_1 import as_version_1
 
 
 class Disk:
@@ -98,10 +99,33 @@ def test_the_cache_shrinks_when_others_fill_the_disk(tmp_path, disk, shard_bytes
     assert disk.cached_bytes() == 4 * shard_bytes
 
 
+@pytest.mark.parametrize("shuffle", [False, True, datalayer.WindowedShuffle()], ids=str)
+@pytest.mark.parametrize("free_shards", [0, 3])
+def test_a_stream_goes_on_when_others_fill_the_disk_under_it(
+    tmp_path, disk, shard_bytes, shuffle, free_shards
+):
+    disk.total_bytes *= 2
+    expected = firsts(datalayer.open_storage(tmp_path / "storage").fetch("d", 1).stream(shuffle))
+    batches = through_cache(tmp_path).fetch("d", 1).stream(shuffle).batches(8)
+    seen = firsts(next(batches)) + firsts(next(batches))
+    disk.other_bytes = disk.total_bytes - free_shards * shard_bytes
+    assert seen + [first for batch in batches for first in firsts(batch)] == expected
+
+
 def test_a_quota_that_the_disk_does_not_report_is_learnt(tmp_path, disk, shard_bytes):
     disk.quota_bytes = 8 * shard_bytes
     open_every_shard(through_cache(tmp_path))
     assert 0 < disk.cached_bytes() <= disk.quota_bytes
+
+
+def test_version_1_shards_are_read_in_smaller_groups_when_the_disk_fills(tmp_path, disk, shard_bytes):
+    as_version_1(SharedFsStore(tmp_path / "storage"))
+    ref = through_cache(tmp_path).fetch("d", 1)
+    assert ref[0][0] == 0
+    disk.other_bytes = 35 * shard_bytes
+    assert firsts(ref.take(range(0, 400, 30))) == list(range(0, 400, 30))
+    with pytest.raises(datalayer.CacheLimitError, match=r"needs .* other files leave .* smaller window="):
+        ref.stream(datalayer.WindowedShuffle())
 
 
 def test_a_wait_for_a_disk_that_stays_full_ends_and_says_why(tmp_path, disk, monkeypatch):

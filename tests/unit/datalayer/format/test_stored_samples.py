@@ -77,3 +77,10 @@ def test_format_version_2_opens(tmp_path, by_ranges):
     assert [record["n"] for record in ref.split([0.5, 0.5], seed=1)[0]] == [1.0, 2.0, 0.5, 3.5, 1.0, 3.0]
     assert ref.pack("tokens", 4)[4]["tokens"].tolist() == [3, 3, 0, 0]
     assert main(["verify", str(SAMPLES / "format-2")]) == 0
+
+
+def test_the_default_window_of_version_1_shards_keeps_its_order():
+    ref = datalayer.open_storage(SAMPLES / "format-1").fetch("sample", "v1")
+    for view in (ref, datalayer.mix([ref, ref.subset(slice(6))])):
+        default, fixed = (view.stream(datalayer.WindowedShuffle(*window)) for window in ((), ["8GiB"]))
+        assert default.state_dict()["order"] == fixed.state_dict()["order"]

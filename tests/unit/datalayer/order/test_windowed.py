@@ -9,7 +9,7 @@ import datalayer
 from datalayer import WindowedShuffle
 from datalayer.format.manifest import Segment, Shard
 from datalayer.format.record_map import RecordMap
-from datalayer.order.windowed import WindowedOrder
+from datalayer.order.windowed import WindowedOrder, default_shuffle
 from tests.support.records import Integers, read
 
 
@@ -89,3 +89,34 @@ def test_a_window_that_cannot_work_is_explained(storage):
         storage.submit(range(100), "d", 1, shard_size=80).stream(shuffle=WindowedShuffle("1KB"))
     with pytest.raises(datalayer.DataLayerError, match="shards of a stored dataset"):
         Integers(5).stream(shuffle=WindowedShuffle())
+
+
+@pytest.mark.parametrize(
+    ("shards", "world_size"), [(9, 8), (17, 1), (40, 8), (100, 1), (600, 8), (5000, 8), (5000, 64)]
+)
+def test_the_default_gives_each_rank_most_classes_of_a_sorted_dataset_in_a_batch(shards, world_size):
+    layout = RecordMap([Shard("0" * 16, "0" * 32, 100, 512)] * shards, None)
+    order = WindowedOrder(default_shuffle(layout.sizes), layout, seed=0, reshuffle=True)
+    labels = order.indices(np.arange(0, layout.records, world_size)) * 10 // layout.records
+    assert np.mean([len(set(batch)) for batch in labels.reshape(-1, 64).tolist()]) > 9
+    assert order.bytes_needed(world_size) <= 100 * 23 and order.bytes_needed(1) <= 100 * 136
+
+
+def test_the_default_never_changes():
+    chosen = [default_shuffle(np.full(shards, 100)) for shards in (1, 23, 24, 100, 511, 512, 2048, 10**6)]
+    assert [(shuffle.window // 100, shuffle.lanes) for shuffle in chosen] == [
+        *((1, 1), (23, 1), (12, 1), (17, 1), (16, 1), (32, 2), (128, 8), (136, 8))
+    ]
+
+
+def test_the_default_needs_few_shards_and_its_order_is_the_same_through_any_cache(storage, root, tmp_path):
+    ref = storage.submit(range(2000), "d", 1, shard_size=160)
+    other = storage.submit(range(2000, 4000), "e", 1, shard_size=160)
+    limit = 40 * ref.manifest.shards[0].size_bytes
+    cached = datalayer.open_storage(root, cache_dir=tmp_path / "cache", cache_limit=limit)
+    expected = read(ref.stream(shuffle=WindowedShuffle()))
+    assert read(cached.fetch("d", 1).stream(shuffle=WindowedShuffle())) == expected
+    assert sorted(expected) == list(range(2000)) != expected
+    mixes = datalayer.mix([ref, other]), datalayer.mix([cached.fetch("d", 1), cached.fetch("e", 1)])
+    in_place, through_cache = (read(mix.stream(shuffle=WindowedShuffle())) for mix in mixes)
+    assert in_place == through_cache and sorted(in_place) == list(range(4000))

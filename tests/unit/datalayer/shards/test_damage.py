@@ -57,6 +57,23 @@ def test_damage_between_two_batches_is_noticed_in_any_of_many_shards(storage, ro
         next(batches)
 
 
+@pytest.mark.parametrize("shard_size", ["1MB", 160])
+def test_the_very_next_batch_after_a_write_to_a_mapped_shard_is_checked(
+    storage, root, monkeypatch, shard_size
+):
+    ref = storage.submit(range(2000), "d", 1, shard_size=shard_size)
+    assert read(ref) == list(range(2000))
+    now = time.monotonic()
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+    batches = ref.stream(shuffle=True).batches(100)
+    next(batches), next(batches)
+    for path in root.rglob("*.mdb"):
+        with writable(path).open("r+b") as file:
+            file.write(b"\xff" * path.stat().st_size)
+    with pytest.raises(datalayer.DamagedDataError):
+        next(batches)
+
+
 def test_a_missing_shard_is_named(storage, root):
     ref = storage.submit(range(5), "d", 1)
     (path,) = root.rglob("*.mdb")
