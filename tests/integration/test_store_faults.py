@@ -78,7 +78,7 @@ def starts_of_reads(proxy):
 
 def test_a_download_that_keeps_being_cut_goes_on_from_where_it_stopped(bucket, tmp_path, monkeypatch):
     bucket.store.write("a", DATA)
-    monkeypatch.setattr(retries, "RETRY_FOR_S", 0.1)
+    monkeypatch.setattr(retries, "OUTAGE_S", 5)
     bucket.proxy.fail("cut late", "read", times=2)
     assert bucket.store.download("a", tmp_path / "copy")
     assert {(tmp_path / "copy").read_bytes()} == {DATA}
@@ -113,7 +113,6 @@ def test_a_checksum_covers_all_the_pieces_of_a_download(gcs_bucket):
 
 def test_an_upload_may_take_longer_than_a_time_out(gcs_bucket, monkeypatch):
     monkeypatch.setattr(retries, "TIMEOUT_S", 1.0)
-    monkeypatch.setattr(retries, "RETRY_FOR_S", 3)
     gcs_bucket.proxy.upload_pause_s = 0.015
     gcs_bucket.store.write("a", DATA * 10)
     assert [entry.size_bytes for entry in gcs_bucket.store.entries("")] == [10 * len(DATA)]
