@@ -211,7 +211,7 @@ def _describe_all(
     rows = []
     for key in _selected_keys(catalog, options, catalog.datasets):
         try:
-            manifests = catalog.revisions(key).newest_first
+            manifests = catalog.revisions(key).require_all().newest_first
             if not manifests:
                 raise DatasetNotFoundError("It was removed just now.")
             rows.append(dataclasses.asdict(key) | _summary(manifests[0]) | more(key, manifests))

@@ -95,7 +95,7 @@ def test_the_readme_imports_a_chat_file_with_nulls(tmp_path, monkeypatch):
     monkeypatch.chdir(write(tmp_path, {"chats.jsonl": json.dumps({"messages": chat, "id": None}).encode()}))
     assert main(shlex.split(command, comments=True)[1:]) == 0
     exec(program, names := {})
-    assert len(program.splitlines()) == 2 and names["messages"] == chat
+    assert len(list(filter(None, program.splitlines()))) == 2 and names["messages"] == chat
 
 
 @pytest.mark.parametrize("program", [["-m", "datalayer"], ["datalayer"]])

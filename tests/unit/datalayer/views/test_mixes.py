@@ -11,7 +11,7 @@ from tests.support.records import Integers
 APART = 10**6
 """Record r is from source r // APART."""
 
-WINDOW = datalayer.WindowedShuffle("160KiB")
+WINDOW = datalayer.WindowedShuffle("224KiB")  # Eight shards.
 
 
 def sources(*lengths):

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 import datalayer
 from datalayer.order.partition import Partition
+from datalayer.stores.shared_fs import SharedFsStore
 from tests.support.records import Integers, assert_same, read
+from tests.support.version_1 import as_version_1
 
 WINDOW = datalayer.WindowedShuffle("400KiB")
 
@@ -167,6 +169,13 @@ def test_a_cache_needs_room_only_for_the_shards_behind_a_view(numbers, root, tmp
     size_bytes = numbers(0, 400).manifest.size_bytes
     cached = datalayer.open_storage(root, cache_dir=tmp_path / "cache", cache_limit=size_bytes // 2)
     ref = cached.fetch("numbers", "0-400")
+    assert sorted(read(ref.subset(slice(60, 0, -1)).stream(shuffle=True))) == list(range(1, 61))
+    mixed = datalayer.mix([ref.subset(slice(200)), ref.subset(slice(200, None))])
+    assert sorted(read(mixed.stream(shuffle=True))) == list(range(400))
+    as_version_1(SharedFsStore(root))
+    ref = datalayer.open_storage(root, cache_dir=tmp_path / "cache", cache_limit=size_bytes // 2).fetch(
+        "numbers", "0-400"
+    )
     assert sorted(read(ref.subset(slice(60, 0, -1)).stream(shuffle=True))) == list(range(1, 61))
     mixed = datalayer.mix([ref.subset(slice(200)), ref.subset(slice(200, None))])
     with pytest.raises(datalayer.CacheLimitError, match="full shuffle of this mix"):
