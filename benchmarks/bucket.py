@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import boto3
+import botocore.config
 import botocore.exceptions
 
 from benchmarks.errors import BenchmarkError
@@ -45,7 +46,8 @@ class Bucket:
 
     def client(self) -> Any:
         session = boto3.Session(self.access_key, self.secret_key, region_name="us-east-1")
-        return session.client("s3", endpoint_url=self.endpoint_url)
+        config = botocore.config.Config(max_pool_connections=32)
+        return session.client("s3", endpoint_url=self.endpoint_url, config=config)
 
     def upload(self, folder: Path) -> None:
         client = self.client()

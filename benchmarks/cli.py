@@ -9,10 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import images, importing, packing, training
+from benchmarks import cold_disk, images, importing, packing, ranges, training
 from benchmarks.comparison import BUCKET_WORKLOAD, JOBS, Comparison, Plan
 from benchmarks.errors import BenchmarkError
-from benchmarks.loaders import LOADERS
+from benchmarks.loaders import LOADERS, OURS
 from benchmarks.processes import Processes
 from benchmarks.report import describe_machine, markdown
 from benchmarks.results import Results
@@ -22,6 +22,7 @@ _TRAINING = "training"
 _IMPORT = "import"
 _IMAGES = "images"
 _PACKING = "packing"
+_RANGES, _RANGES_HEAP, _COLD_DISK = "ranges", "ranges-heap", "cold-disk"
 
 
 def main() -> int:
@@ -41,6 +42,15 @@ def main() -> int:
                 )
             if _PACKING in (options.job or ()):
                 tables["Packing"] = packing.compare(options.scale, options.runs, Path(folder))
+            if _RANGES in (options.job or ()):
+                peers = [name for name in ranges.PEERS if name in (options.loader or ranges.PEERS)]
+                tables["A distant bucket"] = ranges.compare(options.scale, options.runs, Path(folder), peers)
+            if _RANGES_HEAP in (options.job or ()):
+                tables["Heap, from a distant bucket"] = ranges.compare_heaps(options.scale, Path(folder))
+            if _COLD_DISK in (options.job or ()):
+                tables["A cold disk"] = cold_disk.compare(
+                    options.scale, options.runs, options.seconds, Path(folder)
+                )
     except (BenchmarkError, OSError) as error:
         print(f"{error}\nThe figures below are incomplete.", file=sys.stderr)
         status = 1
@@ -80,12 +90,12 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--workload", action="append", choices=WORKLOADS, help="only this one; repeatable")
     add("--loader", action="append", choices=LOADERS, metavar="NAME", help="only this one; repeatable")
-    jobs = (*JOBS, _TRAINING, _IMPORT, _IMAGES, _PACKING)
+    jobs = (*JOBS, _TRAINING, _IMPORT, _IMAGES, _PACKING, _RANGES, _RANGES_HEAP, _COLD_DISK)
     add(
         "--job",
         action="append",
         choices=jobs,
-        help="only this one; repeatable. import, images and packing run only if named",
+        help="only this one; repeatable. import and those after it run only if named",
     )
     add("--scale", type=float, default=1.0, help="multiplies the record counts (default: 1)")
     add("--runs", type=int, default=3, help="timed runs of each loader (default: 3)")
@@ -118,6 +128,8 @@ def _check_choices(parser: argparse.ArgumentParser, options: argparse.Namespace)
     if options.chart and "warm" not in jobs:
         parser.error("--chart draws the warm rates. Add --job warm")
     for entry in (LOADERS[name] for name in options.loader or ()):
+        if _RANGES in jobs and entry.name in (OURS.name, *ranges.PEERS):
+            continue
         if workloads.isdisjoint(entry.workloads) or jobs.isdisjoint(entry.jobs):
             parser.error(
                 f"the loader {entry.name!r} runs only the jobs {', '.join(entry.jobs)}, on the workloads "

@@ -6,6 +6,7 @@ that does nothing else, and its jobs are forked from that.
 
 import atexit
 import contextlib
+import functools
 import gc
 import importlib
 import os
@@ -14,6 +15,7 @@ import signal
 import subprocess
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -44,19 +46,23 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
                 parent.terminate()
 
     def run(self, job: Job) -> Answer:
-        module = LOADERS[job.loader].module
+        title = f"The {job.action} job of {job.loader} on the {job.workload} workload"
+        return self.call(LOADERS[job.loader].module, functools.partial(do, job), title)
+
+    def call(self, module: str, work: Callable[[], Answer], title: str) -> Answer:
+        """`work` is pickled, and runs in a process that has imported this module of `loaders`."""
         log = self._folder / f"{module}.log"
         log.write_bytes(b"")
         parent = self._parents.get(module) or self._start(module, log)
         assert parent.stdin and parent.stdout
         answer: Answer | None = None
         with contextlib.suppress(EOFError, BrokenPipeError):
-            parent.stdin.write(pickle.dumps(job))
+            parent.stdin.write(pickle.dumps(work))
             answer = pickle.load(parent.stdout)
         if answer is None:
             raise BenchmarkError(
-                f"The {job.action} job of {job.loader} on the {job.workload} workload failed. If a peer is "
-                f"missing, use `make bench`, or choose loaders with --loader.\n{log.read_text()[-4000:]}"
+                f"{title} failed. If a peer is missing, use `make bench`, or choose loaders with --loader.\n"
+                f"{log.read_text()[-4000:]}"
             )
         return answer
 
@@ -89,10 +95,10 @@ def _serve(module: str) -> None:
             answers.write(pickle.dumps(_in_child(pickle.load(sys.stdin.buffer))))
 
 
-def _in_child(job: Job) -> Any:
+def _in_child(work: Callable[[], Answer]) -> Any:
     reading, writing = os.pipe()
     if not (child := os.fork()):
-        _work(job, os.fdopen(writing, "wb", buffering=0))
+        _work(work, os.fdopen(writing, "wb", buffering=0))
     os.close(writing)
     try:
         os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
@@ -105,13 +111,13 @@ def _in_child(job: Job) -> Any:
         return pickle.load(pipe)
 
 
-def _work(job: Job, pipe: BinaryIO) -> None:
+def _work(work: Callable[[], Answer], pipe: BinaryIO) -> None:
     try:
         os.setpgid(0, 0)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.alarm(_TIMEOUT_S)
         atexit._clear()
-        pipe.write(pickle.dumps(do(job)))
+        pipe.write(pickle.dumps(work()))
         atexit._run_exitfuncs()  # Mosaic frees its shared memory there.
     except BaseException:
         traceback.print_exc()

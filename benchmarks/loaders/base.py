@@ -17,6 +17,9 @@ class Loader(ABC):
     source: Source
     folder: Path
     setting: str
+    shard_bytes: int | None = None
+    cache_bytes: int | None = None
+    """For the peers that read a bucket. With None, each uses its own default."""
 
     settings: ClassVar[tuple[str, ...]] = ("default",)
     """The warm-up tries each, and the timed runs use the fastest."""

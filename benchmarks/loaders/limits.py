@@ -12,7 +12,7 @@ from benchmarks.loaders.base import Loader
 from benchmarks.source import Batch, Record
 
 _READ_BYTES = 2**20
-_DOWNLOADS = 8
+_DOWNLOADS = 16
 
 
 class _Limit(Loader):

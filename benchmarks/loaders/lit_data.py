@@ -22,7 +22,7 @@ class LitData(Loader):
 
     def write(self, records: Iterator[Record]) -> None:
         # The writer that `optimize` runs in each of its processes, without their start-up time.
-        cache = Cache(str(self.folder), chunk_bytes="64MB")
+        cache = Cache(str(self.folder), chunk_bytes=self.shard_bytes or "64MB")
         for index, packed in enumerate(map(Packer(self.workload).pack, records)):
             cache[index] = packed
         cache.done()
@@ -45,7 +45,8 @@ class LitData(Loader):
     def read_bucket(self, bucket: Bucket, cache: Path) -> Any:
         # It has no setting for a server without TLS.
         downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
-        return self._loader(bucket.url(self.folder.name), cache_dir=str(cache))
+        limit = {"max_cache_size": self.cache_bytes} if self.cache_bytes else {}
+        return self._loader(bucket.url(self.folder.name), cache_dir=str(cache), **limit)
 
     def _loader(self, place: str, **options: Any) -> Any:
         workers = int(self.setting.split()[0])

@@ -22,7 +22,8 @@ class Mosaic(Loader):
     shuffle = "the shards, then across neighbouring shards (py1e)"
 
     def write(self, records: Iterator[Record]) -> None:
-        with streaming.MDSWriter(out=str(self.folder), columns={"record": "bytes"}) as writer:
+        size = {"size_limit": self.shard_bytes} if self.shard_bytes else {}
+        with streaming.MDSWriter(out=str(self.folder), columns={"record": "bytes"}, **size) as writer:
             for packed in map(Packer(self.workload).pack, records):
                 writer.write({"record": packed})
 
@@ -35,9 +36,15 @@ class Mosaic(Loader):
         return loader
 
     def read_bucket(self, bucket: Bucket, cache: Path) -> Any:
-        return self._loader(remote=bucket.url(self.folder.name), local=str(cache))
+        limits = {}
+        if self.cache_bytes:
+            # Its default shuffle spans more than the cache, and downloads each shard again and again.
+            stored_bytes = sum(path.stat().st_size for path in self.folder.iterdir())
+            block = self.workload.count * self.cache_bytes // stored_bytes // 4
+            limits = {"cache_limit": self.cache_bytes, "shuffle_block_size": block, "predownload": block}
+        return self._loader(remote=bucket.url(self.folder.name), local=str(cache), **limits)
 
-    def _loader(self, **places: str) -> Any:
+    def _loader(self, **options: Any) -> Any:
         workers, batch_size = int(self.setting.split()[0]), self.workload.batch_size
         packer = Packer(self.workload)
         unpack = packer.unpack_to_send if workers else packer.unpack
@@ -46,7 +53,7 @@ class Mosaic(Loader):
             return unpack([sample["record"] for sample in samples])
 
         return streaming.StreamingDataLoader(
-            streaming.StreamingDataset(shuffle=True, batch_size=batch_size, num_canonical_nodes=1, **places),
+            streaming.StreamingDataset(shuffle=True, batch_size=batch_size, num_canonical_nodes=1, **options),
             batch_size=batch_size,
             num_workers=workers,
             persistent_workers=workers > 0,
