@@ -1,6 +1,5 @@
 """A uniform shuffle from a cold disk, with memory for a quarter of the dataset."""
 
-import contextlib
 import functools
 import logging
 import statistics
@@ -18,6 +17,7 @@ from benchmarks.memory_limit import disk_bytes, limited_page_cache
 from benchmarks.processes import Processes
 from datalayer.base import memory
 from datalayer.base.progress import table
+from datalayer.shards.in_place import InPlaceShards
 
 _DATASET_BYTES = 2 * 10**9
 _RECORD_SIZES = (110_000, 2_000)
@@ -59,15 +59,16 @@ def _write(folder: Path, count: int, record_bytes: int) -> Answer:
 
 
 def _read(folder: Path, record_bytes: int, knows_limit: bool, most_s: float) -> Answer:
-    """A reader that does not know of the limit maps the shards, as it must for format version 1."""
+    """A reader that takes all to be in memory maps the shards, as it must for format version 1."""
     logging.getLogger("datalayer").setLevel(logging.WARNING)
     shards = sorted(folder.rglob("*.mdb"))
     limit_bytes, limit_file = sum(path.stat().st_size for path in shards) // 4, folder.with_name("memory.max")
     limit_file.write_text(str(limit_bytes))
     told = mock.patch.object(memory, "_limit_files", return_value=[limit_file])
+    misled = mock.patch.object(InPlaceShards, "is_at_hand", lambda *_: True)
     page_cache.drop(folder)
     with (
-        told if knows_limit else contextlib.nullcontext(),
+        told if knows_limit else misled,
         limited_page_cache(shards, limit_bytes),
         peak_heap() as peak_mib,
     ):

@@ -108,7 +108,12 @@ STREAMS = {
         .batches(16, pad=0)
     ),
     "maps": lambda ref, packed: ref.stream(True, 8, 1, 4).random_map(with_noise, threads=2).batches(16),
-    "takes": lambda ref, packed: [ref[7], packed[-1], ref.select(NUMBERS).take([700, 3, 3, 400]), packed[300]],
+    "takes": lambda ref, packed: [
+        ref[7],
+        packed[-1],
+        ref.select(NUMBERS).take([700, 3, 3, 400]),
+        packed[300],
+    ],
 }
 
 

@@ -16,8 +16,8 @@ from tests.support.proxy import Proxy
 class Bucket:
     """`url` and `options` open it, and `config` is the same as an experiment's `data_layer` section."""
 
-    def __init__(self, server):
-        self.server, self.kind, self.prefix = server, server.kind, f"tests/{uuid.uuid4().hex[:12]}"
+    def __init__(self, server, prefix=None):
+        self.server, self.kind, self.prefix = server, server.kind, prefix or f"tests/{uuid.uuid4().hex[:12]}"
         self.url = f"{'s3' if self.kind == 's3' else 'gs'}://{servers.BUCKET}/{self.prefix}"
         self.proxy = Proxy(server, self.prefix)
         self._proxies = [self.proxy]

@@ -20,6 +20,7 @@ class Request:
     operation: str = ""
     key: str = ""
     status: int | None = None
+    reply_bytes: int = 0
 
     @property
     def path(self):

@@ -121,7 +121,7 @@ class Proxy:
         if fault in (None, "lost", "cut", "cut late", "trickle", "garbled"):
             with self._server.turn:
                 reply = self._dialect.serve(request, self._send, self.ignore_conditions)
-            request.status = reply.status
+            request.status, request.reply_bytes = reply.status, len(reply.body)
             fault = self._apply(request, after=True) or fault
         request.body = b""  # The log would otherwise keep every shard in memory.
         if isinstance(fault, int):
