@@ -8,7 +8,7 @@ import pytest
 import datalayer
 from tests.support.buckets import Bucket
 
-COUNT, RECORD_BYTES = 1024, 2**16
+COUNT, RECORD_BYTES = 512, 110_000
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +62,7 @@ def test_an_epoch_of_one_rank_of_four_through_a_small_cache(fresh, images):
     fetch, sent = fresh
     batches = list(fetch("6MB").stream(True, rank=2, world_size=4).batches(16))
     assert all(np.array_equal(batch["image"], images[batch["n"]]) for batch in batches)
-    assert len(batches) == 16 and sent() < 1.2 * COUNT / 4 * RECORD_BYTES
+    assert len(batches) == 8 and sent() < 1.2 * COUNT / 4 * RECORD_BYTES
 
 
 @both_caches

@@ -9,6 +9,7 @@ import random
 import pytest
 
 import datalayer
+from datalayer.errors import DamagedDataError, UnsupportedFormatError
 from tests.support.varied import plain, varied_records
 
 FLIPS = 1000
@@ -66,7 +67,7 @@ def test_no_flipped_bit_gives_a_wrong_record(storage, root, tmp_path, compressio
         with flipped(path, offset, bit):
             try:
                 is_right = read() == expected
-            except (datalayer.DamagedDataError, datalayer.UnsupportedFormatError):
+            except (DamagedDataError, UnsupportedFormatError):
                 refused[kind] += 1
             else:
                 assert is_right, f"bit {bit} of byte {offset} in {path.name}, in {kind}"
