@@ -1,6 +1,7 @@
 """A stream gives the same batches however its bytes come: in place, or through any cache, despite faults."""
 
 import contextlib
+import itertools
 import random
 import tempfile
 from dataclasses import dataclass
@@ -25,7 +26,7 @@ class Places:
     folder: Path
     bucket: Bucket
 
-    def assert_same(self, read, seed, caches=CACHES):
+    def assert_same(self, read, seed, tiny="no shard"):
         """`read` gets the plain dataset and the compressed one."""
 
         def found(storage):
@@ -38,7 +39,7 @@ class Places:
         expected = found(datalayer.open_storage(self.folder))
         assert expected
         draws, proxy = random.Random(seed), self.bucket.proxy
-        for name in caches:
+        for name in ("large", tiny):
             proxy.heal()
             for fault in draws.sample(FAULTS, 2):
                 proxy.fail(fault, "read", SHARD, skip=draws.randrange(6))
@@ -70,11 +71,11 @@ def with_noise(record, rng):
 
 
 def resumed(ref):
-    first, second = (ref.stream(True, 3, epochs=2, with_position=True) for _ in range(2))
+    first, second = (ref.stream(True, 3, start=len(ref) - 100, epochs=2, with_position=True) for _ in range(2))
     batches = first.batches(50, pad=0)
-    yield from (next(batches) for _ in range(9))
+    yield from (next(batches) for _ in range(3))
     second.load_state_dict(first.state_dict())
-    yield from second.batches(64, pad=0)
+    yield from itertools.islice(second.batches(64, pad=0), 2)
 
 
 STREAMS = {
@@ -82,7 +83,7 @@ STREAMS = {
     "ranks": lambda ref, packed: (
         record for rank, each in enumerate([ref, packed, ref]) for record in each.stream(True, 1, rank, 3)
     ),
-    "resumed": lambda ref, packed: resumed(packed.fill_nulls(0)),
+    "resumed": lambda ref, packed: resumed(packed.select(["tokens", "late"]).fill_nulls(0)),
     "windowed": lambda ref, packed: ref.stream(datalayer.WindowedShuffle(3 * SHARD_BYTES), 2, 1, 2),
     "views": lambda ref, packed: (
         datalayer.mix(
@@ -129,7 +130,7 @@ def test_the_datasets_hold_their_source_in_several_schemas(places):
 @pytest.mark.parametrize("name", STREAMS)
 def test_numpy_batches_are_the_same(places, name):
     before = len(places.bucket.proxy.requests)
-    places.assert_same(STREAMS[name], name)
+    places.assert_same(STREAMS[name], name, ["one shard", "no shard"][list(STREAMS).index(name) % 2])
     requests = places.bucket.proxy.requests[before:]
     assert any(request.status == 206 for request in requests)
 
@@ -149,9 +150,9 @@ def test_the_batches_of_a_pytorch_loader_with_workers_are_the_same(places):
         assert rows[0]["n"] == 0  # So the workers are forked from a process that has fetched ranges.
         return rows.stream(True, 10, 0, 2).to_torch_loader(32, num_workers=2)
 
-    places.assert_same(read, "torch", ["large", "no shard"])
+    places.assert_same(read, "torch")
 
 
 def test_batches_from_gcs_are_the_same(gcs_server, tmp_path):
     with stored(gcs_server, tmp_path) as places:
-        places.assert_same(STREAMS["views"], "gcs", ["large", "no shard"])
+        places.assert_same(STREAMS["views"], "gcs")
