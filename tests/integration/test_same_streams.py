@@ -71,7 +71,9 @@ def with_noise(record, rng):
 
 
 def resumed(ref):
-    first, second = (ref.stream(True, 3, start=len(ref) - 100, epochs=2, with_position=True) for _ in range(2))
+    first, second = (
+        ref.stream(True, 3, start=len(ref) - 100, epochs=2, with_position=True) for _ in range(2)
+    )
     batches = first.batches(50, pad=0)
     yield from (next(batches) for _ in range(3))
     second.load_state_dict(first.state_dict())
