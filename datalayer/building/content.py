@@ -13,8 +13,9 @@ from datalayer.base.indices import Indices
 from datalayer.errors import RecordError
 from datalayer.records.casting import cast_in_pieces, same_bytes
 from datalayer.records.chunks import Chunk
+from datalayer.records.nesting import Node
 from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.records.spec import Node, Schema
+from datalayer.records.spec import Schema
 
 _SCHEMA = pydantic.TypeAdapter(Schema)
 _NEWER_ATTRIBUTES = ("nullable", "classes")

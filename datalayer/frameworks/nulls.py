@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from datalayer.errors import UsageError
-from datalayer.records.spec import Schema, describe_path
+from datalayer.records.nesting import describe_path
+from datalayer.records.spec import Schema
 
 
 def refuse_nulls(schema: Schema, holder: str, held: Collection[int] | None = None) -> None:

@@ -9,11 +9,12 @@ import numpy as np
 from datalayer.records import codec, nulls
 from datalayer.records.chunks import CHUNK_BYTES, Chunk, Column, stacked_columns
 from datalayer.records.flattening import flatten
+from datalayer.records.nesting import Node
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.chunked import ChunkSelection
 from datalayer.records.selection.joined_fields import JoinedFields
 from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.records.spec import Field, Node, Schema
+from datalayer.records.spec import Field, Schema
 from datalayer.records.struct_lists import as_lists_of_dicts, has_struct_lists
 from datalayer.records.values import Ragged, conformed, to_value
 from datalayer.records.widening import CommonShape

@@ -10,10 +10,11 @@ from datalayer.records import nulls
 from datalayer.records.chunks import CHUNK_BYTES, Chunk, Column
 from datalayer.records.field_encoder import FieldEncoder, field_of_leaf
 from datalayer.records.flattening import Misfit, flatten, flattener
+from datalayer.records.nesting import Node, describe_path
 from datalayer.records.number_rows import NumberRows
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.sparse_dicts import SparseDicts
-from datalayer.records.spec import Node, Schema, describe_path
+from datalayer.records.spec import Schema
 from datalayer.records.values import Array
 from datalayer.records.widening import NULL, OBJECT
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from datalayer.errors import UsageError
+from datalayer.records.nesting import Node, picker
 from datalayer.records.nulls import MISSING, NONE, Null, null_leaves
-from datalayer.records.spec import Node, picker
 
 
 class Misfit(UsageError):

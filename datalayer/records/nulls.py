@@ -12,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from datalayer.records.chunks import Column
-from datalayer.records.spec import Node
+from datalayer.records.nesting import Node
 
 Markers = npt.NDArray[np.uint8]
 """For each record, the byte of its marker, or 0 if it has a value."""

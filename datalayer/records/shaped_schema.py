@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from datalayer.errors import RecordError
-from datalayer.records.spec import Field, Node, Schema, describe_path, join_path
+from datalayer.records.nesting import Node, describe_path, join_path
+from datalayer.records.spec import Field, Schema
 from datalayer.records.widening import OBJECT, CommonShape, merged_field
 
 # A dict that gathers more fields than this from its records is a table of some kind, and is kept whole.

@@ -12,8 +12,8 @@ from datalayer.records import nulls
 from datalayer.records.chunks import CHUNK_BYTES, MAX_ZERO_BYTES, Column
 from datalayer.records.field_encoder import FieldEncoder, field_of_leaf
 from datalayer.records.flattening import Misfit
+from datalayer.records.nesting import MAX_DEPTH, Node
 from datalayer.records.shaped_schema import MAX_GATHERED_FIELDS, MAX_GATHERED_INNER_FIELDS
-from datalayer.records.spec import MAX_DEPTH, Node
 
 # A null's marker, and the length of that.
 _NULL_BYTES = 9

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from datalayer.records.spec import Node, Schema
+from datalayer.records.nesting import Node
+from datalayer.records.spec import Schema
 
 
 def has_struct_lists(node: Node) -> bool:

@@ -14,8 +14,9 @@ from datalayer.errors import RecordError
 from datalayer.records.casting import cast_chunk
 from datalayer.records.chunks import CHUNK_BYTES, Chunk, Column
 from datalayer.records.encoder import Encoder
+from datalayer.records.nesting import Node
 from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.records.spec import Node, Schema
+from datalayer.records.spec import Schema
 from datalayer.sources.arrow_columns import ColumnEncoder, Encoded, TooManyRowsError
 from datalayer.sources.arrow_types import check_names, decoded
 from datalayer.sources.arrow_values import first_bad_text

@@ -11,7 +11,8 @@ from datalayer.errors import RecordError
 from datalayer.records import nulls
 from datalayer.records.chunks import MAX_ZERO_BYTES, Column, Lengths
 from datalayer.records.field_encoder import MAX_VALUE_BYTES
-from datalayer.records.spec import Field, Node
+from datalayer.records.nesting import Node
+from datalayer.records.spec import Field
 from datalayer.records.values import Array
 from datalayer.records.widening import NULL, OBJECT
 from datalayer.sources import arrow_types

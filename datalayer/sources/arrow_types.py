@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from datalayer.errors import RecordError
 from datalayer.records.chunks import Lengths
-from datalayer.records.spec import MAX_DEPTH, MAX_RANK
+from datalayer.records.nesting import MAX_DEPTH
+from datalayer.records.spec import MAX_RANK
 from datalayer.records.values import Array
 
 _STR = (pa.string(), pa.large_string(), pa.string_view())

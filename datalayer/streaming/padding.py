@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from datalayer.errors import UsageError
+from datalayer.records.nesting import describe_path
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.joined_fields import JoinedFields
 from datalayer.records.selection.strings import Strings
-from datalayer.records.spec import Field, Schema, describe_path
+from datalayer.records.spec import Field, Schema
 from datalayer.records.values import Array, NotAnArray, Ragged, field_of, to_value
 from datalayer.streaming.positions import without_positions
 from datalayer.streaming.transforms.mapped import MappedBatch

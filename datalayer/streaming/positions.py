@@ -1,10 +1,11 @@
 """Puts each record's position beside it, for `with_position=True`."""
 
 from datalayer.base.indices import Indices
+from datalayer.records.nesting import Node
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.joined_fields import JoinedFields
 from datalayer.records.selection.user_batch import UserBatchSelection
-from datalayer.records.spec import Field, Node, Schema
+from datalayer.records.spec import Field, Schema
 
 _POSITION = Schema(Node(), (Field("int64"),))
 

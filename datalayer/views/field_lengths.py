@@ -19,8 +19,9 @@ from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
 from datalayer.reading.source import RecordSource
 from datalayer.records import codec
+from datalayer.records.nesting import describe_path, join_path
 from datalayer.records.selection.base import Bytes, Selection
-from datalayer.records.spec import Field, describe_path, join_path
+from datalayer.records.spec import Field
 from datalayer.records.values import Ragged, Sparse
 from datalayer.views.fill import Filled
 from datalayer.views.joined import Joined

@@ -7,10 +7,11 @@ from typing import Any
 from datalayer.base.hashing import digest
 from datalayer.base.indices import Indices
 from datalayer.reading.source import RecordSource
+from datalayer.records.nesting import Node
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.filled import FilledSelection
 from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.records.spec import Node, Schema
+from datalayer.records.spec import Schema
 from datalayer.views.field_view import FieldView
 from datalayer.views.fill_values import fills_of
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from datalayer.errors import UsageError
 from datalayer.records import codec
-from datalayer.records.spec import Field, Node, Schema, describe_path, join_path, widen
+from datalayer.records.nesting import Node, describe_path, join_path
+from datalayer.records.spec import Field, Schema, widen
 from datalayer.records.values import (
     Array,
     NotAnArray,

@@ -19,7 +19,7 @@ from datalayer.order.permutation import hashed
 from datalayer.order.sides import weights_of
 from datalayer.reading.source import RecordSource
 from datalayer.reading.stored import StoredSource
-from datalayer.records.spec import describe_path
+from datalayer.records.nesting import describe_path
 from datalayer.views.base import FractionSplit, View, unwrapped, views_in
 from datalayer.views.concat import Concatenation
 from datalayer.views.field_hashes import field_hashes

@@ -14,8 +14,9 @@ from datalayer.building.importing.stamps import Stamps
 from datalayer.errors import RecordError, StorageError
 from datalayer.records.chunks import Chunk, Column, stacked_columns
 from datalayer.records.codec import encode_text
+from datalayer.records.nesting import Node
 from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.records.spec import Field, Node, Schema
+from datalayer.records.spec import Field, Schema
 from datalayer.revisions.watching.file_digests import stamp_of
 from datalayer.sources.files.formats import read_file
 from datalayer.sources.files.listing import File

@@ -11,9 +11,10 @@ import tensorflow as tf
 from datalayer.errors import UsageError
 from datalayer.frameworks.tensorflow.converters import Converter, StackedConverter
 from datalayer.frameworks.tensorflow.private.datasets import Padding
+from datalayer.records.nesting import describe_path
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.buffers import BufferPool
-from datalayer.records.spec import Field, describe_path
+from datalayer.records.spec import Field
 from datalayer.records.values import Array
 
 

@@ -13,9 +13,10 @@ import tensorflow as tf
 from datalayer.errors import RecordError, UsageError
 from datalayer.frameworks.nulls import refuse_nulls
 from datalayer.records import codec
+from datalayer.records.nesting import describe_path
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.buffers import BufferPool
-from datalayer.records.spec import Field, Schema, describe_path
+from datalayer.records.spec import Field, Schema
 from datalayer.records.values import Array, objects
 
 

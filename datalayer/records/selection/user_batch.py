@@ -9,9 +9,10 @@ import numpy as np
 
 from datalayer.errors import RecordError, UsageError
 from datalayer.records import codec
+from datalayer.records.nesting import Node, describe_path
 from datalayer.records.nulls import NONE, Markers
 from datalayer.records.selection.base import Bytes, Selection
-from datalayer.records.spec import Field, Node, Schema, describe_path
+from datalayer.records.spec import Field, Schema
 from datalayer.records.values import Array, NotAnArray, Value, elements, field_of, objects, to_value
 
 _DECLARE_NULLS = "Give the DataRef a spec with Field(..., nullable=True) there."

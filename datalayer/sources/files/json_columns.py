@@ -16,8 +16,9 @@ import numpy as np
 from datalayer.records import nulls, objects
 from datalayer.records.chunks import MAX_ZERO_BYTES, Chunk, Column, Lengths
 from datalayer.records.field_encoder import MAX_VALUE_BYTES
+from datalayer.records.nesting import Node
 from datalayer.records.shaped_schema import MAX_GATHERED_INNER_FIELDS, ShapedSchema
-from datalayer.records.spec import Field, Node, Schema
+from datalayer.records.spec import Field, Schema
 from datalayer.records.values import EXACT_IN_FLOAT, Array
 from datalayer.records.widening import NULL, OBJECT
 

@@ -12,9 +12,10 @@ import numpy as np
 from datalayer.errors import RecordError, UsageError
 from datalayer.records.chunks import Chunk, Column
 from datalayer.records.encoder import Encoder
+from datalayer.records.nesting import Node
 from datalayer.records.selection.chunked import ChunkSelection
 from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.records.spec import Node, Schema
+from datalayer.records.spec import Schema
 from datalayer.sources.files.listing import File
 
 Values = dict[str, int | str | None]

@@ -11,11 +11,12 @@ from datalayer.reading.copied import CopiedSelection
 from datalayer.records import codec
 from datalayer.records.encoder import Encoder
 from datalayer.records.flattening import Misfit, flatten
+from datalayer.records.nesting import Node
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.chunked import ChunkSelection
 from datalayer.records.selection.joined_fields import JoinedFields
-from datalayer.records.spec import Field, Node, Schema
+from datalayer.records.spec import Field, Schema
 from datalayer.records.values import Array
 
 Unchanged = Mapping[str, tuple[Field, Sequence[Any]]]

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from datalayer.errors import RecordError, UsageError
-from datalayer.records.spec import Schema, describe_path
+from datalayer.records.nesting import describe_path
+from datalayer.records.spec import Schema
 from datalayer.records.values import Array
 from datalayer.streaming.ranks import loader_worker
 from datalayer.streaming.transforms.base import Transform

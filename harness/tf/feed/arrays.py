@@ -10,7 +10,7 @@ from datalayer import DataRef
 from datalayer.base.indices import Indices
 from datalayer.frameworks.tensorflow.dataset import as_dataset
 from datalayer.reading.refs import SourceRef, UserSource
-from datalayer.records.spec import Node, describe_path, join_path
+from datalayer.records.nesting import Node, describe_path, join_path
 from harness.errors import HarnessError
 from harness.trial.env import EnvContext
 from harness.trial.feed.source import TrialStream

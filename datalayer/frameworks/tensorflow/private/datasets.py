@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 
-from datalayer.records.spec import Node
+from datalayer.records.nesting import Node
 from datalayer.streaming.engine import StreamEngine
 
 # Classes whose names differ from the method that makes them.

@@ -15,8 +15,9 @@ import zstandard
 from datalayer.errors import RecordError
 from datalayer.records.casting import cast_chunk
 from datalayer.records.encoder import Encoder
+from datalayer.records.nesting import Node
 from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.records.spec import Field, Node, Schema
+from datalayer.records.spec import Field, Schema
 from datalayer.sources.files import json_files
 from datalayer.sources.files.formats import format_of, read_file
 from datalayer.sources.files.json_columns import encode_columns
