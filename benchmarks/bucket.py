@@ -8,7 +8,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ class Bucket:
     secret_key: str = field(repr=False)
     access_key: str = "benchmark"
     name: str = "benchmark"
+    server_pid: int = 0
 
     @property
     def variables(self) -> dict[str, str]:
@@ -40,6 +41,10 @@ class Bucket:
             "S3_ENDPOINT_URL": self.endpoint_url,
             "AWS_ALLOW_HTTP": "true",
         }
+
+    def server_cpu_s(self) -> float:
+        user, system = Path(f"/proc/{self.server_pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
     def url(self, prefix: str) -> str:
         return f"s3://{self.name}/{prefix}"
@@ -74,7 +79,7 @@ def serving(minio: str, folder: Path) -> Iterator[Bucket]:
     )
     try:
         _create(bucket)
-        yield bucket
+        yield replace(bucket, server_pid=server.pid)
     finally:
         server.kill()
         server.wait()

@@ -75,10 +75,11 @@ class _Bench:
 
     def epoch(self, dataset: _Dataset, entry: Entry, setting: str = "", rank: int | None = None) -> Answer:
         requests, size_bytes = self._relay.requests, self._relay.reply_bytes
-        cache = Path(tempfile.mkdtemp(dir=self._root))
+        cache, server_s = Path(tempfile.mkdtemp(dir=self._root)), self._bucket.server_cpu_s()
         found = self._call(entry, "epoch", functools.partial(_epoch, dataset, entry, setting, rank, cache))
         shutil.rmtree(cache)
         share = (self._relay.reply_bytes - size_bytes) / (found["records"] * _RECORD_BYTES)
+        found["server"] = self._bucket.server_cpu_s() - server_s
         return found | {"share": share, "requests": self._relay.requests - requests}
 
     def _call(self, entry: Entry, action: str, work: "functools.partial[Answer]") -> Answer:
@@ -127,7 +128,7 @@ def compare_heaps(scale: float, parent: Path) -> str:
 
 
 def _table(title: str, found: dict[str, list[Answer]], plain_rate: float) -> str:
-    rows = [[title, "MB/s", "to plain", "first batch, s", "bytes to records' bytes", "requests", "CPU s"]]
+    rows = [[title, "MB/s", "to plain", "first batch, s", "bytes to needed", "requests", "CPU s", "MinIO's"]]
     for name, runs in found.items():
         rate, first, share, requests, cpu = (
             _median(runs, measure) for measure in ("rate", "first", "share", "requests", "cpu")
@@ -135,7 +136,8 @@ def _table(title: str, found: dict[str, list[Answer]], plain_rate: float) -> str
         first_s = "" if name == "plain download" else f"{first:.2f}"
         cpu_s = "" if name.endswith("2 workers") else f"{cpu:.1f}"
         ratio = f"{rate / plain_rate:.2f}"
-        rows.append([name, f"{rate:,.0f}", ratio, first_s, f"{share:.2f}", f"{requests:,.0f}", cpu_s])
+        costs = f"{share:.2f}", f"{requests:,.0f}", cpu_s, f"{_median(runs, 'server'):.1f}"
+        rows.append([name, f"{rate:,.0f}", ratio, first_s, *costs])
     return "\n".join(table(rows))
 
 
