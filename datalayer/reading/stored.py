@@ -54,8 +54,8 @@ class StoredSource(RecordSource):
         if (cache_bytes := self.dataset.provider.cache_limit_bytes) is None:
             stays_mapped = can_map_all and self.manifest.size_bytes <= room_in_memory()
             sizes = _READ_BYTES, _LAZY_READ_BYTES if stays_mapped else _READ_BYTES
-        elif not self._footprint.version_1.shards:  # Each read by ranges waits for the network.
-            sizes = (_READ_BYTES,) * 2
+        elif cache_bytes < self.manifest.size_bytes / max(1, len(self.manifest.shards)):
+            sizes = (_READ_BYTES,) * 2  # Shards do not fit, and each read by ranges waits for the network.
         else:  # One read should replace only a small part of the cache.
             sizes = (min(_READ_BYTES, cache_bytes // 16),) * 2
         counts = (size_bytes * len(self) // self.manifest.plain_bytes for size_bytes in sizes)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from datalayer.records.chunks import Lengths
 from datalayer.records.nulls import Markers
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.buffers import BufferPool
@@ -34,10 +33,6 @@ class JoinedFields(Selection):
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
         selection, number = self._sources[field]
         return selection.encoded(number, rows)
-
-    def data_sizes(self, field: int) -> Lengths:
-        selection, number = self._sources[field]
-        return selection.data_sizes(number)
 
     def read_markers(self, field: int, rows: slice) -> Markers:
         selection, number = self._sources[field]
