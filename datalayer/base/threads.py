@@ -60,7 +60,10 @@ def all_in_parallel(work: Callable[[Item], bool], items: Iterable[Item], threads
     queue = collections.deque(items)
     failures: list[BaseException | None] = []
 
+    cancelled = getattr(_in_this_thread, "cancelled", None)
+
     def run() -> None:
+        _in_this_thread.cancelled = cancelled  # They work for the caller's Task, if it is one.
         while not failures:
             try:
                 item = queue.popleft()

@@ -39,6 +39,7 @@ class CopiedSelection(Selection):
             group.common_shapes[field] is None for field in self._stacked
         ):
             group = cast_selection(group, ShapedSchema(self.schema, tuple(self.common_shapes)))
+        group.preload(range(len(self.common_shapes)))
         rows, low, high = slice(0, group.count), self._filled, self._filled + group.count
         self._rows[places], self._filled = np.arange(low, high), high
         for field, array in self._stacked.items():

@@ -132,12 +132,12 @@ def test_a_windowed_state_is_refused_on_shards_that_were_cut_anew(tmp_path):
 
 def test_a_state_of_another_order_is_refused(ref):
     state = ref.stream(shuffle=True).to_torch().state_dict()
-    for other in (
-        ref.stream(shuffle=True, seed=1),
-        ref.stream(),
-        ref.subset(slice(None, None, -1)).stream(True),
+    for other, difference in (
+        (ref.stream(shuffle=True, seed=1), "the seed was 0 and is now 1"),
+        (ref.stream(), "shuffle was True and is now False"),
+        (ref.subset(slice(None, None, -1)).stream(True), "saved for other records"),
     ):
-        with pytest.raises(datalayer.DataLayerError, match="same shuffle and seed"):
+        with pytest.raises(datalayer.DataLayerError, match=difference):
             other.to_torch().load_state_dict(state)
 
 

@@ -78,6 +78,9 @@ class Selection(ABC):
         markers = self.markers(field, rows)
         return layouts if markers is None else with_markers(layouts, markers)
 
+    def preload(self, fields: Sequence[int]) -> None:  # noqa: B027
+        """These fields will be read. If they must be fetched, that is quicker all at once."""
+
     def unpin(self) -> None:  # noqa: B027
         """Allow the cache to evict the shards. Call `pin` before reading again."""
 
@@ -124,9 +127,11 @@ class Selection(ABC):
         return np.ma.MaskedArray(stacked, mask)
 
     def batch(self, rows: slice) -> Any:
+        self.preload(range(len(self.common_shapes)))
         return self.schema.tree.build([self.column(field, rows) for field in range(len(self.common_shapes))])
 
     def records(self, rows: slice) -> list[Any]:
+        self.preload(range(len(self.common_shapes)))
         columns = [self.values(field, rows) for field in range(len(self.common_shapes))]
         tree, leaves = self.schema.tree, list(zip(*columns, strict=True))
         records = list(map(tree.build, leaves))

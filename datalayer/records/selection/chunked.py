@@ -49,6 +49,7 @@ class ChunkSelection(ColumnSelection):
 
 def chunk_of(selection: Selection) -> Chunk:
     """The selected records, in memory that outlives the selection."""
+    selection.preload(range(len(selection.common_shapes)))
     columns = list(map(selection.column_at, range(2 * len(selection.common_shapes))))
     return Chunk(columns, ShapedSchema(selection.schema, tuple(selection.common_shapes)))
 

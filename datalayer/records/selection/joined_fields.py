@@ -47,6 +47,13 @@ class JoinedFields(Selection):
         selection, number = self._sources[field]
         return selection.values(number, rows)
 
+    def preload(self, fields: Sequence[int]) -> None:
+        wanted: dict[Selection, list[int]] = {}
+        for selection, number in map(self._sources.__getitem__, fields):
+            wanted.setdefault(selection, []).append(number)
+        for selection, numbers in wanted.items():
+            selection.preload(numbers)
+
     def unpin(self) -> None:
         for selection in self._selections:
             selection.unpin()
