@@ -8,12 +8,13 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from datalayer.errors import DataLayerError
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Forkable(Protocol):
@@ -58,8 +59,8 @@ def every(period_s: float, tick: Callable[[], object]) -> Iterator[None]:
 def all_in_parallel(work: Callable[[Item], bool], items: Iterable[Item], threads: int) -> bool:
     """Whether `work` succeeds for every item. No more items are started after one fails or raises."""
     queue = collections.deque(items)
-    failures: list[BaseException | None] = []
-
+    failures: list[Item] = []
+    errors: list[BaseException] = []
     cancelled = getattr(_in_this_thread, "cancelled", None)
 
     def run() -> None:
@@ -71,9 +72,10 @@ def all_in_parallel(work: Callable[[Item], bool], items: Iterable[Item], threads
                 return
             try:
                 if not work(item):
-                    failures.append(None)
+                    failures.append(item)
             except BaseException as error:
-                failures.append(error)
+                errors.append(error)
+                failures.append(item)
 
     workers = [threading.Thread(target=run, daemon=True) for _ in range(min(threads, len(queue)))]
     try:
@@ -83,9 +85,24 @@ def all_in_parallel(work: Callable[[Item], bool], items: Iterable[Item], threads
             worker.join()
     finally:
         queue.clear()
-    for failure in filter(None, failures):
-        raise failure
+    # An error's traceback refers to this list. Left in it, the error would keep the work's memory.
+    del errors[1:]
+    if errors:
+        raise errors.pop()
     return not failures
+
+
+def map_in_parallel(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    if min(threads, len(items)) <= 1:
+        return list(map(work, items))
+    results: dict[int, Result] = {}
+
+    def run(number: int) -> bool:
+        results[number] = work(items[number])
+        return True
+
+    all_in_parallel(run, range(len(items)), threads)
+    return [results[number] for number in range(len(items))]
 
 
 class Prefetcher(Generic[Item]):
@@ -164,6 +181,7 @@ class Task(Generic[Item]):
 
     def cancel(self) -> None:
         self._cancelled.append(True)
+        self._errors.clear()
 
     def _run(self) -> None:
         _in_this_thread.cancelled = self._cancelled
@@ -171,3 +189,5 @@ class Task(Generic[Item]):
             self._results.append(self._work())
         except BaseException as error:
             self._errors.append(error)
+        if self._cancelled:  # An error's traceback would keep this task, and all that it had fetched.
+            self._errors.clear()

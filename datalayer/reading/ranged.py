@@ -18,7 +18,7 @@ from datalayer.reading.range_plan import Ranges
 from datalayer.reading.shard_schemas import ShardSchemas
 from datalayer.records.chunks import Column, Lengths
 from datalayer.records.selection.base import Selection
-from datalayer.records.selection.lazy import LazySelection
+from datalayer.records.selection.lazy import Cuts, LazySelection
 from datalayer.shards.base import ShardProvider
 
 _HEADERS_AT_ONCE = 4096
@@ -50,7 +50,8 @@ class RangeReader:
         for number, places in grouped(self._schema_numbers[shards]):
             records = self._tables[number], shards[places], rows[places]
             load, sizes = functools.partial(self._column, *records), functools.partial(self._sizes, *records)
-            yield LazySelection(self._schemas.shaped[number], len(places), load, sizes), places
+            cut = functools.partial(self._cut, *records)
+            yield LazySelection(self._schemas.shaped[number], len(places), load, sizes, cut), places
 
     def share_of(self, number: int, paths: Sequence[str]) -> float:
         """How much of one shard these fields take."""
@@ -128,8 +129,16 @@ class RangeReader:
         return Ranges(shards, starts, sizes)
 
     def _column(self, table: Lengths, shards: Indices, rows: Indices, column: int) -> Column:
-        entries = table[column]
-        extents, is_packed = self._extents(entries, shards, rows), entries[_FRAMES, shards] != 0
+        return self._read(table[column], self._extents(table[column], shards, rows))
+
+    def _cut(self, table: Lengths, shards: Indices, rows: Indices, column: int, cuts: Cuts) -> Column:
+        whole = self._extents(table[column], shards, rows).at(cuts.rows)
+        starts = whole.starts + cuts.starts * (cuts.sizes > 0)
+        return self._read(table[column], Ranges(whole.shards, starts, cuts.sizes))
+
+    def _read(self, entries: Lengths, extents: Ranges) -> Column:
+        shards = extents.shards
+        is_packed = entries[_FRAMES, shards] != 0
         plain = self._ranges.read(
             Ranges(shards, entries[_DATA, shards] + extents.starts, extents.sizes * ~is_packed)
         )

@@ -90,7 +90,9 @@ class StreamReads:
     def _stored(self, span: Span, reads: Iterable[Indices]) -> Iterator[Read]:
         rest, lookahead = iter(reads), self.lookahead
         locate, is_needed = functools.partial(self._locate, span), lookahead.watch_for_windows()
-        yield from read_in_windows(self.source, rest, locate, is_needed, lookahead.is_in_a_bucket)
+        yield from read_in_windows(
+            self.source, rest, locate, is_needed, lookahead.is_in_a_bucket, self.order.is_uniform
+        )
         yield from map(functools.partial(self._read_now, span), rest)
 
     def _read_now(self, span: Span, steps: Indices) -> Read:

@@ -14,6 +14,7 @@ import numpy as np
 from datalayer.base.indices import Indices
 from datalayer.base.memory import memory_limit_bytes
 from datalayer.base.threads import Task
+from datalayer.reading.footprint import by_dataset
 from datalayer.reading.range_fetcher import BUCKET_GAP_BYTES
 from datalayer.reading.source import RecordSource
 from datalayer.records.chunks import Chunk
@@ -28,6 +29,9 @@ _SHORT_WINDOWS_AHEAD = 3
 _MAX_WINDOW_RECORDS = 2**20
 # A window has at most this many times the records that were read before it, whose sizes are known.
 _GROWTH = 16
+_MOST_OVERSHOOT = 2
+# What a shard may hold besides its records.
+_SHARD_OVERHEAD_BYTES = 2**16
 
 
 class Read(NamedTuple):
@@ -57,10 +61,12 @@ def read_in_windows(
     locate: Callable[[Indices], tuple[Indices, Indices]],
     is_needed: Callable[[], bool],
     is_in_a_bucket: bool,
+    is_uniform: bool,
 ) -> Iterator[Read]:
     """Serves `reads` while windows are needed. Nothing is fetched ahead before the first is used."""
     ahead: collections.deque[tuple[list[Indices], Task[_Window]]] = collections.deque()
     records = size_bytes = 0
+    coming_bytes = 0.0
 
     def plan(count: int, windows: int) -> None:
         while len(ahead) < windows and is_needed() and (steps := _take(reads, count)):
@@ -74,7 +80,9 @@ def read_in_windows(
             ahead.popleft()
             is_first, records = not records, records + len(window.chunk)
             size_bytes += sum(len(column.data) for column in window.chunk.columns)
-            size = window_size(size_bytes / records, is_in_a_bucket)
+            if is_first and not is_uniform:  # The records so far say little about those of other shards.
+                coming_bytes = _largest_records_bytes(source) / _MOST_OVERSHOOT
+            size = window_size(max(size_bytes / records, coming_bytes), is_in_a_bucket)
             plan_ahead = functools.partial(plan, min(size.records, records * _GROWTH), size.ahead)
             if not is_first:
                 plan_ahead()
@@ -87,6 +95,19 @@ def read_in_windows(
     finally:
         for _, task in ahead:
             task.cancel()
+
+
+def _largest_records_bytes(source: RecordSource) -> float:
+    """About how much is read of a record, in the shard that has the largest ones."""
+    if None not in source.common_shapes:
+        return 0.0
+    largest = 0.0
+    for dataset, numbers in by_dataset(source.footprint.shards).items():
+        manifest = dataset.manifest
+        shards = (manifest.shards[number] for number in numbers)
+        stored = max((shard.size_bytes - _SHARD_OVERHEAD_BYTES) / shard.records for shard in shards)
+        largest = max(largest, stored * max(1, manifest.plain_bytes / manifest.size_bytes))
+    return largest * source.share_read()
 
 
 class _Window(NamedTuple):

@@ -51,7 +51,10 @@ def holds_as_they_are(source: RecordSource, joined: Joined, fields: Sequence[int
 
 def _reads(dataset: RecordSource, fields: Sequence[int], indices: Indices) -> Iterator[FieldRead]:
     step = dataset.read_size.lazy_records
+    # Neighbours go in one read, where they share requests. Otherwise each read would sweep all the shards.
+    order = np.argsort(indices) if len(indices) > step else np.arange(len(indices))
     for low in range(0, len(indices), step):
-        selection = dataset.select(indices[low : low + step])
-        yield FieldRead(selection, fields, np.arange(low, low + selection.count))
+        places = np.sort(order[low : low + step])
+        selection = dataset.select(indices[places])
+        yield FieldRead(selection, fields, places)
         selection.unpin()

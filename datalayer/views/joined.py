@@ -1,4 +1,4 @@
-"""What `concat` and `mix` share: a read is gathered from one source at a time."""
+"""What `concat` and `mix` share: a read is gathered from several sources."""
 
 import functools
 from abc import abstractmethod
@@ -7,16 +7,23 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from datalayer.base.indices import Indices
+from datalayer.base.threads import map_in_parallel
 from datalayer.order.arithmetic import find_ranges, grouped, starts_of
 from datalayer.order.mix_order import Draws, MixOrder
 from datalayer.reading.copied import CopiedSelection
 from datalayer.reading.source import ReadSize, RecordSource
+from datalayer.records.casting import cast_selection
 from datalayer.records.selection.base import Selection
+from datalayer.records.selection.chunked import ChunkSelection, chunk_of
+from datalayer.records.selection.lazy import interleaved
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.views.base import View, shaped_schema_of
 
 _SOURCES_PER_READ = 64
 _MAX_READ_SCALE = 16
+_SOURCES_AT_ONCE = 32
+
+_Read = tuple[RecordSource, Indices, Indices]
 
 
 class Joined(View):
@@ -34,6 +41,7 @@ class Joined(View):
         self.used = [source for source, count in zip(sources, counts, strict=True) if count]
         self.counts = [count for count in counts if count]
         self._source_starts = len(self) + starts_of([source.index_limit for source in self.used])
+        self._shards_seen = 0
 
     @abstractmethod
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
@@ -44,15 +52,45 @@ class Joined(View):
         return int(self._source_starts[-1])
 
     def select(self, indices: Indices) -> Selection:
+        reads = list(self.by_source(indices))
+        if len(reads) == 1 and shaped_schema_of(reads[0][0]) == shaped_schema_of(self):
+            return reads[0][0].select(reads[0][2])
+        if reads and self._expects_ranges():
+            return self._select_by_ranges(reads)
         # One source at a time, so that none waits for cache room that another has pinned.
         copied = CopiedSelection(self.schema, self.common_shapes, len(indices))
-        for source, places, within in self.by_source(indices):
-            if len(places) == len(indices) and shaped_schema_of(source) == shaped_schema_of(self):
-                return source.select(within)
+        for source, places, within in reads:
             copied.copy_from(source.select(within), places)
         return copied
 
-    def by_source(self, indices: Indices) -> Iterator[tuple[RecordSource, Indices, Indices]]:
+    def _expects_ranges(self) -> bool:
+        """Whether a shard has never been at hand, and no stream is about to fetch it whole."""
+        shards = self.footprint.shards
+        for place in range(self._shards_seen, len(shards)):
+            dataset, number = shards[place]
+            whole = dataset.reader.whole_shards
+            if dataset.manifest.shards[number].header and not whole.is_at_hand(number):
+                return not whole.expected
+            self._shards_seen = place + 1
+        return False
+
+    def _select_by_ranges(self, reads: Sequence[_Read]) -> Selection:
+        """The sources wait for the network together, and a field that is not used is not fetched."""
+        shaped = shaped_schema_of(self)
+
+        def select(read: _Read) -> tuple[Selection, Indices]:
+            source, places, within = read
+            selection = cast_selection(source.select(within), shaped)
+            if not _has_ranges(source):
+                return ChunkSelection(chunk_of(selection)), places
+            selection.unpin()
+            return selection, places
+
+        groups = [select(read) for read in reads if not _has_ranges(read[0])]
+        groups += map_in_parallel(select, [read for read in reads if _has_ranges(read[0])], _SOURCES_AT_ONCE)
+        return interleaved(shaped, groups, _SOURCES_AT_ONCE)
+
+    def by_source(self, indices: Indices) -> Iterator[_Read]:
         """Each source that has some of the records, their places in `indices`, and their indices in it."""
         sources, within = find_ranges(self._source_starts, indices)
         if (is_own := sources < 0).any():
@@ -86,3 +124,7 @@ class Joined(View):
         sizes = (source.read_size for source in self.sources)
         records = scale * min(size.records // size.scale for size in sizes)
         return ReadSize(records, records, scale)
+
+
+def _has_ranges(source: RecordSource) -> bool:
+    return bool(source.footprint.shards) and not source.footprint.version_1.shards

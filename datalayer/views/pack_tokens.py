@@ -1,6 +1,7 @@
 """Finds the tokens of some packed rows in the records of the source."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import starts_of
 from datalayer.reading.source import RecordSource
 from datalayer.records.selection.base import Selection
+from datalayer.records.selection.lazy import Cuts, LazySelection, cut_from
 from datalayer.records.selection.strings import Strings
 from datalayer.views.field_reads import read_fields
 from datalayer.views.pack_fields import PackedField, checked_lengths
@@ -36,8 +38,8 @@ def read_tokens(source: RecordSource, fields: Sequence[PackedField], pieces: Pie
     lengths, starts, sizes = (np.zeros(count, np.int64) for _ in range(3))
     copies, done = [list[bytes | memoryview]() for _ in fields], 0
     for read in read_fields(source, [field.number for field in fields], records):
-        found = [read.selection.strings(field) for field in read.fields]
-        own_lengths = checked_lengths(read, fields, [each.lengths for each in found], records)
+        found = [_find(read.selection, field) for field in read.fields]
+        own_lengths = checked_lengths(read, fields, [each.sizes for each in found], records)
         if len(read.places) == len(records):
             lengths = own_lengths[numbers]
             strings = _cut(found, fields, numbers, pieces.starts, np.minimum(pieces.stops, lengths))
@@ -63,8 +65,20 @@ def read_tokens(source: RecordSource, fields: Sequence[PackedField], pieces: Pie
     return Tokens(lengths, strings, None)
 
 
+class _Found(NamedTuple):
+    sizes: Indices
+    cut: Callable[[Cuts], Strings]
+
+
+def _find(selection: Selection, field: int) -> _Found:
+    if isinstance(selection, LazySelection):  # A row must not download all of a long record.
+        return _Found(selection.data_sizes(field), functools.partial(selection.cut, field))
+    strings = selection.strings(field)
+    return _Found(strings.lengths, functools.partial(cut_from, strings))
+
+
 def _cut(
-    found: Sequence[Strings],
+    found: Sequence[_Found],
     fields: Sequence[PackedField],
     rows: Indices | slice,
     lows: Indices,
@@ -72,6 +86,6 @@ def _cut(
 ) -> list[Strings]:
     counts = np.maximum(highs - lows, 0)
     return [
-        Strings(each.source, each.starts[rows] + lows * field.pad.itemsize, counts * field.pad.itemsize)
+        each.cut(Cuts(rows, lows * field.pad.itemsize, counts * field.pad.itemsize))
         for each, field in zip(found, fields, strict=True)
     ]

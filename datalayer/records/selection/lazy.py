@@ -1,24 +1,34 @@
 """Selections whose columns are copied only when they are first read, so that unused fields cost nothing."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from datalayer.base.indices import Indices
-from datalayer.base.threads import all_in_parallel
+from datalayer.base.threads import map_in_parallel
 from datalayer.records.chunks import Column, Lengths
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.chunked import ColumnSelection
 from datalayer.records.selection.strings import Strings
 from datalayer.records.shaped_schema import ShapedSchema
 
+Found = TypeVar("Found")
 _FIELDS_AT_ONCE = 8
 
 
-class LazySelection(ColumnSelection):
-    """`load` gives a column by its number, and `sizes` the lengths of its strings.
+class Cuts(NamedTuple):
+    """Pieces of a column's strings: the row of each, its offset in that string, and its length."""
 
-    Several threads may call `load`, unless it reads from `groups` of other selections.
+    rows: Indices | slice
+    starts: Lengths
+    sizes: Lengths
+
+
+class LazySelection(ColumnSelection):
+    """`load` gives a column by its number, `sizes` the lengths of its strings, and `cut` pieces of them.
+
+    Several threads may call `load`, unless there is a `preload` to fetch fields in their stead.
     """
 
     def __init__(
@@ -27,10 +37,11 @@ class LazySelection(ColumnSelection):
         count: int,
         load: Callable[[int], Column],
         sizes: Callable[[int], Lengths],
-        groups: Sequence[Selection] = (),
+        cut: Callable[[int, Cuts], Column] | None = None,
+        preload: Callable[[Sequence[int]], object] | None = None,
     ) -> None:
         super().__init__(shaped.schema, shaped.common_shapes, count)
-        self._load, self._sizes, self._groups = load, sizes, groups
+        self._load, self._sizes, self._cut, self._preload = load, sizes, cut, preload
         self._loaded: dict[int, Column] = {}
 
     def column_at(self, number: int) -> Column:
@@ -39,20 +50,33 @@ class LazySelection(ColumnSelection):
         return self._loaded[number]
 
     def preload(self, fields: Sequence[int]) -> None:
-        def load(field: int) -> bool:
-            return all(map(self.column_at, (2 * field, 2 * field + 1)))
+        def load(field: int) -> tuple[Column, Column]:
+            return self.column_at(2 * field), self.column_at(2 * field + 1)
 
         missing = [field for field in fields if 2 * field not in self._loaded]
-        for group in self._groups:
-            group.preload(missing)
-        if len(missing) > 1 and not self._groups:
-            all_in_parallel(load, missing, _FIELDS_AT_ONCE)
+        if missing and self._preload:
+            self._preload(missing)
+        else:
+            map_in_parallel(load, missing, _FIELDS_AT_ONCE)
 
     def data_sizes(self, field: int) -> Lengths:
         return super().data_sizes(field) if 2 * field in self._loaded else self._sizes(2 * field)
 
+    def cut(self, field: int, cuts: Cuts) -> Strings:
+        """Pieces of a field's data, without loading the rest if that can be done."""
+        if self._cut is None:
+            return cut_from(self.strings(field), cuts)
+        column = self._cut(2 * field, cuts)
+        return Strings(column.data.data, column.bounds[:-1], cuts.sizes)
 
-def interleaved(shaped: ShapedSchema, groups: Sequence[tuple[Selection, Indices]]) -> Selection:
+
+def cut_from(strings: Strings, cuts: Cuts) -> Strings:
+    return Strings(strings.source, strings.starts[cuts.rows] + cuts.starts, cuts.sizes)
+
+
+def interleaved(
+    shaped: ShapedSchema, groups: Sequence[tuple[Selection, Indices]], threads: int = 1
+) -> Selection:
     """Each group has the bytes of `shaped`, and comes with the rows that its records get."""
     count = sum(len(places) for _, places in groups)
 
@@ -62,12 +86,18 @@ def interleaved(shaped: ShapedSchema, groups: Sequence[tuple[Selection, Indices]
             lengths[places] = own
         return lengths
 
-    def load(number: int) -> Column:
-        columns = []
-        for group, _ in groups:
+    def from_each(read: Callable[[Selection], Found]) -> list[Found]:
+        def pinned(group: Selection) -> Found:
             group.pin()
-            columns.append(group.column_at(number))
-            group.unpin()
+            try:
+                return read(group)
+            finally:
+                group.unpin()
+
+        return map_in_parallel(pinned, [group for group, _ in groups], threads)
+
+    def load(number: int) -> Column:
+        columns = from_each(lambda group: group.column_at(number))
         lengths = merged([column.lengths for column in columns])
         result = Column(np.empty(lengths.sum(), np.uint8), lengths)
         for (_, places), column in zip(groups, columns, strict=True):
@@ -76,11 +106,9 @@ def interleaved(shaped: ShapedSchema, groups: Sequence[tuple[Selection, Indices]
         return result
 
     def sizes(number: int) -> Lengths:
-        each = []
-        for group, _ in groups:
-            group.pin()
-            each.append(group.data_sizes(number // 2))
-            group.unpin()
-        return merged(each)
+        return merged(from_each(lambda group: group.data_sizes(number // 2)))
 
-    return LazySelection(shaped, count, load, sizes, [group for group, _ in groups])
+    def preload(fields: Sequence[int]) -> None:
+        map_in_parallel(lambda group: group[0].preload(fields), groups, threads)
+
+    return LazySelection(shaped, count, load, sizes, preload=preload)
