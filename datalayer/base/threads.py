@@ -161,15 +161,19 @@ def raise_if_cancelled() -> None:
 
 
 class Task(Generic[Item]):
-    """Work that begins at once, on a thread of its own. A forked child does it again when it asks."""
+    """Work that begins at once, on a thread of its own.
 
-    def __init__(self, work: Callable[[], Item]) -> None:
-        self._work, self._pid = work, os.getpid()
+    Without `in_background`, or in a forked child, it is done by whoever asks for the result.
+    """
+
+    def __init__(self, work: Callable[[], Item], in_background: bool = True) -> None:
+        self._work, self._pid = work, os.getpid() if in_background else None
         self._results: list[Item] = []
         self._errors: list[BaseException] = []
         self._cancelled: list[bool] = []
         self._thread = threading.Thread(target=self._run, name="datalayer-window", daemon=True)
-        self._thread.start()
+        if in_background:
+            self._thread.start()
 
     def result(self) -> Item:
         if os.getpid() != self._pid:

@@ -64,6 +64,8 @@ class SourceRef(BaseRef):
 class UserSource(RecordSource):
     """Adapts a user's subclass of `DataRef`. Reads are small, because the cost of its `take` is unknown."""
 
+    is_thread_safe = False
+
     def __init__(self, ref: BaseRef, records_per_read: int = 64) -> None:
         self.ref, self._name, self._records_per_read = ref, type(ref).__name__, records_per_read
 

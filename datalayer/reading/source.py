@@ -31,6 +31,8 @@ class RecordSource(ABC):
     common_shapes: Shapes
     """For each numeric field, the shape that all its values have, if there is one."""
     revision: str | None
+    is_thread_safe = True
+    """False if reading runs a user's code, which may share a file's position or a connection."""
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -13,6 +13,7 @@ from datalayer.reading.source import RecordSource
 from datalayer.reading.whole_shards import room_in_memory
 from datalayer.stores.bucket import BucketStore
 from datalayer.streaming.range_costs import warn_if_wasteful
+from datalayer.streaming.ranks import loader_worker
 
 # A shuffled stream that gave its shards up after every pause would have to download them all again.
 _SHUFFLE_IDLE_TIMEOUT_S = 20.0
@@ -126,7 +127,11 @@ class Lookahead:
         if self.is_in_a_bucket and self._order.is_uniform and not (self._fits_cache or self._has_warned):
             self._has_warned = True
             if self._source.share_read() >= _SPARSE_SHARE:
-                warn_if_wasteful(self._footprint, self._world_size)
+                worker = loader_worker()  # Each has windows of its own.
+                if not (worker and worker.id):
+                    warn_if_wasteful(
+                        self._footprint, self._world_size * (worker.num_workers if worker else 1)
+                    )
 
     def _around(self, span: Span, first: int) -> tuple[list[ShardRef], list[ShardRef]]:
         """With length groups, the next record may be any of its group's, so all their shards are in use."""

@@ -70,7 +70,8 @@ def read_in_windows(
 
     def plan(count: int, windows: int) -> None:
         while len(ahead) < windows and is_needed() and (steps := _take(reads, count)):
-            ahead.append((steps, Task(functools.partial(_fetch, source, locate, np.concatenate(steps)))))
+            fetch = functools.partial(_fetch, source, locate, np.concatenate(steps))
+            ahead.append((steps, Task(fetch, in_background=source.is_thread_safe)))
 
     try:
         plan(1, 1)

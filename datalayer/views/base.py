@@ -43,6 +43,7 @@ class View(RecordSource):
     ) -> None:
         self.sources, self._length, self.recipe = sources, length, recipe
         self.schema, self.common_shapes = shaped.schema, shaped.common_shapes
+        self.is_thread_safe = all(source.is_thread_safe for source in sources)
         revisions = [source.revision for source in sources]
         ids = (source.recipes_id if isinstance(source, View) else source.revision for source in sources)
         self.recipes_id: str = digest(*recipe, *map(str, ids))[:12]

@@ -127,4 +127,4 @@ class Joined(View):
 
 
 def _has_ranges(source: RecordSource) -> bool:
-    return bool(source.footprint.shards) and not source.footprint.version_1.shards
+    return source.is_thread_safe and bool(source.footprint.shards) and not source.footprint.version_1.shards

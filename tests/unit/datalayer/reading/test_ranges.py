@@ -1,4 +1,5 @@
 import random
+import threading
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from datalayer.reading import checked_ranges, range_plan, whole_shards
 from datalayer.stores.shared_fs import SharedFsStore
 from datalayer.streaming.range_costs import epoch_cost
 from tests.support.json_values import random_records, same
+from tests.support.records import Integers, read
 
 
 @pytest.fixture
@@ -91,6 +93,21 @@ def test_data_larger_than_memory_is_shuffled_without_a_mapping(
     ref = through(root, tmp_path, cache_limit) if cache_limit else datalayer.open_storage(root).fetch("d", 1)
     assert list(ref.stream(shuffle=True)) == expected
     assert not len(ref.source.dataset.reader.mapped_shards)
+
+
+def test_a_users_own_reference_in_a_mix_is_read_on_the_consumers_thread(storage, root, tmp_path, fetched):
+    threads = set()
+
+    class Own(Integers):
+        def take(self, indices):
+            threads.add(threading.current_thread())
+            return super().take(indices)
+
+    storage.submit(np.arange(300), "d", 1)
+    stored = through(root, tmp_path, 1000)
+    nested = datalayer.concat([datalayer.concat([Own(300), stored]), datalayer.concat([stored, Own(300)])])
+    assert sorted(read(nested.stream(shuffle=True))) == sorted(list(range(300)) * 4)
+    assert fetched and threads == {threading.current_thread()}
 
 
 def test_the_checksums_of_another_shard_do_not_vouch_for_its_bytes(storage, root, tmp_path):
