@@ -25,6 +25,7 @@ from datalayer.revisions.listed_parts import ListedParts, ReadTogether
 from datalayer.revisions.parts import Parts
 from datalayer.revisions.watching.recorder import recording
 from datalayer.revisions.watching.recording import Recording
+from datalayer.sources.base import Source
 from datalayer.sources.registry import is_spark_frame
 
 _MOST_READ_TOGETHER = 1024
@@ -101,7 +102,7 @@ class Batch:
             if isinstance(parts, Parts):
                 chunks = writer.chunks_of(records)
             else:
-                chunks = writer.measured(self._call.run(place, notes.append))
+                chunks = writer.measured(Source(iter(self._call.run(place, notes.append)), None))
             yield from map(self._checked, chunks)
         self._add(place, writer.contents.pop())
         if notes:

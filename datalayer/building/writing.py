@@ -51,7 +51,7 @@ class Writer:
     def status(self) -> Status:
         if self._source is None:
             return Status("the factory is running")
-        count, total = self._meter.records, self._source.length
+        count, total = max(self._meter.records, self._source.count()), self._source.length
         of_total = "" if total is None else f" of {total:,}"
         return Status(f"{count:,}{of_total} records, {format_size(self._meter.plain_bytes)}", count, total)
 
@@ -69,14 +69,13 @@ class Writer:
         return self.write_chunks(self.chunks_of(records))
 
     def chunks_of(self, records: Any) -> Iterator[Chunk]:
-        source = open_source(records)
-        return self.measured(source.chunks, source.length)
+        return self.measured(open_source(records))
 
-    def measured(self, chunks: Iterable[Chunk], length: int | None = None) -> Iterator[Chunk]:
+    def measured(self, source: Source) -> Iterator[Chunk]:
         """The chunks of one source, counted and digested."""
-        self._source = Source(iter(chunks), length)
+        self._source = source
         self._meter = meter = ContentMeter()
-        for chunk in meter.measure(self._source.chunks):
+        for chunk in meter.measure(source.chunks):
             self.sample = self.sample or b"".join(
                 bytes(column.data[:_SAMPLE_BYTES]) for column in chunk.columns
             )

@@ -131,13 +131,13 @@ class Encoder:
                     mismatch.append(record)
                     break
                 rows.append(row)
+                self.count += 1
                 if size >= CHUNK_BYTES:
                     break
             if not rows:
                 for _, encoder in others:
                     encoder.discard()
                 break
-            self.count += len(rows)
             yield self._take_chunk(len(rows), numbers.columns(rows))
         return mismatch
 

@@ -1,6 +1,6 @@
 """What every kind of source turns into."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from datalayer.records.chunks import Chunk
@@ -17,3 +17,5 @@ class Source:
 
     chunks: Iterator[Chunk]
     length: int | None
+    count: Callable[[], int] = int
+    """How many records it has read, if it knows that before their chunk is finished."""

@@ -39,7 +39,7 @@ def read(records: Any, read_tables: Callable[[Any, Iterator[Any]], Source | None
     first = list(itertools.islice(rest, 1))
     items = itertools.chain(first, rest)
     tables = read_tables(first[0], items) if read_tables and first else None
-    return tables or Source(encoder.encode_records(items), length)
+    return tables or Source(encoder.encode_records(items), length, lambda: encoder.count)
 
 
 def _check_iterable(records: Any) -> None:

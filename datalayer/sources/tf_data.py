@@ -37,7 +37,7 @@ def read(dataset: Any) -> Source:
         schema.tree.build(list(map(_to_numpy, schema.fields, schema.tree.flatten(record))))
         for record in dataset
     )
-    return Source(encoder.encode_records(records), length)
+    return Source(encoder.encode_records(records), length, lambda: encoder.count)
 
 
 def _in_batches(dataset: Any, schema: Schema, encoder: Encoder) -> Iterator[Chunk]:

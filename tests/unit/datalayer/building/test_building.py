@@ -30,7 +30,7 @@ def test_a_long_build_logs_its_progress(storage, caplog, monkeypatch):
 
     def records():
         yield from range(3)
-        has_logged.wait(30)
+        assert has_logged.wait(30)
 
     with caplog.at_level(logging.INFO):
         storage.submit(records(), "d", 1)
