@@ -148,7 +148,9 @@ def test_retries_back_off_and_end(bucket, pauses, monkeypatch, fault):
     with pytest.raises(UnreachableError, match=f"Cannot read {bucket.url}/a at .* for 3. s"):
         bucket.store.read("a")
     assert pauses[0] < pauses[2] < pauses[4]
-    assert sum(pauses) <= retries.OUTAGE_S and bucket.proxy.count("read") < retries.OUTAGE_S / 1.5
+    # The jitter may halve a pause. Five grow to the longest, 3 s, and the last is what time is left.
+    assert sum(pauses) <= retries.OUTAGE_S and min(pauses[5:-1]) >= 1.5
+    assert bucket.proxy.count("read") == len(pauses) + 1
     bucket.proxy.heal()
     assert bucket.store.read("a") == b"content"
 
