@@ -1,10 +1,15 @@
-"""How much memory this process may use."""
+"""How much memory this process may use, what is in it, and buffers that leave none behind."""
 
+import contextlib
 import functools
+import mmap
 import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+
+import numpy as np
+import numpy.typing as npt
 
 _LIMIT_FILES = {"cgroup2": "memory.max", "cgroup": "memory.limit_in_bytes"}
 
@@ -53,3 +58,13 @@ def is_in_memory(path: Path, size_bytes: int) -> bool:
     except OSError as error:
         return not isinstance(error, BlockingIOError)
     return True
+
+
+def fresh_bytes(size_bytes: int) -> npt.NDArray[np.uint8]:
+    """Memory that goes back to the system once it is dropped. glibc would keep some for each thread."""
+    if size_bytes < 2**20:
+        return np.empty(size_bytes, np.uint8)
+    memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    with contextlib.suppress(OSError):  # Not every kernel has huge pages.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)

@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from datalayer.base.indices import Indices
+from datalayer.base.memory import fresh_bytes
 from datalayer.base.threads import reset_after_fork
 from datalayer.format.checksums import CHECKSUM_BYTES, checksums_of
 from datalayer.format.shard_header import ChecksumHeader
@@ -62,7 +63,7 @@ class CheckedRanges:
 
     def read(self, ranges: Ranges) -> Column:
         """The ranges end to end. They lie within blocks of shards that were entered, and may overlap."""
-        result = Column(np.empty(ranges.sizes.sum(), np.uint8), ranges.sizes)
+        result = Column(fresh_bytes(int(ranges.sizes.sum())), ranges.sizes)
         if not len(result.data):
             return result
         self._keep_tails(np.unique(ranges.shards))

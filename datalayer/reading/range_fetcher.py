@@ -3,6 +3,7 @@
 import numpy as np
 
 from datalayer.base.indices import Indices
+from datalayer.base.memory import fresh_bytes
 from datalayer.base.threads import raise_if_cancelled
 from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Manifest
@@ -41,7 +42,7 @@ class RangeFetcher:
             offsets[own], end = size_bytes + within, size_bytes + int(requests.sizes.sum())
             plans.append((store, requests, slice(size_bytes, end)))
             size_bytes = end
-        data = np.empty(size_bytes, np.uint8)
+        data = fresh_bytes(size_bytes)
         for store, requests, span in plans:
             keys = [places[number][1] for number in requests.shards.tolist()]
             try:

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from datalayer.base.indices import Indices
+from datalayer.base.memory import fresh_bytes
 from datalayer.base.threads import map_in_parallel
 from datalayer.records.chunks import Column, Lengths
 from datalayer.records.selection.base import Selection
@@ -99,7 +100,7 @@ def interleaved(
     def load(number: int) -> Column:
         columns = from_each(lambda group: group.column_at(number))
         lengths = merged([column.lengths for column in columns])
-        result = Column(np.empty(lengths.sum(), np.uint8), lengths)
+        result = Column(fresh_bytes(int(lengths.sum())), lengths)
         for (_, places), column in zip(groups, columns, strict=True):
             strings = Strings(column.data.data, column.bounds[:-1], np.array(column.lengths))
             strings.copy_to(result.data, result.bounds[places])
