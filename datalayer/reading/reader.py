@@ -1,6 +1,7 @@
 """Turns indices into stored records, from mapped shards or by ranges."""
 
 import contextlib
+import functools
 import math
 
 import numpy as np
@@ -104,24 +105,13 @@ class Reader:
 
     def _select_mapped(self, shards: Indices, rows: Indices, numbers: list[int]) -> Selection:
         held, tables = self.mapped_shards.hold(numbers, can_use_ranges=True), self.table.tables
+        select = functools.partial(MappedSelection, self.mapped_shards, self.ranges.fetcher.damaged)
         if len(tables) == 1 or not self.table.table_numbers[numbers].any():
-            return MappedSelection(
-                self.mapped_shards, self.ranges.fetcher.damaged, tables[0], shards, rows, held
-            )
+            return select(tables[0], shards, rows, held)
         # Some shards were written before the schema widened.
         copied = CopiedSelection(self.manifest.record, self.manifest.common_shapes, len(shards))
         for number, places in grouped(self.table.table_numbers.take(shards)):
-            copied.copy_from(
-                MappedSelection(
-                    self.mapped_shards,
-                    self.ranges.fetcher.damaged,
-                    tables[number],
-                    shards[places],
-                    rows[places],
-                    held,
-                ),
-                places,
-            )
+            copied.copy_from(select(tables[number], shards[places], rows[places], held), places)
         return copied
 
     def vector_lengths(self, number: int, path: str) -> Lengths:
