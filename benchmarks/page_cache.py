@@ -15,6 +15,13 @@ def drop(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def flush(folder: Path) -> None:
+    """Wait until the files are on the disk."""
+    for path in files_in(folder):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
 def fill(folder: Path) -> None:
     buffer = bytearray(2**20)
     for path in files_in(folder):

@@ -6,22 +6,24 @@ that does nothing else, and its jobs are forked from that.
 
 import atexit
 import contextlib
-import functools
 import gc
 import importlib
+import multiprocessing
 import os
 import pickle
 import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from benchmarks.errors import BenchmarkError
-from benchmarks.jobs import Answer, Job, do
-from benchmarks.loaders import LOADERS
+
+Answer = dict[str, Any]
+_T = TypeVar("_T")
 
 _TIMEOUT_S = 900
 OFFLINE = {
@@ -35,6 +37,19 @@ OFFLINE = {
 }
 
 
+def in_turns(sides: Sequence[_T], runs: int) -> Iterator[_T]:
+    """Who goes first rotates, so that a machine that speeds up or slows down favours nobody."""
+    for run in range(runs):
+        first = run % len(sides)
+        yield from [*sides[first:], *sides[:first]]
+
+
+def in_new_interpreter(work: Callable[..., _T], *arguments: Any) -> _T:
+    """For work that needs no framework, and so no parent."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(work, *arguments).result()
+
+
 class Processes(contextlib.AbstractContextManager["Processes"]):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -45,12 +60,8 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
             with parent:
                 parent.terminate()
 
-    def run(self, job: Job) -> Answer:
-        title = f"The {job.action} job of {job.loader} on the {job.workload} workload"
-        return self.call(LOADERS[job.loader].module, functools.partial(do, job), title)
-
     def call(self, module: str, work: Callable[[], Answer], title: str) -> Answer:
-        """`work` is pickled, and runs in a process that has imported this module of `loaders`."""
+        """`work` is pickled, and runs in a process that has imported `module`."""
         log = self._folder / f"{module}.log"
         log.write_bytes(b"")
         parent = self._parents.get(module) or self._start(module, log)
@@ -61,7 +72,7 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
             answer = pickle.load(parent.stdout)
         if answer is None:
             raise BenchmarkError(
-                f"{title} failed. If a peer is missing, use `make bench`, or choose loaders with --loader.\n"
+                f"{title} failed. If a peer is missing, run in .venv-bench, which `make bench` makes.\n"
                 f"{log.read_text()[-4000:]}"
             )
         return answer
@@ -88,7 +99,7 @@ def _serve(module: str) -> None:
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    importlib.import_module(f"benchmarks.loaders.{module}")
+    importlib.import_module(module)
     gc.freeze()
     with contextlib.suppress(EOFError, KeyboardInterrupt):
         while True:

@@ -3,58 +3,67 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from benchmarks import packing
-from benchmarks.checksum import checksum
-from benchmarks.input_files import INPUTS
-from benchmarks.results import Results
-from benchmarks.source import Source, collate
-from benchmarks.targets import verdicts
-from benchmarks.workloads import WORKLOADS
+from benchmarks.building.input_files import INPUTS
+from benchmarks.errors import BenchmarkError
+from benchmarks.options import Options
+from benchmarks.reading import packing
+from benchmarks.targets.cases import CASES
+from benchmarks.targets.checksum import check_epoch, record_hashes
+from benchmarks.targets.source import Source, collate
+from benchmarks.targets.verdicts import Result, report
+from benchmarks.targets.workloads import WORKLOADS
 
 ROOT = Path(__file__).parents[2]
+# The time is up before any read has begun, on a machine of any speed.
+TINY = ("--scale=0.001", "--runs=1", "--seconds=1e-9")
 
 
-def test_a_tiny_run_measures_two_loaders_and_leaves_no_files(tmp_path):
+def run(module, *options):
+    command = [sys.executable, "-m", f"benchmarks.{module}", *options]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=500)
+
+
+def test_a_tiny_run_judges_each_kind_of_case_and_leaves_no_files(tmp_path):
     scratch, figures = tmp_path / "scratch", tmp_path / "figures.json"
     scratch.mkdir()
-    options = ["--workload=tokens", "--loader=datalayer", "--loader=TFRecord", "--job=warm", "--job=build"]
-    # The time is up before any job has begun, on a machine of any speed.
-    options += ["--job=cold", "--seconds=1e-9"]
-    options += ["--scale=0.001", "--runs=1", f"--dir={scratch}", f"--json={figures}"]
-    done = subprocess.run(
-        [sys.executable, "-m", "benchmarks", *options], cwd=ROOT, capture_output=True, text=True
-    )
+    names = ["numpy-small", "tfdata-small", "split-small", "mix-small", "workers"]
+    names += ["first-numpy-jpeg", "resume-tfdata-tokens"]
+    done = run("targets", *names, *TINY, f"--dir={scratch}", f"--json={figures}")
     assert done.returncode == 0, done.stderr
-    assert "| tokens, tf.data | TFRecord | 3 |" in done.stdout
-    values = json.loads(figures.read_text())["values"]
-    for measure in ("warm", "cold", "build", "size", "first", "heap"):
-        assert list(values[measure]["tokens"]) == ["datalayer", "TFRecord"]
-    for measure in ("warm", "cold", "build"):
-        assert all(rate > 0 for [rate] in values[measure]["tokens"].values())
+    assert [line.split()[0] for line in done.stdout.splitlines() if line.endswith(("met", "MISSED"))] == names
+    runs = json.loads(figures.read_text())
+    assert list(runs["numpy-small"]) == ["datalayer", "np.take"]
+    assert all(each["value"] > 0 for sides in runs.values() for [each] in sides.values())
     assert not list(scratch.iterdir())
 
 
+def test_kept_datasets_are_used_again_and_checked_again(tmp_path):
+    options = ["numpy-small", *TINY, f"--keep={tmp_path}"]
+    assert run("targets", *options).returncode == 0
+    [images] = tmp_path.glob("*/source/image.npy")
+    images.write_bytes(images.read_bytes()[:-784] + bytes(784))
+    done = run("targets", *options)
+    assert done.returncode == 1 and "np.take" in done.stderr and "never stored" in done.stderr
+
+
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("command", "message"),
     [
-        (["--chart=chart.txt"], "must end in .png or .svg"),
-        (["--json=docs"], "docs is a folder"),
-        (["--job=training", "--workload=table"], "Add --workload small"),
-        (["--job=build", "--chart=chart.png"], "Add --job warm"),
-        (["--workload=jpeg", "--loader=datalayer, NumPy"], "on the workloads small, large, table"),
-        (["--job=bucket", "--loader=datalayer"], "runs only the jobs build, cold, warm, resume"),
+        (["targets", "numpy"], "no case matches 'numpy'"),
+        (["targets", "--json=docs"], "must be a file"),
+        (["targets", "--runs=0"], "must be a number above 0"),
+        (["cases", "--dir=nowhere"], "nowhere is no folder"),
+        (["cases", "pack"], "there is no benchmark 'pack'"),
     ],
 )
-def test_options_that_would_give_nothing_are_refused_before_any_measuring(options, message):
-    command = [sys.executable, "-m", "benchmarks", *options]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
+def test_options_that_would_give_nothing_are_refused_before_any_measuring(command, message):
+    done = run(*command)
     assert done.returncode == 2 and message in done.stderr
 
 
-@pytest.mark.parametrize("name", ["large", "jpeg", "tokens", "table"])
+@pytest.mark.parametrize("name", ["small", "jpeg", "tokens", "table"])
 def test_the_check_ignores_order_but_sees_lost_repeated_and_mispaired_records(tmp_path, name):
     workload = WORKLOADS[name].scaled(1e-9)
     source = Source(workload, tmp_path)
@@ -63,27 +72,28 @@ def test_the_check_ignores_order_but_sees_lost_repeated_and_mispaired_records(tm
     last = workload.columns[-1].name
 
     def of(*batches):
-        return checksum(workload, (collate(workload, batch) for batch in batches))
+        return record_hashes(workload, (collate(workload, batch) for batch in batches))
 
-    assert of([c], [a, b]) == of([a, b, c])
+    check_epoch(of([c], [a, b]), of([a, b, c]), 3, 3)
     for wrong in ([a, b], [a, b, b], [a, b, c, c, c], [a | {last: b[last]}, b | {last: a[last]}, c]):
-        assert of(wrong) != of([a, b, c])
+        with pytest.raises(BenchmarkError):
+            check_epoch(of(wrong), of([a, b, c]), 3, 3)
 
 
-def test_a_target_is_judged_by_medians_and_against_the_fastest_peer():
-    results = Results("a machine")
-    rates = {
-        "datalayer": [70, 700, 60],
-        "TFRecord": [5, 5, 5],
-        "Grain": [1, 10, 11],
-        "np.take from RAM": [999],
-    }
-    for loader, values in rates.items():
-        for value in values:
-            results.add("warm", "small", loader, value)
-    [verdict] = verdicts(results)
-    assert (verdict.against, verdict.met) == ("Grain", False)
-    assert np.isclose(verdict.ratio, 7)
+def result(case, **values):
+    return Result(CASES[case], {side: [{"value": v, "cpu_us": 1} for v in values[side]] for side in values})
+
+
+def test_a_rate_is_judged_by_medians_and_against_the_fastest_peer():
+    missed = result("build-small", datalayer=[11, 700, 6], TFRecord=[5, 5, 500], Grain=[1, 10, 11])
+    met = result("build-large", datalayer=[12], Grain=[10])
+    assert (missed.fastest_other, missed.ratio, missed.is_met, met.is_met) == ("Grain", 1.1, False, True)
+    assert "1 of 2 targets met" in report([missed, met, result("build-jpeg", datalayer=[99])])
+
+
+def test_a_wait_meets_its_target_from_below():
+    assert result("first-numpy-small", datalayer=[29, 30, 500]).is_met
+    assert not result("resume-numpy-small", datalayer=[1, 31, 32]).is_met
 
 
 @pytest.mark.parametrize("name", INPUTS)
@@ -93,7 +103,6 @@ def test_each_input_of_the_import_benchmark_holds_the_records_asked_for(storage,
     assert len(storage.import_files(tmp_path / "files", "imported", 1)) == 7
 
 
-def test_the_packing_benchmark_agrees_with_its_peer_and_leaves_no_files(tmp_path, caplog):
-    with caplog.at_level("INFO", "datalayer"):  # The benchmark lowers it.
-        assert "pack with eos=, all three" in packing.compare(0.002, 1, tmp_path)
-    assert not list(tmp_path.iterdir())
+def test_the_packing_benchmark_gives_both_tables(tmp_path):
+    tables = packing.compare(Options(tmp_path, scale=0.002))
+    assert "fetch, pack and len" in tables and "median 700, sigma 0.6" in tables

@@ -1,0 +1,1 @@
+"""Single steps of reading and building, each judged against its target."""

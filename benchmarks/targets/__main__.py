@@ -1,0 +1,3 @@
+from benchmarks.targets.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""What the harness costs a training step."""
