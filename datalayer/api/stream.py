@@ -9,15 +9,15 @@ import numpy as np
 from datalayer.base.arguments import whole_number
 from datalayer.base.callers import calling_frame
 from datalayer.errors import MissingDependencyError
-from datalayer.records.selection.base import Selection
+from datalayer.order.base import Span
 from datalayer.streaming import state as stream_state
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.passes import Passes, SharedPasses
 from datalayer.streaming.ranks import loader_worker
 from datalayer.streaming.read_plan import ReadPlan
+from datalayer.streaming.reads import Item
 from datalayer.streaming.transforms.base import Function
 from datalayer.streaming.transforms.decoding import DecodeImages
-from datalayer.streaming.transforms.mapped import MappedBatch
 
 
 class Stream(StreamEngine):
@@ -119,9 +119,9 @@ class Stream(StreamEngine):
         self.handed_out.tell_origins()
         return TorchDataset(self, size, drop_remainder, pad)
 
-    def read_pass(self, plan: ReadPlan) -> Iterator[Selection | MappedBatch]:
+    def read_pass(self, plan: ReadPlan, read: Callable[[Span], Iterator[Item]]) -> Iterator[Item]:
         if loader_worker() or calling_frame("torch.utils.data._utils.fetch"):
             from datalayer.frameworks.torch.own_datasets import check_bare_stream
 
             check_bare_stream(self)
-        return super().read_pass(plan)
+        return super().read_pass(plan, read)

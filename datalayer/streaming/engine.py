@@ -1,11 +1,10 @@
 """A stream without the frameworks: its options, and the passes that give its records."""
 
 import copy
-import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -18,6 +17,7 @@ from datalayer.order.length_groups import DEFAULT_GROUP_SIZE
 from datalayer.order.windowed import WindowedShuffle
 from datalayer.reading.refs import BaseRef, source_of
 from datalayer.records.selection.base import Selection
+from datalayer.records.selection.buffers import BufferPool
 from datalayer.streaming.grouping import room_for_a_group, with_length_groups
 from datalayer.streaming.handed_out import HandedOut, Loop
 from datalayer.streaming.lookahead import Lookahead
@@ -25,7 +25,7 @@ from datalayer.streaming.padding import Padding
 from datalayer.streaming.passes import Passes, PassPlan, SharedPasses
 from datalayer.streaming.ranks import Ranks
 from datalayer.streaming.read_plan import ReadPlan
-from datalayer.streaming.reads import StreamReads
+from datalayer.streaming.reads import Item, StreamReads
 from datalayer.streaming.transforms.base import Transform
 from datalayer.streaming.transforms.chain import Chain
 from datalayer.streaming.transforms.mapped import MappedBatch
@@ -110,10 +110,15 @@ class StreamEngine(StreamReads):
         return self.handed_out.count(self._records(), self._next_loop)
 
     def _records(self) -> Generator[Any, None, None]:
-        for selection in self.read_pass(ReadPlan(1, self.records_at_once)):
-            records = selection.records(slice(0, selection.count))
-            selection.unpin()
-            yield from records
+        plan = ReadPlan(1, 1 if self.chain else self.records_at_once)
+
+        def read(span: Span) -> Iterator[Any]:
+            for selection in self.read(span, (each.steps for each in plan.reads(span))):
+                records = selection.records(slice(0, selection.count))
+                selection.unpin()
+                yield from records
+
+        yield from self.read_pass(plan, read)
 
     def batches(self, batch_size: int, drop_remainder: bool = False, *, pad: Any = None) -> Iterator[Any]:
         """One pass as NumPy batches in the record's structure. They run on across the ends of epochs.
@@ -211,30 +216,27 @@ class StreamEngine(StreamReads):
             return Loop(span, self.plan.end_of(span), passes.begun + 1, batch_size, drop_remainder)
 
     def _batches(self, batch_size: int, drop_remainder: bool, padding: Padding) -> Generator[Any, None, None]:
-        plan = ReadPlan(batch_size, self.source.read_size.lazy_records, drop_remainder)
-        for read in self.read_pass(plan):
-            for selection, rows in padding.batches(read, [*range(0, read.count, batch_size), read.count]):
-                selection.pin()
-                batch = selection.batch(rows)
-                selection.unpin()
-                yield batch
+        pool = BufferPool()
 
-    def read_pass(self, plan: ReadPlan) -> Iterator[Selection | MappedBatch]:
-        """Begin a pass, and select its records a read at a time."""
-        # The first read is one batch. A peek at it by one rank must not put that rank in another epoch.
+        def make(read: Selection | MappedBatch, bounds: list[int]) -> Iterator[Any]:
+            ((selection, _),) = padding.batches(read, [0, read.count])
+            return selection.batches(bounds, pool)
+
+        plan = ReadPlan(batch_size, self.records_ahead, drop_remainder)
+        yield from self.read_pass(plan, lambda span: self.make_ahead(span, plan.reads(span), make))
+
+    def read_pass(self, plan: ReadPlan, read: Callable[[Span], Iterator[Item]]) -> Iterator[Item]:
+        """Begin a pass, and give the item that `read` has for each of the plan's batches."""
+        # A peek at the first batch by one rank must not put that rank in another epoch.
         with self.passes.changing() as passes:
             mark, may_be_a_peek = passes.mark, passes.resume_at is not None or self.ranks.has_peers
             if self.reshuffles:
                 self.refuse_a_peek_that_would_count(passes)
             begun = self.plan.begin(passes, True) if may_be_a_peek else None
         span = begun or self.begin_pass()
-        if self.chain:  # A read is made whole before any of it is handed out, so it is one batch.
-            plan = dataclasses.replace(plan, records_per_read=plan.batch_size)
-        count = plan.count(span.count)
-        steps = (span.steps(*plan.at(span.count, number)) for number in range(count))
-        reads = self.read(span, steps)
+        items = read(span)
         if begun:
-            yield from itertools.islice(reads, int(count > 1))
+            yield from itertools.islice(items, int(plan.count(span.count) > 1))
             with self.passes.changing() as passes:
                 passes.confirm(mark)
-        yield from reads
+        yield from items

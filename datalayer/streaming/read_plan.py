@@ -5,7 +5,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from datalayer.base.indices import Indices
 from datalayer.order.base import Span
 
 Result = TypeVar("Result")
+
+
+class Batches(NamedTuple):
+    """One read: the numbers of its records in the pass, and the rows at which its batches begin and end."""
+
+    steps: Indices
+    bounds: list[int]
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,12 @@ class ReadPlan:
             return whole, records - whole
         first = max(0, self.batch_size + (number - 1) * self._step)
         return first, min(self.batch_size + number * self._step, whole) - first
+
+    def reads(self, span: Span) -> Iterator[Batches]:
+        records = span.count
+        for number in range(self.count(records)):
+            first, count = self.at(records, number)
+            yield Batches(span.steps(first, count), [*range(0, count, self.batch_size), count])
 
     @property
     def _step(self) -> int:
@@ -101,21 +114,35 @@ class Steps:
         return self._leaves_a_rank_empty and self.batch_size > 1 and self.count > 1
 
 
+def grouped_reads(batches: Iterable[Indices], records: int) -> Iterator[Batches]:
+    """Reads of about this many records, but the first batch alone."""
+    rest, count = iter(batches), 1
+    while group := list(itertools.islice(rest, count)):
+        count = max(1, records // len(group[-1]))
+        yield Batches(np.concatenate(group), [0, *itertools.accumulate(map(len, group))])
+
+
+def with_bounds(
+    reads: Iterable[Batches], read: Callable[[Iterator[Indices]], Iterator[Result]]
+) -> Iterator[tuple[list[int], Result]]:
+    """Gives each result of `read`, which may take its records ahead, with the bounds of its batches."""
+    bounds: collections.deque[list[int]] = collections.deque()
+
+    def steps() -> Iterator[Indices]:
+        for each in reads:
+            bounds.append(each.bounds)
+            yield each.steps
+
+    def paired(result: Result) -> tuple[list[int], Result]:
+        return bounds.popleft(), result
+
+    # A generator would hold on to the last read, and so to its shards.
+    return map(paired, read(steps()))
+
+
 def read_together(
     batches: Iterable[Indices], records: int, read: Callable[[Iterator[Indices]], Iterator[Result]]
 ) -> Iterator[tuple[list[int], Result]]:
     """Reads about this many records at once, but the first batch alone. Gives each read's batch sizes too."""
-    sizes: collections.deque[list[int]] = collections.deque()
-
-    def reads() -> Iterator[Indices]:
-        rest, count = iter(batches), 1
-        while group := list(itertools.islice(rest, count)):
-            sizes.append(list(map(len, group)))
-            count = max(1, records // len(group[-1]))
-            yield np.concatenate(group)
-
-    def with_sizes(result: Result) -> tuple[list[int], Result]:
-        return sizes.popleft(), result
-
-    # A generator would hold on to the last read, and so to its shards.
-    return map(with_sizes, read(reads()))
+    found = with_bounds(grouped_reads(batches, records), read)
+    return itertools.starmap(lambda bounds, result: (np.diff(bounds).tolist(), result), found)

@@ -1,7 +1,9 @@
 """The part of a stream that turns a rank's positions into records. It knows nothing of passes."""
 
 import functools
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import TypeVar
 
 from datalayer.base.indices import Indices
 from datalayer.order.base import Order, Span
@@ -11,13 +13,21 @@ from datalayer.records.selection.user_batch import static_shapes
 from datalayer.records.spec import Schema
 from datalayer.streaming.lookahead import Lookahead
 from datalayer.streaming.positions import schema_with_positions, with_positions
+from datalayer.streaming.read_ahead import Made, gathering_threads, made_ahead
+from datalayer.streaming.read_plan import Batches, with_bounds
 from datalayer.streaming.transforms.chain import Chain
 from datalayer.streaming.transforms.mapped import MappedBatch, MappedPass, read_batches
 from datalayer.streaming.transforms.sampling import Sample, sample
 from datalayer.streaming.transforms.workers import run_ahead
 from datalayer.streaming.windows import Read, read_in_windows
 
+Item = TypeVar("Item")
+Make = Callable[[Selection | MappedBatch, list[int]], Iterable[Item]]
+"""Copies out of a read, given the bounds of its batches. It may run twice, and on several threads at once."""
+
 _RECORDS_AT_ONCE = 1024
+# Of 8 MiB at most. Batches that are larger than all these together are not made ahead.
+_MOST_READS_AHEAD = 32
 _MAPPED_READ_BYTES = 8 * 2**20
 
 
@@ -61,6 +71,11 @@ class StreamReads:
         size = self.source.read_size
         return min(size.records, _RECORDS_AT_ONCE * size.scale)
 
+    @property
+    def records_ahead(self) -> int:
+        """How many records are worth a read of `make_ahead`. After a transform, a read is one batch."""
+        return 1 if self.chain else self.source.read_size.records
+
     def reads_ahead(self) -> bool:
         """Whether `read` would do more than call `select_at` for one read after another."""
         return self.chain is not None or self.lookahead.watch_for_windows()()
@@ -83,21 +98,71 @@ class StreamReads:
         batches = self._mapped(span, reads, self._sample.schema)
         return (batch.collated(slice(0, batch.count))[0] for batch in batches)
 
+    def make_ahead(
+        self, span: Span, reads: Iterable[Batches], make: Make[Item], with_schema: bool = False
+    ) -> Generator[Item, None, None]:
+        """What `make` gives for each read. From the second on, threads make them ahead where that is safe."""
+        rest, read = iter(reads), self.read_with_schema if with_schema else self.read
+        if self.chain:
+            for bounds, mapped in with_bounds(rest, functools.partial(read, span)):
+                yield from make(mapped, bounds)
+            return
+        for bounds, found in with_bounds(rest, functools.partial(self._in_windows, span)):
+            yield from make(self._finished(found), bounds)
+            del found
+
+        def made(steps: Indices, bounds: list[int]) -> Iterator[Item]:
+            selection = self._finished(self._read_at(span, steps))
+            try:
+                yield from make(selection, bounds)
+            finally:
+                selection.unpin()
+
+        def maker(steps: Indices, bounds: list[int]) -> Callable[[], Iterator[Item]]:
+            self._advance(span, steps)
+            return functools.partial(made, steps, bounds)
+
+        if (first := next(rest, None)) is None:
+            return
+        yield from Made(maker(*first))
+        threads = gathering_threads() if self.source.is_thread_safe and self._has_room_ahead() else 0
+        most_ahead = _MOST_READS_AHEAD * self.records_ahead // len(first.steps) if threads else 0
+        yield from made_ahead(itertools.starmap(maker, rest), threads, most_ahead)
+
+    def _has_room_ahead(self) -> bool:
+        """In a tight cache, the shards of later reads would push out those of earlier ones."""
+        footprint = self.source.footprint
+        limits = {shard.dataset.provider.cache_limit_bytes for shard in footprint.shards}
+        return all(limit_bytes is None or footprint.size_bytes() <= limit_bytes for limit_bytes in limits)
+
     def _finished(self, read: Read) -> Selection:
         selection = read.selection
         return with_positions(selection, read.positions, self.schema) if self.with_position else selection
 
     def _stored(self, span: Span, reads: Iterable[Indices]) -> Iterator[Read]:
-        rest, lookahead = iter(reads), self.lookahead
-        locate, is_needed = functools.partial(self._locate, span), lookahead.watch_for_windows()
-        yield from read_in_windows(
-            self.source, rest, locate, is_needed, lookahead.is_in_a_bucket, self.order.is_uniform
-        )
+        rest = iter(reads)
+        yield from self._in_windows(span, rest)
         yield from map(functools.partial(self._read_now, span), rest)
 
+    def _in_windows(self, span: Span, reads: Iterator[Indices]) -> Iterator[Read]:
+        """Takes reads for as long as their shards are not at hand."""
+        lookahead = self.lookahead
+        locate, is_needed = functools.partial(self._locate, span), lookahead.watch_for_windows()
+        return read_in_windows(
+            self.source, reads, locate, is_needed, lookahead.is_in_a_bucket, self.order.is_uniform
+        )
+
     def _read_now(self, span: Span, steps: Indices) -> Read:
-        positions, indices = self._locate(span, steps)
+        self._advance(span, steps)
+        return self._read_at(span, steps)
+
+    def _read_at(self, span: Span, steps: Indices) -> Read:
+        positions = span.at(steps)
+        indices = self.order.indices(positions)
         return Read(positions, indices, self.source.select(indices))
+
+    def _advance(self, span: Span, steps: Indices) -> None:
+        self.lookahead.advance(span, int(steps[0]), int(steps[-1] - steps[0]) + 1)
 
     def _mapped(
         self, span: Span, batches: Iterable[Indices], declared: Schema | None
@@ -108,7 +173,7 @@ class StreamReads:
         return run_ahead(jobs, self.chain.threads)
 
     def _locate(self, span: Span, steps: Indices) -> tuple[Indices, Indices]:
-        self.lookahead.advance(span, int(steps[0]), int(steps[-1] - steps[0]) + 1)
+        self._advance(span, steps)
         positions = span.at(steps)
         return positions, self.order.indices(positions)
 

@@ -1,7 +1,8 @@
 """Records that have been picked by index, and can be copied out a field at a time."""
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -125,6 +126,20 @@ class Selection(ABC):
         mask = np.empty(stacked.shape, bool)
         mask.T[...] = is_null
         return np.ma.MaskedArray(stacked, mask)
+
+    def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterable[Array]:
+        """As `column`, for the batches between these rows. A field that stacks is gathered once for all."""
+        spec, first = self.schema.fields[field], bounds[0]
+        if not spec.stacks or spec.nullable:
+            return (self.column(field, slice(low, high)) for low, high in itertools.pairwise(bounds))
+        whole = self.stacked(field, slice(first, bounds[-1]), pool)
+        return [whole[low - first : high - first] for low, high in itertools.pairwise(bounds)]
+
+    def batches(self, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterator[Any]:
+        fields = range(len(self.common_shapes))
+        self.preload(fields)
+        columns = [self.columns(field, bounds, pool) for field in fields]
+        return map(self.schema.tree.build, zip(*columns, strict=True))
 
     def batch(self, rows: slice) -> Any:
         self.preload(range(len(self.common_shapes)))
