@@ -1,5 +1,6 @@
 """Makes a stream's batches on threads, while the consumer uses earlier ones."""
 
+import collections
 import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -25,24 +26,28 @@ class Made(Generic[Item]):
     """The items of one read, as far as they could be made, and then the error. It holds no shard."""
 
     def __init__(self, make: Callable[[], Iterable[Item]]) -> None:
-        self._make, self._writes_seen = make, shard_writes.mark()
-        self._items: list[Item] = []
-        self._errors: list[Exception] = []
-        try:
-            self._items.extend(make())
-        except Exception as error:
-            self._errors.append(error)
-
-    def checked(self) -> "Made[Item]":
-        """A shard that was written to since may have changed after its check, and before the copy."""
-        return self if shard_writes.mark() == self._writes_seen else Made(self._make)
+        self._make = make
+        self._make_from(0)
 
     def __iter__(self) -> Iterator[Item]:
-        self._items.reverse()
-        while self._items:
-            yield self._items.pop()
-        if self._errors:
-            raise self._errors.pop()
+        for handed_out in itertools.count():
+            if not (self._items or self._errors):
+                return
+            # A shard may have changed after its check, and before the copy.
+            if shard_writes.mark() != self._writes_seen:
+                self._make_from(handed_out)
+            if not self._items:
+                raise self._errors.pop()
+            yield self._items.popleft()
+
+    def _make_from(self, first: int) -> None:
+        self._writes_seen = shard_writes.mark()
+        self._items: collections.deque[Item] = collections.deque()
+        self._errors: list[Exception] = []
+        try:
+            self._items.extend(itertools.islice(self._make(), first, None))
+        except Exception as error:
+            self._errors.append(error)
 
 
 def made_ahead(
@@ -56,7 +61,7 @@ def made_ahead(
                 ahead.add(functools.partial(Made, make))
             if not len(ahead):
                 return
-            made = ahead.take().checked()
+            made = ahead.take()
             if not len(ahead):  # A consumer that knows the length never asks for more.
                 ahead.stop_threads()
             yield from made
