@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -56,9 +57,13 @@ class Bucket:
 
     def upload(self, folder: Path) -> None:
         client = self.client()
-        for path in filter(Path.is_file, folder.rglob("*")):
+
+        def put(path: Path) -> None:
             with path.open("rb") as file:
                 client.put_object(Bucket=self.name, Key=str(path.relative_to(folder.parent)), Body=file)
+
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(put, filter(Path.is_file, folder.rglob("*"))))
 
 
 def find_minio() -> str | None:

@@ -1,0 +1,1 @@
+"""Five whole jobs, each from stored data to the tensors that a model gets."""

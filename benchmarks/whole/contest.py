@@ -1,0 +1,123 @@
+"""One job for all loaders: each writes its files, is tuned and is checked. Then they take turns."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.bucket import Bucket, find_minio, serving
+from benchmarks.errors import BenchmarkError
+from benchmarks.relay import Relay
+from benchmarks.whole import measures
+from benchmarks.whole.check import WrongRecords
+from benchmarks.whole.isolation import Isolation
+from benchmarks.whole.jobs import Job
+from benchmarks.whole.loaders import Entry
+from benchmarks.whole.results import Outcome, describe
+
+_BUCKET_DELAY_S = 0.03
+
+
+@dataclass
+class Contest:
+    job: Job
+    isolation: Isolation
+    scratch: Path
+    seconds: float
+    _server: tuple[Bucket, Relay] | None = None
+
+    def run(self, entries: Sequence[Entry], runs: int, outcomes: dict[str, Outcome]) -> None:
+        """Fills `outcomes` in as it goes."""
+        self._once(self.job.folder, lambda: self.isolation.call(self.job.make_source))
+        racing = [entry for entry in entries if entry.only_job in (None, self.job.name)]
+        outcomes |= {entry.name: Outcome(entry.cannot.get(self.job.name, "")) for entry in racing}
+        with self._serving() if self.job.in_bucket else contextlib.nullcontext():
+            self._each(racing, outcomes, self._store)
+            os.sync()
+            self._each(racing, outcomes, self._prepare)
+            for run in range(runs):
+                self._each(racing[::-1] if run % 2 else racing, outcomes, self._time)
+
+    def _each(
+        self, entries: Sequence[Entry], outcomes: dict[str, Outcome], step: Callable[[Entry, Outcome], None]
+    ) -> None:
+        """A loader that fails drops out, and the others go on."""
+        print(f"{self.job.name}: {step.__name__.strip('_')}", file=sys.stderr)
+        for entry in entries:
+            if not (outcome := outcomes[entry.name]).absent:
+                try:
+                    step(entry, outcome)
+                except BenchmarkError as error:
+                    outcome.absent, outcome.runs = f"failed: {error}", []
+                    outcome.is_wrong = isinstance(error, WrongRecords)
+                    print(f"{entry.name} {outcome.absent}", file=sys.stderr)
+
+    def _store(self, entry: Entry, _: Outcome) -> None:
+        self._once(self._folder(entry), lambda: self._call(entry, measures.write))
+        if self._server:
+            self._server[0].upload(self._folder(entry))
+
+    def _prepare(self, entry: Entry, outcome: Outcome) -> None:
+        settings, rates = self._call(entry, measures.settings), {}
+        for number, setting in enumerate(settings if len(settings) > 1 else ()):
+            try:
+                rates[number] = self._call(entry, measures.steady, setting, self.seconds / 2)["records_per_s"]
+            except BenchmarkError as error:
+                outcome.failed_settings.append(f"{describe(setting)}: {error}")
+        outcome.setting = settings[max(rates, key=rates.__getitem__, default=0)]
+        outcome.shuffle = self._call(entry, measures.check, outcome.setting)
+
+    def _time(self, entry: Entry, outcome: Outcome) -> None:
+        if not self._server:
+            outcome.runs.append(self._call(entry, measures.steady, outcome.setting, self.seconds))
+            return
+        bucket, relay = self._server
+        cpu_s, size_bytes = bucket.server_cpu_s(), relay.reply_bytes
+        figures = self._call(entry, measures.first_epoch, outcome.setting)
+        figures["server_cpu_s_per_record"] = (bucket.server_cpu_s() - cpu_s) / self.job.count
+        outcome.runs.append(
+            figures | {"fetched_share": (relay.reply_bytes - size_bytes) / self.job.size_bytes}
+        )
+
+    def _call(self, entry: Entry, measure: Callable[..., Any], *arguments: Any) -> Any:
+        bucket = self._server and dataclasses.replace(self._server[0], endpoint_url=self._server[1].url)
+        with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as cache:
+            fields = self.job, self._folder(entry), Path(cache), bucket
+            return self.isolation.call(functools.partial(_measure, entry, fields, measure, arguments))
+
+    def _folder(self, entry: Entry) -> Path:
+        return self.job.folder / entry.path.partition(".")[0]
+
+    def _once(self, folder: Path, fill: Callable[[], None]) -> None:
+        """What an earlier run has finished writing is used again."""
+        if not (done := folder.with_suffix(".done")).exists() or not folder.exists():
+            done.unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            fill()
+            done.touch()
+
+    @contextlib.contextmanager
+    def _serving(self) -> Iterator[None]:
+        if not (minio := find_minio()):
+            raise BenchmarkError("minio is not on PATH. Install it with `make minio`.")
+        with (
+            serving(minio, self.scratch / "minio") as bucket,
+            Relay(bucket.endpoint_url, _BUCKET_DELAY_S) as relay,
+        ):
+            self._server = bucket, relay
+            yield
+
+
+def _measure(entry: Entry, fields: tuple[Any, ...], measure: Callable[..., Any], arguments: Any) -> Any:
+    loader = entry.load()(*fields)
+    if loader.bucket:
+        os.environ.update(loader.bucket.variables)
+    return measure(loader, *arguments)
