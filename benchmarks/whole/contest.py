@@ -14,6 +14,7 @@ from typing import Any
 
 from benchmarks.bucket import Bucket, find_minio, serving
 from benchmarks.errors import BenchmarkError
+from benchmarks.processes import in_turns
 from benchmarks.relay import Relay
 from benchmarks.whole import measures
 from benchmarks.whole.check import WrongRecords
@@ -33,17 +34,17 @@ class Contest:
     seconds: float
     _server: tuple[Bucket, Relay] | None = None
 
-    def run(self, entries: Sequence[Entry], runs: int, outcomes: dict[str, Outcome]) -> None:
-        """Fills `outcomes` in as it goes."""
+    def run(self, entries: Sequence[Entry], runs: int) -> dict[str, Outcome]:
+        if not (racing := [entry for entry in entries if entry.only_job in (None, self.job.name)]):
+            return {}
         self._once(self.job.folder, lambda: self.isolation.call(self.job.make_source))
-        racing = [entry for entry in entries if entry.only_job in (None, self.job.name)]
-        outcomes |= {entry.name: Outcome(entry.cannot.get(self.job.name, "")) for entry in racing}
+        outcomes = {entry.name: Outcome(entry.cannot.get(self.job.name, "")) for entry in racing}
         with self._serving() if self.job.in_bucket else contextlib.nullcontext():
             self._each(racing, outcomes, self._store)
             os.sync()
             self._each(racing, outcomes, self._prepare)
-            for run in range(runs):
-                self._each(racing[::-1] if run % 2 else racing, outcomes, self._time)
+            self._each(list(in_turns(racing, runs)), outcomes, self._time)
+        return outcomes
 
     def _each(
         self, entries: Sequence[Entry], outcomes: dict[str, Outcome], step: Callable[[Entry, Outcome], None]

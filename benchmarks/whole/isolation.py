@@ -28,7 +28,8 @@ class Isolation:
     def __init__(self, modules: Iterable[str], scratch: Path, limit_s: float) -> None:
         # Loaders keep notes in the user's folders, which would outlive the files that they are about.
         places = dict.fromkeys(("XDG_CACHE_HOME", "HF_HOME", "LITDATA_CACHE_DIR"), str(scratch))
-        os.environ.update(OFFLINE | places, CUDA_VISIBLE_DEVICES="", NO_GCE_CHECK="true", no_proxy="*")
+        os.environ.update(OFFLINE | places, NO_GCE_CHECK="true", no_proxy="*")
+        os.environ.update(CUDA_VISIBLE_DEVICES="", TF_CPP_MIN_LOG_LEVEL="3")
         self._context, self._scratch, self._limit_s = (
             multiprocessing.get_context("forkserver"),
             scratch,

@@ -1,7 +1,7 @@
 """Writes the results as tables."""
 
 from benchmarks.report import figure
-from benchmarks.whole.jobs import JOBS
+from benchmarks.whole.jobs import JOBS, Job
 from benchmarks.whole.loaders import LOADERS
 from benchmarks.whole.results import Outcome, Results, describe, lead, ranked
 from datalayer.base.progress import table
@@ -15,7 +15,7 @@ _COLUMNS = {
 }
 
 
-def report(results: Results) -> str:
+def verdicts(results: Results) -> str:
     targets = [["job", "fastest peer", "ratio", "target", ""]]
     for name, outcomes in results.items():
         if found := lead(outcomes):
@@ -24,19 +24,17 @@ def report(results: Results) -> str:
             if failed := [n for n, each in outcomes.items() if each.absent and name not in LOADERS[n].cannot]:
                 verdict += f", without {', '.join(failed)}"
             targets.append([name, peer, f"{ratio:.2f}", f"{target:g}", verdict])
-    sections = [_section(name, outcomes) for name, outcomes in results.items()]
-    return "\n\n".join(map("\n".join, [*sections, table(targets)]))
+    return "\n".join(table(targets))
 
 
-def _section(job_name: str, outcomes: dict[str, Outcome]) -> list[str]:
-    job = JOBS[job_name]
+def figures(job: Job, outcomes: dict[str, Outcome]) -> str:
     columns = dict(list(_COLUMNS.items())[: None if job.in_bucket else 2])
     rows = [["", *(heading for heading, _ in columns.values()), "spread", "setting", "shuffle"]]
     for name, outcome in ranked(outcomes).items():
-        figures = [figure(outcome.median(measure) * factor) for measure, (_, factor) in columns.items()]
+        medians = [figure(outcome.median(measure) * factor) for measure, (_, factor) in columns.items()]
         rates = [run["records_per_s"] for run in outcome.runs]
         spread = f"±{(max(rates) - min(rates)) / 2 / outcome.median():.0%}"
-        rows.append([name, *figures, spread, describe(outcome.setting), outcome.shuffle])
+        rows.append([name, *medians, spread, describe(outcome.setting), outcome.shuffle])
     notes = [f"{name}, {failure}" for name, each in outcomes.items() for failure in each.failed_settings]
     notes += [f"No figure for {name}: {each.absent}" for name, each in outcomes.items() if each.absent]
-    return [f"{job.title}: {job.description}; batches of {job.batch_size:,}", *table(rows), *notes]
+    return "\n".join([f"{job.title}: {job.description}; batches of {job.batch_size:,}", *table(rows), *notes])

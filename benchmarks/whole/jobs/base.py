@@ -35,8 +35,8 @@ class Job(ABC):
     """The records that a peer may hold to shuffle, if it cannot read them in any order."""
     workers: ClassVar[tuple[int, ...]] = (0, CORES)
     """The numbers of worker processes that each peer tries."""
-    seconds: ClassVar[float] = 1.0
-    """The length of a timed read."""
+    time_factor: ClassVar[int] = 1
+    """Lengthens a timed read, so that it holds enough batches."""
     shards: ClassVar[int] = 8
     """For the peers that shuffle shards, or divide them among workers."""
     in_bucket: ClassVar[bool] = False

@@ -28,7 +28,7 @@ class Photos(Job):
     dtypes: ClassVar = {"image": "uint8", "label": "int64"}
     full_count, batch_size, shuffle_buffer = 3_072, 64, 256
     workers: ClassVar[tuple[int, ...]] = (CORES,)
-    seconds = 2.0
+    time_factor = 2
 
     def generate(self, random: np.random.Generator) -> Iterator[bytes]:
         from sklearn.datasets import load_sample_images

@@ -22,7 +22,9 @@ class Text(Job):
 
     def collate(self, records: Sequence[bytes]) -> Batch:
         width = max(map(len, records)) - LABEL_BYTES
-        tokens = bytearray().join([record[LABEL_BYTES:].ljust(width, b"\0") for record in records])
+        tokens = memoryview(bytearray(len(records) * width))
+        for start, record in zip(range(0, len(tokens), width), records, strict=True):
+            tokens[start : start + len(record) - LABEL_BYTES] = record[LABEL_BYTES:]
         labels = bytearray().join([record[:LABEL_BYTES] for record in records])
         return {
             "tokens": np.frombuffer(tokens, np.int32).reshape(len(records), -1),

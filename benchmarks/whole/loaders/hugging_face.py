@@ -6,7 +6,7 @@ from typing import Any
 
 import datasets
 import pyarrow as pa
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, get_worker_info
 
 from benchmarks.whole.jobs.base import Batch, Job
 from benchmarks.whole.loaders.base import Epochs, Loader, Setting
@@ -34,18 +34,24 @@ class HuggingFace(Loader):
         if kind == "indices":
             tables = dataset.with_format("arrow")
             return sampled_epochs(job, lambda indices: _collate(job, tables[indices]), workers)
-        shuffled = dataset.to_iterable_dataset(_SHARDS).with_format("arrow")
-        shuffled = shuffled.shuffle(0, buffer_size=job.shuffle_buffer)
-        return epochs_of(_Batches(job, shuffled), workers, batch_size=None, collate_fn=unchanged)
+        return epochs_of(_Batches(job, dataset), workers, batch_size=None, collate_fn=unchanged)
 
 
 @dataclass
 class _Batches(IterableDataset):  # type: ignore[misc]
+    """`iter` is far faster than a loop over records, but does not divide them among the workers."""
+
     job: Job
-    shuffled: Any
+    dataset: Any
+    epoch: int = 0
 
     def __iter__(self) -> Iterator[Batch]:
-        return (_collate(self.job, table) for table in self.shuffled.iter(self.job.batch_size))
+        self.epoch += 1
+        worker, job = get_worker_info(), self.job
+        share = self.dataset.shard(worker.num_workers, worker.id, contiguous=True) if worker else self.dataset
+        tables = share.to_iterable_dataset(_SHARDS).with_format("arrow")
+        tables = tables.shuffle(self.epoch, buffer_size=job.shuffle_buffer)
+        return (_collate(job, table) for table in tables.iter(job.batch_size))
 
 
 def _collate(job: Job, table: Any) -> Batch:
