@@ -11,6 +11,7 @@ from datalayer.base.indices import Indices
 from datalayer.errors import DamagedDataError
 from datalayer.format import compression
 from datalayer.reading import mapped_shards, shard_table
+from datalayer.reading.narrow_columns import NarrowColumns
 from datalayer.reading.shard_table import (
     DATA,
     DATA_BYTES,
@@ -47,6 +48,7 @@ class MappedSelection(Selection):
         self._table, self._widths = table, table.widths
         self._shards, self._rows, self._numbers = shards, rows, list(held)
         self._grid_rows: dict[int, Lengths] = {}
+        self._narrow = NarrowColumns(table, self._numbers, shards, rows)
         self._held: mapped_shards.HeldShards | None = held
         self._last_held = weakref.ref(held)
         self._recheck_due = time.monotonic() + _RECHECK_AFTER_S
@@ -71,6 +73,8 @@ class MappedSelection(Selection):
         width = self._widths[column]
         if column in table.compressed:
             out.reshape(-1).view(np.uint8)[:] = np.frombuffer(b"".join(self._strings(column, rows)), np.uint8)
+        elif self._narrow.try_to_fill(column, rows, out):
+            return
         elif column in table.off_grid:
             starts = table.columns[column, DATA].take(self._shards[rows]) + self._rows[rows] * width
             table.arena.copy_rows(starts, width, out)

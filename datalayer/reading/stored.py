@@ -9,6 +9,7 @@ from datalayer.format.record_map import RecordMap
 from datalayer.reading.dataset import StoredDataset
 from datalayer.reading.footprint import Footprint, ShardRef
 from datalayer.reading.mapped_shards import MAX_MAPPED_SHARDS
+from datalayer.reading.narrow_columns import NARROW_BYTES
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.reading.whole_shards import room_in_memory
 from datalayer.records.selection.base import Selection
@@ -17,6 +18,8 @@ from datalayer.shards.base import ShardProvider
 _READ_BYTES = 8 * 2**20
 _LAZY_READ_BYTES = 64 * 2**20
 _READ_RECORDS = 16384
+# The more rows of a narrow column a read has, the less each costs.
+_TABLE_READ_BYTES, _TABLE_READ_RECORDS = 16 * 2**20, 2**17
 
 
 class StoredSource(RecordSource):
@@ -54,9 +57,15 @@ class StoredSource(RecordSource):
         if (cache_bytes := self.dataset.provider.cache_limit_bytes) is None:
             stays_mapped = can_map_all and self.manifest.size_bytes <= room_in_memory()
             sizes = _READ_BYTES, _LAZY_READ_BYTES if stays_mapped else _READ_BYTES
+            if stays_mapped and self._is_a_table():
+                sizes, max_records = (_TABLE_READ_BYTES,) * 2, _TABLE_READ_RECORDS
         elif cache_bytes < self.manifest.size_bytes / max(1, len(self.manifest.shards)):
             sizes = (_READ_BYTES,) * 2  # Shards do not fit, and each read by ranges waits for the network.
         else:  # One read should replace only a small part of the cache.
             sizes = (min(_READ_BYTES, cache_bytes // 16),) * 2
         counts = (size_bytes * len(self) // self.manifest.plain_bytes for size_bytes in sizes)
         return ReadSize(*(max(1, min(max_records, count)) for count in counts))
+
+    def _is_a_table(self) -> bool:
+        widths = self.manifest.shaped_schema.widths
+        return len(widths) == len(self.common_shapes) and max(widths.values(), default=0) <= NARROW_BYTES

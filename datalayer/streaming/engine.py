@@ -81,6 +81,7 @@ class StreamEngine(StreamReads):
         self.lookahead.require_room(self._checked_size)
         self.passes: Passes | SharedPasses = Passes()
         self.handed_out = HandedOut()
+        self.buffers = BufferPool()
         self.made_in_pid = os.getpid()
 
     @property
@@ -216,11 +217,9 @@ class StreamEngine(StreamReads):
             return Loop(span, self.plan.end_of(span), passes.begun + 1, batch_size, drop_remainder)
 
     def _batches(self, batch_size: int, drop_remainder: bool, padding: Padding) -> Generator[Any, None, None]:
-        pool = BufferPool()
-
         def make(read: Selection | MappedBatch, bounds: list[int]) -> Iterator[Any]:
             ((selection, _),) = padding.batches(read, [0, read.count])
-            return selection.batches(bounds, pool)
+            return selection.batches(bounds, self.buffers)
 
         plan = ReadPlan(batch_size, self.records_ahead, drop_remainder)
         yield from self.read_pass(plan, lambda span: self.make_ahead(span, plan.reads(span), make))

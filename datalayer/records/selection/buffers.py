@@ -13,7 +13,7 @@ from datalayer.records.values import Array
 
 # tf.numpy_function copies any array that starts elsewhere.
 _ALIGNMENT = 64
-_WORTH_KEEPING_BYTES = 2**18
+_WORTH_KEEPING_BYTES = 2**16
 _MOST_FREE_BYTES = 2**27
 
 
@@ -26,7 +26,8 @@ class BufferPool:
 
     def __init__(self, allocate: Callable[[int], Array] | None = None) -> None:
         self._allocate = allocate or functools.partial(np.empty, dtype=np.uint8)
-        self._free: dict[int, collections.deque[Array]] = {}
+        self._free: dict[int, list[Array]] = collections.defaultdict(list)
+        self._free_bytes = 0
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size_bytes = math.prod(shape) * dtype.itemsize
@@ -36,22 +37,29 @@ class BufferPool:
             borrowed = self._borrow(_size_class(size_bytes) + _ALIGNMENT)
         return np.ndarray(shape, dtype, borrowed, -borrowed.ctypes.data % _ALIGNMENT)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BufferPool, (self._allocate,)
+
     def _borrow(self, size_bytes: int) -> Array:
-        free = self._free.setdefault(size_bytes, collections.deque(maxlen=2 + _MOST_FREE_BYTES // size_bytes))
         try:
-            memory = free.pop()
+            memory = self._free[size_bytes].pop()
+            self._free_bytes -= size_bytes
         except IndexError:
+            if self._free_bytes >= _MOST_FREE_BYTES:  # It is full of sizes that are no longer asked for.
+                self._free, self._free_bytes = collections.defaultdict(list), 0
             memory = self._allocate(size_bytes)
         # Through a memoryview, so that NumPy makes `borrowed`, and not `memory`, the base of every view.
         borrowed = np.frombuffer(memory.data, np.uint8)
-        weakref.finalize(borrowed, _give_back, weakref.ref(free), memory).atexit = False
+        # Weakly, so that a batch which outlives its pool keeps only its own memory.
+        weakref.finalize(borrowed, BufferPool._give_back, weakref.ref(self), memory).atexit = False
         return borrowed
 
-
-def _give_back(free: "weakref.ref[collections.deque[Array]]", memory: Array) -> None:
-    """The reference is weak, so that a batch which outlives its pool keeps only its own memory."""
-    if (found := free()) is not None:
-        found.append(memory)
+    @staticmethod
+    def _give_back(reference: "weakref.ref[BufferPool]", memory: Array) -> None:
+        """A finalizer may run anywhere, so this takes no lock. The count of bytes may be a little off."""
+        if (pool := reference()) is not None and pool._free_bytes < _MOST_FREE_BYTES:
+            pool._free_bytes += len(memory)
+            pool._free[len(memory)].append(memory)
 
 
 def _size_class(size_bytes: int) -> int:
