@@ -42,6 +42,7 @@ def _tuned(name: str, loader: str, files: str, *settings: str) -> tuple[Side, ..
 
 NUMPY = Side("datalayer", "stored:Stored", "stored")
 _TF_DATA = Side("datalayer, tf.data", "to_tf_data:ToTfData", "stored")
+_STARTED = Side("datalayer, tf.data, started", "to_tf_data:Started", "stored")
 _TORCH = Side("datalayer, PyTorch", "to_torch:ToTorch", "stored")
 _SPLIT = Side("a split", "stored:Split", "stored")
 _MIX, _WIDE_MIX = (Side(f"a mix of {n}", "stored:Mix", f"mix-{n}", str(n)) for n in (100, 1000))
@@ -83,6 +84,7 @@ _CASES = (
     # These have no target, but the manual's advice rests on them.
     Case("numpy-table", "read", "table", NUMPY, _TAKE),
     Case("tfdata-large", "read", "large", _TF_DATA, _TFRECORD),
+    Case("tfdata-started", "first", "small", _STARTED),
     Case("map-first", "read", "small", _MAP_FIRST, (_BATCH_FIRST,)),
     Case("wide-mix", "read", "medium", _WIDE_MIX, (NUMPY,)),
 )

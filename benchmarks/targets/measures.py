@@ -70,7 +70,7 @@ def read(job: Job, seconds: float) -> Answer:
 
 
 def first(job: Job) -> Answer:
-    """Milliseconds from opening the storage to the first shuffled batch."""
+    """Milliseconds from opening the storage to the first shuffled batch. It includes TensorFlow's start."""
     loader, began = job.loader(), time.perf_counter()
     batches = iter(next(loader.epochs()))
     next(batches)

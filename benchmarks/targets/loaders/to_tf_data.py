@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
@@ -24,7 +25,17 @@ class ToTfData(Stored):
         return (records.padded_batch if self.workload.is_padded else records.batch)(self.workload.batch_size)
 
 
+@dataclass
+class Started(ToTfData):
+    """For a program whose model has already started TensorFlow's runtime."""
+
+    def __post_init__(self) -> None:
+        tf.constant(0)
+
+
 class Mapped(ToTfData):
+    """So light a serial map runs in the calling thread. TensorFlow 2.15 cannot do that."""
+
     def _batched(self, records: Any) -> Any:
         if self.setting == "map first":
             return super()._batched(records.map(_there_and_back))
