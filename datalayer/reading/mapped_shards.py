@@ -49,6 +49,8 @@ class MappedShards:
     def __init__(self, manifest: Manifest, provider: ShardProvider, table: ShardTable) -> None:
         self._manifest, self._provider, self._table = manifest, provider, table
         self._key = DatasetKey.of_manifest(manifest)
+        self.homes = [(provider, self._key)] * len(manifest.shards)
+        """Where each shard is stored. Those of a joint dataset have several homes."""
         self._recent: dict[int, MappedShard] = {}
         self._latest: HeldShards | None = None
         self._idle_timeout_s = _IDLE_TIMEOUT_S
@@ -159,9 +161,9 @@ class MappedShards:
         return bool(changed)
 
     def _open(self, number: int, wait: bool) -> MappedShard | None:
-        mapped = None
+        mapped, (provider, key) = None, self.homes[number]
         while mapped is None:
-            with self._provider.open(self._key, self._manifest.shards[number], wait) as file:
+            with provider.open(key, self._manifest.shards[number], wait) as file:
                 if file is None:
                     return None
                 shard_writes.watch(file.path.parent)
@@ -171,7 +173,7 @@ class MappedShards:
                     self._table.map(number, file, mapped)
                 except ValueError as error:
                     if os.fstat(file.descriptor).st_nlink:
-                        raise damaged_shard(str(file.path), self._key, str(error)) from None
+                        raise damaged_shard(str(file.path), key, str(error)) from None
                     mapped = None  # LMDB opens it by name, and it was deleted just now.
         with self._lock:
             self._recent[number] = mapped

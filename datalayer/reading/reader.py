@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from datalayer.base.indices import Indices
-from datalayer.errors import CacheLimitError
+from datalayer.errors import CacheLimitError, DamagedDataError
 from datalayer.format.manifest import Manifest
 from datalayer.format.record_map import RecordMap
 from datalayer.order.arithmetic import grouped
@@ -54,9 +54,7 @@ class Reader:
         return self._provider.cache_limit_bytes or math.inf
 
     def select(self, indices: Indices) -> Selection:
-        shards, rows = self.layout.locate(indices)
-        few_shards = len(self.layout.sizes) <= 8 * len(indices)
-        numbers = np.flatnonzero(np.bincount(shards)) if few_shards else np.unique(shards)
+        shards, rows, numbers = self._locate(indices)
         by_ranges = self.whole_shards.to_read_by_ranges(numbers.tolist())
         try:
             return self._select_split(shards, rows, numbers, by_ranges)
@@ -65,6 +63,15 @@ class Reader:
             if len(possible) == len(by_ranges):
                 raise
         return self._select_split(shards, rows, numbers, possible)
+
+    def _locate(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
+        """Each record's shard and row, and the distinct shards."""
+        shards, rows = self.layout.locate(indices)
+        few_shards = len(self.layout.sizes) <= 8 * len(indices)
+        return shards, rows, np.flatnonzero(np.bincount(shards)) if few_shards else np.unique(shards)
+
+    def _damaged(self, number: int, reason: str) -> DamagedDataError:
+        return self.ranges.fetcher.damaged(number, reason)
 
     def _select_split(
         self, shards: Indices, rows: Indices, numbers: Indices, by_ranges: list[int]
@@ -105,7 +112,7 @@ class Reader:
 
     def _select_mapped(self, shards: Indices, rows: Indices, numbers: list[int]) -> Selection:
         held, tables = self.mapped_shards.hold(numbers, can_use_ranges=True), self.table.tables
-        select = functools.partial(MappedSelection, self.mapped_shards, self.ranges.fetcher.damaged)
+        select = functools.partial(MappedSelection, self.mapped_shards, self._damaged)
         if len(tables) == 1 or not self.table.table_numbers[numbers].any():
             return select(tables[0], shards, rows, held)
         # Some shards were written before the schema widened.

@@ -5,10 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from datalayer.base.hashing import digest
+from datalayer.base.indices import Indices
 from datalayer.errors import RecordError
+from datalayer.reading.dataset import StoredDataset
 from datalayer.reading.footprint import Footprint
+from datalayer.reading.joint import Starts
 from datalayer.reading.refs import BaseRef, UserSource, source_of
 from datalayer.reading.source import ReadSize, RecordSource
+from datalayer.reading.stored import StoredSource
 from datalayer.records.shaped_schema import ShapedSchema
 
 
@@ -68,6 +72,27 @@ class View(RecordSource):
     def find_footprint(self, name: str) -> Footprint:
         """By default, the records may lie in any shard of any source."""
         return Footprint(name, [shard for source in self.sources for shard in source.footprint.shards])
+
+    def stored_datasets(self) -> list[StoredDataset]:
+        """Those that have its records unchanged. Empty unless all its records are such."""
+        return []
+
+    def in_stored(self, indices: Indices, starts: Starts) -> Indices:
+        """The indices of these records among `stored_datasets`, each of which begins at its start."""
+        raise NotImplementedError
+
+
+def stored_datasets_of(source: RecordSource) -> list[StoredDataset]:
+    if isinstance(source, StoredSource):
+        return [source.dataset]
+    return source.stored_datasets() if isinstance(source, View) else []
+
+
+def in_stored(source: RecordSource, indices: Indices, starts: Starts) -> Indices:
+    if isinstance(source, StoredSource):
+        return indices + starts[source.dataset]
+    assert isinstance(source, View)
+    return source.in_stored(indices, starts)
 
 
 def shaped_schema_of(source: RecordSource) -> ShapedSchema:

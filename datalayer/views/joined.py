@@ -1,6 +1,8 @@
 """What `concat` and `mix` share: a read is gathered from several sources."""
 
+import contextlib
 import functools
+import itertools
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 
@@ -8,16 +10,21 @@ import numpy as np
 
 from datalayer.base.indices import Indices
 from datalayer.base.threads import map_in_parallel
+from datalayer.errors import CacheLimitError
 from datalayer.order.arithmetic import find_ranges, grouped, starts_of
 from datalayer.order.mix_order import Draws, MixOrder
 from datalayer.reading.copied import CopiedSelection
+from datalayer.reading.dataset import StoredDataset
+from datalayer.reading.footprint import ShardRef
+from datalayer.reading.joint import JointDataset, Starts
 from datalayer.reading.source import ReadSize, RecordSource
+from datalayer.reading.stored import StoredSource
 from datalayer.records.casting import cast_selection
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.chunked import ChunkSelection, chunk_of
 from datalayer.records.selection.lazy import interleaved
 from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.views.base import View, shaped_schema_of
+from datalayer.views.base import View, in_stored, shaped_schema_of, stored_datasets_of
 
 _SOURCES_PER_READ = 64
 _MAX_READ_SCALE = 16
@@ -52,6 +59,9 @@ class Joined(View):
         return int(self._source_starts[-1])
 
     def select(self, indices: Indices) -> Selection:
+        if self._joint and self._first_absent() is None:
+            with contextlib.suppress(CacheLimitError):  # Each source can still read by ranges.
+                return self._joint.select(self.in_stored(indices, self._joint.starts))
         reads = list(self.by_source(indices))
         if len(reads) == 1 and shaped_schema_of(reads[0][0]) == shaped_schema_of(self):
             return reads[0][0].select(reads[0][2])
@@ -63,16 +73,39 @@ class Joined(View):
             copied.copy_from(source.select(within), places)
         return copied
 
+    def stored_datasets(self) -> list[StoredDataset]:
+        each = list(map(stored_datasets_of, self.used))
+        return list(dict.fromkeys(itertools.chain(*each))) if all(each) else []
+
+    def in_stored(self, indices: Indices, starts: Starts) -> Indices:
+        sources, within = self._find(indices)
+        shifts = [starts[each.dataset] if isinstance(each, StoredSource) else -1 for each in self.used]
+        found = within + np.take(shifts, sources)
+        for number, places in grouped(sources) if -1 in shifts else ():
+            found[places] = in_stored(self.used[number], within[places], starts)
+        return found
+
+    @functools.cached_property
+    def _joint(self) -> JointDataset | None:
+        joint = (
+            JointDataset(datasets, shaped_schema_of(self)) if (datasets := self.stored_datasets()) else None
+        )
+        return joint if joint and joint.can_read(self.footprint) else None
+
     def _expects_ranges(self) -> bool:
         """Whether a shard has never been at hand, and no stream is about to fetch it whole."""
+        absent = self._first_absent()
+        return absent is not None and not absent.dataset.reader.whole_shards.expected
+
+    def _first_absent(self) -> ShardRef | None:
+        """A shard that has never been at hand."""
         shards = self.footprint.shards
         for place in range(self._shards_seen, len(shards)):
             dataset, number = shards[place]
-            whole = dataset.reader.whole_shards
-            if dataset.manifest.shards[number].header and not whole.is_at_hand(number):
-                return not whole.expected
+            if dataset.manifest.shards[number].header and not dataset.reader.whole_shards.is_at_hand(number):
+                return shards[place]
             self._shards_seen = place + 1
-        return False
+        return None
 
     def _select_by_ranges(self, reads: Sequence[_Read]) -> Selection:
         """The sources wait for the network together, and a field that is not used is not fetched."""
@@ -92,10 +125,15 @@ class Joined(View):
 
     def by_source(self, indices: Indices) -> Iterator[_Read]:
         """Each source that has some of the records, their places in `indices`, and their indices in it."""
+        sources, within = self._find(indices)
+        return ((self.used[number], places, within[places]) for number, places in grouped(sources))
+
+    def _find(self, indices: Indices) -> tuple[Indices, Indices]:
+        """As `locate`, for any index that `select` takes."""
         sources, within = find_ranges(self._source_starts, indices)
         if (is_own := sources < 0).any():
             sources[is_own], within[is_own] = self.locate(indices[is_own])
-        return ((self.used[number], places, within[places]) for number, places in grouped(sources))
+        return sources, within
 
     def describe(self, index: int) -> str:
         if index < len(self):

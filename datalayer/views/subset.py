@@ -12,10 +12,12 @@ from datalayer.base.arguments import bounded_list
 from datalayer.base.indices import Indices, checked_indices
 from datalayer.errors import UsageError
 from datalayer.order.members import Mask, Part, Share
+from datalayer.reading.dataset import StoredDataset
 from datalayer.reading.footprint import Footprint
+from datalayer.reading.joint import Starts
 from datalayer.reading.source import RecordSource
 from datalayer.records.selection.base import Selection
-from datalayer.views.base import View, shaped_schema_of
+from datalayer.views.base import View, in_stored, shaped_schema_of, stored_datasets_of
 
 _LISTED_AT_ONCE = 2**16
 
@@ -41,6 +43,12 @@ class Subset(View):
 
     def select(self, indices: Indices) -> Selection:
         return self.source.select(self.in_source(indices))
+
+    def stored_datasets(self) -> list[StoredDataset]:
+        return stored_datasets_of(self.source)
+
+    def in_stored(self, indices: Indices, starts: Starts) -> Indices:
+        return in_stored(self.source, self.in_source(indices), starts)
 
     def share_read(self, paths: Sequence[str] | None = None) -> float:
         own_bytes = self.source.footprint.size_bytes() * len(self) / max(1, len(self.source))

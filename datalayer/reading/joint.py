@@ -1,0 +1,89 @@
+"""Several stored datasets as one, so that a single gather reads a batch from any number of them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from datalayer.base.indices import Indices
+from datalayer.errors import DamagedDataError
+from datalayer.format.manifest import Manifest
+from datalayer.format.record_map import RecordMap
+from datalayer.order.arithmetic import starts_of
+from datalayer.reading.dataset import StoredDataset
+from datalayer.reading.footprint import Footprint, ShardRef
+from datalayer.reading.mapped_shards import MAX_MAPPED_SHARDS
+from datalayer.reading.reader import Reader
+from datalayer.reading.whole_shards import room_in_memory
+from datalayer.records.casting import same_bytes
+from datalayer.records.selection.base import Selection
+from datalayer.records.shaped_schema import ShapedSchema
+
+Starts = Mapping[StoredDataset, int]
+"""The index of each dataset's first record."""
+
+# Its shards are pinned all at once, so they must leave the cache room for others.
+_MOST_OF_A_CACHE = 0.5
+
+
+class JointDataset:
+    """Has the records of `datasets` end to end. It opens its reader at the first use, and after pickling."""
+
+    def __init__(self, datasets: Sequence[StoredDataset], shaped: ShapedSchema) -> None:
+        self._datasets, self._shaped = datasets, shaped
+        firsts = starts_of([each.manifest.records for each in datasets]).tolist()
+        self.starts: Starts = dict(zip(datasets, firsts, strict=False))
+        self._reader: _JointReader | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JointDataset, (self._datasets, self._shaped)
+
+    def can_read(self, footprint: Footprint) -> bool:
+        """Whether the datasets' bytes are alike, and these of their shards can stay mapped together."""
+        shards = [shard for each in self._datasets for shard in each.manifest.shards]
+        first, size_bytes = self._datasets[0].provider, footprint.size_bytes()
+        if (cache_bytes := first.cache_limit_bytes) is None:
+            has_room = all(each.provider.cache_limit_bytes is None for each in self._datasets)
+        else:
+            is_one_cache = all(each.provider is first for each in self._datasets)
+            has_room = is_one_cache and size_bytes <= cache_bytes * _MOST_OF_A_CACHE
+        return (
+            has_room
+            and size_bytes <= room_in_memory()
+            and len(shards) <= MAX_MAPPED_SHARDS
+            and all(shard.header for shard in shards)  # Those of format version 1 do not name their schema.
+            and all(same_bytes(each.manifest.shaped_schema, self._shaped) for each in self._datasets)
+        )
+
+    def select(self, indices: Indices) -> Selection:
+        """Maps the shards whole."""
+        if self._reader is None:
+            self._reader = _JointReader(self._datasets, self._shaped)
+        return self._reader.select(indices)
+
+
+class _JointReader(Reader):
+    def __init__(self, datasets: Sequence[StoredDataset], shaped: ShapedSchema) -> None:
+        self._owners = [ShardRef(each, n) for each in datasets for n in range(len(each.manifest.shards))]
+        layouts = [RecordMap(each.manifest.shards, each.manifest.segments) for each in datasets]
+        segments = [
+            np.stack([layout.shards + first, layout.first_rows, layout.counts], axis=1)
+            for layout, first in zip(layouts, starts_of([len(each.sizes) for each in layouts]), strict=False)
+        ]
+        # As much of a manifest as a reader needs.
+        manifest = Manifest.model_construct(
+            **vars(datasets[0].key),
+            record=shaped.schema,
+            common_shapes=shaped.common_shapes,
+            shards=tuple(dataset.manifest.shards[number] for dataset, number in self._owners),
+            segments=np.concatenate(segments),
+        )
+        super().__init__(manifest, datasets[0].provider)
+        self.mapped_shards.homes = [(dataset.provider, dataset.key) for dataset, _ in self._owners]
+
+    def select(self, indices: Indices) -> Selection:
+        return self._select_whole(*self._locate(indices))
+
+    def _damaged(self, number: int, reason: str) -> DamagedDataError:
+        dataset, own_number = self._owners[number]
+        return dataset.reader.ranges.fetcher.damaged(own_number, reason)
