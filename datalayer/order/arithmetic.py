@@ -1,7 +1,7 @@
 """The steps on arrays of indices that splits and mixes share."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,14 +27,23 @@ def unit_interval(words: Words) -> npt.NDArray[np.float64]:
 
 def scaled(numbers: Indices, factor: Numbers, shift: Numbers, divisor: Numbers) -> Indices:
     """(numbers * factor + shift) // divisor, in Python's integers where 64 bits might not do."""
-    largest, max_factor, max_shift = (int(np.abs(each).max(initial=0)) for each in (numbers, factor, shift))
+    largest, max_factor, max_shift = (
+        abs(each) if isinstance(each, int) else int(np.abs(each).max(initial=0))
+        for each in (numbers, factor, shift)
+    )
     wide: Any = numbers if largest * max_factor + max_shift < 2**63 else numbers.astype(object)
-    return np.asarray((wide * factor + shift) // divisor, np.int64)
+    return np.asarray((wide * factor + shift if max_shift else wide * factor) // divisor, np.int64)
 
 
 def starts_of(lengths: Sequence[int] | Indices) -> Indices:
     """Where ranges of these lengths begin when they lie end to end, and then where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def listed_runs(lows: Indices, lengths: Indices) -> Indices:
+    """The numbers of these runs, end to end."""
+    starts = starts_of(lengths)
+    return np.arange(starts[-1]) + (lows - starts[:-1]).repeat(lengths)
 
 
 def find_ranges(starts: Indices, indices: Indices) -> tuple[Indices, Indices]:
@@ -53,56 +62,3 @@ def grouped(numbers: Indices) -> Iterator[tuple[int, Indices]]:
     bounds = [0, *(np.flatnonzero(np.diff(ascending)) + 1).tolist(), len(numbers)]
     for number, (low, high) in zip(ascending[bounds[:-1]].tolist(), itertools.pairwise(bounds), strict=True):
         yield number, by_number[low:high]
-
-
-class HalvingTree:
-    """Halves a list of parts again and again. A node divides `totals` numbers, `firsts` to its first half.
-
-    All nodes of one depth are worked on together, so 1,000 parts take 10 steps.
-    """
-
-    def __init__(self, sizes: Sequence[int]) -> None:
-        self.nodes: list[tuple[tuple[int, ...], str]] = []
-        """The sizes of the parts below each node, and the route to it from the root."""
-        self._children = np.zeros((len(sizes) - 1, 2), np.int64)
-        self._root = self._add(tuple(sizes), 0, "")
-        self.totals = np.array([sum(below) for below, _ in self.nodes], np.int64)
-        self.firsts = np.array([sum(below[: len(below) // 2]) for below, _ in self.nodes], np.int64)
-
-    def descend(
-        self, numbers: Indices, divide: Callable[[Indices, Indices, Indices], tuple[Flags, Indices]]
-    ) -> tuple[Indices, Indices]:
-        """The part that each number falls to, and its place there.
-
-        `divide` gets where some numbers stand in `numbers`, their nodes and their places in those. It says
-        whether each goes to the first half, and its place in its half.
-        """
-        nodes, places = np.full(len(numbers), self._root), numbers.copy()
-        while len(where := np.flatnonzero(nodes >= 0)):
-            at = nodes[where]
-            is_first, places[where] = divide(where, at, places[where])
-            nodes[where] = self._children.take(2 * at + ~is_first)
-        return ~nodes, places
-
-    def path(self, part: int) -> list[tuple[int, bool]]:
-        """The nodes from the root down to a part, and whether it is in the first half of each."""
-        steps, node = [], self._root
-        while node >= 0:
-            half = len(self.nodes[node][0]) // 2
-            steps.append((node, part < half))
-            node, part = (
-                (self._children[node, 0], part) if part < half else (self._children[node, 1], part - half)
-            )
-        return steps
-
-    def _add(self, sizes: tuple[int, ...], first_part: int, route: str) -> int:
-        """A node's number. For a single part, the complement of that part's."""
-        if len(sizes) == 1:
-            return ~first_part
-        node, half = len(self.nodes), len(sizes) // 2
-        self.nodes.append((sizes, route))
-        self._children[node] = (
-            self._add(sizes[:half], first_part, f"{route}/first"),
-            self._add(sizes[half:], first_part + half, f"{route}/second"),
-        )
-        return node

@@ -1,6 +1,7 @@
 """The members of a side of a split or of a filter, computed on demand and in ascending order."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +60,18 @@ class Share:
     def __getitem__(self, places: Indices) -> Indices:
         runs, within = (slice(1), places) if len(self._keys) == 1 else find_ranges(self._starts, places)
         return self._shifts[runs] + self._side.members(self._keys[runs], self.origins.firsts[runs] + within)
+
+    @staticmethod
+    def joined(shares: "Sequence[Share]") -> "Share | None":
+        """Their members end to end, at the cost of one. None unless they are one side of equal splits."""
+        if len({share.recipe[1] for share in shares}) != 1:
+            return None
+        joined = copy.copy(shares[0])
+        joined.origins = Origins.joined([share.origins for share in shares])
+        joined._keys = np.concatenate([share._keys for share in shares])
+        joined._shifts = np.concatenate([share._shifts for share in shares])
+        joined._starts = starts_of(joined.origins.lengths)
+        return joined
 
 
 class Mask:

@@ -12,11 +12,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import xxhash
 
-from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import Flags, HalvingTree, Words, grouped, key_of
+from datalayer.base.indices import MAX_POSITION, Indices
+from datalayer.order.arithmetic import Flags, Words, grouped, key_of
 from datalayer.order.base import Order
+from datalayer.order.halving import HalvingTree
+from datalayer.order.in_blocks import InBlocks
 from datalayer.order.permutation import UniformShuffle, hashed
-from datalayer.order.strata import StratifiedCut
+from datalayer.order.strata import StratifiedCut, locate_runs
 
 _ROUNDS = 8
 
@@ -60,6 +62,7 @@ class MixOrder(Order):
         self._node_keys = hashed(key_of(f"mix/sources/{seed}"), np.arange(len(draws) - 1))
         self._lap_keys = hashed(key_of(f"mix/laps/{seed}"), np.arange(len(draws)))
         self._turn_keys = hashed(key_of(f"mix/turns/{seed}"), np.arange(len(draws)))
+        self._blocks = InBlocks(self._length, MAX_POSITION)
 
     def stretched(self, length: int) -> "MixOrder":
         """The same mix with a longer epoch."""
@@ -68,7 +71,11 @@ class MixOrder(Order):
         return MixOrder(draws, self._starts, self._seed, self._reshuffle)
 
     def indices(self, positions: Indices) -> Indices:
-        epochs, offsets = np.divmod(positions, self._length)
+        return self._blocks.apply(self._indices, positions)
+
+    def _indices(self, positions: Indices) -> Indices:
+        epochs = positions // self._length
+        offsets = positions - epochs * self._length
         epochs *= self._reshuffle
         sources, draws = self._deal(epochs, offsets)
         indices, has_order = np.empty_like(positions), self._has_order[sources]
@@ -118,7 +125,15 @@ class MixOrder(Order):
             is_smaller, places = cut.locate(hashed(self._node_keys[nodes], epochs[where]), places)
             return is_smaller == (2 * firsts <= totals), places
 
-        return self._tree.descend(offsets, divide)
+        def divide_runs(
+            where: Indices, nodes: Indices, lows: Indices, lengths: Indices
+        ) -> tuple[Flags, Indices]:
+            firsts, totals = self._tree.firsts[nodes], self._tree.totals[nodes]
+            keys, is_second = hashed(self._node_keys[nodes], epochs[where]), 2 * firsts > totals
+            is_smaller, below = locate_runs(np.minimum(firsts, totals - firsts), totals, keys, lows, lengths)
+            return is_smaller ^ is_second.repeat(lengths), np.where(is_second, lows - below, below)
+
+        return self._tree.descend(offsets, divide, divide_runs, epochs)
 
     def _uniform(self, sources: Indices, epochs: Indices, draws: Indices) -> Indices:
         lengths = self._lengths[sources]

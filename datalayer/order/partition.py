@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import Flags, HalvingTree, Words, key_of, scaled
+from datalayer.order.arithmetic import Flags, Words, key_of, listed_runs, scaled, starts_of
+from datalayer.order.halving import HalvingTree
 from datalayer.order.permutation import hashed
 
 _BLOCK = 64
@@ -38,7 +39,9 @@ class Partition:
 
     def find(self, numbers: Indices) -> tuple[Indices, Indices]:
         """The part of each number, and its place in it."""
-        return self._tree.descend(numbers, lambda _, nodes, places: self._cuts.locate(nodes, places))
+        return self._tree.descend(
+            numbers, lambda _, *each: self._cuts.locate(*each), lambda _, *runs: self._cuts.locate_runs(*runs)
+        )
 
     @functools.cached_property
     def _tree(self) -> HalvingTree:
@@ -82,6 +85,15 @@ class BlockCuts:
         is_first = (masks >> within.view(np.uint64) & np.uint64(1)).astype(bool)
         before += bit_counts(masks & _LOW_BITS[within])
         return is_first, np.where(is_first, before, numbers - before)
+
+    def locate_runs(self, cuts: Indices, lows: Indices, lengths: Indices) -> tuple[Flags, Indices]:
+        """Whether each number of these runs is on the first side, and how many are below each run."""
+        firsts, skipped = np.divmod(lows, _BLOCK)
+        sizes = (lows + lengths - 1) // _BLOCK + 1 - firsts
+        before, masks = self._blocks(cuts.repeat(sizes), _BLOCK * listed_runs(firsts, sizes))
+        bits, heads = np.unpackbits(masks.view(np.uint8), bitorder="little"), starts_of(sizes)[:-1]
+        is_first = bits.view(bool).take(listed_runs(_BLOCK * heads + skipped, lengths))
+        return is_first, before[heads] + bit_counts(masks[heads] & _LOW_BITS[skipped])
 
     def _blocks(self, cuts: Indices, starts: Indices) -> tuple[Indices, Words]:
         """For the blocks at `starts`: the first side's members before each, and a bit for each in it."""

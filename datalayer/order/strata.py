@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import Flags, Numbers, Words, scaled, unit_interval
+from datalayer.order.arithmetic import Flags, Numbers, Words, listed_runs, scaled, starts_of, unit_interval
 from datalayer.order.permutation import hashed
 
 
@@ -63,3 +63,20 @@ class StratifiedCut:
         if not self._has_whole_strata:
             is_smaller |= self.smaller_members(keys, strata + 1) == numbers
         return is_smaller, np.where(is_smaller, below, numbers - below)
+
+
+def locate_runs(
+    counts: Indices, totals: Indices, keys: Words, lows: Indices, lengths: Indices
+) -> tuple[Flags, Indices]:
+    """Whether each number of these runs is on the smaller side, and how many are below each run."""
+    firsts = scaled(lows, counts, 0, totals)
+    sizes = scaled(lows + lengths - 1, counts, 0, totals) + 2 - firsts
+    cut, starts = StratifiedCut(counts.repeat(sizes), totals.repeat(sizes)), starts_of(lengths)
+    drawn = cut.smaller_members(keys.repeat(sizes), listed_runs(firsts, sizes))
+    heads, targets = starts_of(sizes)[:-1], drawn + (starts[:-1] - lows).repeat(sizes)
+    # A run's first stratum may draw before it, and its last two after it. Those mark a spare place.
+    edges = np.stack([heads, heads + sizes - 2, heads + sizes - 1])
+    targets[edges[(targets[edges] < starts[:-1]) | (targets[edges] >= starts[1:])]] = starts[-1]
+    is_smaller = np.zeros(starts[-1] + 1, bool)
+    is_smaller[targets] = True
+    return is_smaller[:-1], firsts + (drawn[heads] < lows)

@@ -12,6 +12,7 @@ from datalayer.base.indices import Indices
 from datalayer.base.threads import map_in_parallel
 from datalayer.errors import CacheLimitError
 from datalayer.order.arithmetic import find_ranges, grouped, starts_of
+from datalayer.order.members import Share
 from datalayer.order.mix_order import Draws, MixOrder
 from datalayer.reading.copied import CopiedSelection
 from datalayer.reading.dataset import StoredDataset
@@ -25,6 +26,7 @@ from datalayer.records.selection.chunked import ChunkSelection, chunk_of
 from datalayer.records.selection.lazy import interleaved
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.views.base import View, in_stored, shaped_schema_of, stored_datasets_of
+from datalayer.views.subset import Subset
 
 _SOURCES_PER_READ = 64
 _MAX_READ_SCALE = 16
@@ -78,19 +80,27 @@ class Joined(View):
         return list(dict.fromkeys(itertools.chain(*each))) if all(each) else []
 
     def in_stored(self, indices: Indices, starts: Starts) -> Indices:
-        sources, within = self._find(indices)
-        shifts = [starts[each.dataset] if isinstance(each, StoredSource) else -1 for each in self.used]
+        (sources, within), (used, sides) = self._find(indices), self._without_sides
+        if sides is not None:
+            within = sides[self._source_starts[sources] - len(self) + within]
+        shifts = [starts[each.dataset] if isinstance(each, StoredSource) else -1 for each in used]
         found = within + np.take(shifts, sources)
         for number, places in grouped(sources) if -1 in shifts else ():
-            found[places] = in_stored(self.used[number], within[places], starts)
+            found[places] = in_stored(used[number], within[places], starts)
         return found
 
     @functools.cached_property
+    def _without_sides(self) -> tuple[list[RecordSource], Share | None]:
+        """If the sources are one side of equal splits: what was split, and all their members end to end."""
+        subsets = [source for source in self.used if isinstance(source, Subset)]
+        shares = [subset.members for subset in subsets if isinstance(subset.members, Share)]
+        sides = Share.joined(shares) if len(shares) == len(self.used) else None
+        return self.used if sides is None else [subset.source for subset in subsets], sides
+
+    @functools.cached_property
     def _joint(self) -> JointDataset | None:
-        joint = (
-            JointDataset(datasets, shaped_schema_of(self)) if (datasets := self.stored_datasets()) else None
-        )
-        return joint if joint and joint.can_read(self.footprint) else None
+        joint = JointDataset(datasets := self.stored_datasets(), shaped_schema_of(self))
+        return joint if datasets and joint.can_read(self.footprint) else None
 
     def _expects_ranges(self) -> bool:
         """Whether a shard has never been at hand, and no stream is about to fetch it whole."""

@@ -11,6 +11,7 @@ from datalayer.base.arguments import format_size
 from datalayer.base.indices import MAX_POSITION, Indices
 from datalayer.errors import UsageError
 from datalayer.order.base import Order
+from datalayer.order.in_blocks import InBlocks
 from datalayer.order.mix_order import Draws
 from datalayer.order.partition import BlockCuts, Partition
 from datalayer.order.windowed import FIXED_WINDOW_BYTES, WindowedShuffle, default_shuffle
@@ -83,13 +84,18 @@ class _StoredMix:
         # A strand of whole laps has the sample number -1.
         self._sources, self._lengths, sizes, self._sample_numbers = np.array(parts).T
         self._partition, self._samples = Partition(tuple(sizes.tolist()), "mix"), BlockCuts(samples)
+        self._blocks = InBlocks(sum(counts), sum(counts))
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        sources, within = self._blocks.apply(self._pairs, indices).T
+        return sources, within
+
+    def _pairs(self, indices: Indices) -> Indices:
         parts, draws = self._partition.find(indices)
         within, samples = draws % self._lengths[parts], self._sample_numbers[parts]
         if len(sampled := np.flatnonzero(samples >= 0)):
             within[sampled] = self._samples.members(samples[sampled], True, within[sampled])
-        return self._sources[parts], within
+        return np.stack([self._sources[parts], within], axis=1)
 
 
 def _epoch_counts(lengths: Sequence[int], weights: Sequence[float]) -> list[int]:
