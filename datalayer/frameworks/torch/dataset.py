@@ -19,7 +19,7 @@ from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
 from datalayer.frameworks.torch import accelerate, lightning, loader_hooks
 from datalayer.frameworks.torch.collation import adapt_calling_loader
-from datalayer.frameworks.torch.tensors import Batcher, unchanged
+from datalayer.frameworks.torch.tensors import Batcher
 from datalayer.order.base import Span
 from datalayer.streaming import state as stream_state
 from datalayer.streaming.engine import StreamEngine
@@ -53,7 +53,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     ) -> None:
         if batch_size is None and pad is not None:
             raise UsageError("to_torch() got pad=, but only batches are padded. Give it a batch_size too.")
-        self._batcher = None if batch_size is None else Batcher(stream, pad, unchanged)
+        self._batcher = None if batch_size is None else Batcher(stream, pad)
         self.stream = stream
         self.record_schema = stream.schema if batch_size is None and not stream.chain else None
         self._batch_size, self._drop_remainder = batch_size, drop_remainder
@@ -255,7 +255,8 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             if self._batcher is None:
                 items = selection.records(slice(0, selection.count))
             else:
-                items = self._batcher(selection, [*range(0, selection.count, item), selection.count])
+                bounds = [*range(0, selection.count, item), selection.count]
+                items = [tree.build(fields) for tree, fields in self._batcher(selection, bounds)]
             del selection
             for found in items:
                 if progress.loader is not None and progress.records >= reported:

@@ -1,11 +1,11 @@
 """A Stream as a PyTorch DataLoader.
 
-The main process plans each pass, asks the workers for its batches one by one, and counts what it hands out.
+The main process plans each pass, asks the workers for its batches, and counts what it hands out.
 """
 
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from torch.utils.data import DataLoader, DistributedSampler
@@ -13,8 +13,9 @@ from torch.utils.data import DataLoader, DistributedSampler
 from datalayer.errors import DataLayerError, UsageError
 from datalayer.frameworks.torch import lightning
 from datalayer.frameworks.torch.accelerate import AcceleratedLoader
+from datalayer.frameworks.torch.batches import LoaderDataset, Request
 from datalayer.frameworks.torch.loader_pass import LoaderPass, LoaderProgress
-from datalayer.frameworks.torch.tensors import Batches, Request, unchanged
+from datalayer.frameworks.torch.tensors import unchanged
 from datalayer.streaming import state as stream_state
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import Steps
@@ -49,7 +50,7 @@ def make_loader(stream: StreamEngine, batch_size: int, pad: Any, options: dict[s
             "list of records. Pad there, or leave it out and change the records with stream.map()."
         )
     return StreamLoader(
-        dataset=Batches(stream, as_records=collate_fn is not None, pad=pad),
+        dataset=LoaderDataset(stream, as_records=collate_fn is not None, pad=pad),
         sampler=StepSampler(stream, batch_size, bool(options.pop("drop_last", False))),
         collate_fn=collate_fn or unchanged,
         **options,
@@ -62,17 +63,16 @@ class StepSampler(DistributedSampler):  # type: ignore[misc]
     def __init__(self, stream: StreamEngine, batch_size: int, drop_last: bool) -> None:
         self.stream, self.batch_size, self.drop_last = stream, batch_size, drop_last
         self.epoch = 0
-        self.steps: Steps | None = None
-        """The pass that is being begun."""
+        self.requests: Callable[[], Iterator[Request]] | None = None
+        """Gives those of the pass that is being begun."""
 
     def __iter__(self) -> Iterator[Request]:
-        steps = self.steps
-        if steps is None:
+        if self.requests is None:
             raise UsageError(
                 "Something has rebuilt the loader of to_torch_loader() from its parts, which loses its "
                 "place. Iterate over the loader itself, or give that library stream.to_torch()."
             )
-        return (Request(steps, step) for step in range(steps.own_count))
+        return self.requests()
 
     def __len__(self) -> int:
         if self.stream.epochs is None:
@@ -88,7 +88,7 @@ class StepSampler(DistributedSampler):  # type: ignore[misc]
 class StreamLoader(AcceleratedLoader, DataLoader):  # type: ignore[misc]
     """Made by `Stream.to_torch_loader`. Its length is that of a whole pass, after a resume too."""
 
-    def __init__(self, dataset: Batches, sampler: StepSampler, **options: Any) -> None:
+    def __init__(self, dataset: LoaderDataset, sampler: StepSampler, **options: Any) -> None:
         # Lightning makes a copy for predicting, from the attributes.
         super().__init__(dataset, sampler=sampler, **options | {"batch_size": None, "drop_last": False})
         for name in ("batch_size", "drop_last"):  # Set afterwards, so that PyTorch does not batch again.

@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader
 
 from datalayer.errors import UsageError
 from datalayer.frameworks.torch import lightning
+from datalayer.frameworks.torch.iterators import batches_of
 from datalayer.order.base import Span
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.passes import Passes
@@ -106,12 +107,7 @@ class LoaderPass:
         self._number = self._passes_seen = self._progress.passes_begun
         if self._is_counted or not is_inside_another:
             self._become_current()
-        loader.sampler.steps = self._steps
-        try:
-            batches: Iterator[Any] = DataLoader.__iter__(loader)
-        finally:
-            loader.sampler.steps = None
-        return batches
+        return batches_of(loader, self._steps)
 
     def _become_current(self) -> None:
         """Make the loader's state follow this pass. The one that it followed cannot go on."""
