@@ -15,7 +15,6 @@ from datalayer.errors import UsageError
 from datalayer.frameworks.torch.shared_memory import Sender
 from datalayer.frameworks.torch.tensors import Batcher, FlatBatch, tensor_batch
 from datalayer.records.selection.base import Selection
-from datalayer.records.selection.buffers import BufferPool
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import Batches, Steps, grouped_reads
 from datalayer.streaming.transforms.mapped import MappedBatch
@@ -103,7 +102,7 @@ class LoaderDataset(Dataset):  # type: ignore[misc]
         reads: Iterable[Batches] = map(functools.partial(_read_of, steps), numbers)
         if first.group_size is None and not stream.chain:
             reads = grouped_reads((read.steps for read in reads), stream.records_at_once)
-        make = functools.partial(self._batcher, pool=BufferPool()) if self._batcher else _record_lists
+        make = functools.partial(self._batcher, pool=stream.buffers) if self._batcher else _record_lists
         return stream.make_ahead(steps.span, reads, make)
 
 
