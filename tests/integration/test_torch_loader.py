@@ -310,3 +310,24 @@ def test_a_pickled_loader_keeps_its_place_and_counts_its_own_passes(ref):
     lists(loader)
     copy = pickle.loads(pickle.dumps(loader))
     assert lists(loader) == lists(copy) == epochs(ref, 2)[1]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_collate_fn_that_is_set_later_gets_each_batch(ref, workers):
+    loader = loader_of(ref, num_workers=workers)
+    loader.collate_fn = torch.Tensor.tolist
+    assert list(loader) == epochs(ref, 1)[0]
+
+
+def test_a_collate_fn_runs_only_when_its_batch_is_asked_for(ref):
+    calls = []
+    batches = iter(loader_of(ref, collate_fn=calls.append))
+    for step in range(1, 5):
+        next(batches)
+        assert len(calls) == step
+
+
+def test_the_profiler_sees_the_loader(ref):
+    with torch.autograd.profiler.profile() as profile:
+        lists(loader_of(ref), 3)
+    assert sum(event.name.startswith("enumerate(DataLoader)") for event in profile.function_events) == 3
