@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from datalayer.errors import UsageError
 from datalayer.records.nesting import describe_path
 from datalayer.records.selection.base import Selection
+from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.joined_fields import JoinedFields
 from datalayer.records.selection.strings import Strings
 from datalayer.records.spec import Field, Schema
@@ -118,7 +119,7 @@ class _Padded(JoinedFields):
         if self.common_shapes[field] is not None and not has_nulls:
             dense = self.stacked(field, rows)
         elif row_shape is not None and not has_nulls:
-            dense = self._padded_rows(field, rows, row_shape)
+            (dense,) = self._padded_rows(field, [rows.start, rows.stop], row_shape)
         else:
             where, values = describe_path(self.schema.paths[field]), self.values(field, rows)
             # A null needs elements for its mask to cover.
@@ -129,16 +130,35 @@ class _Padded(JoinedFields):
         mask.T[...] = is_null
         return np.ma.MaskedArray(dense, mask)
 
-    def _padded_rows(self, field: int, rows: slice, row_shape: tuple[int, ...]) -> Array:
-        """Each value's bytes are the start of its part of the batch."""
-        value, whole = self._values[field], self._strings(field)
+    def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterable[Array]:
+        spec = self.schema.fields[field]
+        if field not in self._values:
+            return self._source.columns(field, bounds, pool)
+        if spec.nullable or (row_shape := _row_shape(spec)) is None:
+            return super().columns(field, bounds, pool)
+        return self._padded_rows(field, bounds, row_shape, pool)
+
+    def _padded_rows(
+        self, field: int, bounds: Sequence[int], row_shape: tuple[int, ...], pool: BufferPool | None = None
+    ) -> list[Array]:
+        """The batches lie end to end in one array. Each value's bytes are the start of its row there."""
+        value, whole, rows = self._values[field], self._strings(field), slice(bounds[0], bounds[-1])
         strings = Strings(whole.source, whole.starts[rows], whole.lengths[rows])
-        count, longest = len(strings.lengths), int(strings.lengths.max())
-        dense = np.full((count, longest // (math.prod(row_shape) * value.itemsize), *row_shape), value)
-        if longest:
-            copy = strings.copy_to if count >= _GATHER_FROM_RECORDS else strings.copy_each_to
-            copy(dense, np.arange(0, count * longest, longest))
-        return dense
+        counts, item_bytes = np.diff(bounds), math.prod(row_shape) * value.itemsize
+        longest = np.maximum.reduceat(strings.lengths, np.subtract(bounds[:-1], bounds[0]))
+        widths = longest.repeat(counts)
+        ends = widths.cumsum()
+        dense = (pool.empty if pool else np.empty)((int(ends[-1]) // item_bytes, *row_shape), value.dtype)
+        if dense.size:
+            dense.fill(value)
+            (strings.copy_to if len(ends) >= _GATHER_FROM_RECORDS else strings.copy_each_to)(
+                dense, ends - widths
+            )
+        lengths = longest // item_bytes
+        return [
+            dense[end - count * length : end].reshape(count, length, *row_shape)
+            for count, length, end in np.stack([counts, lengths, (counts * lengths).cumsum()], 1).tolist()
+        ]
 
 
 def _row_shape(field: Field) -> tuple[int, ...] | None:

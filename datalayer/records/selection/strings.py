@@ -10,8 +10,9 @@ from datalayer.records.values import Array
 
 # From this length on, a call for each string costs less than a second copy of it.
 _LONG_BYTES = 2**13
-# NumPy lets other threads run only during a gather of more than 500 rows.
-_STEP_BYTES = 2**20
+_PIECE_BYTES = (512, 64, 8, 1)
+# This much stays in the cache between the two copies. It is also over 500 pieces, which frees the GIL.
+_STEP_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -42,35 +43,32 @@ class Strings:
     def copy_to(self, out: Array, targets: Lengths) -> None:
         """Put each string at its byte offset in the contiguous array `out`, and touch nothing else.
 
-        NumPy gathers only rows of one width. So each string is copied as a head and a tail, which may
-        overlap and whose widths are powers of two. All those of one width take one gather.
+        NumPy gathers only rows of one width. So each string is copied in pieces of the largest width that
+        fits it, and its last piece overlaps the one before.
         """
         if not out.size:
             return
-        target = out.reshape(-1).view(np.uint8).data
-        long = self.lengths >= _LONG_BYTES
-        Strings(self.source, self.starts[long], self.lengths[long]).copy_each_to(out, targets[long])
-        short = np.flatnonzero(~long & (self.lengths > 0))
-        starts, lengths, targets = self.starts[short], self.lengths[short], targets[short]
-        heads = _bit_length(lengths) - 1
-        tails = _bit_length(np.maximum(lengths - (1 << heads), 1) - 1)
-        shifts = lengths - (1 << tails)
-        powers = np.concatenate([heads, tails])
-        order = np.argsort(powers.astype(np.uint8), kind="stable")
-        starts = np.concatenate([starts, starts + shifts])[order]
-        targets = np.concatenate([targets, targets + shifts])[order]
-        low = 0
-        for power, count in enumerate(np.bincount(powers).tolist()):
-            width, high = 1 << power, low + count
-            for first in range(low, high, _STEP_BYTES // width):
-                step = slice(first, min(first + _STEP_BYTES // width, high))
-                _windows(target, width)[targets[step]] = _windows(self.source, width)[starts[step]]
-            low = high
-
-
-def _bit_length(numbers: Lengths) -> Lengths:
-    exponents: Lengths = np.frexp(numbers)[1].astype(np.int64)
-    return exponents
+        target, is_left = out.reshape(-1).view(np.uint8).data, self.lengths < _LONG_BYTES
+        starts, lengths = self.starts, self.lengths
+        if not is_left.all():
+            Strings(self.source, starts[~is_left], lengths[~is_left]).copy_each_to(out, targets[~is_left])
+            starts, lengths, targets = starts[is_left], lengths[is_left], targets[is_left]
+        for width in _PIECE_BYTES:
+            left = np.flatnonzero(lengths < width)
+            if len(left) < len(lengths):
+                counts = (lengths + (width - 1)) // width
+                counts[left] = 0
+                ends = counts.cumsum()
+                offsets = np.arange(0, ends[-1] * width, width) - ((ends - counts) * width).repeat(counts)
+                np.minimum(offsets, (lengths - width).repeat(counts), out=offsets)
+                froms, tos = starts.repeat(counts) + offsets, targets.repeat(counts) + offsets
+                gather, places = self.windows(width), _windows(target, width)
+                for low in range(0, len(offsets), _STEP_BYTES // width):
+                    step = slice(low, low + _STEP_BYTES // width)
+                    places[tos[step]] = gather(froms[step])
+            if not len(left):
+                return
+            starts, lengths, targets = starts[left], lengths[left], targets[left]
 
 
 def _windows(buffer: memoryview, width: int) -> Array:
