@@ -58,3 +58,10 @@ def _from_iterator(indices: Iterable[Any], length: int) -> Indices:
             "range, a list or an array."
         )
     return np.concatenate(pieces)
+
+
+def ranges(firsts: Indices, counts: Indices) -> Indices:
+    """range(first, first + count) for each pair, end to end."""
+    ends = np.cumsum(counts)
+    shifts: Indices = np.repeat(firsts - ends + counts, counts)
+    return shifts + np.arange(len(shifts))

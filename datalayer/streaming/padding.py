@@ -14,15 +14,11 @@ from datalayer.records.nesting import describe_path
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.joined_fields import JoinedFields
-from datalayer.records.selection.strings import Strings
 from datalayer.records.spec import Field, Schema
 from datalayer.records.values import Array, NotAnArray, Ragged, field_of, to_value
 from datalayer.streaming.positions import without_positions
 from datalayer.streaming.transforms.mapped import MappedBatch
 from datalayer.views.fill_values import assigned, cast_exactly, family, numpy_time
-
-# For fewer records, a call for each costs less than sorting them by width.
-_GATHER_FROM_RECORDS = 512
 
 
 class Padding:
@@ -142,8 +138,7 @@ class _Padded(JoinedFields):
         self, field: int, bounds: Sequence[int], row_shape: tuple[int, ...], pool: BufferPool | None = None
     ) -> list[Array]:
         """The batches lie end to end in one array. Each value's bytes are the start of its row there."""
-        value, whole, rows = self._values[field], self._strings(field), slice(bounds[0], bounds[-1])
-        strings = Strings(whole.source, whole.starts[rows], whole.lengths[rows])
+        value, strings = self._values[field], self._strings(field).at(slice(bounds[0], bounds[-1]))
         counts, item_bytes = np.diff(bounds), math.prod(row_shape) * value.itemsize
         longest = np.maximum.reduceat(strings.lengths, np.subtract(bounds[:-1], bounds[0]))
         widths = longest.repeat(counts)
@@ -151,9 +146,7 @@ class _Padded(JoinedFields):
         dense = (pool.empty if pool else np.empty)((int(ends[-1]) // item_bytes, *row_shape), value.dtype)
         if dense.size:
             dense.fill(value)
-            (strings.copy_to if len(ends) >= _GATHER_FROM_RECORDS else strings.copy_each_to)(
-                dense, ends - widths
-            )
+            strings.copy_to(dense, ends - widths)
         lengths = longest // item_bytes
         return [
             dense[end - count * length : end].reshape(count, length, *row_shape)

@@ -12,11 +12,11 @@ from datalayer.order.arithmetic import starts_of
 from datalayer.reading.footprint import Footprint
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.base import Selection
-from datalayer.records.selection.packed import PackedSelection, Segments, TokenColumn
-from datalayer.records.selection.strings import Strings
+from datalayer.records.selection.packed import PackedSelection, TokenColumn
+from datalayer.records.selection.segments import Segments
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Field, Schema
-from datalayer.views.base import View, shaped_schema_of
+from datalayer.views.base import View, shaped_schema_of, views_in
 from datalayer.views.pack_cut import CutRows
 from datalayer.views.pack_fields import ADDED_FIELDS, packed_fields
 from datalayer.views.pack_rows import Rows
@@ -24,7 +24,7 @@ from datalayer.views.pack_tokens import read_tokens
 from datalayer.views.pack_whole import WholeRows
 
 MAX_LENGTH = 2**24
-_READ_BYTES = 4 * 2**20
+_READ_BYTES = 16 * 2**20
 _MAX_READ_ROWS = 16384
 
 
@@ -35,6 +35,11 @@ class Packed(View):
         self.source, self.length = source, whole_number("length", length, 1, MAX_LENGTH)
         if not isinstance(whole, bool | np.bool_):
             raise UsageError(f"whole is {whole!r}, but must be True or False.")
+        if any(isinstance(view, Packed) for view in views_in(source)):
+            raise UsageError(
+                "pack() got rows that are packed already. It would take their padding for tokens, and lose "
+                "where their records begin. Pack the original records to the length that you need."
+            )
         self.fields = packed_fields(source.schema, fields, pad, eos)
         dtypes = {field.name: source.schema.fields[field.number].dtype for field in self.fields}
         dtypes |= dict.fromkeys(ADDED_FIELDS, "int32")
@@ -81,7 +86,7 @@ class Packed(View):
         kept = slice(None) if least else sizes > 0
         bounds = pieces.bounds if least else np.searchsorted(np.flatnonzero(sizes), pieces.bounds)
         columns = [
-            TokenColumn(Strings(each.source, each.starts[kept], each.lengths[kept]), field.pad, field.eos)
+            TokenColumn(each.at(kept), field.pad, field.eos)
             for each, field in zip(tokens.strings, self.fields, strict=True)
         ]
         segments = Segments(sizes[kept], bounds, self.length - pieces.totals)

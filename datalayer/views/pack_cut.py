@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from datalayer.base.indices import Indices
+from datalayer.base.indices import Indices, ranges
 from datalayer.base.threads import all_in_parallel
 from datalayer.order.arithmetic import find_ranges, starts_of
 from datalayer.reading.source import RecordSource
 from datalayer.views.pack_fields import PackedField
-from datalayer.views.pack_rows import TO_THE_END, Pieces, lengths_between, ranges
+from datalayer.views.pack_rows import TO_THE_END, Pieces, lengths_between
 from datalayer.views.pack_totals import known_totals
 
 _READING_THREADS = 16

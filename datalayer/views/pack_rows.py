@@ -43,10 +43,3 @@ def lengths_between(
     with Progress("Packing", lambda: Status(f"{first:,} of {len(source):,} records", first, len(source))):
         for first in range(low, high, _RECORDS_AT_ONCE):
             yield first, read_lengths(source, fields, np.arange(first, min(first + _RECORDS_AT_ONCE, high)))
-
-
-def ranges(firsts: Indices, counts: Indices) -> Indices:
-    """range(first, first + count) for each pair, end to end."""
-    ends = np.cumsum(counts)
-    shifts: Indices = np.repeat(firsts - ends + counts, counts)
-    return shifts + np.arange(len(shifts))

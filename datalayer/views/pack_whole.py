@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from datalayer.base.indices import Indices
+from datalayer.base.indices import Indices, ranges
 from datalayer.errors import RecordError
 from datalayer.order.arithmetic import starts_of
 from datalayer.reading.source import RecordSource
 from datalayer.views.pack_fields import PackedField
-from datalayer.views.pack_rows import TO_THE_END, Pieces, lengths_between, ranges
+from datalayer.views.pack_rows import TO_THE_END, Pieces, lengths_between
 
 # A group has the records that begin in one stretch of this many tokens, so a row's records are stored close
 # together. Each group may leave a row half empty.

@@ -1,6 +1,6 @@
 """Copies many byte strings of different lengths, with no Python object for each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,10 @@ from datalayer.records.values import Array
 
 # From this length on, a call for each string costs less than a second copy of it.
 _LONG_BYTES = 2**13
+# The same for rows, which need no cutting into pieces.
+_WIDE_ROW_BYTES = 2**16
+# For fewer strings, a call for each costs less than cutting them into pieces.
+_GATHER_FROM_STRINGS = 256
 _PIECE_BYTES = (512, 64, 8, 1)
 # This much stays in the cache between the two copies. It is also over 500 pieces, which frees the GIL.
 _STEP_BYTES = 2**18
@@ -28,17 +32,28 @@ class Strings:
         lengths = np.fromiter(map(len, strings), np.int64, len(strings))
         return cls(memoryview(b"".join(strings)), np.cumsum(lengths) - lengths, lengths)
 
-    def windows(self, width: int) -> Callable[[Lengths], Array]:
-        """A function that gives a new array of the `width` bytes at each of some offsets in `source`."""
-        return _windows(self.source, width).__getitem__
-
-    def copy_each_to(self, out: Array, targets: Lengths) -> None:
-        """As `copy_to`, with a call for each string. That is quicker for few strings, or for long ones."""
+    def _copy_each_to(self, out: Array, targets: Lengths) -> None:
         source, target = self.source, out.reshape(-1).view(np.uint8).data
         for start, length, place in zip(
             self.starts.tolist(), self.lengths.tolist(), targets.tolist(), strict=True
         ):
             target[place : place + length] = source[start : start + length]
+
+    def copy_rows_to(self, out: Array, rows: Lengths) -> None:
+        """Fill these rows of the contiguous array `out`, each from the start of one string on."""
+        target = out.reshape(len(out), -1).view(np.uint8)
+        width = target.shape[1]
+        if width >= _WIDE_ROW_BYTES:
+            Strings(self.source, self.starts, np.full(len(rows), width))._copy_each_to(out, rows * width)
+            return
+        # With two dimensions, NumPy frees the GIL however few rows there are.
+        shape, step = (len(self.source) - width + 1, width), _STEP_BYTES // width
+        gather = np.ndarray(shape, np.uint8, self.source, strides=(1, 1)).__getitem__
+        for low in range(0, len(rows), step):
+            target[rows[low : low + step]] = gather(self.starts[low : low + step])
+
+    def at(self, picked: Array | slice) -> "Strings":
+        return Strings(self.source, self.starts[picked], self.lengths[picked])
 
     def copy_to(self, out: Array, targets: Lengths) -> None:
         """Put each string at its byte offset in the contiguous array `out`, and touch nothing else.
@@ -48,10 +63,13 @@ class Strings:
         """
         if not out.size:
             return
+        if len(self.lengths) < _GATHER_FROM_STRINGS:
+            self._copy_each_to(out, targets)
+            return
         target, is_left = out.reshape(-1).view(np.uint8).data, self.lengths < _LONG_BYTES
         starts, lengths = self.starts, self.lengths
         if not is_left.all():
-            Strings(self.source, starts[~is_left], lengths[~is_left]).copy_each_to(out, targets[~is_left])
+            self.at(~is_left)._copy_each_to(out, targets[~is_left])
             starts, lengths, targets = starts[is_left], lengths[is_left], targets[is_left]
         for width in _PIECE_BYTES:
             left = np.flatnonzero(lengths < width)
@@ -62,7 +80,7 @@ class Strings:
                 offsets = np.arange(0, ends[-1] * width, width) - ((ends - counts) * width).repeat(counts)
                 np.minimum(offsets, (lengths - width).repeat(counts), out=offsets)
                 froms, tos = starts.repeat(counts) + offsets, targets.repeat(counts) + offsets
-                gather, places = self.windows(width), _windows(target, width)
+                gather, places = _windows(self.source, width).__getitem__, _windows(target, width)
                 for low in range(0, len(offsets), _STEP_BYTES // width):
                     step = slice(low, low + _STEP_BYTES // width)
                     places[tos[step]] = gather(froms[step])

@@ -4,12 +4,17 @@ from hypothesis import strategies as st
 
 from datalayer.records.selection.strings import Strings
 
-LENGTHS = st.one_of(st.integers(0, 70), st.sampled_from([255, 256, 257, 8191, 8192, 20_000]))
+LENGTHS = st.one_of(st.integers(0, 70), st.sampled_from([511, 512, 513, 1024, 1025, 8191, 8192, 20_000]))
 
 
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.tuples(LENGTHS, st.integers(0, 3)), min_size=1, max_size=40), st.randoms())
-def test_each_string_arrives_and_the_gaps_stay(pairs, random):
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(
+    st.lists(st.tuples(LENGTHS, st.integers(0, 3)), min_size=1, max_size=40),
+    st.randoms(use_true_random=True),
+    st.booleans(),
+)
+def test_each_string_arrives_and_the_gaps_stay(pairs, random, are_many):
+    pairs = pairs * (300 // len(pairs) if are_many else 1)
     strings = [np.random.default_rng(seed).bytes(length) for seed, (length, _) in enumerate(pairs)]
     stored, order = Strings.of(strings), random.sample(range(len(pairs)), len(pairs))
     pieces = [strings[number] + b"-" * pairs[number][1] for number in order]
