@@ -28,7 +28,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--scale", type=float, default=1.0, help="multiplies the record counts (default: 1)")
     add("--runs", type=int, help="timed runs for each figure (default: 3 or 5)")
-    add("--seconds", type=float, default=1.0, help="the length of a timed read (default: 1)")
+    add("--seconds", type=float, default=1.0, help="multiplies the length of a timed read (default: 1)")
     add("--dir", type=Path, help="where files are written and then deleted (default: the temporary folder)")
 
 

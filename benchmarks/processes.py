@@ -1,7 +1,7 @@
-"""Gives each job a fresh process, so that no run inherits another's threads, heap or tuning.
+"""Gives each step a fresh process, so that no run inherits another's threads, heap or tuning.
 
-Importing a framework takes longer than most jobs. So each loader's module is imported once, by a parent
-that does nothing else, and its jobs are forked from that.
+Importing a framework takes longer than most steps. So each loader's module is imported once, by a parent
+that does nothing else, and its steps are forked from that.
 """
 
 import atexit
@@ -17,15 +17,16 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 from benchmarks.errors import BenchmarkError
 
 Answer = dict[str, Any]
 _T = TypeVar("_T")
 
-_TIMEOUT_S = 900
+_IMPORT_LIMIT_S = 600
 OFFLINE = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -33,7 +34,8 @@ OFFLINE = {
     "HF_DATASETS_OFFLINE": "1",
     "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
-    "TF_CPP_MIN_LOG_LEVEL": "2",
+    "NO_GCE_CHECK": "true",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
 }
 
 
@@ -51,90 +53,95 @@ def in_new_interpreter(work: Callable[..., _T], *arguments: Any) -> _T:
 
 
 class Processes(contextlib.AbstractContextManager["Processes"]):
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, scratch: Path, limit_s: float = 900) -> None:
+        self._scratch, self._limit_s = scratch, limit_s
         self._parents: dict[str, subprocess.Popen[bytes]] = {}
 
     def __exit__(self, *_: object) -> None:
         for parent in self._parents.values():
-            with parent:
+            with contextlib.suppress(BrokenPipeError), parent:
                 parent.terminate()
 
-    def call(self, module: str, work: Callable[[], Answer], title: str) -> Answer:
-        """`work` is pickled, and runs in a process that has imported `module`."""
-        log = self._folder / f"{module}.log"
-        log.write_bytes(b"")
-        parent = self._parents.get(module) or self._start(module, log)
+    def call(self, module: str, work: Callable[[], _T]) -> _T:
+        """`work` is pickled, and runs where `module` is imported. Any failure raises a BenchmarkError."""
+        parent = self._parents.get(module) or self._start(module)
         assert parent.stdin and parent.stdout
-        answer: Answer | None = None
-        with contextlib.suppress(EOFError, BrokenPipeError):
-            parent.stdin.write(pickle.dumps(work))
-            answer = pickle.load(parent.stdout)
-        if answer is None:
+        try:
+            parent.stdin.write(pickle.dumps((work, self._limit_s)))
+            parent.stdin.flush()
+            answer: _T | BenchmarkError = pickle.loads(pickle.load(parent.stdout))
+        except (EOFError, BrokenPipeError):
             raise BenchmarkError(
-                f"{title} failed. If a peer is missing, run in .venv-bench, which `make bench` makes.\n"
-                f"{log.read_text()[-4000:]}"
-            )
+                f"{module} did not load. `make bench` puts the peers in .venv-bench"
+            ) from None
+        if isinstance(answer, BenchmarkError):
+            raise answer
         return answer
 
-    def _start(self, module: str, log: Path) -> "subprocess.Popen[bytes]":
+    def _start(self, module: str) -> "subprocess.Popen[bytes]":
         # Loaders keep notes in the user's folders, which would outlive the files that they are about.
         places = dict.fromkeys(
-            ("XDG_CACHE_HOME", "HF_HOME", "LITDATA_CACHE_DIR", "TMPDIR"), str(self._folder)
+            ("XDG_CACHE_HOME", "HF_HOME", "LITDATA_CACHE_DIR", "TMPDIR"), str(self._scratch)
         )
-        with log.open("ab") as errors:
-            self._parents[module] = subprocess.Popen(
-                [sys.executable, "-m", __name__, module],
-                cwd=Path(__file__).parents[1],
-                env={**os.environ, **OFFLINE, **places},
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-            )
+        self._parents[module] = subprocess.Popen(
+            [sys.executable, "-m", __name__, module],
+            cwd=Path(__file__).parents[1],
+            env={**os.environ, **OFFLINE, **places, "CUDA_VISIBLE_DEVICES": "", "no_proxy": "*"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
         return self._parents[module]
 
 
 def _serve(module: str) -> None:
-    answers = os.fdopen(os.dup(1), "wb", buffering=0)
+    answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    importlib.import_module(module)
-    gc.freeze()
     with contextlib.suppress(EOFError, KeyboardInterrupt):
+        signal.alarm(_IMPORT_LIMIT_S)
+        importlib.import_module(module)
+        signal.alarm(0)
+        gc.freeze()
         while True:
-            answers.write(pickle.dumps(_in_child(pickle.load(sys.stdin.buffer))))
+            pickle.dump(_in_child(*pickle.load(sys.stdin.buffer)), answers)
+            answers.flush()
 
 
-def _in_child(work: Callable[[], Answer]) -> Any:
-    reading, writing = os.pipe()
-    if not (child := os.fork()):
-        _work(work, os.fdopen(writing, "wb", buffering=0))
-    os.close(writing)
+def _in_child(work: Callable[[], Any], limit_s: float) -> bytes:
+    """The pickled answer. Opening it here could import what the next step should not find."""
+    reading, writing = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.get_context("fork").Process(target=_work, args=(work, writing, limit_s))
+    with writing:
+        process.start()
     try:
-        os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+        if reading.poll(limit_s):
+            return reading.recv_bytes()
+        return pickle.dumps(BenchmarkError(f"no answer within {limit_s:g} s"))
+    except EOFError:
+        return pickle.dumps(BenchmarkError("its process died"))
     finally:
-        # With it go the workers that its DataLoader started.
+        reading.close()
+        assert process.pid
         with contextlib.suppress(ProcessLookupError):
-            os.killpg(child, signal.SIGKILL)
-        os.waitpid(child, 0)
-    with os.fdopen(reading, "rb") as pipe, contextlib.suppress(EOFError):
-        return pickle.load(pipe)
+            os.killpg(process.pid, signal.SIGKILL)  # With it go the workers that it started.
+        process.kill()
+        process.join()
 
 
-def _work(work: Callable[[], Answer], pipe: BinaryIO) -> None:
+def _work(work: Callable[[], Any], answers: Connection, limit_s: float) -> None:
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.setitimer(signal.ITIMER_REAL, 2 * limit_s)  # In case the benchmark itself is killed.
+    atexit._clear()
     try:
-        os.setpgid(0, 0)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        signal.alarm(_TIMEOUT_S)
-        atexit._clear()
-        pipe.write(pickle.dumps(work()))
-        atexit._run_exitfuncs()  # Mosaic frees its shared memory there.
-    except BaseException:
+        answer = work()
+    except BenchmarkError as error:
+        answer = error
+    except Exception:
         traceback.print_exc()
-    finally:
-        sys.stderr.flush()
-        os._exit(0)
+        answer = BenchmarkError(traceback.format_exc().strip().splitlines()[-1])
+    atexit._run_exitfuncs()  # Mosaic frees its shared memory there.
+    answers.send(answer)
 
 
 if __name__ == "__main__":

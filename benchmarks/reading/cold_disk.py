@@ -41,11 +41,11 @@ def compare(options: Options) -> str:
         found: dict[str, list[Answer]] = {name: [] for name in _WAYS}
         with tempfile.TemporaryDirectory(dir=options.folder) as root, Processes(Path(root)) as processes:
             folder = Path(root, "storage").resolve()
-            processes.call(__name__, functools.partial(_write, folder, count, record_bytes), "The build")
+            processes.call(__name__, functools.partial(_write, folder, count, record_bytes))
             for name in in_turns(list(_WAYS), options.runs or 3):
                 most_s = _PATIENCE * options.seconds
                 read = functools.partial(_read, folder, record_bytes, _WAYS[name], most_s)
-                found[name].append(processes.call(__name__, read, "A read from a cold disk"))
+                found[name].append(processes.call(__name__, read))
         mapped_rate = statistics.median(each["rate"] for each in found["mapped"])
         for name, answers in found.items():
             rate, share, heap = (

@@ -77,7 +77,7 @@ class _Bench:
         server_s = self._bucket.server_cpu_s()
         with tempfile.TemporaryDirectory(dir=self._root) as cache:
             work = functools.partial(_timed, read, dataset, Path(cache))
-            found = self._processes.call(__name__, work, "An epoch from the bucket")
+            found = self._processes.call(__name__, work)
         return found | {
             "share": (self._relay.reply_bytes - size_bytes) / (found["records"] * _RECORD_BYTES),
             "requests": self._relay.requests - requests,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import page_cache
+from benchmarks.errors import BenchmarkError
 from benchmarks.options import Options
 from benchmarks.processes import Answer, Processes, in_turns
 from benchmarks.targets import measures
@@ -16,8 +17,9 @@ from benchmarks.targets.verdicts import Result, report
 from benchmarks.targets.workloads import WORKLOADS
 
 _RUNS, _BUILD_RUNS = 5, 3
-# A trial is one short run, so the two fastest go on to the timed runs.
-_TRIAL_SHARE, _FINALISTS = 0.2, 2
+_TRIAL_SHARE = 0.1
+# A trial is one short run. So the runner-up is timed too, if it reached this share of the best rate.
+_CLOSE = 0.7
 
 
 def compare_all(options: Options) -> str:
@@ -43,8 +45,9 @@ class _Comparison:
         if case.measure == "build":
             page_cache.fill(self._root(case) / "source")
         trials = {side: self._try(case, side) for side in (case.ours, *case.against)}
-        sides = [case.ours, *sorted(case.against, key=trials.__getitem__)[-_FINALISTS:]]
-        arguments: list[Any] = [self._options.seconds] if case.measure == "read" else []
+        best = sorted(case.against, key=trials.__getitem__, reverse=True)[:2]
+        sides = [case.ours, *(side for side in best if trials[side] >= _CLOSE * trials[best[0]])]
+        arguments: list[Any] = [self._options.seconds / 2] if case.measure == "read" else []
         if case.measure == "resume":
             arguments = [self._do(case, NUMPY, measures.half_way)]
         result = Result(case, {side.name: [] for side in sides})
@@ -63,7 +66,7 @@ class _Comparison:
         if (side, case.workload) not in self._checked:
             self._do(case, side, measures.check)
             self._checked.add((side, case.workload))
-        if side == case.ours or len(case.against) <= _FINALISTS:
+        if side == case.ours or len(case.against) == 1:
             return 0
         return float(self._do(case, side, measures.read, self._options.seconds / 2)["value"])
 
@@ -72,5 +75,9 @@ class _Comparison:
 
     def _do(self, case: Case, side: Side, step: Callable[..., Answer], *arguments: Any) -> Answer:
         job = measures.Job(side, case.workload, self._options.scale, self._root(case), self._options.folder)
-        title = f"The {step.__name__} step of {side.name} in the case {case.name}"
-        return self._processes.call(side.module, functools.partial(step, job, *arguments), title)
+        try:
+            return self._processes.call(side.module, functools.partial(step, job, *arguments))
+        except BenchmarkError as error:
+            raise BenchmarkError(
+                f"{case.name}: the {step.__name__} step of {side.name} failed: {error}"
+            ) from None

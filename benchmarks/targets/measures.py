@@ -62,10 +62,10 @@ def check(job: Job) -> Answer:
 
 
 def read(job: Job, seconds: float) -> Answer:
-    """Records a second, across epochs, after a warm-up a third as long. The loop only counts records."""
+    """Records a second, across epochs, after a warm-up half as long. The loop only counts records."""
     batches = itertools.chain.from_iterable(job.loader().epochs())
     next(batches)
-    _rate(batches, seconds / 3)
+    _rate(batches, seconds / 2)
     return _rate(batches, seconds)
 
 

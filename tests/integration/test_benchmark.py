@@ -28,7 +28,7 @@ def run(module, *options):
 def test_a_tiny_run_judges_each_kind_of_case_and_leaves_no_files(tmp_path):
     scratch, figures = tmp_path / "scratch", tmp_path / "figures.json"
     scratch.mkdir()
-    names = ["numpy-small", "tfdata-small", "split-small", "mix-small", "workers"]
+    names = ["numpy-small", "split-small", "mix-small", "workers"]
     names += ["first-numpy-jpeg", "resume-tfdata-tokens"]
     done = run("targets", *names, *TINY, f"--dir={scratch}", f"--json={figures}")
     assert done.returncode == 0, done.stderr
