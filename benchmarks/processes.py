@@ -59,8 +59,9 @@ class Processes(contextlib.AbstractContextManager["Processes"]):
 
     def __exit__(self, *_: object) -> None:
         for parent in self._parents.values():
-            with contextlib.suppress(BrokenPipeError), parent:
+            with contextlib.suppress(BrokenPipeError, subprocess.TimeoutExpired), parent:
                 parent.terminate()
+                parent.wait(10)  # If its input closed now, the signal would interrupt its exit.
 
     def call(self, module: str, work: Callable[[], _T]) -> _T:
         """`work` is pickled, and runs where `module` is imported. Any failure raises a BenchmarkError."""
