@@ -48,6 +48,7 @@ class MappedSelection(Selection):
         self._table, self._widths = table, table.widths
         self._shards, self._rows, self._numbers = shards, rows, list(held)
         self._grid_rows: dict[int, Lengths] = {}
+        self._located: dict[int, tuple[Lengths, Lengths]] = {}
         self._narrow = NarrowColumns(table, self._numbers, shards, rows)
         self._held: mapped_shards.HeldShards | None = held
         self._last_held = weakref.ref(held)
@@ -104,10 +105,7 @@ class MappedSelection(Selection):
     def strings(self, field: int) -> Strings:
         if 2 * field in self._table.compressed:
             return super().strings(field)
-        starts, lengths = self._all_extents(2 * field)
-        return self._table.arena.strings(
-            self._table.columns[2 * field, DATA].take(self._shards) + starts, lengths
-        )
+        return self._table.arena.strings(*self._locate(2 * field))
 
     def data_sizes(self, field: int) -> Lengths:
         return self._all_extents(2 * field)[1]
@@ -120,11 +118,14 @@ class MappedSelection(Selection):
 
     def _strings(self, column: int, rows: slice) -> Sequence[Bytes]:
         shards, arena = self._shards[rows], self._table.arena
+        if column not in self._table.compressed:
+            if column not in self._located:
+                self._located[column] = self._locate(column)
+            offsets, lengths = self._located[column]
+            return arena.views(offsets[rows], lengths[rows])
         entries = self._table.columns[column].take(shards, axis=1)
         starts, lengths = self._extents(entries, self._rows[rows])
         packed = entries[FRAMES] != 0
-        if not packed.any():
-            return arena.views(entries[DATA] + starts, lengths)
         strings: list[Bytes] = list(arena.views(entries[DATA] + starts, lengths * ~packed))
         for shard in np.unique(shards[packed]).tolist():
             places = np.flatnonzero(shards == shard)
@@ -138,6 +139,11 @@ class MappedSelection(Selection):
             for place, string in zip(places.tolist(), found, strict=True):
                 strings[place] = string
         return strings
+
+    def _locate(self, column: int) -> tuple[Lengths, Lengths]:
+        """Where each record's string of an uncompressed column starts in the arena, and its length."""
+        starts, lengths = self._all_extents(column)
+        return self._table.columns[column, DATA].take(self._shards) + starts, lengths
 
     def _all_extents(self, column: int) -> tuple[Lengths, Lengths]:
         entries = self._table.columns[column]

@@ -222,7 +222,8 @@ class StreamEngine(StreamReads):
             return selection.batches(bounds, self.buffers)
 
         plan = ReadPlan(batch_size, self.records_ahead, drop_remainder)
-        yield from self.read_pass(plan, lambda span: self.make_ahead(span, plan.reads(span), make))
+        read = functools.partial(self.make_ahead, make=make, in_turn=self.gives_objects(padding))
+        yield from self.read_pass(plan, lambda span: read(span, plan.reads(span)))
 
     def read_pass(self, plan: ReadPlan, read: Callable[[Span], Iterator[Item]]) -> Iterator[Item]:
         """Begin a pass, and give the item that `read` has for each of the plan's batches."""

@@ -12,8 +12,9 @@ from datalayer.records.selection.base import Selection, Shapes
 from datalayer.records.selection.user_batch import static_shapes
 from datalayer.records.spec import Schema
 from datalayer.streaming.lookahead import Lookahead
+from datalayer.streaming.padding import Padding
 from datalayer.streaming.positions import schema_with_positions, with_positions
-from datalayer.streaming.read_ahead import Made, gathering_threads, made_ahead
+from datalayer.streaming.read_ahead import MadeRead, gathering_threads, made_ahead
 from datalayer.streaming.read_plan import Batches, with_bounds
 from datalayer.streaming.transforms.chain import Chain
 from datalayer.streaming.transforms.mapped import MappedBatch, MappedPass, read_batches
@@ -99,9 +100,18 @@ class StreamReads:
         return (batch.collated(slice(0, batch.count))[0] for batch in batches)
 
     def make_ahead(
-        self, span: Span, reads: Iterable[Batches], make: Make[Item], with_schema: bool = False
+        self,
+        span: Span,
+        reads: Iterable[Batches],
+        make: Make[Item],
+        with_schema: bool = False,
+        in_turn: bool = False,
     ) -> Generator[Item, None, None]:
-        """What `make` gives for each read. From the second on, threads make them ahead where that is safe."""
+        """What `make` gives for each read. From the second on, threads make them ahead where that is safe.
+
+        With `in_turn`, it must give an item for each batch. Threads only call it, and the consumer takes the
+        items. That suits Python objects, which need the GIL, and are quickest in memory that was just freed.
+        """
         rest, read = iter(reads), self.read_with_schema if with_schema else self.read
         if self.chain:
             for bounds, mapped in with_bounds(rest, functools.partial(read, span)):
@@ -111,23 +121,27 @@ class StreamReads:
             yield from make(self._finished(found), bounds)
             del found
 
-        def made(steps: Indices, bounds: list[int]) -> Iterator[Item]:
-            selection = self._finished(self._read_at(span, steps))
-            try:
-                yield from make(selection, bounds)
-            finally:
-                selection.unpin()
-
-        def maker(steps: Indices, bounds: list[int]) -> Callable[[], Iterator[Item]]:
+        def prepared(steps: Indices, bounds: list[int]) -> Callable[[], MadeRead[Item]]:
             self._advance(span, steps)
-            return functools.partial(made, steps, bounds)
+            return lambda: MadeRead(
+                lambda: self._finished(self._read_at(span, steps)),
+                lambda selection: make(selection, bounds),
+                in_turn=len(bounds) - 1 if in_turn else 0,
+            )
 
         if (first := next(rest, None)) is None:
             return
-        yield from Made(maker(*first))
+        yield from prepared(*first)()
         threads = gathering_threads() if self.source.is_thread_safe and self._has_room_ahead() else 0
         most_ahead = _MOST_READS_AHEAD * self.records_ahead // len(first.steps) if threads else 0
-        yield from made_ahead(itertools.starmap(maker, rest), threads, most_ahead)
+        yield from made_ahead(itertools.starmap(prepared, rest), threads, most_ahead)
+
+    def gives_objects(self, padding: Padding) -> bool:
+        """Whether batches have a Python object for each stored record, and so are best made `in_turn`."""
+        if self.chain:
+            return False
+        padded = padding.values(self.schema)
+        return not all(field.stacks or number in padded for number, field in enumerate(self.schema.fields))
 
     def _has_room_ahead(self) -> bool:
         """In a tight cache, the shards of later reads would push out those of earlier ones."""

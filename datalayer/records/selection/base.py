@@ -1,6 +1,7 @@
 """Records that have been picked by index, and can be copied out a field at a time."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -18,6 +19,9 @@ from datalayer.records.values import Array, objects
 
 Bytes = bytes | memoryview
 Shapes = Sequence[tuple[int, ...] | None]
+
+# A batch that is kept also keeps its neighbours in one array, up to this size.
+_SHARED_BYTES = 2**20
 
 
 class Selection(ABC):
@@ -128,12 +132,21 @@ class Selection(ABC):
         return np.ma.MaskedArray(stacked, mask)
 
     def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterable[Array]:
-        """As `column`, for the batches between these rows. A field that stacks is gathered once for all."""
-        spec, first = self.schema.fields[field], bounds[0]
+        """As `column`, for the batches between these rows.
+
+        A field that stacks is gathered at once, several batches to an array. Others are made when asked for.
+        """
+        spec, pairs = self.schema.fields[field], list(itertools.pairwise(bounds))
         if not spec.stacks or spec.nullable:
-            return (self.column(field, slice(low, high)) for low, high in itertools.pairwise(bounds))
-        whole = self.stacked(field, slice(first, bounds[-1]), pool)
-        return [whole[low - first : high - first] for low, high in itertools.pairwise(bounds)]
+            return (self.column(field, slice(low, high)) for low, high in pairs)
+        row_bytes = math.prod(self.common_shapes[field] or ()) * spec.numpy_dtype.itemsize
+        step = max(1, _SHARED_BYTES // max(1, row_bytes * (bounds[1] - bounds[0])))
+        columns = []
+        for group in (pairs[number : number + step] for number in range(0, len(pairs), step)):
+            first = group[0][0]
+            whole = self.stacked(field, slice(first, group[-1][1]), pool)
+            columns += [whole[low - first : high - first] for low, high in group]
+        return columns
 
     def batches(self, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterator[Any]:
         fields = range(len(self.common_shapes))
