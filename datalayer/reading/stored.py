@@ -1,5 +1,6 @@
 """The RecordSource of a stored revision."""
 
+import math
 from collections.abc import Sequence
 
 from datalayer.base.indices import Indices
@@ -57,12 +58,13 @@ class StoredSource(RecordSource):
         if (cache_bytes := self.dataset.provider.cache_limit_bytes) is None:
             stays_mapped = can_map_all and self.manifest.size_bytes <= room_in_memory()
             sizes = _READ_BYTES, _LAZY_READ_BYTES if stays_mapped else _READ_BYTES
-            if stays_mapped and self._is_a_table():
-                sizes, max_records = (_TABLE_READ_BYTES,) * 2, _TABLE_READ_RECORDS
         elif cache_bytes < self.manifest.size_bytes / max(1, len(self.manifest.shards)):
             sizes = (_READ_BYTES,) * 2  # Shards do not fit, and each read by ranges waits for the network.
         else:  # One read should replace only a small part of the cache.
             sizes = (min(_READ_BYTES, cache_bytes // 16),) * 2
+        fits = self.manifest.size_bytes <= min(room_in_memory(), cache_bytes or math.inf)
+        if can_map_all and fits and self._is_a_table():
+            sizes, max_records = (_TABLE_READ_BYTES,) * 2, _TABLE_READ_RECORDS
         counts = (size_bytes * len(self) // self.manifest.plain_bytes for size_bytes in sizes)
         return ReadSize(*(max(1, min(max_records, count)) for count in counts))
 

@@ -1,8 +1,10 @@
 """Makes a stream's batches on threads, while the consumer uses earlier ones."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from datalayer.base.ahead import WorkAhead
@@ -10,6 +12,7 @@ from datalayer.base.threads import own_cores
 from datalayer.records.selection.base import Selection
 from datalayer.shards.writes import shard_writes
 from datalayer.streaming.ranks import loader_worker
+from datalayer.streaming.transforms.workers import size_of
 
 Item = TypeVar("Item")
 
@@ -17,72 +20,78 @@ Item = TypeVar("Item")
 _MOST_THREADS = 3
 
 
-def gathering_threads() -> int:
+def _thread_count() -> int:
     """How many threads to use beside the consumer's. A DataLoader's workers are ahead of it already."""
     return 0 if loader_worker() else min(own_cores() - 1, _MOST_THREADS)
 
 
+@dataclass
 class MadeRead(Generic[Item]):
-    """The items of one read, as far as they could be made, and then the error. It pins no shard meanwhile.
+    """The items of one read, and then its error, if it has one. It pins no shard between its steps."""
 
-    If it is told the number of items as `in_turn`, it advances `make`'s iterator only as they are asked for.
-    """
+    select: Callable[[], Selection]
+    make: Callable[[Selection], Iterable[Item]]
+    batches: int
+    """It has at most an item for each."""
+    room_bytes: int | None
+    """Once its items take this much, the rest are made only as they are asked for."""
 
-    def __init__(
-        self, select: Callable[[], Selection], make: Callable[[Selection], Iterable[Item]], in_turn: int
-    ) -> None:
-        self._select, self._make, self._in_turn = select, make, in_turn
-        self._make_from(0)
-
-    def __iter__(self) -> Iterator[Item]:
-        handed_out = 0
-        while self._items or self._errors or handed_out < self._in_turn:
-            # A shard may have changed after its check, and before the copy.
-            if shard_writes.mark() != self._writes_seen:
-                self._make_from(handed_out)
-            if self._unmade:
-                self._make_next(*self._unmade)
-            if self._items:
-                handed_out += 1
-                yield self._items.popleft()
-            elif self._errors:
-                raise self._errors.pop()
-
-    def _make_from(self, first: int) -> None:
+    def begin(self, first: int = 0) -> "MadeRead[Item]":
         self._writes_seen = shard_writes.mark()
         self._items: collections.deque[Item] = collections.deque()
         self._errors: list[Exception] = []
         self._unmade: tuple[Selection, Iterator[Item]] | None = None
         try:
-            selection = self._select()
+            selection = self.select()
             try:
-                items = itertools.islice(self._make(selection), first, None)
-                if self._in_turn:
-                    self._unmade = selection, items
-                else:
+                items, room_bytes = itertools.islice(self.make(selection), first, None), self.room_bytes
+                if room_bytes is None:
                     self._items.extend(items)
+                    return self
+                while room_bytes > 0 and self._make_next(items):
+                    room_bytes -= size_of(self._items[-1])
+                self._unmade = (selection, items) if room_bytes <= 0 else None
             finally:
                 selection.unpin()
         except Exception as error:
             self._errors.append(error)
+        return self
 
-    def _make_next(self, selection: Selection, items: Iterator[Item]) -> None:
+    def __iter__(self) -> Iterator[Item]:
+        for handed_out in range(self.batches):
+            # A shard may have changed after its check, and before the copy.
+            if shard_writes.mark() != self._writes_seen:
+                self.begin(handed_out)
+            if self._unmade and not self._items:
+                self._make_in_turn(*self._unmade)
+            if not self._items:
+                break
+            yield self._items.popleft()
+        if self._errors:
+            raise self._errors.pop()
+
+    def _make_in_turn(self, selection: Selection, items: Iterator[Item]) -> None:
         selection.pin()
         try:
-            self._items.append(next(items))
+            self._make_next(items)
         finally:
             selection.unpin()
 
+    def _make_next(self, items: Iterator[Item]) -> bool:
+        count = len(self._items)
+        self._items.extend(itertools.islice(items, 1))
+        return len(self._items) > count
 
-def made_ahead(
-    reads: Iterator[Callable[[], MadeRead[Item]]], threads: int, most_ahead: int
-) -> Generator[Item, None, None]:
+
+def made_ahead(reads: Iterator[MadeRead[Item]], most_ahead: int) -> Generator[Item, None, None]:
     """The items of each read in turn. At most so many reads are made before their turn."""
+    threads = _thread_count()
+    most_ahead = min(most_ahead, 2 * threads + 1) if threads else 0
     ahead: WorkAhead[MadeRead[Item]] = WorkAhead(threads)
     try:
         while True:
-            for read in itertools.islice(reads, 1 + min(2 * threads + 1, most_ahead) - len(ahead)):
-                ahead.add(read)
+            for read in itertools.islice(reads, 1 + most_ahead - len(ahead)):
+                ahead.add(functools.partial(_begun, read))
             if not len(ahead):
                 return
             made = ahead.take()
@@ -92,3 +101,8 @@ def made_ahead(
             del made
     finally:
         ahead.close()
+
+
+def _begun(read: MadeRead[Item]) -> MadeRead[Item]:
+    """A copy, so that only the result refers to the items."""
+    return replace(read).begin()

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from datalayer.base.indices import Indices
 from datalayer.order.base import Order, Span
+from datalayer.reading.footprint import by_dataset
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.base import Selection, Shapes
 from datalayer.records.selection.user_batch import static_shapes
@@ -14,7 +15,7 @@ from datalayer.records.spec import Schema
 from datalayer.streaming.lookahead import Lookahead
 from datalayer.streaming.padding import Padding
 from datalayer.streaming.positions import schema_with_positions, with_positions
-from datalayer.streaming.read_ahead import MadeRead, gathering_threads, made_ahead
+from datalayer.streaming.read_ahead import MadeRead, made_ahead
 from datalayer.streaming.read_plan import Batches, with_bounds
 from datalayer.streaming.transforms.chain import Chain
 from datalayer.streaming.transforms.mapped import MappedBatch, MappedPass, read_batches
@@ -24,11 +25,15 @@ from datalayer.streaming.windows import Read, read_in_windows
 
 Item = TypeVar("Item")
 Make = Callable[[Selection | MappedBatch, list[int]], Iterable[Item]]
-"""Copies out of a read, given the bounds of its batches. It may run twice, and on several threads at once."""
+"""Copies out of a read, given the bounds of its batches, and gives at most an item for each.
+
+It may run twice for a read, and on several threads at once.
+"""
 
 _RECORDS_AT_ONCE = 1024
-# Of 8 MiB at most. Batches that are larger than all these together are not made ahead.
-_MOST_READS_AHEAD = 32
+# What is made ahead takes no more than so many reads of the usual size, about 8 MiB each.
+_USUAL_READS_AHEAD = 32
+_MADE_READ_BYTES = 32 * 2**20
 _MAPPED_READ_BYTES = 8 * 2**20
 
 
@@ -109,8 +114,8 @@ class StreamReads:
     ) -> Generator[Item, None, None]:
         """What `make` gives for each read. From the second on, threads make them ahead where that is safe.
 
-        With `in_turn`, it must give an item for each batch. Threads only call it, and the consumer takes the
-        items. That suits Python objects, which need the GIL, and are quickest in memory that was just freed.
+        With `in_turn`, threads only call `make`, and the consumer takes its items. That suits Python objects,
+        which need the GIL, and are quickest in memory that was just freed.
         """
         rest, read = iter(reads), self.read_with_schema if with_schema else self.read
         if self.chain:
@@ -121,20 +126,22 @@ class StreamReads:
             yield from make(self._finished(found), bounds)
             del found
 
-        def prepared(steps: Indices, bounds: list[int]) -> Callable[[], MadeRead[Item]]:
+        # The size of padded batches is known only once they are made.
+        room_bytes = 0 if in_turn else _MADE_READ_BYTES if None in self.source.common_shapes else None
+
+        def prepared(steps: Indices, bounds: list[int]) -> MadeRead[Item]:
             self._advance(span, steps)
-            return lambda: MadeRead(
+            return MadeRead(
                 lambda: self._finished(self._read_at(span, steps)),
                 lambda selection: make(selection, bounds),
-                in_turn=len(bounds) - 1 if in_turn else 0,
+                len(bounds) - 1,
+                room_bytes,
             )
 
         if (first := next(rest, None)) is None:
             return
-        yield from prepared(*first)()
-        threads = gathering_threads() if self.source.is_thread_safe and self._has_room_ahead() else 0
-        most_ahead = _MOST_READS_AHEAD * self.records_ahead // len(first.steps) if threads else 0
-        yield from made_ahead(itertools.starmap(prepared, rest), threads, most_ahead)
+        yield from prepared(*first).begin()
+        yield from made_ahead(itertools.starmap(prepared, rest), self._most_reads_ahead(len(first.steps)))
 
     def gives_objects(self, padding: Padding) -> bool:
         """Whether batches have a Python object for each stored record, and so are best made `in_turn`."""
@@ -143,11 +150,13 @@ class StreamReads:
         padded = padding.values(self.schema)
         return not all(field.stacks or number in padded for number, field in enumerate(self.schema.fields))
 
-    def _has_room_ahead(self) -> bool:
-        """In a tight cache, the shards of later reads would push out those of earlier ones."""
-        footprint = self.source.footprint
-        limits = {shard.dataset.provider.cache_limit_bytes for shard in footprint.shards}
-        return all(limit_bytes is None or footprint.size_bytes() <= limit_bytes for limit_bytes in limits)
+    def _most_reads_ahead(self, batch_size: int) -> int:
+        footprint, size = self.source.footprint, self.source.read_size
+        limits = {dataset.provider.cache_limit_bytes for dataset in by_dataset(footprint.shards)}
+        # In a tight cache, the shards of later reads would push out those of earlier ones.
+        if not self.source.is_thread_safe or any(footprint.size_bytes() > each for each in limits if each):
+            return 0
+        return _USUAL_READS_AHEAD * size.records // (size.scale * max(batch_size, size.records))
 
     def _finished(self, read: Read) -> Selection:
         selection = read.selection

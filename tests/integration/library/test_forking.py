@@ -3,6 +3,7 @@ import multiprocessing
 import pickle
 import time
 
+import numpy as np
 import pytest
 
 Pair = collections.namedtuple("Pair", "left right")
@@ -39,4 +40,22 @@ def test_a_child_goes_on_with_a_mapped_loop_that_its_parent_began(storage):
     child = forking.Process(target=lambda: theirs.send(rest()))
     child.start()
     assert ours.poll(30) and ours.recv() == rest() == list(range(11, 61))
+    child.join()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_and_its_parent_both_go_on_with_batches_that_were_made_ahead(storage):
+    ref = storage.submit((np.full(2**14, n, np.int32) for n in range(600)), "d", 1)
+    batches = ref.stream(epochs=3).batches(50)
+    next(batches), next(batches)
+
+    def rest():
+        return [n for batch in batches for n in batch[:, -1].tolist()]
+
+    forking = multiprocessing.get_context("fork")
+    ours, theirs = forking.Pipe()
+    child = forking.Process(target=lambda: theirs.send(rest()))
+    child.start()
+    assert rest() == (list(range(600)) * 3)[100:]
+    assert ours.poll(30) and ours.recv() == (list(range(600)) * 3)[100:]
     child.join()
