@@ -1,23 +1,29 @@
 """One worker's way through a dataset: records, NumPy batches, or a framework's dataset."""
 
+import functools
 import importlib.util
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
 from datalayer.base.arguments import whole_number
 from datalayer.base.callers import calling_frame
+from datalayer.base.indices import Indices
 from datalayer.errors import MissingDependencyError
 from datalayer.order.base import Span
+from datalayer.records.spec import Schema
 from datalayer.streaming import state as stream_state
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.passes import Passes, SharedPasses
 from datalayer.streaming.ranks import loader_worker
 from datalayer.streaming.read_plan import ReadPlan
 from datalayer.streaming.reads import Item
-from datalayer.streaming.transforms.base import Function
+from datalayer.streaming.transforms.base import Function, Transform
 from datalayer.streaming.transforms.decoding import DecodeImages
+from datalayer.streaming.transforms.lineage import Lineage
+from datalayer.streaming.transforms.mapped import MappedBatch
 
 
 class Stream(StreamEngine):
@@ -33,7 +39,7 @@ class Stream(StreamEngine):
 
         stream = ref.stream(shuffle=True).map(lambda record: record["pixels"] / 255)
         """
-        return self.with_transform(Function(fn, False, threads, spec))
+        return self._with_map(Function(fn, False, threads, spec))
 
     def random_map(
         self, fn: Callable[[Any, np.random.Generator], Any], threads: int = 1, *, spec: Any = None
@@ -42,7 +48,7 @@ class Stream(StreamEngine):
 
         noisy = stream.random_map(lambda signal, rng: signal + rng.normal(size=signal.shape))
         """
-        return self.with_transform(Function(fn, True, threads, spec))
+        return self._with_map(Function(fn, True, threads, spec))
 
     def decode_images(
         self,
@@ -62,7 +68,16 @@ class Stream(StreamEngine):
         step = DecodeImages(field, ImageDecoder(any_size, crop, flip), threads)
         if self.chain is None:
             step.check(self.source.schema)
-        return self.with_transform(step)
+        return self._with_map(step)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make every pass from now on begin with this epoch, also in the streams that maps made from it.
+
+        stream.set_epoch(3)  # The epoch that `start` is in begins there.
+        """
+        for stream in (self, *self.lineage.made):
+            StreamEngine.set_epoch(stream, epoch)
+            stream.lineage.forget()
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch or record that was handed out, as JSON. All ranks agree on it.
@@ -78,7 +93,9 @@ class Stream(StreamEngine):
 
         stream.load_state_dict(json.loads(path.read_text()))
         """
-        self.resume_at(stream_state.position_in(state, self))
+        streams = (self, *self.lineage.made)
+        for stream, position in [(each, stream_state.position_in(state, each)) for each in streams]:
+            stream.resume_at(position)
 
     def to_tf_dataset(self) -> Any:
         """A `tf.data.Dataset` of records. Call its `batch` first and `map` after it, where you can."""
@@ -125,3 +142,24 @@ class Stream(StreamEngine):
 
             check_bare_stream(self)
         return super().read_pass(plan, read)
+
+    def resume_at(self, position: int) -> None:
+        super().resume_at(position)
+        self.lineage.forget()
+
+    @functools.cached_property
+    def lineage(self) -> Lineage:
+        return Lineage()
+
+    def _with_map(self, step: Transform) -> "Stream":
+        stream, caller = self.with_transform(step), sys._getframe(2)
+        self.lineage.add(stream, (caller.f_code, caller.f_lasti, step.threads))
+        return stream
+
+    def _mapped(
+        self, span: Span, batches: Iterable[Indices], declared: Schema | None
+    ) -> Iterator[MappedBatch]:
+        assert self.chain
+        if self.epochs is not None and (self.reshuffles or any(step.draws for step in self.chain.steps)):
+            self.lineage.refuse_to_repeat(span.start)
+        return map(self.lineage.count, super()._mapped(span, batches, declared))

@@ -48,3 +48,12 @@ def test_an_exception_in_a_worker_names_its_record():
     loader = Integers(9).stream().map(lambda n: 1 / (int(n) - 5)).to_torch_loader(2, num_workers=1)
     with pytest.raises(ZeroDivisionError, match="record 5, at position 5"):
         list(loader)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_map_that_is_made_again_for_each_epoch_is_refused(workers):
+    stream, epochs = Integers(9).stream(shuffle=True), []
+    with pytest.raises(datalayer.DataLayerError, match="before your loop over epochs"):
+        for _ in range(2):
+            epochs.append(lists(stream.map(int).to_torch_loader(4, num_workers=workers)))
+    assert len(epochs) == 1
