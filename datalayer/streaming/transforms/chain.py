@@ -31,23 +31,31 @@ class Chain:
         return Chain, (self.steps, self._seed)
 
     def after_fork(self) -> None:
-        self._gates = [threading.Semaphore(step.threads) for step in self.steps]
+        # A lock takes a twentieth of a semaphore's time.
+        self._gates = [
+            threading.Lock() if step.threads == 1 else threading.Semaphore(step.threads)
+            for step in self.steps
+        ]
 
     @property
     def threads(self) -> int:
         return max(step.threads for step in self.steps)
 
-    def apply(self, record: Any, position: int, name: Callable[[], str], outs: Mapping[int, Array]) -> Any:
-        """`name` gives what an error calls the record."""
+    def apply(
+        self, record: Any, position: int, index: int, name: Callable[[int], str], outs: Mapping[int, Array]
+    ) -> Any:
+        """`name` gives what an error calls the record that has this index."""
         drawing, stored = 0, record
-        for number, (step, gate) in enumerate(zip(self.steps, self._gates, strict=True)):
+        for number, step in enumerate(self.steps):
             rng = generator(self._seed, drawing, position) if step.draws else None
             drawing += step.draws
             try:
-                with gate:
+                with self._gates[number]:
                     record = step.apply(record, rng, outs.get(number))
             except Exception as error:
-                _tell(error, f"in {step.name}() of {name()}{_own_name(stored)}, at position {position:,}")
+                _tell(
+                    error, f"in {step.name}() of {name(index)}{_own_name(stored)}, at position {position:,}"
+                )
                 raise
         return record
 

@@ -10,7 +10,7 @@ from datalayer.errors import RecordError
 from datalayer.reading.copied import CopiedSelection
 from datalayer.records import codec
 from datalayer.records.encoder import Encoder
-from datalayer.records.flattening import Misfit, flatten
+from datalayer.records.flattening import Misfit, flattener
 from datalayer.records.nesting import Node
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.buffers import BufferPool
@@ -21,6 +21,8 @@ from datalayer.records.values import Array
 
 Unchanged = Mapping[str, tuple[Field, Sequence[Any]]]
 """By path: a stored field, and its values before the transforms."""
+
+_DTYPE_AND_SHAPE = operator.attrgetter("dtype", "shape")
 
 
 class _Stacked(Selection):
@@ -48,7 +50,7 @@ def collate(
     """`written` are arrays whose rows some of the records' values may be."""
     tree = declared.tree if declared else Node.of(records[0])
     try:
-        columns = list(zip(*(flatten(tree, record) for record in records), strict=True))
+        columns = list(zip(*map(flattener(tree), records), strict=True))
         fields = declared.fields if declared else [None] * len(columns)
         each = zip(columns, fields, map(before.get, tree.paths()), strict=True)
         selections = [_column(column, written, field, stored) for column, field, stored in each]
@@ -78,13 +80,12 @@ def _column(
 
 def _as_one_array(values: Sequence[Any], written: Sequence[Array]) -> Array | None:
     first, kind = values[0], type(values[0])
-    if not (kind is np.ndarray or isinstance(first, np.number | np.bool_)) or set(map(type, values)) != {
-        kind
-    }:
+    is_numpy = kind is np.ndarray or isinstance(first, np.number | np.bool_)
+    if not is_numpy or set(map(type, values)) != {kind}:
         return None
     if first.dtype.kind not in "biufc" or not first.dtype.isnative:
         return None
-    if any((value.dtype, value.shape) != (first.dtype, first.shape) for value in values):
+    if kind is np.ndarray and len(set(map(_DTYPE_AND_SHAPE, values))) > 1:
         return None
     for array in written if kind is np.ndarray else ():
         if first.ctypes.data == array.ctypes.data and first.shape == array.shape[1:]:

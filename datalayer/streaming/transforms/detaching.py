@@ -3,7 +3,6 @@
 That call comes before the result is used, so a reused buffer or dict would make all records alike.
 """
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,11 @@ _CHANGEABLE = (np.ndarray, dict, tuple, list)
 def parts_of(record: Any, depth: int = _MAX_DEPTH) -> dict[int, Any]:
     """By their ids, the record and the arrays and containers in it. A list counts as one part."""
     parts = {id(record): record}
-    if depth and isinstance(record, dict | tuple):
+    if depth and isinstance(record, (dict, tuple)):
         for item in record.values() if isinstance(record, dict) else record:
-            if isinstance(item, _CHANGEABLE):
+            if type(item) is np.ndarray:
+                parts[id(item)] = item
+            elif isinstance(item, _CHANGEABLE):
                 parts |= parts_of(item, depth - 1)
     return parts
 
@@ -44,8 +45,11 @@ def detached(value: Any, given: dict[int, Any], depth: int = _MAX_DEPTH) -> Any:
         return list(value) if is_flat else [detached(item, given, depth - 1) for item in value]
     if not (kind is dict or kind is tuple or hasattr(kind, "_make")):
         return value
-    before: Any = value.values() if isinstance(value, dict) else value
-    items = [detached(item, given, depth - 1) if isinstance(item, _CHANGEABLE) else item for item in before]
-    if is_given and all(map(operator.is_, items, before)):
+    items, is_same = list(value.values() if kind is dict else value), is_given
+    for place, item in enumerate(items):
+        if isinstance(item, _CHANGEABLE) and not (type(item) is np.ndarray and id(item) in given):
+            items[place] = detached(item, given, depth - 1)
+            is_same = is_same and items[place] is item
+    if is_same:
         return value
     return dict(zip(value, items, strict=True)) if kind is dict else getattr(kind, "_make", tuple)(items)

@@ -48,7 +48,7 @@ class MappedBatch:
 
     def __init__(self, mapping: MappedPass, positions: Indices, indices: Indices, records: list[Any]) -> None:
         self._mapping, self._positions, self._indices = mapping, positions, indices
-        self.count = len(records)
+        self.count, self._places = len(records), list(zip(positions.tolist(), indices.tolist(), strict=True))
         self._start_with(records)
 
     def reload(self) -> None:
@@ -58,10 +58,12 @@ class MappedBatch:
         mapping, record = self._mapping, self._records[row]
         if mapping.irregular:
             self._leaves[row] = flatten(mapping.source.schema.tree, record)
-        name = functools.partial(mapping.source.describe, int(self._indices[row]))
-        outs = {number: array[row] for number, array in self._written.items()}
-        self._records[row] = mapping.chain.apply(record, int(self._positions[row]), name, outs)
-        return self._records[row]
+        position, index = self._places[row]
+        outs = {number: array[row] for number, array in self._written.items()} if self._written else {}
+        result = self._records[row] = mapping.chain.apply(
+            record, position, index, mapping.source.describe, outs
+        )
+        return result
 
     def records(self, rows: slice) -> list[Any]:
         if self._mapping.with_position:

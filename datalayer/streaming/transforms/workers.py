@@ -2,11 +2,14 @@
 
 import atexit
 import collections
+import math
 import sys
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, TypeVar
+
+import numpy as np
 
 from datalayer.base.threads import reset_after_fork
 
@@ -17,6 +20,7 @@ _RECORDS_AHEAD_PER_THREAD = 8
 _IDLE_TIMEOUT_S = 1.0
 # Only a function that hangs takes longer to finish its record.
 _JOIN_TIMEOUT_S = 10.0
+_NUMPY_TYPES = (np.ndarray, np.generic)
 
 
 class Job(Protocol):
@@ -37,16 +41,33 @@ AnyJob = TypeVar("AnyJob", bound=Job)
 class _Progress:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.started = self.finished = self.size_bytes = 0
+        self.rows = collections.deque(range(job.count))
+        """Those that no thread has begun. Threads take them without a lock."""
+        self.busy_threads = self.size_bytes = 0
         self.errors: dict[int, BaseException] = {}
+        self.is_wanted = True
 
     @property
     def has_work(self) -> bool:
-        return self.started < self.job.count and not self.errors
+        return bool(self.rows) and not self.errors
 
     @property
     def is_done(self) -> bool:
-        return self.finished == self.started and not self.has_work
+        return not self.busy_threads and not self.has_work
+
+    def run(self, room_bytes: float) -> int:
+        """Transform records until none is left or the results fill the room. Gives their size."""
+        take, run, size_bytes = self.rows.popleft, self.job.run, 0
+        while size_bytes < room_bytes and self.is_wanted and not self.errors:
+            try:
+                row = take()
+            except IndexError:
+                break
+            try:
+                size_bytes += size_of(run(row))
+            except BaseException as error:
+                self.errors[row] = error
+        return size_bytes
 
 
 def run_ahead(jobs: Iterable[AnyJob], threads: int) -> Iterator[AnyJob]:
@@ -120,6 +141,8 @@ class _Workers:
     def close(self) -> None:
         with self._has_work:
             self._is_closed, threads = True, list(self._threads)
+            for progress in self._queue:
+                progress.is_wanted = False
             self._has_work.notify_all()
         if threading.current_thread() not in threads and not sys.is_finalizing():
             for thread in threads:
@@ -140,37 +163,36 @@ class _Workers:
             self._threads.append(threading.Thread(target=self._work, name="datalayer-map", daemon=True))
             self._threads[-1].start()
 
-    def _next(self) -> _Progress | None:
-        held_bytes = 0
+    def _next(self) -> tuple[_Progress, float] | None:
+        """The job to work on, and how many bytes of results one thread may add before it asks again."""
+        room_bytes = READ_AHEAD_BYTES
         for place, progress in enumerate(self._queue):
-            held_bytes += progress.size_bytes
+            room_bytes -= progress.size_bytes
             if progress.errors or self._is_closed:
                 break
-            if progress.has_work:
-                return progress if held_bytes < READ_AHEAD_BYTES or (self._is_awaited and not place) else None
+            if progress.rows:
+                if self._is_awaited and not place:
+                    return progress, math.inf
+                return (progress, room_bytes / self._most_threads) if room_bytes > 0 else None
         return None
 
     def _work(self) -> None:
-        while self._do_one():
+        while self._do_some():
             pass
 
-    def _do_one(self) -> bool:
+    def _do_some(self) -> bool:
         with self._has_work:
-            self._has_work.wait_for(lambda: self._is_closed or self._next(), _IDLE_TIMEOUT_S)
-            if (progress := self._next()) is None:
+            found = self._has_work.wait_for(lambda: self._is_closed or self._next(), _IDLE_TIMEOUT_S)
+            if not isinstance(found, tuple):
                 if not self._is_closed:
                     self._threads.remove(threading.current_thread())
                 return False
-            row, progress.started = progress.started, progress.started + 1
-        size_bytes, errors = 0, {}
-        try:
-            size_bytes = size_of(progress.job.run(row))
-        except BaseException as error:
-            errors[row] = error
+            progress, room_bytes = found
+            progress.busy_threads += 1
+        size_bytes = progress.run(room_bytes)
         with self._has_finished:
-            progress.finished += 1
+            progress.busy_threads -= 1
             progress.size_bytes += size_bytes
-            progress.errors |= errors
             if progress.is_done:
                 self._has_finished.notify()
         return True
@@ -178,14 +200,15 @@ class _Workers:
 
 def size_of(value: Any, depth: int = 8) -> int:
     """Roughly the memory that a record takes. The first item of a list stands for all."""
-    if depth and isinstance(value, dict | tuple):
-        return sum(
-            size_of(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value)
-        )
+    if depth and isinstance(value, (dict, tuple)):
+        size_bytes = 0
+        for item in value.values() if isinstance(value, dict) else value:
+            size_bytes += item.nbytes if isinstance(item, _NUMPY_TYPES) else size_of(item, depth - 1)
+        return size_bytes
     if depth and isinstance(value, list) and value:
         return len(value) * size_of(value[0], depth - 1)
-    size_bytes = getattr(value, "nbytes", None)
-    return size_bytes if isinstance(size_bytes, int) else sys.getsizeof(value)
+    own_bytes = getattr(value, "nbytes", None)
+    return own_bytes if isinstance(own_bytes, int) else sys.getsizeof(value)
 
 
 _running: "weakref.WeakSet[_Workers]" = weakref.WeakSet()
