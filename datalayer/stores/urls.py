@@ -7,7 +7,8 @@ from pathlib import Path
 
 from datalayer.errors import UsageError
 from datalayer.stores.base import Store
-from datalayer.stores.bucket import Address, BucketStore
+from datalayer.stores.bucket import BucketStore
+from datalayer.stores.connection import Address
 from datalayer.stores.credentials import Credentials
 from datalayer.stores.shared_fs import SharedFsStore
 

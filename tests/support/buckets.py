@@ -6,8 +6,7 @@ import uuid
 
 import pytest
 
-from datalayer.stores import bucket as buckets
-from datalayer.stores import retries
+from datalayer.stores import connection, retries
 from datalayer.stores.urls import open_store
 from tests.support import servers
 from tests.support.proxy import Proxy
@@ -37,7 +36,7 @@ class Bucket:
     def close(self):
         for proxy in self._proxies:
             proxy.close()
-        buckets._have_answered.clear()  # Another test's server may get the same port.
+        connection._have_answered.clear()  # Another test's server may get the same port.
 
 
 @pytest.fixture(scope="session")
