@@ -38,7 +38,7 @@ class StoredDataset:
     def warm(self, numbers: Sequence[int]) -> None:
         self.require_room_for_a_shard(only_version_1=False)
         sizes = ((number, self.manifest.shards[number].size_bytes) for number in numbers)
-        fitting = shard_groups(sizes, self.reader.room_bytes, len(numbers))[0]
+        fitting = shard_groups(sizes, self.reader.whole_shards.room_bytes, len(numbers))[0]
         for low in range(0, len(fitting), MAX_MAPPED_SHARDS):
             self.reader.mapped_shards.hold(fitting[low : low + MAX_MAPPED_SHARDS])
         self.reader.mapped_shards.release(only_idle=False)

@@ -58,7 +58,15 @@ class CachePrefetcher:
         self._planned = wanted, demand.uniform_pass
         if self._manifest.size_bytes > self._limit_bytes * SHARE_AHEAD:
             self._mapped_shards.release_all_but(set(wanted))
-        shards = [self._manifest.shards[number] for number in wanted]
+        self._download(wanted)
+
+    def keep(self, numbers: list[int]) -> None:
+        """Bring these shards into the cache, for a stream that reads by ranges. Nothing pins them."""
+        self._planned = None
+        self._download(numbers)
+
+    def _download(self, numbers: list[int]) -> None:
+        shards = [self._manifest.shards[number] for number in numbers]
         for shard in shards:  # Otherwise the downloads could evict those that are cached already.
             self._provider.note_use(shard)
         self._queue.want(filter(self._provider.must_download, shards))

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 
 import numpy as np
 
@@ -49,10 +48,6 @@ class Reader:
             else CachePrefetcher(manifest, provider, self.mapped_shards)
         )
 
-    @property
-    def room_bytes(self) -> float:
-        return self._provider.cache_limit_bytes or math.inf
-
     def select(self, indices: Indices) -> Selection:
         shards, rows, numbers = self._locate(indices)
         by_ranges = self.whole_shards.to_read_by_ranges(numbers.tolist())
@@ -95,8 +90,8 @@ class Reader:
         return groups[0][0] if is_one else interleaved(shaped, groups)
 
     def _select_whole(self, shards: Indices, rows: Indices, numbers: Indices) -> Selection:
-        sizes = self.layout.sizes[numbers]
-        if len(numbers) <= mapped_shards.MAX_MAPPED_SHARDS and sizes.sum() <= self.room_bytes:
+        sizes, room_bytes = self.layout.sizes[numbers], self.whole_shards.room_bytes
+        if len(numbers) <= mapped_shards.MAX_MAPPED_SHARDS and sizes.sum() <= room_bytes:
             with contextlib.suppress(CacheLimitError):  # Smaller groups may still fit.
                 return self._select_mapped(shards, rows, numbers.tolist())
         copied = CopiedSelection(self.manifest.record, self.manifest.common_shapes, len(shards))
@@ -105,7 +100,7 @@ class Reader:
         stored, must_download = self.manifest.shards, self._provider.must_download
         in_order = sorted(last_use, key=lambda number: (must_download(stored[number]), last_use[number]))
         pairs = ((number, stored[number].size_bytes) for number in in_order)
-        for group in shard_groups(pairs, self.room_bytes / 2, mapped_shards.MAX_MAPPED_SHARDS):
+        for group in shard_groups(pairs, room_bytes / 2, mapped_shards.MAX_MAPPED_SHARDS):
             places = np.flatnonzero(np.isin(shards, group))
             copied.copy_from(self._select_mapped(shards[places], rows[places], group), places)
         return copied

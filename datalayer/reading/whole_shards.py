@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from datalayer.base.memory import memory_limit_bytes
 from datalayer.format.manifest import Manifest
@@ -21,32 +22,44 @@ def room_in_memory() -> float:
     return memory_limit_bytes() * _SHARE_OF_MEMORY
 
 
+class ShardUse(NamedTuple):
+    """How the latest stream reads a dataset."""
+
+    fits: bool
+    """Whether its shards can all stay mapped. If not, a mapping would wait for the disk or pin the cache."""
+    prefers_ranges: bool = False
+    expected: frozenset[int] = frozenset()
+    """The shards that it is reading through, or is about to."""
+
+
 class WholeShards:
     def __init__(
         self, manifest: Manifest, provider: ShardProvider, mapped: MappedShards, spent_bytes: Lengths
     ) -> None:
         self._shards, self._key = manifest.shards, DatasetKey.of_manifest(manifest)
         self._provider, self._mapped, self._spent_bytes = provider, mapped, spent_bytes
-        self._size_bytes, self._all_fit_in_memory = (
-            manifest.size_bytes,
-            manifest.size_bytes <= room_in_memory(),
-        )
-        self.fit_in_memory = self._all_fit_in_memory
-        """Whether the shards in use do. If not, each record of a mapping would wait for the disk."""
-        self.expected: frozenset[int] = frozenset()
-        """Those that a stream is reading through, or is about to."""
-        self.are_unwanted = False
-        """Whether a stream is reading that is better served by ranges."""
+        self._size_bytes = manifest.size_bytes
+        self._all_fit_in_memory = manifest.size_bytes <= room_in_memory()
+        self.use = ShardUse(self._all_fit_in_memory)
         self._streak = -1, 0
+
+    @property
+    def expected(self) -> frozenset[int]:
+        return self.use.expected
+
+    @property
+    def room_bytes(self) -> float:
+        """What the cache can hold now. There is no limit where shards are read in place."""
+        return self._provider.cache_limit_bytes or math.inf
 
     def is_at_hand(self, number: int) -> bool:
         """Whether mapping it would wait for neither the network nor the disk."""
-        return self.fit_in_memory and (
+        return self.use.fits and (
             number in self._mapped or self._provider.is_at_hand(self._key, self._shards[number])
         )
 
     def to_read_by_ranges(self, numbers: Sequence[int]) -> list[int]:
-        if self.fit_in_memory and len(self._mapped) == len(self._shards):
+        if self.use.fits and len(self._mapped) == len(self._shards):
             return []
         # Reads that stay in one shard will probably go on there, even if the others do not fit beside it.
         alone = numbers[0] if len(numbers) == 1 else -1
@@ -58,13 +71,13 @@ class WholeShards:
         shard = self._shards[number]
         if shard.header is None or self.is_at_hand(number):
             return True
-        room_bytes = self._provider.cache_limit_bytes or math.inf
+        room_bytes = self.room_bytes
         if number in self.expected:
             return shard.size_bytes <= room_bytes
         streak, spent_before = self._streak
         if self._all_fit_in_memory and self._size_bytes <= room_bytes:
             spent_bytes = int(self._spent_bytes[number])
-        elif self.are_unwanted or shard.size_bytes > room_bytes:
+        elif self.use.prefers_ranges or shard.size_bytes > room_bytes:
             return False
         else:
             spent_bytes = int(self._spent_bytes[number]) - spent_before if number == streak else 0

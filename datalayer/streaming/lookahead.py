@@ -8,9 +8,9 @@ from datalayer.order.base import Order, Span
 from datalayer.order.length_groups import LengthGroups
 from datalayer.reading.dataset import StoredDataset
 from datalayer.reading.footprint import ShardRef, by_dataset
-from datalayer.reading.prefetch import SHARE_AHEAD, Demand
+from datalayer.reading.prefetch import SHARE_AHEAD, CachePrefetcher, Demand
 from datalayer.reading.source import RecordSource
-from datalayer.reading.whole_shards import room_in_memory
+from datalayer.reading.whole_shards import ShardUse, room_in_memory
 from datalayer.stores.bucket import BucketStore
 from datalayer.streaming.range_costs import warn_if_wasteful
 from datalayer.streaming.ranks import loader_worker
@@ -20,18 +20,16 @@ _SHUFFLE_IDLE_TIMEOUT_S = 20.0
 _MAX_SAMPLES_PER_GROUP = 64
 # A stream that needs less than this of its shards does not ask for them whole.
 _SPARSE_SHARE = 0.25
+# The rest of the cache is left to other data, such as a validation set.
+_KEPT_SHARE = 0.75
 _BUILD_AGAIN = "Only shards that an earlier release built need that room, so you can also build them again"
 
 
 class Lookahead:
     def __init__(self, source: RecordSource, order: Order, least_bytes: int = 0) -> None:
         """`least_bytes` of shards are in use at once, whatever the order itself needs."""
-        self._source, self._footprint, self._order, self._least_bytes = (
-            source,
-            source.footprint,
-            order,
-            least_bytes,
-        )
+        self._source, self._footprint = source, source.footprint
+        self._order, self._least_bytes = order, least_bytes
         self._all_shards = by_dataset(self._footprint.shards)
         self._needed_bytes = self._footprint.size_bytes() if order.is_uniform else order.bytes_needed(1)
         self._in_use: list[StoredDataset] = []
@@ -39,7 +37,8 @@ class Lookahead:
         self._last_group: tuple[range, tuple[list[ShardRef], list[ShardRef]]] = range(0), ([], [])
         self._world_size, self._fits_cache, self._fits_memory = 1, True, True
         self._is_sparse: bool | None = None
-        self._has_warned = False
+        self._expected: dict[StoredDataset, frozenset[int]] = {}
+        self._has_warned, self._kept_in_epoch = False, 0
         self.is_in_a_bucket = any(isinstance(each.provider.store, BucketStore) for each in self._all_shards)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -75,7 +74,8 @@ class Lookahead:
         """For one pass: gives whether its next records should be fetched a window ahead, by ranges."""
         absent = [each for each in self._footprint.shards if each.dataset.manifest.shards[each.number].header]
         for dataset in self._all_shards:
-            dataset.reader.whole_shards.fit_in_memory = self._fits_memory
+            whole = dataset.reader.whole_shards
+            whole.use = whole.use._replace(fits=self._fits(dataset))
 
         def is_needed() -> bool:
             while absent and absent[-1].dataset.reader.whole_shards.is_at_hand(absent[-1].number):
@@ -98,12 +98,12 @@ class Lookahead:
         """A rank is about to read `count` records of a pass, after the `first` ones."""
         if all(dataset.reader.prefetcher.is_finished for dataset in self._all_shards):
             return
-        by_ranges = not self._wants_whole_shards()
-        for dataset in self._all_shards:
-            whole = dataset.reader.whole_shards
-            whole.fit_in_memory, whole.are_unwanted = self._fits_memory, by_ranges or not self._fits_memory
-        if by_ranges:
-            self._read_by_ranges()
+        if not self._wants_whole_shards():
+            self._expected = {}
+            self._tell_datasets(by_ranges=True)
+            self._warn_if_wasteful()
+            if first and self._order.is_uniform and not self._fits_cache:
+                self._keep_what_fits(int(span.positions(first, 1)[0]) // len(self._source))
             return
         demand, previous = self._demand(span, first), self._in_use
         if not (demand.uniform_pass and demand == self._last_demand):
@@ -116,14 +116,39 @@ class Lookahead:
                 dataset.reader.prefetcher.move_to(own, coming, demand)
                 # Until a uniform shuffle's shards have come, it reads by ranges. So does any first batch.
                 waits = not (demand.uniform_pass or demand.can_wait)
-                dataset.reader.whole_shards.expected = frozenset(own + coming if waits else ())
+                self._expected[dataset] = frozenset(own + coming if waits else ())
+        self._tell_datasets(by_ranges=False)
         timeout_s = _SHUFFLE_IDLE_TIMEOUT_S if self._needed_bytes and first + count < span.count else None
         for dataset in previous + self._in_use:
             dataset.reader.mapped_shards.set_idle_timeout(timeout_s)
 
-    def _read_by_ranges(self) -> None:
+    def _tell_datasets(self, by_ranges: bool) -> None:
         for dataset in self._all_shards:
-            dataset.reader.whole_shards.expected = frozenset()
+            dataset.reader.whole_shards.use = ShardUse(
+                self._fits(dataset),
+                by_ranges or not self._fits_memory,
+                self._expected.get(dataset, frozenset()),
+            )
+
+    def _fits(self, dataset: StoredDataset) -> bool:
+        overflows = self._order.is_uniform and not self._fits_cache
+        return self._fits_memory and not (overflows and dataset.provider.cache_limit_bytes is not None)
+
+    def _keep_what_fits(self, epoch: int) -> None:
+        """A shuffle that comes round again keeps its first shards in the cache, and reads ranges of those."""
+        if epoch in (0, self._kept_in_epoch):
+            return
+        self._kept_in_epoch, kept_bytes = epoch, 0
+        if self._footprint.version_1.shards or self._source.share_read() < _SPARSE_SHARE:
+            return
+        for dataset, numbers in self._all_shards.items():
+            if isinstance(prefetcher := dataset.reader.prefetcher, CachePrefetcher):
+                ends = kept_bytes + np.cumsum(dataset.reader.layout.sizes[numbers])
+                count = int((ends <= dataset.reader.whole_shards.room_bytes * _KEPT_SHARE).sum())
+                prefetcher.keep(numbers[:count])
+                kept_bytes = int(ends[count - 1]) if count else kept_bytes
+
+    def _warn_if_wasteful(self) -> None:
         if self.is_in_a_bucket and self._order.is_uniform and not (self._fits_cache or self._has_warned):
             self._has_warned = True
             if self._source.share_read() >= _SPARSE_SHARE:

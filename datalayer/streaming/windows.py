@@ -43,16 +43,21 @@ class Read(NamedTuple):
 class WindowSize(NamedTuple):
     records: int
     ahead: int
+    growth: int
+    """A window has at most this many times the records of the one before it."""
 
 
 def window_size(record_bytes: float, is_in_a_bucket: bool) -> WindowSize:
     """Large records cost a request each in any window. Small ones share requests better in a longer one."""
-    is_long = is_in_a_bucket and record_bytes < BUCKET_GAP_BYTES / 2
+    is_small = record_bytes < BUCKET_GAP_BYTES / 2
+    is_long = is_in_a_bucket and is_small
     size_bytes = min(
         _LONG_WINDOW_BYTES if is_long else _SHORT_WINDOW_BYTES, memory_limit_bytes() // _WINDOWS_IN_MEMORY
     )
     records = min(_MAX_WINDOW_RECORDS, size_bytes / max(record_bytes, 1))
-    return WindowSize(max(1, int(records)), 1 if is_long else _SHORT_WINDOWS_AHEAD)
+    # A window is used only once all of it has come, so short ones get the first batches out sooner.
+    growth = _GROWTH if is_small else 2
+    return WindowSize(max(1, int(records)), 1 if is_long else _SHORT_WINDOWS_AHEAD, growth)
 
 
 def read_in_windows(
@@ -65,16 +70,21 @@ def read_in_windows(
 ) -> Iterator[Read]:
     """Serves `reads` while windows are needed. Nothing is fetched ahead before the first is used."""
     ahead: collections.deque[tuple[list[Indices], Task[_Window]]] = collections.deque()
-    records = size_bytes = 0
+    records = last_records = size_bytes = 0
     coming_bytes = 0.0
 
-    def plan(count: int, windows: int) -> None:
-        while len(ahead) < windows and is_needed() and (steps := _take(reads, count)):
+    def plan(size: WindowSize) -> None:
+        nonlocal last_records
+        while len(ahead) < size.ahead and is_needed():
+            count = min(size.records, records * _GROWTH, last_records * size.growth)
+            if not (steps := _take(reads, max(1, count))):
+                return
+            last_records = sum(map(len, steps))
             fetch = functools.partial(_fetch, source, locate, np.concatenate(steps))
             ahead.append((steps, Task(fetch, in_background=source.is_thread_safe)))
 
     try:
-        plan(1, 1)
+        plan(WindowSize(1, 1, 1))
         while ahead:
             steps, task = ahead[0]
             window = task.result()
@@ -84,15 +94,14 @@ def read_in_windows(
             if is_first and not is_uniform:  # The records so far say little about those of other shards.
                 coming_bytes = _largest_records_bytes(source) / _MOST_OVERSHOOT
             size = window_size(max(size_bytes / records, coming_bytes), is_in_a_bucket)
-            plan_ahead = functools.partial(plan, min(size.records, records * _GROWTH), size.ahead)
             if not is_first:
-                plan_ahead()
+                plan(size)
             for low, high in itertools.pairwise(itertools.accumulate(map(len, steps), initial=0)):
                 selection = ChunkSelection(window.chunk.slice(low, high))
                 yield Read(window.positions[low:high], window.indices[low:high], selection)
             del window, task, selection
             if is_first:
-                plan_ahead()
+                plan(size)
     finally:
         for _, task in ahead:
             task.cancel()

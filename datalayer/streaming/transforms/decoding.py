@@ -1,11 +1,11 @@
 """The step of `decode_images`: finds the encoded image in a record, and puts its pixels in its place."""
 
-import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from datalayer.base.threads import own_cores
 from datalayer.errors import RecordError, UsageError
 from datalayer.records.nesting import describe_path
 from datalayer.records.spec import Schema
@@ -40,9 +40,7 @@ class DecodeImages(Transform):
         # A DataLoader's workers are there to use the other cores.
         if loader_worker():
             return 1
-        told = (os.environ.get(name, "") for name in ("LOCAL_WORLD_SIZE", "HOROVOD_LOCAL_SIZE"))
-        ranks_here = max([1, *map(int, filter(str.isdecimal, told))])
-        return min(max(1, len(os.sched_getaffinity(0)) // ranks_here), _MOST_DEFAULT_THREADS)
+        return min(own_cores(), _MOST_DEFAULT_THREADS)
 
     def check(self, schema: Schema) -> None:
         """Raise at once if records of this schema have no encoded image there."""

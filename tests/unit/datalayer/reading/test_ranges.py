@@ -126,3 +126,30 @@ def test_a_wasteful_shuffle_is_told_its_cost():
     size_bytes, requests = epoch_cost(110_000 * 10**8, 10**8, 1000)
     assert 1 < size_bytes / (110_000 * 10**8) < 1.1 and requests == pytest.approx(10**8, rel=0.01)
     assert epoch_cost(100 * 10**9, 10**9, 1)[0] > 30 * 100 * 10**9
+
+
+def test_later_epochs_read_the_part_that_fits_from_the_cache(storage, root, tmp_path, monkeypatch):
+    expected = list(storage.submit(photos(200), "d", 1, shard_size="1MB").stream(shuffle=True, epochs=4))
+    asked, read_ranges = set(), SharedFsStore.read_ranges
+
+    def noting(store, keys, *rest):
+        asked.update(key for key in keys if "/" in key)
+        read_ranges(store, keys, *rest)
+
+    monkeypatch.setattr(SharedFsStore, "read_ranges", noting)
+    ref = through(root, tmp_path, "6MB")
+    stream, shards = ref.stream(shuffle=True), list(map(ref.source.dataset.key.shard, ref.manifest.shards))
+    assert list(stream) == expected[:200] and not list(tmp_path.glob("cache/shards/*.mdb"))
+    assert list(stream) == expected[200:400]
+    for thread in threading.enumerate():
+        if thread.name == "datalayer-prefetch":
+            thread.join()
+    cached = list(tmp_path.glob("cache/shards/*.mdb"))
+    assert 3 * 10**6 < sum(path.stat().st_size for path in cached) <= 4.5 * 10**6
+    asked.clear()
+    assert list(stream) == expected[400:600] and asked == set(shards[len(cached) :])
+    assert not len(ref.source.dataset.reader.mapped_shards)
+    cached[0].unlink()
+    cached[1].chmod(0o644)
+    cached[1].write_bytes(bytes(cached[1].stat().st_size))
+    assert list(stream) == expected[600:]
