@@ -1,5 +1,6 @@
 """Turns the records that transforms gave into an ordinary Selection, from which batches are made."""
 
+import functools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -29,8 +30,7 @@ class _Stacked(Selection):
     """One field, as an array that nobody else has. It becomes the batch without another copy."""
 
     def __init__(self, array: Array) -> None:
-        field = Field(array.dtype.name, array.shape[1:])
-        super().__init__(Schema(Node(), (field,)), [array.shape[1:]], len(array))
+        super().__init__(_schema_of(array.dtype, array.shape[1:]), [array.shape[1:]], len(array))
         self._array = array
 
     def stacked(self, field: int, rows: slice, pool: BufferPool | None = None) -> Array:
@@ -42,6 +42,11 @@ class _Stacked(Selection):
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
         data = [row.tobytes() for row in self._array[rows]]
         return data, [codec.shape_layout(self.schema.fields[0], self._array.shape[1:])] * len(data)
+
+
+@functools.lru_cache(maxsize=256)
+def _schema_of(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Schema:
+    return Schema(Node(), (Field(dtype.name, shape),))
 
 
 def collate(

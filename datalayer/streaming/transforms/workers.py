@@ -75,12 +75,10 @@ def run_ahead(jobs: Iterable[AnyJob], threads: int) -> Iterator[AnyJob]:
     workers, rest = _Workers(threads), iter(jobs)
     waiting: collections.deque[AnyJob] = collections.deque()
     failure: Exception | None = None
+    records, least_records = 0, threads * _RECORDS_AHEAD_PER_THREAD
     try:
         while True:
-            while failure is None and (
-                len(waiting) <= _BATCHES_AHEAD
-                or sum(job.count for job in waiting) < threads * _RECORDS_AHEAD_PER_THREAD
-            ):
+            while failure is None and (len(waiting) <= _BATCHES_AHEAD or records < least_records):
                 try:
                     waiting.append(next(rest))
                 except StopIteration:
@@ -88,12 +86,14 @@ def run_ahead(jobs: Iterable[AnyJob], threads: int) -> Iterator[AnyJob]:
                 except Exception as error:
                     failure = error
                 else:
+                    records += waiting[-1].count
                     workers.add(waiting[-1])
             if not waiting:
                 break
             workers.finish_first()
             if len(waiting) == 1:  # A consumer that knows the length never asks for more.
                 workers.close()
+            records -= waiting[0].count
             yield waiting.popleft()
         if failure:
             raise failure
@@ -129,10 +129,11 @@ class _Workers:
         self._start_again_if_forked()
         first = self._queue[0]
         with self._has_finished:
-            self._is_awaited = True
-            self._wake()
-            self._has_finished.wait_for(lambda: first.is_done)
-            self._is_awaited = False
+            if not first.is_done:
+                self._is_awaited = True
+                self._wake()
+                self._has_finished.wait_for(lambda: first.is_done)
+                self._is_awaited = False
             self._queue.popleft()
             self._wake()
         if first.errors:
