@@ -151,9 +151,15 @@ class Stream(StreamEngine):
     def lineage(self) -> Lineage:
         return Lineage()
 
+    def __copy__(self) -> StreamEngine:
+        copied = super().__copy__()
+        vars(copied).pop("lineage", None)
+        return copied
+
     def _with_map(self, step: Transform) -> "Stream":
         stream, caller = self.with_transform(step), sys._getframe(2)
-        self.lineage.add(stream, (caller.f_code, caller.f_lasti, step.threads))
+        # By identity, since a notebook's cell that runs again has equal code, and is meant to start over.
+        self.lineage.add(stream, (id(caller.f_code), caller.f_code, caller.f_lasti, step.threads))
         return stream
 
     def _mapped(

@@ -45,7 +45,7 @@ def detached(value: Any, given: dict[int, Any], depth: int = _MAX_DEPTH) -> Any:
         return list(value) if is_flat else [detached(item, given, depth - 1) for item in value]
     if not (kind is dict or kind is tuple or hasattr(kind, "_make")):
         return value
-    items, is_same = list(value.values() if kind is dict else value), is_given
+    items, is_same = list(value.values() if isinstance(value, dict) else value), is_given
     for place, item in enumerate(items):
         if isinstance(item, _CHANGEABLE) and not (type(item) is np.ndarray and id(item) in given):
             items[place] = detached(item, given, depth - 1)

@@ -14,7 +14,8 @@ _MAX_PEEKS_IN_A_ROW = 3
 
 
 class Member(Protocol):
-    lineage: "Lineage"
+    @property
+    def lineage(self) -> "Lineage": ...
 
     def next_position(self) -> int: ...
 
@@ -40,15 +41,16 @@ class Lineage:
         return Lineage, ([], (), self.first_position, 0, 0, self.repeats)
 
     def add(self, stream: Member, call: Hashable) -> None:
-        """Give its own lineage to a stream that has just been made from this one."""
+        """Note a stream that has just been made from this one."""
         origins = [origin for reference in self.origins if (origin := reference())] + [self]
-        own = Lineage(list(map(weakref.ref, origins)), (*self.recipe, call), stream.next_position())
+        own = stream.lineage
+        own.origins, own.recipe = list(map(weakref.ref, origins)), (*self.recipe, call)
+        own.first_position = stream.next_position()
         for origin in origins:
             if (earlier := origin.latest.get(own.recipe)) is not None:
                 own._follow(earlier)
             origin.made.add(stream)
             origin.latest[own.recipe] = stream
-        stream.lineage = own
 
     def forget(self) -> None:
         """The user has said where this stream begins."""
