@@ -61,6 +61,24 @@ class RangeReader:
         is_read = np.isin(self._schemas.shaped[schema].schema.paths, paths)
         return float(sizes[is_read].sum() / max(1, sizes.sum()))
 
+    def vector_bounds(self, number: int, path: str) -> Lengths:
+        """As `Reader.vector_bounds`, from one range."""
+        self._read_headers(numbers := np.array([number]))
+        table, count = int(self._schema_numbers[number]), self._shards[number].records + 1
+        schema = self._schemas.shaped[table].schema
+        field = schema.paths.index(path)
+        entry, item_bytes = (
+            self._tables[table][2 * field, :, number],
+            schema.fields[field].numpy_dtype.itemsize,
+        )
+        if not entry[_OFFSETS]:
+            return np.arange(count) * int(entry[_WIDTH] // item_bytes)
+        bounds = self._ranges.read(Ranges(numbers, entry[[_OFFSETS]], np.array([8 * count]))).data.view("<i8")
+        is_outside = bounds[0] != 0 or (bounds[-1] != entry[_DATA_BYTES] and not entry[_FRAMES])
+        if is_outside or (bounds[1:] < bounds[:-1]).any():
+            raise self.fetcher.damaged(number, "a record lies outside its block")
+        return bounds // item_bytes
+
     def _read_headers(self, numbers: Indices) -> None:
         if (self._schema_numbers[numbers] >= 0).all():
             return

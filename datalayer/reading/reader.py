@@ -116,20 +116,17 @@ class Reader:
             copied.copy_from(select(tables[number], shards[places], rows[places], held), places)
         return copied
 
-    def vector_lengths(self, number: int, path: str) -> Lengths:
-        """How many elements a vector has in each record of a shard. It is quicker than selecting them all."""
-        records = self.manifest.shards[number].records
+    def vector_bounds(self, number: int, path: str) -> Lengths:
+        """How many elements of a vector come before each record of a shard, and then their total."""
         if self.whole_shards.to_read_by_ranges([number]):
-            ((selection, _),) = self.ranges.select(np.full(records, number), np.arange(records))
-            field = selection.schema.paths.index(path)
-            return selection.data_sizes(field) // selection.schema.fields[field].numpy_dtype.itemsize
-        held = self.mapped_shards.hold([number])
+            return self.ranges.vector_bounds(number, path)
+        held, records = self.mapped_shards.hold([number]), self.manifest.shards[number].records
         table = self.table.tables[self.table.table_numbers[number]]
         schema = table.shaped_schema.schema
         field = schema.paths.index(path)
         entry, item_bytes = table.columns[2 * field, :, number], schema.fields[field].numpy_dtype.itemsize
         if not entry[OFFSETS]:
-            return np.full(records, entry[WIDTH] // item_bytes)
-        sizes = np.diff(np.frombuffer(table.arena.view(entry[OFFSETS], 8 * (records + 1)), "<i8"))
+            return np.arange(records + 1) * int(entry[WIDTH] // item_bytes)
+        bounds = np.frombuffer(table.arena.view(entry[OFFSETS], 8 * (records + 1)), "<i8") // item_bytes
         del held  # Only now may the shard be unmapped.
-        return np.asarray(sizes // item_bytes)
+        return bounds

@@ -90,4 +90,4 @@ class Packed(View):
             for each, field in zip(tokens.strings, self.fields, strict=True)
         ]
         segments = Segments(sizes[kept], bounds, self.length - pieces.totals)
-        return PackedSelection(self.schema, self.length, segments, columns, tokens.holder)
+        return PackedSelection(self.schema, segments, columns, tokens.holder)

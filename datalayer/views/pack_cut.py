@@ -8,17 +8,17 @@ import numpy as np
 import numpy.typing as npt
 
 from datalayer.base.indices import Indices, ranges
-from datalayer.base.threads import all_in_parallel
-from datalayer.order.arithmetic import find_ranges, starts_of
+from datalayer.base.threads import map_in_parallel
+from datalayer.order.arithmetic import find_ranges, grouped, starts_of
 from datalayer.reading.source import RecordSource
 from datalayer.views.pack_fields import PackedField
 from datalayer.views.pack_rows import TO_THE_END, Pieces, lengths_between
-from datalayer.views.pack_totals import known_totals
+from datalayer.views.pack_totals import Total, known_totals
 
 _READING_THREADS = 16
 
-_Marks = tuple[int, Indices, npt.NDArray[np.uint32]]
-"""The number of a row, and for it and the next ones the record in which each begins, and where in that."""
+_Marks = tuple[slice, Indices, npt.NDArray[np.uint32]]
+"""Some rows, the record in which each begins, and where in that."""
 
 
 class CutRows:
@@ -32,7 +32,7 @@ class CutRows:
             low, start = lows[-1], starts[-1]
             if total is None:
                 for first, lengths in lengths_between(source, fields, low, low + count):
-                    marks.append(self._marks(first, start, lengths))
+                    marks.append(self._marks(first, start, starts_of(lengths)))
                     start += int(lengths.sum())
             else:
                 start += total.tokens + count * self._has_eos
@@ -54,13 +54,12 @@ class CutRows:
         self._new_table(vars(self).pop("marks"))
 
     def pieces(self, rows: Indices) -> Pieces:
-        firsts, skips = self._beginnings(rows)
-        lasts, stops = self._beginnings(rows + 1)
+        (firsts, lasts), (skips, stops) = self._beginnings(np.add.outer((0, 1), rows))
         counts = lasts - firsts + (stops > 0)
         bounds, records = starts_of(counts), ranges(firsts, counts)
         piece_starts, piece_stops = np.zeros(len(records), np.int64), np.full(len(records), TO_THE_END)
         piece_starts[bounds[:-1]] = skips
-        piece_stops[bounds[1:] - 1] = np.where(stops > 0, stops, TO_THE_END)
+        piece_stops[bounds[1:] - 1] = np.where(stops, stops, TO_THE_END)
         totals = np.minimum(self._length, self._starts[-1] - rows * self._length)
         return Pieces(records, piece_starts, piece_stops, bounds, totals)
 
@@ -75,42 +74,51 @@ class CutRows:
         return counts
 
     def _beginnings(self, rows: Indices) -> tuple[Indices, Indices]:
-        records = self._records[rows]
+        records = self._records.take(rows)
         if not records.all():
-            blocks = np.searchsorted(self._first_rows, rows[records == 0], side="right") - 1
-            # Each may take a round trip to a bucket.
-            all_in_parallel(self._read_block, np.unique(blocks).tolist(), _READING_THREADS)
-            records = self._records[rows]
-        return records - 1, self._skips[rows].astype(np.int64)
+            unknown = rows[records == 0]
+            blocks = np.searchsorted(self._first_rows, unknown, side="right") - 1
+            reads = [(block, unknown[places]) for block, places in grouped(blocks)]
+            # Opening a shard may take a check of all its bytes, or a round trip to a bucket.
+            are_open = all(self._total(block).is_open() for block, _ in reads)
+            map_in_parallel(lambda read: self._read_block(*read), reads, 1 if are_open else _READING_THREADS)
+            records = self._records.take(rows)
+        return records - 1, self._skips.take(rows).astype(np.int64)
 
-    def _read_block(self, block: int) -> bool:
+    def _total(self, block: int) -> Total:
         total = self._blocks[block].total
         assert total  # The others were read at the start.
-        self._enter(
-            self._marks(int(self._lows[block]), int(self._starts[block]), total.lengths() + self._has_eos)
-        )
-        return True
+        return total
 
-    def _marks(self, first: int, start: int, lengths: Indices) -> _Marks:
+    def _read_block(self, block: int, wanted: Indices) -> None:
+        total, first, start = self._total(block), int(self._lows[block]), int(self._starts[block])
+        was_open, bounds = total.is_open(), total.bounds()
+        if self._has_eos:
+            bounds += np.arange(len(bounds))
+        if total.is_open() and not was_open:
+            # A first batch opens many shards. Their other rows are cheap to find later.
+            within, skips = find_ranges(bounds, wanted * self._length - start)
+            self._enter(wanted, first + within, skips)
+        else:
+            self._enter(*self._marks(first, start, bounds))
+
+    def _marks(self, first: int, start: int, bounds: Indices) -> _Marks:
         """For the rows that begin in a run of records, whose first token has the number `start`."""
-        bounds = start + starts_of(lengths)
+        within, skips = find_ranges(bounds, np.arange(-start % self._length, bounds[-1], self._length))
         first_row = -(-start // self._length)
-        row_starts = np.arange(first_row * self._length, bounds[-1], self._length)
-        within, skips = find_ranges(bounds, row_starts)
-        return first_row, first + within, skips.astype(np.uint32)
+        return slice(first_row, first_row + len(skips)), first + within, skips.astype(np.uint32)
 
     def _new_table(self, marks: list[_Marks]) -> None:
         # Zeros take no memory until they are written. Records count from 1 here, so 0 means "not read yet".
         self._records, self._skips = np.zeros(len(self) + 1, np.int64), np.zeros(len(self) + 1, np.uint32)
         self._records[-1] = self._lows[-1] + 1
         while marks:
-            self._enter(marks.pop())
+            self._enter(*marks.pop())
 
-    def _enter(self, marks: _Marks) -> None:
-        row, records, skips = marks
+    def _enter(self, rows: slice | Indices, records: Indices, skips: npt.ArrayLike) -> None:
         # In this order, since another thread takes a row for known once it has a record.
-        self._skips[row : row + len(skips)] = skips
-        self._records[row : row + len(records)] = records + 1
+        self._skips[rows] = skips
+        self._records[rows] = records + 1
 
     def _known_marks(self) -> Iterator[_Marks]:
         """Those that cannot be worked out again when they are needed."""
@@ -118,4 +126,4 @@ class CutRows:
             self._blocks, itertools.pairwise(self._first_rows.tolist()), strict=True
         ):
             if block.total is None:
-                yield low, self._records[low:high] - 1, self._skips[low:high]
+                yield slice(low, high), self._records[low:high] - 1, self._skips[low:high]

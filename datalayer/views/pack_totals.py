@@ -22,8 +22,10 @@ _FIXED_BLOCK_RECORDS = 2**16
 class Total(NamedTuple):
     tokens: int
     """In each of the fields."""
-    lengths: Callable[[], Indices]
-    """Reads each record's share of them."""
+    bounds: Callable[[], Indices]
+    """Reads how many of them come before each record, and then their total."""
+    is_open: Callable[[], bool]
+    """Whether `bounds` has no shard to open or fetch."""
 
 
 class Block(NamedTuple):
@@ -87,17 +89,25 @@ def _stored_blocks(source: StoredSource, fields: Sequence[int]) -> Iterator[Bloc
         elif first_shape:
             yield _of_one_length(records, first_shape[0])
         else:
-            yield Block(
-                records, Total(total, functools.partial(_lengths, source.dataset, number, first_path))
-            )
+            bounds = functools.partial(_stored_bounds, source.dataset, number, first_path)
+            yield Block(records, Total(total, bounds, functools.partial(_is_mapped, source.dataset, number)))
         done = first + records
     if done < len(source):
         yield Block(len(source) - done)
 
 
 def _of_one_length(records: int, length: int) -> Block:
-    return Block(records, Total(records * length, functools.partial(np.full, records, length)))
+    bounds = functools.partial(_even_bounds, records, length)
+    return Block(records, Total(records * length, bounds, functools.partial(bool, True)))
 
 
-def _lengths(dataset: StoredDataset, shard: int, path: str) -> Indices:
-    return dataset.reader.vector_lengths(shard, path)
+def _even_bounds(records: int, length: int) -> Indices:
+    return np.arange(records + 1) * length
+
+
+def _stored_bounds(dataset: StoredDataset, shard: int, path: str) -> Indices:
+    return dataset.reader.vector_bounds(shard, path)
+
+
+def _is_mapped(dataset: StoredDataset, shard: int) -> bool:
+    return shard in dataset.reader.mapped_shards

@@ -1,11 +1,12 @@
 """Packed rows. Each field is put together only when it is asked for."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from datalayer.base.indices import Indices
+from datalayer.base.indices import Indices, ranges
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.segments import Runs, Segments
 from datalayer.records.selection.strings import Strings
@@ -20,20 +21,42 @@ class TokenColumn(NamedTuple):
     eos: Array | None
 
 
-class PackedSelection(Selection):
-    """The fields are `tokens`, then the segment ids, then the positions. `holder` has the tokens' bytes."""
+class _PackedRows(Selection):
+    """The fields are those with tokens, then the segment ids, then the positions."""
+
+    def __init__(self, schema: Schema, segments: Segments) -> None:
+        shapes = [tuple(size or 0 for size in field.shape or ()) for field in schema.fields]
+        super().__init__(schema, shapes, len(segments.padding))
+        self.segments = segments
+        self._latest: tuple[slice, Runs] | None = None
+
+    @abstractmethod
+    def write_tokens(self, field: int, rows: slice, out: Array, targets: Indices) -> None:
+        """Into the rows `targets` of `out`, which is contiguous."""
+
+    def fill(self, field: int, rows: slice, out: Array) -> None:
+        ids_field, latest = len(self.common_shapes) - 2, self._latest
+        if field < ids_field:
+            self.write_tokens(field, rows, out, np.arange(len(out)))
+            return
+        if latest is None or latest[0] != rows:
+            latest = self._latest = rows, Runs(self.segments.between(rows.start, rows.stop))
+        write = latest[1].write_ids if field == ids_field else latest[1].write_positions
+        write(out.reshape(-1))
+
+    def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
+        data = [row.tobytes() for row in self.stacked(field, rows)]
+        return data, [b""] * len(data)
+
+
+class PackedSelection(_PackedRows):
+    """Rows of one pack. `holder` has the tokens' bytes."""
 
     def __init__(
-        self,
-        schema: Schema,
-        length: int,
-        segments: Segments,
-        tokens: Sequence[TokenColumn],
-        holder: Selection | None,
+        self, schema: Schema, segments: Segments, tokens: Sequence[TokenColumn], holder: Selection | None
     ) -> None:
-        super().__init__(schema, [(length,)] * len(schema.fields), len(segments.padding))
-        self._segments, self._tokens, self._holder = segments, tokens, holder
-        self._latest: tuple[slice, Runs] | None = None
+        super().__init__(schema, segments)
+        self._tokens, self._holder = tokens, holder
 
     def unpin(self) -> None:
         if self._holder:
@@ -43,26 +66,40 @@ class PackedSelection(Selection):
         if self._holder:
             self._holder.pin()
 
-    def fill(self, field: int, rows: slice, out: Array) -> None:
-        segments = self._segments.between(rows.start, rows.stop)
-        if field < len(self._tokens):
-            column, bounds = self._tokens[field], self._segments.bounds
-            strings = column.strings.at(slice(bounds[rows.start], bounds[rows.stop]))
-            _write_tokens(column._replace(strings=strings), segments, out, np.arange(len(out)))
-            return
-        latest = self._latest
-        if latest is None or latest[0] != rows:
-            latest = self._latest = rows, Runs(segments)
-        write = latest[1].write_ids if field == len(self._tokens) else latest[1].write_positions
-        write(out.reshape(-1))
+    def write_tokens(self, field: int, rows: slice, out: Array, targets: Indices) -> None:
+        column, bounds = self._tokens[field], self.segments.bounds
+        column = column._replace(strings=column.strings.at(slice(bounds[rows.start], bounds[rows.stop])))
+        _write_tokens(column, self.segments.between(rows.start, rows.stop), out, targets)
 
-    def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
-        data = [row.tobytes() for row in self.stacked(field, rows)]
-        return data, [b""] * len(data)
+
+class JoinedPacks(_PackedRows):
+    """Rows of several packs that have one schema. Each group comes with the ascending rows that it gets."""
+
+    def __init__(self, groups: Sequence[tuple[PackedSelection, Indices]]) -> None:
+        self._groups, each = groups, [group.segments for group, _ in groups]
+        order = np.concatenate([places for _, places in groups]).argsort()
+        counts = np.concatenate([own.bounds[1:] - own.bounds[:-1] for own in each])
+        firsts, counts = (counts.cumsum() - counts)[order], counts[order]
+        sizes = np.concatenate([own.sizes for own in each])[ranges(firsts, counts)]
+        padding = np.concatenate([own.padding for own in each])[order]
+        super().__init__(groups[0][0].schema, Segments(sizes, np.append(0, counts.cumsum()), padding))
+
+    def unpin(self) -> None:
+        for group, _ in self._groups:
+            group.unpin()
+
+    def pin(self) -> None:
+        for group, _ in self._groups:
+            group.pin()
+
+    def write_tokens(self, field: int, rows: slice, out: Array, targets: Indices) -> None:
+        for group, places in self._groups:
+            low, high = places.searchsorted((rows.start, rows.stop)).tolist()
+            if low < high:
+                group.write_tokens(field, slice(low, high), out, targets[places[low:high] - rows.start])
 
 
 def _write_tokens(column: TokenColumn, segments: Segments, out: Array, rows: Indices) -> None:
-    """Into these rows of `out`, which is contiguous."""
     (strings, pad, eos), (sizes, bounds, padding) = column, segments
     length, counts = out.shape[1], bounds[1:] - bounds[:-1]
     if eos is None:  # Records that were stored side by side make a row that is one slice.

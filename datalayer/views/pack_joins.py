@@ -1,0 +1,36 @@
+"""Reads a mix or a concatenation of packs so that each row is written once, straight into its batch."""
+
+from collections.abc import Iterable, Sequence
+
+from datalayer.base.indices import Indices
+from datalayer.reading.source import RecordSource
+from datalayer.records.selection.packed import JoinedPacks, PackedSelection
+from datalayer.views.base import View
+from datalayer.views.subset import Subset
+
+_MOST_OF_A_CACHE = 0.5
+
+
+def can_join_packs(joined: View, sources: Sequence[RecordSource]) -> bool:
+    """Whether these sources of the view are packs with its fields, and their shards can be held together."""
+    if not all(_is_a_pack(source) and source.schema == joined.schema for source in sources):
+        return False
+    size_bytes = joined.footprint.size_bytes()
+    limits = {shard.dataset.provider.cache_limit_bytes for shard in joined.footprint.shards}
+    return all(limit is None or size_bytes <= limit * _MOST_OF_A_CACHE for limit in limits)
+
+
+def joined_packs(reads: Iterable[tuple[RecordSource, Indices, Indices]]) -> JoinedPacks:
+    """A read is a source, the places of its rows among all, and their indices in it."""
+    groups = []
+    for source, places, within in reads:
+        selection = source.select(within)
+        assert isinstance(selection, PackedSelection)
+        groups.append((selection, places))
+    return JoinedPacks(groups)
+
+
+def _is_a_pack(source: RecordSource) -> bool:
+    if isinstance(source, Subset):
+        return _is_a_pack(source.source)
+    return isinstance(source, View) and source.recipe[0] == "pack"
