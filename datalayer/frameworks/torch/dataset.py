@@ -6,9 +6,7 @@ pass, and the loader gives what it would give without workers.
 
 import dataclasses
 import itertools
-import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,30 +17,14 @@ from datalayer.base.indices import Indices
 from datalayer.errors import UsageError
 from datalayer.frameworks.torch import accelerate, lightning, loader_hooks
 from datalayer.frameworks.torch.collation import adapt_calling_loader
+from datalayer.frameworks.torch.dataset_pass import DatasetPass, confirm_pass_of, latest_pass_of_workers
 from datalayer.frameworks.torch.tensors import Batcher
 from datalayer.order.base import Span
 from datalayer.streaming import state as stream_state
 from datalayer.streaming.engine import StreamEngine
-from datalayer.streaming.passes import Passes
 
-_PASSES_REMEMBERED = 8
 # Telling the main process what has been read costs as much as reading many single records.
 _RECORDS_PER_REPORT = 32
-
-
-@dataclass
-class _Progress:
-    """A pass in this process. Without a span, it has not been read from yet."""
-
-    span: Span | None = None
-    records: int = 0
-    ended: bool = False
-    turn: int | None = None
-    """How many records a worker gives before the next one does."""
-    mark: list[int | None] | None = None
-    """Set until the pass is known to be more than a peek."""
-    loader: list[int] | None = None
-    """In a worker, which pass of which DataLoader this is."""
 
 
 class TorchDataset(IterableDataset):  # type: ignore[misc]
@@ -57,8 +39,8 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         self.stream = stream
         self.record_schema = stream.schema if batch_size is None and not stream.chain else None
         self._batch_size, self._drop_remainder = batch_size, drop_remainder
-        self._progress: _Progress | None = None
-        self._loaded: _Progress | None = None
+        self._progress: DatasetPass | None = None
+        self._loaded: DatasetPass | None = None
         self._passes_as_worker = 0
         self._was_resumed = self._is_under_accelerate = self._is_watched = False
         loader_hooks.listen(self)
@@ -85,12 +67,13 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             self._is_under_accelerate = True
         if not self._is_under_accelerate:
             self.stream.ranks.refuse_default_in_a_group()
-        self._progress = progress = self._loaded or _Progress()
+        self._progress = progress = self._loaded or DatasetPass(self.stream)
         if worker is None:
             return self._read(progress, 0, 1)
         # At once, so that a worker takes part in the count even if it is never asked for a batch.
         if progress.span is None:
-            self._join(progress, worker)
+            self._passes_as_worker += 1
+            progress.join(worker, self._passes_as_worker, self._is_watched)
         self._loaded = None
         return self._read(progress, worker.id, worker.num_workers)
 
@@ -116,7 +99,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         if self._is_under_accelerate:
             accelerate.check_count_is_known(self.stream, records)
         state = stream_state.description(self.stream)
-        progress, worker = self._progress or self._loaded or _Progress(), get_worker_info()
+        progress, worker = self._progress or self._loaded or DatasetPass(self.stream), get_worker_info()
         if worker is not None and progress.span is not None:
             return state | {
                 "worker": worker.id,
@@ -124,31 +107,15 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 "records": progress.records,
                 "turn": progress.turn,
             }
-        with self.stream.passes.changing() as passes:
-            latest = passes.by_workers[-1] if passes.by_workers else None
-        if latest is not None:
+        if (latest := latest_pass_of_workers(self.stream)) is not None:
             if records is None:
                 raise UsageError(
                     "A DataLoader's workers read ahead, so state_dict() cannot tell what was trained on. "
                     "Pass records=, the number that this rank has trained on in this pass, or use "
                     "stream.to_torch_loader(), which counts for you."
                 )
-            progress = _Progress(Span(**latest["span"]), sum(latest["read"].values()))
-        if progress.span is not None:
-            span = progress.span
-            read = min(progress.records, span.count)
-            done = read if records is None else int(records)
-            if done > read:
-                raise UsageError(
-                    f"records is {done:,}, but only {read:,} have been read in this pass, which began at "
-                    f"position {span.start:,}. Count from the start of the pass, or from the resume if that "
-                    "came later. Or use stream.to_torch_loader(), which counts for you."
-                )
-            position = span.start + done * span.world_size
-            if span.stop is None or (position < span.stop and not (progress.ended and records is None)):
-                return state | {"position": position}
-            return state | {"position": self.stream.plan_of_all_ranks.end_of(span)}
-        return state | {"position": self.stream.next_position()}
+            progress = latest
+        return state | {"position": progress.position(records)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from there. The number of ranks and of workers may have changed."""
@@ -164,7 +131,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
                 f"This is the state of worker {state['worker']} of rank {span.rank} of {span.world_size}. "
                 "Load it into a StatefulDataLoader with the same rank, world_size and num_workers."
             )
-        self._loaded = _Progress(span, state["records"], turn=state["turn"])
+        self._loaded = DatasetPass(self.stream, span, state["records"], turn=state["turn"])
         if span.stop is not None:
             self.stream.resume_at(self.stream.plan.end_of(span))
 
@@ -173,58 +140,10 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             lightning.refuse_resume_in_mid_epoch(loop)
             self.stream.catch_up(lightning.next_epoch(loop))
 
-    def _begin(self, progress: _Progress, passes: Passes) -> Span:
-        progress.mark = passes.mark
-        can_tell = progress.loader is None or self._is_watched or loader_hooks.is_forked_by_watched_loader
-        may_be_a_peek = can_tell and (passes.resume_at is not None or self.stream.ranks.has_peers)
-        if may_be_a_peek and self.stream.reshuffles:
-            self.stream.refuse_a_peek_that_would_count(passes)
-        progress.span = self.stream.plan.begin(passes, may_be_a_peek)
-        return progress.span
-
-    def _join(self, progress: _Progress, worker: Any) -> None:
-        """Join the pass that the loader's other workers have begun, or begin one if this is the first."""
-        self._passes_as_worker += 1
-        progress.loader = loader = [worker.seed - worker.id, worker.num_workers, self._passes_as_worker]
-        with self.stream.passes.changing() as passes:
-            for begun in reversed(passes.by_workers):
-                if begun["loader"] == loader:
-                    if worker.id in begun["workers"]:
-                        break
-                    begun["workers"].append(worker.id)
-                    progress.span, progress.mark = Span(**begun["span"]), begun["mark"]
-                    return
-            span = dataclasses.asdict(self._begin(progress, passes))
-            begun = {
-                "loader": loader,
-                "workers": [worker.id],
-                "span": span,
-                "mark": progress.mark,
-                "read": {},
-                "pid": os.getpid(),
-            }
-            passes.by_workers = [*passes.by_workers[-_PASSES_REMEMBERED:], begun]
-
-    def _report(self, progress: _Progress, worker: int, records: int) -> None:
-        """Tell the main process that a worker has given at most this many records."""
-        with self.stream.passes.changing() as passes:
-            for begun in reversed(passes.by_workers):
-                if begun["loader"] == progress.loader:
-                    begun["read"][str(worker)] = records
-                    break
-
     def confirm_pass(self, worker_pids: list[int]) -> None:
-        with self.stream.passes.changing() as passes:
-            if own := [begun for begun in passes.by_workers if begun["pid"] in worker_pids]:
-                passes.confirm(own[-1]["mark"])
+        confirm_pass_of(self.stream, worker_pids)
 
-    def _confirm(self, progress: _Progress) -> None:
-        if progress.mark is not None:
-            with self.stream.passes.changing() as passes:
-                passes.confirm(progress.mark)
-            progress.mark = None
-
-    def _read(self, progress: _Progress, worker: int, workers: int) -> Iterator[Any]:
+    def _read(self, progress: DatasetPass, worker: int, workers: int) -> Iterator[Any]:
         if self.stream.chain is None:
             adapt_calling_loader(self.stream.schema, self.stream.source.schema)
         item = self._batch_size or 1
@@ -237,7 +156,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         progress.turn = turn
         if progress.span is None:
             with self.stream.passes.changing() as passes:
-                progress.span, passes.by_workers = self._begin(progress, passes), []
+                progress.span, passes.by_workers = progress.begin(passes, self._is_watched), []
         span, stream = progress.span, self.stream
         count = span.count - span.count % item * self._drop_remainder
         step = item if stream.chain else max(1, stream.records_at_once // item) * item
@@ -261,11 +180,11 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             for found in items:
                 if progress.loader is not None and progress.records >= reported:
                     reported = progress.records + (turn if turn > 1 else _RECORDS_PER_REPORT)
-                    self._report(progress, worker, reported)
+                    progress.report(worker, reported)
                 progress.records += item
                 if count <= turn or (progress.records > turn and progress.loader is None):
-                    self._confirm(progress)
+                    progress.confirm()
                 yield found
         progress.ended = True
         if not count:
-            self._confirm(progress)
+            progress.confirm()
