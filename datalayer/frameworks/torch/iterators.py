@@ -1,7 +1,6 @@
 """The batches of one pass of a stream's loader, with the DataLoader's options applied."""
 
 import functools
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch.utils.data import DataLoader
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from datalayer.frameworks.torch.batches import requests
+from datalayer.frameworks.torch.shared_memory import Receiver
 from datalayer.frameworks.torch.tensors import unchanged
 from datalayer.streaming.read_plan import Steps
 
@@ -25,7 +25,7 @@ def batches_of(loader: DataLoader, steps: Steps) -> Iterator[Any]:
     finally:
         loader.sampler.requests = None
     if loader.num_workers:
-        return iterator if group_size is None else itertools.chain.from_iterable(iterator)
+        return iterator if group_size is None else _from_groups(iterator)
     # PyTorch's iterator has given its warnings and drawn its seed. Its `next` costs more than a small batch.
     batches = loader.dataset.without_workers(steps)
     if is_collated:
@@ -33,6 +33,13 @@ def batches_of(loader: DataLoader, steps: Steps) -> Iterator[Any]:
     if iterator._pin_memory:
         batches = map(functools.partial(pin_memory, device=iterator._pin_memory_device), batches)
     return _shown_to_profiler(batches, iterator._profile_name)
+
+
+def _from_groups(iterator: Any) -> Iterator[Any]:
+    receivers = [Receiver(worker.pid) for worker in iterator._workers]
+    for group in iterator:
+        yield from group
+    del receivers
 
 
 def _shown_to_profiler(batches: Iterator[Any], name: str) -> Iterator[Any]:

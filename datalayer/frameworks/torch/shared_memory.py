@@ -8,6 +8,7 @@ import itertools
 import mmap
 import os
 import pickle
+import secrets
 import tempfile
 import weakref
 from collections.abc import Callable
@@ -15,6 +16,8 @@ from multiprocessing import reduction
 from typing import Any
 
 import numpy as np
+
+from datalayer.records.values import Array
 
 _FREE, _IN_USE, _GIVEN_UP = range(3)
 _ALIGNMENT = 64
@@ -47,7 +50,7 @@ class _Buffer:
                 self.descriptor = os.dup(file.fileno())
         weakref.finalize(self, os.close, self.descriptor).atexit = False
         os.ftruncate(self.descriptor, size_bytes)
-        self.memory = mmap.mmap(self.descriptor, size_bytes)
+        self.memory, self.number = mmap.mmap(self.descriptor, size_bytes), secrets.randbits(63)
 
 
 class Sender:
@@ -75,7 +78,8 @@ class Sender:
         for place, part in zip(places, parts, strict=True):
             buffer.memory[place] = part
         buffer.memory[0] = _IN_USE
-        return Message(_received, finish, reduction.DupFd(buffer.descriptor), places)
+        numbers = [each.number for each in self._buffers]
+        return Message(_received, finish, os.getpid(), numbers, reduction.DupFd(buffer.descriptor), places)
 
     def _free_buffer(self, size_bytes: int) -> _Buffer:
         states = [(each, each.memory[0]) for each in self._buffers]
@@ -85,16 +89,28 @@ class Sender:
         return kept[0]
 
 
-def _received(finish: Callable[[Any], Any], shared: Any, places: list[slice]) -> Any:
-    descriptor = shared.detach()
+class Receiver:
+    """While it lives, a worker's buffers stay mapped here. To map one takes as long as to copy it."""
+
+    def __init__(self, worker_pid: int) -> None:
+        self.mapped: dict[int, mmap.mmap] = {}
+        _receivers[worker_pid] = self
+
+
+def _received(
+    finish: Callable[[Any], Any], pid: int, numbers: list[int], shared: Any, places: list[slice]
+) -> Any:
+    """`numbers` are those of all the worker's buffers, with this one's first."""
+    receiver, descriptor = _receivers.get(pid) or Receiver(pid), shared.detach()
     try:
-        memory = mmap.mmap(descriptor, places[-1].stop, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        memory = receiver.mapped.get(numbers[0]) or mmap.mmap(descriptor, 0)
     finally:
         os.close(descriptor)
+    receiver.mapped = {n: each for n, each in receiver.mapped.items() if n in numbers} | {numbers[0]: memory}
     # Every array that is made of this keeps it alive, and so does every tensor of such an array.
     whole = np.frombuffer(memory, np.uint8)
     weakref.finalize(whole, _give_back, memory, _forks).atexit = False
-    _lent.add(memory)
+    _lent[id(whole)] = whole
     parts = [whole[place] for place in places]
     return _loaded(finish, parts if len(_lent) <= _MOST_LENT_BUFFERS else [part.copy() for part in parts])
 
@@ -113,6 +129,7 @@ def _count_fork() -> None:
     _forks += 1
 
 
-_lent: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
+_receivers: "weakref.WeakValueDictionary[int, Receiver]" = weakref.WeakValueDictionary()
+_lent: "weakref.WeakValueDictionary[int, Array]" = weakref.WeakValueDictionary()
 _forks = 0
 os.register_at_fork(before=_count_fork)

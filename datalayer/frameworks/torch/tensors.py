@@ -11,7 +11,8 @@ from datalayer.frameworks.nulls import refuse_nulls
 from datalayer.records.nesting import Node
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.buffers import BufferPool
-from datalayer.records.spec import Schema
+from datalayer.records.selection.texts import text_columns
+from datalayer.records.spec import Field, Schema
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.positions import without_positions
 from datalayer.streaming.transforms.mapped import MappedBatch
@@ -19,6 +20,7 @@ from datalayer.streaming.transforms.mapped import MappedBatch
 FlatBatch = tuple[Node, Sequence[Any]]
 """A batch's nesting, and its fields in NumPy."""
 
+_TEXT = Field("str")
 _COMMON_DTYPES = frozenset(map(np.dtype, "?bBhilefd"))
 
 
@@ -59,8 +61,11 @@ class Batcher:
 
 
 def _columns(selection: Selection, field: int, bounds: list[int], pool: BufferPool | None) -> Iterable[Any]:
-    if selection.schema.fields[field].dtype == "object":
+    spec = selection.schema.fields[field]
+    if spec.dtype == "object":
         return (selection.values(field, slice(low, high)) for low, high in itertools.pairwise(bounds))
+    if spec == _TEXT and (texts := text_columns(selection.strings(field), bounds)):
+        return texts
     return selection.columns(field, bounds, pool)
 
 
