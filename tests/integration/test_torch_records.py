@@ -96,3 +96,13 @@ def test_a_dataset_of_the_user_s_own(store):
         list(DataLoader(Wrapped(ref), 4))
     [(days, ages)] = DataLoader(Wrapped(ref.fill_nulls(2)), 4)
     assert (days.tolist(), ages.tolist()) == (DAYS.tolist(), [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("compression", [None, "zstd"])
+@pytest.mark.parametrize("odd", ["", "\0", "a\0b", "\udc80", "é😀", pytest.param("ab" * 9999, id="long")])
+def test_text_comes_as_it_was_stored(storage, odd, compression):
+    texts = [odd if n % 97 == 3 else "né" * (n % 5) for n in range(700)]
+    ref = storage.submit(texts, "texts", 1, compression=compression)
+    batches = list(ref.stream(shuffle=True).to_torch_loader(64))
+    assert [text for batch in batches for text in batch] == list(ref.stream(shuffle=True))
+    assert next(iter(ref.stream().to_torch_loader(700))) == texts

@@ -103,7 +103,9 @@ class LoaderDataset(Dataset):  # type: ignore[misc]
         if first.group_size is None and not stream.chain:
             reads = grouped_reads((read.steps for read in reads), stream.records_at_once)
         make = functools.partial(self._batcher, pool=stream.buffers) if self._batcher else _record_lists
-        return stream.make_ahead(steps.span, reads, make)
+        return stream.make_ahead(
+            steps.span, reads, make, in_turn=self._batcher.gives_objects if self._batcher else True
+        )
 
 
 def _read_of(steps: Steps, numbers: range) -> Batches:

@@ -12,7 +12,7 @@ from datalayer.records.nesting import Node
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.texts import text_columns
-from datalayer.records.spec import Field, Schema
+from datalayer.records.spec import Schema
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.positions import without_positions
 from datalayer.streaming.transforms.mapped import MappedBatch
@@ -20,7 +20,6 @@ from datalayer.streaming.transforms.mapped import MappedBatch
 FlatBatch = tuple[Node, Sequence[Any]]
 """A batch's nesting, and its fields in NumPy."""
 
-_TEXT = Field("str")
 _COMMON_DTYPES = frozenset(map(np.dtype, "?bBhilefd"))
 
 
@@ -39,6 +38,7 @@ class Batcher:
 
     def __init__(self, stream: StreamEngine, pad: Any) -> None:
         self._padding, self._skipped = stream.padding(pad), int(stream.with_position)
+        self.gives_objects = stream.gives_objects(self._padding)
         if not stream.chain:
             self._refuse_nulls(stream.schema)
 
@@ -61,12 +61,9 @@ class Batcher:
 
 
 def _columns(selection: Selection, field: int, bounds: list[int], pool: BufferPool | None) -> Iterable[Any]:
-    spec = selection.schema.fields[field]
-    if spec.dtype == "object":
+    if selection.schema.fields[field].dtype == "object":
         return (selection.values(field, slice(low, high)) for low, high in itertools.pairwise(bounds))
-    if spec == _TEXT and (texts := text_columns(selection.strings(field), bounds)):
-        return texts
-    return selection.columns(field, bounds, pool)
+    return text_columns(selection, field, bounds) or selection.columns(field, bounds, pool)
 
 
 def tensor_batch(tree: Node, fields: Sequence[Any]) -> Any:

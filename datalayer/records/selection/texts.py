@@ -5,17 +5,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from datalayer.records.selection.strings import Strings
+from datalayer.records.selection.base import Selection
+from datalayer.records.spec import Field
 from datalayer.records.values import Array, objects
 
+_TEXT = Field("str")
 _SHORT_BYTES = 512
+_SAMPLE_RECORDS = 8
 
 
-def text_columns(strings: Strings, bounds: Sequence[int]) -> list[Array] | None:
-    """The `str` values of each batch. None if they are long, or one has a zero byte or is not UTF-8."""
-    sizes = strings.lengths + 1
-    if sizes.sum() > _SHORT_BYTES * len(sizes):
+def text_columns(selection: Selection, field: int, bounds: Sequence[int]) -> list[Array] | None:
+    """As `Selection.columns`. None unless the values are short `str`, in UTF-8 without a zero byte."""
+    if selection.schema.fields[field] != _TEXT:
         return None
+    sample, _ = selection.encoded(field, slice(0, min(selection.count, _SAMPLE_RECORDS)))
+    if sum(map(len, sample)) > _SHORT_BYTES * len(sample):
+        return None
+    strings = selection.strings(field)
+    sizes = strings.lengths + 1
     joined = np.zeros(sizes.sum(), np.uint8)
     strings.copy_to(joined, sizes.cumsum() - sizes)
     try:
