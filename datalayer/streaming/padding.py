@@ -20,6 +20,9 @@ from datalayer.streaming.positions import without_positions
 from datalayer.streaming.transforms.mapped import MappedBatch
 from datalayer.views.fill_values import assigned, cast_exactly, family, numpy_time
 
+# Batches are padded together until they have this size. Each array costs a hundred NumPy calls.
+_SHARED_BYTES = 2**23
+
 
 class Padding:
     """The argument `pad`. The paths in it are those of the record, even if a position stands beside that."""
@@ -136,22 +139,24 @@ class _Padded(JoinedFields):
 
     def _padded_rows(
         self, field: int, bounds: Sequence[int], row_shape: tuple[int, ...], pool: BufferPool | None = None
-    ) -> list[Array]:
-        """The batches lie end to end in one array. Each value's bytes are the start of its row there."""
-        value, strings = self._values[field], self._strings(field).at(slice(bounds[0], bounds[-1]))
+    ) -> Iterator[Array]:
+        """Some batches at a time lie end to end in one array. A value's bytes are the start of its row."""
+        value, strings = self._values[field], self._strings(field)
         counts, item_bytes = np.diff(bounds), math.prod(row_shape) * value.itemsize
-        longest = np.maximum.reduceat(strings.lengths, np.subtract(bounds[:-1], bounds[0]))
-        widths = longest.repeat(counts)
-        ends = widths.cumsum()
-        dense = (pool.empty if pool else np.empty)((int(ends[-1]) // item_bytes, *row_shape), value.dtype)
-        if dense.size:
+        longest = np.maximum.reduceat(strings.lengths[: bounds[-1]], bounds[:-1])
+        sizes = counts * longest
+        edges = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // _SHARED_BYTES, prepend=-1, append=-1))
+        for low, high in itertools.pairwise(edges.tolist()):
+            widths = longest[low:high].repeat(counts[low:high])
+            ends = widths.cumsum()
+            dense = (pool.empty if pool else np.empty)((int(ends[-1]) // item_bytes, *row_shape), value.dtype)
             dense.fill(value)
-            strings.copy_to(dense, ends - widths)
-        lengths = longest // item_bytes
-        return [
-            dense[end - count * length : end].reshape(count, length, *row_shape)
-            for count, length, end in np.stack([counts, lengths, (counts * lengths).cumsum()], 1).tolist()
-        ]
+            strings.at(slice(bounds[low], bounds[high])).copy_to(dense, ends - widths)
+            start = 0
+            for count, length in zip(
+                counts[low:high].tolist(), (longest[low:high] // item_bytes).tolist(), strict=True
+            ):
+                yield dense[start : (start := start + count * length)].reshape(count, length, *row_shape)
 
 
 def _row_shape(field: Field) -> tuple[int, ...] | None:

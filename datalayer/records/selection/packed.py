@@ -1,5 +1,6 @@
 """Packed rows. Each field is put together only when it is asked for."""
 
+import itertools
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from datalayer.base.indices import Indices, ranges
 from datalayer.records.selection.base import Bytes, Selection
+from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.segments import Runs, Segments
 from datalayer.records.selection.strings import Strings
 from datalayer.records.spec import Schema
@@ -43,6 +45,11 @@ class _PackedRows(Selection):
             latest = self._latest = rows, Runs(self.segments.between(rows.start, rows.stop))
         write = latest[1].write_ids if field == ids_field else latest[1].write_positions
         write(out.reshape(-1))
+
+    def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> list[Array]:
+        """All in one array, since each takes many calls."""
+        whole, first = self.stacked(field, slice(bounds[0], bounds[-1]), pool), bounds[0]
+        return [whole[low - first : high - first] for low, high in itertools.pairwise(bounds)]
 
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
         data = [row.tobytes() for row in self.stacked(field, rows)]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import datalayer
+from datalayer.streaming import padding
 from tests.support.records import assert_same
 
 
@@ -24,6 +25,19 @@ def test_padded_batches_equal_numpys_padding(storage, shape, compression):
     for stream, size in [*streams, (ref.subset(slice(50)).stream(True).map(lambda record: record), 7)]:
         for numbers, batch in stream.batches(size, pad=-1):
             assert_same(batch, padded([values[n] for n in numbers], -1))
+
+
+@pytest.mark.parametrize("size", [1, 5, 300])
+def test_long_values_pad_only_their_own_batches_and_few_share_memory(storage, monkeypatch, size):
+    monkeypatch.setattr(padding, "_SHARED_BYTES", 2**18)
+    lengths = np.random.default_rng(size).choice([0, 1, 9, 70, 300, 3000], 1500, p=[0.198] * 5 + [0.01])
+    values = [np.arange(n, n + length, dtype="int32") for n, length in enumerate(lengths)]
+    stream = storage.submit(enumerate(values), "d", 1).stream(True)
+    batches = list(stream.batches(size, pad=-1))
+    for numbers, batch in batches:
+        assert_same(batch, padded([values[n] for n in numbers], -1))
+    largest = max(batch.nbytes for _, batch in batches)
+    assert max(batch.base.nbytes for _, batch in batches) <= 1.3 * (2**18 + largest)
 
 
 @pytest.fixture
