@@ -26,6 +26,7 @@ from datalayer.records.selection.chunked import ChunkSelection, chunk_of
 from datalayer.records.selection.lazy import interleaved
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.views.base import View, in_stored, shaped_schema_of, stored_datasets_of
+from datalayer.views.pack_joins import can_join_packs, joined_packs
 from datalayer.views.subset import Subset
 
 _SOURCES_PER_READ = 64
@@ -67,6 +68,9 @@ class Joined(View):
         reads = list(self.by_source(indices))
         if len(reads) == 1 and shaped_schema_of(reads[0][0]) == shaped_schema_of(self):
             return reads[0][0].select(reads[0][2])
+        if reads and self._joins_packs and self._first_absent() is None:
+            with contextlib.suppress(CacheLimitError):
+                return joined_packs(reads)
         if reads and self._expects_ranges():
             return self._select_by_ranges(reads)
         # One source at a time, so that none waits for cache room that another has pinned.
@@ -101,6 +105,10 @@ class Joined(View):
     def _joint(self) -> JointDataset | None:
         joint = JointDataset(datasets := self.stored_datasets(), shaped_schema_of(self))
         return joint if datasets and joint.can_read(self.footprint) else None
+
+    @functools.cached_property
+    def _joins_packs(self) -> bool:
+        return can_join_packs(self, self.used)
 
     def _expects_ranges(self) -> bool:
         """Whether a shard has never been at hand, and no stream is about to fetch it whole."""
