@@ -131,10 +131,12 @@ def test_a_generator_may_reuse_its_array(storage):
 
 def test_returned_arrays_own_their_memory(storage):
     ref = storage.submit([(np.full(3, n), np.arange(n + 1)) for n in range(4)], "d", 1)
-    batch = next(ref.stream().batches(2))
-    for array in (*ref[2], *next(iter(ref)), batch[0], batch[1][1], ref.take([1])[0]):
+    batch, *others = ref.stream(epochs=2).batches(2)
+    for array in (*ref[2], *next(iter(ref)), batch[1][1], ref.take([1])[0]):
         assert array.flags.owndata
         array[...] = -1
+    batch[0][...] = others[0][0][...] = -1  # These are parts of the stream's buffers.
+    assert [each[0][:, 0].tolist() for each in others[1:]] == [[0, 1], [2, 3]]
     kept = ref[3]
     del ref
     gc.collect()
