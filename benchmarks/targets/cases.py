@@ -30,6 +30,8 @@ class Case:
     """The fastest of them counts."""
     target: float | None = None
     """The least ratio of the two rates, or for a wait the most milliseconds."""
+    share: float = 1.0
+    """How much of the workload a build stores."""
 
     @property
     def is_wait(self) -> bool:
@@ -79,8 +81,11 @@ _CASES = (
             ("first", "resume"), _WAITS, _FIVE
         )
     ),
-    *(Case(f"build-{workload}", "build", workload, NUMPY, _WRITERS, 1.2) for workload in _FIVE),
-    Case("workers", "build", "tokens", _TWO_WORKERS, (_ONE_WORKER,), 1.8),
+    *(
+        Case(f"build-{workload}", "build", workload, NUMPY, _WRITERS, 1.2, 0.5 if workload == "large" else 1)
+        for workload in _FIVE
+    ),
+    Case("workers", "build", "tokens", _TWO_WORKERS, (_ONE_WORKER,), 1.8, share=0.25),
     # These have no target, but the manual's advice rests on them.
     Case("numpy-table", "read", "table", NUMPY, _TAKE),
     Case("tfdata-large", "read", "large", _TF_DATA, _TFRECORD),

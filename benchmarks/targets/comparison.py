@@ -47,7 +47,9 @@ class _Comparison:
         trials = {side: self._try(case, side) for side in (case.ours, *case.against)}
         best = sorted(case.against, key=trials.__getitem__, reverse=True)[:2]
         sides = [case.ours, *(side for side in best if trials[side] >= _CLOSE * trials[best[0]])]
-        arguments: list[Any] = [self._options.seconds / 2] if case.measure == "read" else []
+        arguments: list[Any] = {"read": [self._options.seconds / 2], "build": [case.share]}.get(
+            case.measure, []
+        )
         if case.measure == "resume":
             arguments = [self._do(case, NUMPY, measures.half_way)]
         result = Result(case, {side.name: [] for side in sides})
@@ -60,7 +62,7 @@ class _Comparison:
     def _try(self, case: Case, side: Side) -> float:
         """Fails unless the side gives the source's records. The result ranks it among the peers."""
         if case.measure == "build":
-            return float(self._do(case, side, measures.build, _TRIAL_SHARE, True)["value"])
+            return float(self._do(case, side, measures.build, _TRIAL_SHARE * case.share, True)["value"])
         if not (self._root(case) / side.files).exists():
             self._do(case, side, measures.store)
         if (side, case.workload) not in self._checked:

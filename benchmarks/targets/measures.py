@@ -95,7 +95,7 @@ def resume(job: Job, saved: Answer) -> Answer:
     return {"value": milliseconds}
 
 
-def build(job: Job, share: float = 1.0, is_checked: bool = False) -> Answer:
+def build(job: Job, share: float, is_checked: bool = False) -> Answer:
     """Records a second, from a Python iterator that gives a dict at a time, until the files are synced."""
     whole = job.loader()
     workload = whole.workload.scaled(share)
