@@ -62,10 +62,16 @@ def check(job: Job) -> Answer:
 
 
 def read(job: Job, seconds: float) -> Answer:
-    """Records a second, across epochs, after a warm-up half as long. The loop only counts records."""
-    batches = itertools.chain.from_iterable(job.loader().epochs())
-    next(batches)
-    _rate(batches, seconds / 2)
+    """Records a second, across epochs. The loop only counts records.
+
+    The warm-up goes through the first epoch, in which files are mapped, unless that takes too long.
+    """
+    epochs = job.loader().epochs()
+    first_epoch = iter(next(epochs))
+    next(first_epoch)
+    _rate(first_epoch, 2 * seconds)
+    batches = itertools.chain(first_epoch, itertools.chain.from_iterable(epochs))
+    _rate(batches, seconds / 4)
     return _rate(batches, seconds)
 
 
