@@ -1,11 +1,13 @@
 """Local files: atomic writes, and errors that say what to do."""
 
+import collections
 import contextlib
 import errno
+import itertools
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +18,7 @@ CLOCK_TICK_NS = 10**7
 
 Result = TypeVar("Result")
 
+_MOST_PIECES = os.sysconf("SC_IOV_MAX")
 _STALE_PAUSES_S = (0, 0.01, 0.05, 0.2, 0.5, 1, 2)
 _FULL = "Free some space, or choose a place on a larger disk. Existing datasets are untouched."
 _DENIED = "Check the permissions there, or choose a folder that you may use."
@@ -88,6 +91,17 @@ def replace_content(path: Path, data: bytes) -> None:
     with temporary_beside(path) as temporary:
         temporary.write_bytes(data)
         temporary.replace(path)
+
+
+def write_pieces(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
+    """Write flat byte strings end to end, with as few calls as the system allows."""
+    rest = collections.deque(map(memoryview, pieces))
+    while rest:
+        written = os.writev(descriptor, list(itertools.islice(rest, _MOST_PIECES)))
+        while rest and written >= len(rest[0]):
+            written -= len(rest.popleft())
+        if written:
+            rest[0] = rest[0][written:]
 
 
 def flush(path: Path) -> None:

@@ -64,7 +64,12 @@ def fresh_bytes(size_bytes: int) -> npt.NDArray[np.uint8]:
     """Memory that goes back to the system once it is dropped. glibc would keep some for each thread."""
     if size_bytes < 2**20:
         return np.empty(size_bytes, np.uint8)
+    return np.frombuffer(fresh_mapping(size_bytes), np.uint8)
+
+
+def fresh_mapping(size_bytes: int) -> mmap.mmap:
+    """Private memory, in huge pages where there are any."""
     memory = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     with contextlib.suppress(OSError):  # Not every kernel has huge pages.
         memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.uint8)
+    return memory

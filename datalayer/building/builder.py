@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import threading
 import time
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Any
 from datalayer.base.arguments import format_size
 from datalayer.base.hashing import digest
 from datalayer.base.progress import Progress, say
+from datalayer.base.threads import every
 from datalayer.building import commit, explaining
 from datalayer.building.explaining import reused
 from datalayer.building.lease import Lease
@@ -26,6 +28,7 @@ from datalayer.revisions.watching.sources import Sources, merged
 from datalayer.shards.base import ShardProvider
 from datalayer.stores import interrupts
 
+_QUIET_S = 1.0
 _in_this_thread = threading.local()
 
 
@@ -120,7 +123,7 @@ class Builder:
 
     def _make_manifest(self, writer: Writer) -> Manifest | BaseRef | None:
         call, key = self._call, self._key
-        say(explaining.why_building(call, self._catalog.last_seen(key), self._catalog.location))
+        why = explaining.why_building(call, self._catalog.last_seen(key), self._catalog.location)
         inventory = call.watch.inventory if call.subject else None
         call.forget_memos()
         # A generator reads its settings and files only while it is drained.
@@ -128,7 +131,7 @@ class Builder:
             settings.recording() as settings_read,
             recording() if inventory else contextlib.nullcontext() as seen,
         ):
-            records = call.run()
+            records = _run_and_announce(call, why)
             if isinstance(records, BaseRef):
                 return records
             try:
@@ -197,6 +200,18 @@ class Builder:
             yield
         finally:
             active.remove(this)
+
+
+def _run_and_announce(call: Call, message: str) -> Any:
+    """A factory that soon returns a DataRef builds nothing, and so gets no message."""
+    announce, records = functools.cache(lambda: say(message)), None
+    try:
+        with every(_QUIET_S, announce):
+            records = call.run()
+        return records
+    finally:
+        if not isinstance(records, BaseRef):
+            announce()
 
 
 def say_reused(manifest: Manifest, call: Call) -> None:

@@ -34,6 +34,8 @@ _CHEAP_BYTES = 2**18
 # Until a part has been timed, a claim is for this share of them.
 _FIRST_SHARE = 1 / 256
 _LONGEST_POLL_S = 0.5
+# For the caller's own workers in a folder, where a look costs little.
+_WORKER_POLL_S = 0.03
 
 
 class PartWork:
@@ -93,7 +95,8 @@ class PartWork:
             if self.claims.others and not has_waited:
                 has_waited = True
                 say(f"Waiting for {self._call.key}, which {self.claims.others[0].holder} is building.")
-            time.sleep(pause_s := min(pause_s * 1.5, _LONGEST_POLL_S))
+            is_cheap = isinstance(self._catalog.store, SharedFsStore) and not self.claims.has_met_a_stranger
+            time.sleep(pause_s := min(pause_s * 1.5, _WORKER_POLL_S if is_cheap else _LONGEST_POLL_S))
 
     def _claim(self, most: int, writer: Writer) -> Indices:
         """Take a lease on some missing parts. There are none if others have all that are left."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
+from datalayer.base.files import write_pieces
 from datalayer.format import compression
 from datalayer.format.checksums import chunk_bytes_for, salted_checksums
 from datalayer.format.lmdb_file import LmdbFile, Piece
@@ -28,7 +29,6 @@ MAX_SHARD_BYTES = 2**29
 # A column is compressed only if it is this share of the shard and shrinks by this much: unpacking takes time.
 _MIN_SHARE_TO_COMPRESS = 0.01
 _MIN_SAVING = 0.1
-_STEP_BYTES = 2**20
 _MIN_TAIL_BYTES, _MAX_TAIL_BYTES, _MAX_SHARE_OF_THE_TAIL = 2**14, 3 * 2**18, 1 / 32
 # The manifest has these counts for every shard.
 _MOST_COUNTED_FIELDS = 8
@@ -90,12 +90,11 @@ class EncodedShard:
     def write(self, path: Path) -> str:
         """Returns the file's digest. Raises OSError if the write fails."""
         hasher = xxhash.xxh3_128()
-        with path.open("wb", buffering=_STEP_BYTES // 4) as file:
-            for piece in (memoryview(each) for each in self.pieces):
-                # A step at a time, so that it is still in the processor's cache when it is written.
-                for low in range(0, len(piece), _STEP_BYTES):
-                    hasher.update(piece[low : low + _STEP_BYTES])
-                    file.write(piece[low : low + _STEP_BYTES])
+        # In few calls: after each, this thread may wait 5 ms for a factory that holds the GIL.
+        with path.open("wb", buffering=0) as file:
+            write_pieces(file.fileno(), self.pieces)
+        for piece in self.pieces:
+            hasher.update(piece)
         return hasher.hexdigest()
 
 

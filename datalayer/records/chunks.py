@@ -30,8 +30,11 @@ class Column:
     @classmethod
     def of_strings(cls, strings: Sequence[bytes | memoryview]) -> "Column":
         lengths = np.fromiter(map(len, strings), np.int64, len(strings))
-        data = np.frombuffer(b"".join(strings), np.uint8)
-        return cls.of_rows(data, len(strings)) if lengths.min() == lengths.max() else cls(data, lengths)
+        return cls.of_lengths(np.frombuffer(b"".join(strings), np.uint8), lengths)
+
+    @classmethod
+    def of_lengths(cls, data: npt.NDArray[np.uint8], lengths: Lengths) -> "Column":
+        return cls.of_rows(data, len(lengths)) if lengths.min() == lengths.max() else cls(data, lengths)
 
     @classmethod
     def of_rows(cls, data: npt.NDArray[np.uint8], count: int) -> "Column":

@@ -1,7 +1,6 @@
 """Checks that records agree with each other, and turns them into chunks."""
 
 import itertools
-import struct
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,16 +8,16 @@ from datalayer.errors import RecordError, UsageError
 from datalayer.records import nulls
 from datalayer.records.chunks import CHUNK_BYTES, Chunk, Column
 from datalayer.records.field_encoder import FieldEncoder, field_of_leaf
-from datalayer.records.flattening import Misfit, flatten, flattener
+from datalayer.records.flattening import Misfit, flatten
 from datalayer.records.nesting import Node, describe_path
-from datalayer.records.number_rows import NumberRows
+from datalayer.records.record_loop import RecordLoop
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.sparse_dicts import SparseDicts
 from datalayer.records.spec import Schema
 from datalayer.records.values import Array
 from datalayer.records.widening import NULL, OBJECT
 
-_CHUNK_VALUES = 2**16
+_CHUNK_VALUES, _FAST_CHUNK_VALUES = 2**16, 2**18
 # After a change of types, this many records take the slow path. Otherwise frequent changes make tiny chunks.
 _SLOW_RECORDS = 100
 # Once so many records have each brought new fields, more are expected.
@@ -33,7 +32,9 @@ class Encoder:
     """
 
     def __init__(self, declared: Schema | None = None) -> None:
-        self.count = 0
+        self._count = 0
+        self._rows: list[bytes] = []
+        """One for each record in the fast path's unfinished chunk."""
         self._declared = declared is not None
         self._tree = Node()
         self._fields: list[FieldEncoder] = []
@@ -43,6 +44,11 @@ class Encoder:
         if declared:
             shapes: Any = tuple(field.shape if field.stacks else None for field in declared.fields)
             self._use(ShapedSchema(declared, shapes))
+
+    @property
+    def count(self) -> int:
+        """How many records have been encoded."""
+        return self._count + len(self._rows)
 
     def encode_records(self, records: Iterable[Any]) -> Iterator[Chunk]:
         """Each record is copied before the next is asked for, so a generator may reuse its arrays."""
@@ -61,8 +67,8 @@ class Encoder:
             try:
                 columns += encoder.encode_batch(batch)
             except UsageError as error:
-                raise self._error(encoder, error, len(encoder.data)) from None
-        self.count += len(leaves[0])
+                raise self._error(encoder, error, len(encoder.data.lengths)) from None
+        self._count += len(leaves[0])
         return Chunk(columns, self._shaped_schema())
 
     def _encode_checked(self, records: Iterable[Any]) -> Iterator[Chunk]:
@@ -78,7 +84,7 @@ class Encoder:
                     yield self._take_chunk(count, {})
                 self._widen_for(record, misfit)
                 count, size = 0, self._add_widened(record)
-            self.count, count = self.count + 1, count + 1
+            self._count, count = self._count + 1, count + 1
             if size >= CHUNK_BYTES or count * len(self._fields) >= _CHUNK_VALUES:
                 yield self._take_chunk(count, {})
                 size = count = 0
@@ -101,7 +107,7 @@ class Encoder:
                     break
             if dicts.count:
                 self._tree, self._fields, columns = dicts.take()
-                self.count += dicts.count
+                self._count += dicts.count
                 yield self._take_chunk(dicts.count, dict(enumerate(columns)))
             for encoder in self._fields:
                 encoder.discard()
@@ -110,35 +116,17 @@ class Encoder:
 
     def _encode_same_types(self, records: Iterator[Any]) -> Generator[Chunk, None, list[Any]]:
         """The fast path. It stops at a record that needs the slow one, and returns [record]."""
-        numbers = NumberRows(self._fields)
-        others = [
-            (index, encoder) for index, encoder in enumerate(self._fields) if index not in numbers.indices
-        ]
-        leaves_of, pick, types, pack = flattener(self._tree), numbers.pick, numbers.types, numbers.pack
-        max_records, mismatch = max(1, _CHUNK_VALUES // len(self._fields)), list[Any]()
+        loop, mismatch = RecordLoop(self._tree, self._fields), list[Any]()
+        max_records = max(1, min(_CHUNK_VALUES, _FAST_CHUNK_VALUES // len(self._fields)))
         while not mismatch:
-            size, rows = 0, list[bytes]()
-            for record in itertools.islice(records, max_records):
-                try:
-                    leaves = leaves_of(record)
-                    picked = pick(leaves)
-                    if [*map(type, picked)] != types:
-                        raise Misfit
-                    row = pack(picked)
-                    for index, encoder in others:
-                        size += encoder.add(leaves[index])
-                except (UsageError, struct.error):  # The slow path widens, or says what is wrong.
-                    mismatch.append(record)
-                    break
-                rows.append(row)
-                self.count += 1
-                if size >= CHUNK_BYTES:
-                    break
+            mismatch = loop.run(itertools.islice(records, max_records), self._rows)
+            rows, self._rows = self._rows, []
+            self._count += len(rows)
             if not rows:
-                for _, encoder in others:
+                for encoder in self._fields:
                     encoder.discard()
                 break
-            yield self._take_chunk(len(rows), numbers.columns(rows))
+            yield self._take_chunk(len(rows), loop.columns(rows))
         return mismatch
 
     def _add(self, record: Any) -> int:
@@ -177,7 +165,7 @@ class Encoder:
                 self._tree.flatten(record)
             except RecordError as found:
                 error = found
-        return RecordError(f"record {self.count:,}, {error}")
+        return RecordError(f"record {self._count:,}, {error}")
 
     def _schema_of(self, record: Any) -> ShapedSchema:
         try:
@@ -193,7 +181,7 @@ class Encoder:
 
             return ShapedSchema(Schema.from_spec(record, to_field), tuple(shapes))
         except RecordError as error:
-            raise RecordError(f"record {self.count:,}, {error}") from None
+            raise RecordError(f"record {self._count:,}, {error}") from None
 
     def _use(self, shaped: ShapedSchema) -> None:
         self._tree = shaped.schema.tree
@@ -214,7 +202,7 @@ class Encoder:
 
     def _error(self, encoder: FieldEncoder, error: UsageError, offset: int = 0) -> RecordError:
         path = self._tree.paths()[self._fields.index(encoder)]
-        return RecordError(f"record {self.count + offset:,}, {describe_path(path)}: {error}")
+        return RecordError(f"record {self._count + offset:,}, {describe_path(path)}: {error}")
 
 
 def _is_empty_dict(record: Any) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from datalayer.errors import UsageError
 from datalayer.records import codec, objects
 from datalayer.records.chunks import Column, stacked_columns
+from datalayer.records.column_buffer import ColumnBuffer
 from datalayer.records.flattening import Misfit
 from datalayer.records.nulls import NONE, Null
 from datalayer.records.spec import Field, widen
@@ -27,6 +28,7 @@ from datalayer.records.values import (
 from datalayer.records.widening import NULL, OBJECT, CommonShape
 
 MAX_VALUE_BYTES = 2**30
+_LONG_BYTES = MAX_VALUE_BYTES // 2
 
 STRUCT_CODES: dict[type, str] = {int: "q", float: "d", bool: "?"}
 
@@ -63,15 +65,18 @@ class FieldEncoder:
 
     def __init__(self, field: Field, common_shape: CommonShape, declared: bool = False) -> None:
         self.field, self.common_shape = field, common_shape
-        self.data: list[bytes] = []
+        self.data = ColumnBuffer()
         self._layouts: list[bytes] = []
+        """Those of the first values. The rest have `_layout`."""
         self._declared = declared
         self._shape_is_unknown = declared and common_shape is None
         self._has_mixed_types = self._has_arrays = False
         # A value like the last one that was checked in full is encoded directly.
         self._plain_type: type | None = None
         self._pack: Callable[[Any], bytes] = bytes
-        self._array_signature: tuple[Any, ...] = ()
+        self._dtype: np.dtype[Any] | None = None
+        self._shape: tuple[int, ...] | None = None
+        self._is_any_vector = False
         self._item_types: set[type] = set()
         self._any_length = False
         self._layout = b""
@@ -84,15 +89,26 @@ class FieldEncoder:
 
     def add(self, leaf: Any) -> int:
         kind = type(leaf)
-        if kind is self._plain_type:
+        if (
+            kind is np.ndarray
+            and (
+                leaf.ndim == 1 and leaf.nbytes < _LONG_BYTES
+                if self._is_any_vector
+                else leaf.shape == self._shape
+            )
+            and leaf.dtype == self._dtype
+        ):
+            buffer = self.data
+            try:
+                buffer.lengths.append(size := buffer.write(leaf))
+                return size
+            except (ValueError, BufferError):
+                data = leaf.tobytes()
+        elif kind is self._plain_type:
             try:
                 data = self._pack(leaf)
             except struct.error:
                 data = self._encode(leaf)
-        elif kind is np.ndarray and (leaf.dtype, leaf.ndim if self._any_length else leaf.shape) == (
-            self._array_signature
-        ):
-            data = leaf.tobytes()
         elif kind is list and self._item_types and (packed := self._pack_list(leaf)) is not None:
             data = packed
         elif leaf is None or kind is Null:
@@ -104,18 +120,22 @@ class FieldEncoder:
         size = len(data) + len(self._layout)
         if size > MAX_VALUE_BYTES:
             raise UsageError(f"takes {size:,} bytes, but the limit is 1 GiB. Cut it into several records.")
-        self.data.append(data)
-        self._layouts.append(self._layout)
+        self.data.add(data)
         return size
 
     def take_columns(self, count: int) -> tuple[Column, Column]:
         """The first `count` values. Any after them, of a record that did not fit, are dropped."""
-        columns = Column.of_strings(self.data[:count]), Column.of_strings(self._layouts[:count])
+        if self._layouts:
+            layouts = Column.of_strings(self._all_layouts()[:count])
+        else:
+            layouts = Column.of_rows(np.frombuffer(self._layout * count, np.uint8), count)
+        columns = self.data.take(count), layouts
         self.discard()
         return columns
 
     def discard(self) -> None:
-        self.data, self._layouts = [], []
+        self.data.discard()
+        self._layouts = []
 
     def encode_batch(self, batch: Array) -> tuple[Column, Column]:
         if batch.dtype.hasobject or batch[:1].nbytes > MAX_VALUE_BYTES:
@@ -124,6 +144,10 @@ class FieldEncoder:
             return self.take_columns(len(batch))
         self._checked(batch[0, ...], batch)
         return stacked_columns(self.field, batch)
+
+    def _all_layouts(self) -> list[bytes]:
+        self._layouts += [self._layout] * (len(self.data.lengths) - len(self._layouts))
+        return self._layouts
 
     def _pack_list(self, items: list[Any]) -> bytes | None:
         """The bytes of a list of numbers, if it is like the last one."""
@@ -143,8 +167,8 @@ class FieldEncoder:
         self._shape_is_unknown = False
         shape = self.common_shape
         zeros = b"" if shape is None else bytes(math.prod(shape) * self.field.numpy_dtype.itemsize)
-        self.data.append(zeros)
-        self._layouts.append(null)
+        self._all_layouts().append(null)
+        self.data.add(zeros)
         return len(zeros) + 1
 
     def _encode(self, leaf: Any) -> bytes:
@@ -158,8 +182,9 @@ class FieldEncoder:
         except NotAnArray as error:
             raise Misfit(str(error)) from None
         value = self._checked(found, leaf)
+        self._all_layouts()
         data, self._layout = codec.encode(self.field, value)
-        self._plain_type, self._array_signature, self._item_types = None, (), set()
+        self._plain_type, self._shape, self._is_any_vector, self._item_types = None, None, False, set()
         self._any_length = self.field.shape == (None,) and self.common_shape is None
         if value is not found:
             self._has_mixed_types = True
@@ -170,7 +195,7 @@ class FieldEncoder:
         elif (
             isinstance(leaf, np.ndarray) and value is leaf and self.field.is_array and not self.field.is_text
         ):
-            self._array_signature = (leaf.dtype, leaf.ndim if self._any_length else leaf.shape)
+            self._dtype, self._shape, self._is_any_vector = leaf.dtype, leaf.shape, self._any_length
         elif type(leaf) is list and len(value.shape) == 1 and self.field.dtype in _ITEM_TYPES:
             self._item_types = {_ITEM_TYPES[self.field.dtype]}
         return data

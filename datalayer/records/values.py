@@ -139,7 +139,8 @@ def _to_array(leaf: Any) -> Array:
         return objects([leaf]).reshape(())
     if isinstance(leaf, tuple | Mapping):
         raise NotAnArray(f"a {type(leaf).__name__}, but a single value was expected. Keep one structure.")
-    if isinstance(leaf, np.ma.MaskedArray):
+    # `np.ma` is slow to load, so only a subclass is compared with it.
+    if isinstance(leaf, np.ndarray) and type(leaf) is not np.ndarray and isinstance(leaf, np.ma.MaskedArray):
         raise UsageError(_MASKED)
     if hasattr(leaf, "columns"):
         raise UsageError(

@@ -36,3 +36,13 @@ def test_a_long_build_logs_its_progress(storage, caplog, monkeypatch):
         storage.submit(records(), "d", 1)
         storage.submit([0, 1, 2], "d", 1)
     assert "Building d: 3 records" in caplog.text and "Reusing cached" in caplog.text
+
+
+def test_only_a_factory_that_returns_records_is_said_to_build(storage, caplog, monkeypatch):
+    monkeypatch.setattr("datalayer.building.builder._QUIET_S", 60)
+    stored = storage.submit([1, 2], "stored", 1)
+    with caplog.at_level(logging.INFO):
+        caplog.clear()
+        storage.cacheable("view", 1)(lambda: stored.subset([0]))()
+        storage.cacheable("list", 1)(lambda: [1])()
+    assert [text.split()[2] for text in caplog.messages if text.startswith("Building")] == ["'list',"]
