@@ -1,7 +1,10 @@
 """Streams records into stored shards. One shard fills while up to two are being written."""
 
 import collections
-from collections.abc import Iterable, Iterator
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
@@ -20,7 +23,9 @@ from datalayer.stores.bucket import BucketStore
 from datalayer.stores.interrupts import RequestPool
 
 # So that one works while the other waits for the disk or the network.
-_WRITERS = 2
+_IN_MEMORY = 2
+# A shard that only waits for its folder's disk needs no memory, and keeps that disk busy.
+_FOLDER_WRITERS = 4
 _SAMPLE_BYTES = 2**16
 
 
@@ -83,16 +88,22 @@ class Writer:
         self.contents.append(meter.content())
 
     def write_chunks(self, chunks: Iterable[Chunk]) -> list[Shard]:
-        shards = []
-        with RequestPool(_WRITERS, is_remote=isinstance(self.provider.store, BucketStore)) as pool:
+        shards, is_remote = [], isinstance(self.provider.store, BucketStore)
+        writers, room = _IN_MEMORY if is_remote else _FOLDER_WRITERS, threading.Semaphore(_IN_MEMORY)
+        with RequestPool(writers, is_remote) as pool:
             pending: collections.deque[Future[Shard]] = collections.deque()
             for group in group_into_shards(chunks, self.options.shard_bytes):
-                while pending and (len(pending) == _WRITERS or pending[0].done()):
+                while pending and (len(pending) == writers or pending[0].done()):
                     shards.append(pool.result(pending.popleft(), self.interrupt))
-                pending.append(pool.submit(self._store_shard, group))
+                room.acquire()
+                pending.append(pool.submit(self._store_shard, group, functools.cache(room.release)))
             return shards + [pool.result(future, self.interrupt) for future in pending]
 
-    def _store_shard(self, chunks: list[Chunk]) -> Shard:
-        encoded = encode_shard(chunks, self.options.compress)
-        chunks.clear()  # The pool holds on to the list.
-        return self.provider.put(self.key, self.build, encoded)
+    def _store_shard(self, chunks: list[Chunk], release: Callable[[], None]) -> Shard:
+        """`release` makes room for the next shard, and counts only once."""
+        try:
+            encoded = dataclasses.replace(encode_shard(chunks, self.options.compress), on_release=release)
+            chunks.clear()  # The pool holds on to the list.
+            return self.provider.put(self.key, self.build, encoded)
+        finally:
+            release()

@@ -1,6 +1,6 @@
 """Groups chunks into shards, and writes a shard as a single-file LMDB environment."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,9 +79,15 @@ class EncodedShard:
     """A shard's file, in memory."""
 
     records: int
-    pieces: Sequence[Piece]
+    pieces: list[Piece]
     elements: tuple[tuple[str, int], ...]
     header: HeaderSpan
+    on_release: Callable[[], object] = lambda: None
+
+    def release(self) -> None:
+        """Give up the memory, once the file will not be written again."""
+        self.pieces.clear()
+        self.on_release()
 
     @property
     def size_bytes(self) -> int:

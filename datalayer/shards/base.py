@@ -82,12 +82,10 @@ def write_shard(build: str, encoded: EncodedShard, path: Path) -> Shard:
     )
 
 
-def write_and_upload(store: Store, key: DatasetKey, build: str, encoded: EncodedShard, path: Path) -> Shard:
-    shard = write_shard(build, encoded, path)
+def upload_shard(store: Store, key: DatasetKey, shard: Shard, path: Path) -> None:
     store.upload(key.shard(shard), path)
     if isinstance(store, SharedFsStore):
         make_read_only(store.path(key.shard(shard)))
-    return shard
 
 
 def damaged_shard(location: str, key: DatasetKey, reason: str) -> DamagedDataError:

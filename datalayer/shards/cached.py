@@ -16,7 +16,14 @@ from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
 from datalayer.shards import disk, locks
-from datalayer.shards.base import ShardFile, ShardStatus, damaged_shard, missing_shard, write_and_upload
+from datalayer.shards.base import (
+    ShardFile,
+    ShardStatus,
+    damaged_shard,
+    missing_shard,
+    upload_shard,
+    write_shard,
+)
 from datalayer.shards.cache import CacheDirectory
 from datalayer.shards.eviction import Pressure, ShardHolder, pressure_on
 from datalayer.shards.integrity import find_damage
@@ -99,7 +106,8 @@ class CachedShards:
                 with self.turn(size_bytes):
                     while (reservation := stack.enter_context(self.cache.reserve(name, size_bytes))) is None:
                         self._wait_for_room()
-            shard = write_and_upload(self.store, key, build, encoded, reservation.path)
+            shard = write_shard(build, encoded, reservation.path)
+            upload_shard(self.store, key, shard, reservation.path)
             if (pin := self.cache.commit(reservation, shard.digest)) is not None:
                 os.close(pin)
         return shard

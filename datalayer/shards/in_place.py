@@ -9,7 +9,14 @@ from datalayer.base.memory import is_in_memory
 from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
 from datalayer.format.shard_writer import EncodedShard
-from datalayer.shards.base import ShardFile, ShardStatus, damaged_shard, missing_shard, write_and_upload
+from datalayer.shards.base import (
+    ShardFile,
+    ShardStatus,
+    damaged_shard,
+    missing_shard,
+    upload_shard,
+    write_shard,
+)
 from datalayer.shards.eviction import ShardHolder
 from datalayer.shards.integrity import find_damage, last_checked_ns
 from datalayer.stores.shared_fs import SharedFsStore
@@ -30,7 +37,10 @@ class InPlaceShards:
         folder = self.store.path(key.build_folder(build))
         with wrap_os_errors("write to", folder), temporary_beside(folder / "shard") as path:
             folder.mkdir(parents=True, exist_ok=True)
-            return write_and_upload(self.store, key, build, encoded, path)
+            shard = write_shard(build, encoded, path)
+            encoded.release()
+            upload_shard(self.store, key, shard, path)
+        return shard
 
     @contextlib.contextmanager
     def open(self, key: DatasetKey, shard: Shard, wait: bool = False) -> Iterator[ShardFile]:
