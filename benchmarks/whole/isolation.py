@@ -9,6 +9,7 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Iterable
@@ -21,6 +22,8 @@ from benchmarks.processes import OFFLINE
 
 Answer = TypeVar("Answer")
 
+_LOG = "step.log"
+
 
 class Isolation:
     """Changes this process's environment, which the server inherits."""
@@ -28,8 +31,12 @@ class Isolation:
     def __init__(self, modules: Iterable[str], scratch: Path, limit_s: float) -> None:
         # Loaders keep notes in the user's folders, which would outlive the files that they are about.
         places = dict.fromkeys(("XDG_CACHE_HOME", "HF_HOME", "LITDATA_CACHE_DIR"), str(scratch))
-        os.environ.update(OFFLINE | places, NO_GCE_CHECK="true", no_proxy="*")
-        os.environ.update(CUDA_VISIBLE_DEVICES="", TF_CPP_MIN_LOG_LEVEL="3")
+        # The user's own credentials, endpoints and proxies must play no part.
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            del os.environ[name]
+        places |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
+        os.environ.update(OFFLINE | places, NO_GCE_CHECK="true", CUDA_VISIBLE_DEVICES="")
+        os.environ.update(no_proxy="127.0.0.1", NO_PROXY="127.0.0.1")
         self._context, self._scratch, self._limit_s = (
             multiprocessing.get_context("forkserver"),
             scratch,
@@ -38,17 +45,18 @@ class Isolation:
         self._context.set_forkserver_preload(list(modules))
 
     def call(self, work: Callable[[], Answer]) -> Answer:
-        """`work` is pickled. Whatever goes wrong with it raises a BenchmarkError."""
+        """`work` is pickled. Whatever goes wrong with it raises a BenchmarkError, and shows its output."""
+        (self._scratch / _LOG).write_bytes(b"")
         reading, writing = self._context.Pipe(duplex=False)
         process = self._context.Process(target=_work, args=(work, writing, self._scratch, self._limit_s))
         with writing:
             process.start()
         try:
-            if not reading.poll(self._limit_s):
-                raise BenchmarkError(f"no answer within {self._limit_s:g} s")
-            answer: Answer | BenchmarkError = reading.recv()
+            answer: Answer | BenchmarkError = BenchmarkError(f"no answer within {self._limit_s:g} s")
+            if reading.poll(self._limit_s):
+                answer = reading.recv()
         except EOFError:
-            raise BenchmarkError("its process died") from None
+            answer = BenchmarkError("its process died")
         finally:
             reading.close()
             assert process.pid
@@ -57,6 +65,7 @@ class Isolation:
             process.kill()
             process.join()
         if isinstance(answer, BenchmarkError):
+            print((self._scratch / _LOG).read_text(errors="replace")[-4000:], end="", file=sys.stderr)
             raise answer
         return answer
 
@@ -64,7 +73,9 @@ class Isolation:
 def _work(work: Callable[[], Any], answers: Connection, scratch: Path, limit_s: float) -> None:
     os.setpgid(0, 0)
     signal.setitimer(signal.ITIMER_REAL, 2 * limit_s)  # In case the benchmark itself is killed.
-    os.dup2(2, 1)
+    with (scratch / _LOG).open("wb") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
     gc.freeze()
     tempfile.tempdir = os.environ["TMPDIR"] = str(scratch)
     multiprocessing.set_start_method("fork", force=True)

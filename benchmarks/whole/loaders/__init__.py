@@ -40,5 +40,6 @@ _ENTRIES = (
     Entry("Mosaic", "mosaic.Mosaic"),
     Entry("WebDataset", "tar_shards.WebDataset"),
     Entry("Lance", "lance_table.Lance"),
+    Entry("DALI", "dali.Dali", dict.fromkeys(_TOKENS_AND_TABLES, "it is made for images, video and sound")),
 )
 LOADERS = {entry.name: entry for entry in _ENTRIES}

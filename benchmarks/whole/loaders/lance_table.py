@@ -31,4 +31,5 @@ class Lance(Loader):
     @functools.cached_property
     def _dataset(self) -> Any:
         """Each worker opens its own, since an open one does not survive a fork."""
-        return lance.dataset(self.place)
+        options = self.bucket and {"aws_endpoint": self.bucket.endpoint_url, "allow_http": "true"}
+        return lance.dataset(self.place, storage_options=options)

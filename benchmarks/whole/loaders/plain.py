@@ -2,7 +2,7 @@
 
 import functools
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -34,7 +34,7 @@ class Plain(Loader):
 
     def _fetcher(self) -> Callable[[list[int]], Batch]:
         if isinstance(self.job, Photos):
-            return self._photos
+            return lambda indices: self.job.collate(list(map(labelled, indices, self.files(indices))))
         # A bare array is sliced several times faster than an np.memmap.
         data = np.asarray(np.memmap(self.folder / "data.bin", np.int32, "r"))
         if isinstance(self.job, Packed):
@@ -45,12 +45,10 @@ class Plain(Loader):
         starts, labels = bounds[:-1] + LABEL_BYTES // data.itemsize, data[bounds[:-1]].astype(np.int64)
         return functools.partial(_padded, data, starts, bounds[1:] - starts, labels)
 
-    def _photos(self, indices: list[int]) -> Batch:
+    def files(self, indices: list[int]) -> Iterator[bytes]:
         if self.bucket:
-            files = self._threads.map(functools.partial(self._download, self._client), indices)
-        else:
-            files = ((self.folder / f"{index}.jpg").read_bytes() for index in indices)
-        return self.job.collate(list(map(labelled, indices, files)))
+            return self._threads.map(functools.partial(self._download, self._client), indices)
+        return ((self.folder / f"{index}.jpg").read_bytes() for index in indices)
 
     def _download(self, client: Any, index: int) -> Any:
         assert self.bucket

@@ -1,0 +1,127 @@
+"""The benchmark's five jobs, at a tiny size."""
+
+import json
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.bucket import find_minio
+from benchmarks.cli import main
+from benchmarks.whole.check import WrongRecords, check_epoch
+from benchmarks.whole.jobs import JOBS
+from benchmarks.whole.loaders import LOADERS
+from benchmarks.whole.loaders.data_loaders import tensors
+from benchmarks.whole.report import verdicts
+from benchmarks.whole.results import Outcome
+
+ROOT = Path(__file__).parents[2]
+TINY = ["--scale=1e-9", "--runs=1", "--seconds=1e-9"]
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, timeout=500)
+
+
+def test_a_tiny_run_checks_and_measures_each_loader_and_leaves_no_files(tmp_path, require):
+    require(find_minio(), "needs MinIO")
+    scratch, figures = tmp_path / "scratch", tmp_path / "figures.json"
+    scratch.mkdir()
+    loaders = ["--loader=datalayer", "--loader=DataLoader"]
+    done = python("-m", "benchmarks", *TINY, *loaders, f"--dir={scratch}", f"--json={figures}")
+    assert done.returncode == 0, done.stderr
+    jobs = json.loads(figures.read_text())["jobs"]
+    assert list(jobs) == list(JOBS)
+    for outcomes in jobs.values():
+        for name in ("datalayer", "DataLoader"):
+            [run] = outcomes[name]["runs"]
+            assert run["records_per_s"] > 0 and run["cpu_s_per_record"] > 0
+            assert not outcomes[name]["failed_settings"]
+    assert jobs["bucket"]["datalayer"]["runs"][0]["fetched_share"] > 0.99
+    assert not list(scratch.iterdir())
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    root = tmp_path_factory.mktemp("jobs")
+    jobs = {name: JOBS[name](root, 1e-9) for name in ("photos", "packed", "text", "table")}
+    for job in jobs.values():
+        job.folder.mkdir()
+        job.make_source()
+    return jobs
+
+
+@pytest.mark.parametrize("name", ["packed", "text", "table"])
+@pytest.mark.parametrize("loader", ["tf.data", "Hugging Face", "Grain"])
+def test_a_peer_gives_the_sources_records_in_each_setting(made, tmp_path, name, loader):
+    peer = LOADERS[loader].load()(made[name], tmp_path, tmp_path)
+    peer.write()
+    for setting in peer.settings():
+        if not setting.get("workers"):  # This process has threads, so it must not fork.
+            check_epoch(made[name], next(peer.read(**setting)))
+
+
+@pytest.mark.parametrize("name", ["photos", "packed", "text", "table"])
+def test_the_check_catches_a_wrong_loader(made, name):
+    job = made[name]
+    in_order = [tensors(job.collate(run)) for run in job.runs(job.batch_size)]
+    first, *rest = in_order[::-1]
+    check_epoch(job, [first, *rest])
+    last = list(job.dtypes)[-1]
+    wrong = [
+        ("not shuffled", in_order),
+        (f"lacked {job.batch_size:,} ", rest),
+        (f"lacked {job.batch_size:,} ", [rest[0], *rest]),
+        ("lacked 0 ", [first, first, *rest]),
+        (f"gave {job.count:,} records, and lacked", [first | {last: torch.roll(first[last], 1, 0)}, *rest]),
+        ("should hold", [first | {last: first[last].double()}, *rest]),
+        ("not as a tensor", [first | {last: np.asarray(first[last])}, *rest]),
+    ]
+    for message, epoch in wrong:
+        with pytest.raises(WrongRecords, match=message):
+            check_epoch(job, epoch)
+
+
+def test_a_step_that_hangs_fails_or_dies_is_an_error_and_the_next_one_runs(tmp_path):
+    script = f"""
+        import functools, os, pathlib, time
+        from benchmarks.errors import BenchmarkError
+        from benchmarks.whole.isolation import Isolation
+
+        for limit_s, *work in (0.1, time.sleep, 999), (99, int, "x"), (99, os._exit, 1), (99, int, "7"):
+            try:
+                print(Isolation([], pathlib.Path({str(tmp_path)!r}), limit_s).call(functools.partial(*work)))
+            except BenchmarkError as error:
+                print(str(error).partition(":")[0])
+    """
+    done = python("-c", textwrap.dedent(script))
+    assert done.stdout.splitlines() == ["no answer within 0.1 s", "ValueError", "its process died", "7"]
+
+
+def test_a_target_is_judged_by_medians_against_the_fastest_peer_and_names_those_that_failed():
+    def outcome(*rates):
+        return Outcome(runs=[{"records_per_s": rate} for rate in rates])
+
+    text = {"datalayer": outcome(19, 900, 18), "Grain": outcome(1, 10, 11), "Mosaic": outcome(5, 5, 99)}
+    photos = {"datalayer": outcome(13), "Lance": outcome(10), "tf.data, no antialiasing": outcome(99)}
+    lines = verdicts({"text": text, "photos": photos | {"LitData": Outcome("failed")}}).splitlines()
+    assert [" ".join(line.split()) for line in lines[1:]] == [
+        "text Grain 1.90 2 missed",
+        "photos Lance 1.30 1.3 met, without LitData",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [("--chart=chart.txt", "must end in .png"), ("--json=docs", "is a folder"), ("--keep=no", "is no folder")],
+)
+def test_bad_options_are_refused_before_any_measuring(option, message, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(sys, "argv", ["benchmarks", option])
+    with pytest.raises(SystemExit):
+        main()
+    assert message in capsys.readouterr().err
