@@ -83,12 +83,15 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 # Mosaic Streaming's own requirements would bring four cloud SDKs, and a NumPy too old for TensorFlow.
+# DALI's would bring the libraries for a GPU. Without DALI or MinIO, the benchmark says what it left out.
+BENCH_PIP = $(BENCH_VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps -c constraints/bench.txt
 bench:
 	$(MAKE) --no-print-directory $(BENCH_VENV)/.installed VENV=$(BENCH_VENV) \
 		CONSTRAINTS=constraints/bench.txt EXTRAS=tensorflow,s3,images,bench
-	$(BENCH_VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps -c constraints/bench.txt \
-		litdata mosaicml-streaming
-	$(BENCH_VENV)/bin/python -m benchmarks $(BENCH_ARGS)
+	$(BENCH_PIP) litdata mosaicml-streaming
+	-$(BENCH_PIP) --only-binary :all: nvidia-dali-cuda130 nvidia-nvimgcodec-cu13
+	-$(MAKE) --no-print-directory minio
+	$(BENCH_VENV)/bin/python -m benchmarks --json $(BENCH_VENV)/figures.json --chart $(BENCH_VENV)/figures.png $(BENCH_ARGS)
 
 # Debian's Python has no ensurepip until root installs python3-venv, but its own pip can fill a venv.
 $(BIN)/pip:

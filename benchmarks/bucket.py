@@ -43,6 +43,13 @@ class Bucket:
             "AWS_ALLOW_HTTP": "true",
         }
 
+    def put_in_environment(self) -> None:
+        """The user's own credentials and endpoints then play no part."""
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            del os.environ[name]
+        files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
+        os.environ.update(self.variables | files, AWS_EC2_METADATA_DISABLED="true")
+
     def server_cpu_s(self) -> float:
         user, system = Path(f"/proc/{self.server_pid}/stat").read_text().rpartition(")")[2].split()[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

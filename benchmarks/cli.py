@@ -11,10 +11,10 @@ from pathlib import Path
 
 from benchmarks.errors import BenchmarkError
 from benchmarks.options import Options, add_options, run
+from benchmarks.processes import Processes
 from benchmarks.report import describe_machine
 from benchmarks.whole import report
 from benchmarks.whole.contest import Contest
-from benchmarks.whole.isolation import Isolation
 from benchmarks.whole.jobs import JOBS
 from benchmarks.whole.loaders import LOADERS, OURS
 from benchmarks.whole.results import Results
@@ -27,7 +27,12 @@ def main() -> int:
     parser = _parser()
     given = parser.parse_args()
     _refuse_bad_values(parser, given)
-    status = run(parser, given, lambda options: _compare(given, options))
+
+    def work(options: Options) -> None:
+        with Processes(options.folder, given.limit) as processes:
+            _compare(given, options, processes)
+
+    status = run(parser, given, work)
     if given.all and status in (0, 1):
         shared = {name: getattr(given, name) for name in ("scale", "runs", "seconds", "dir")}
         arguments = [f"--{name}={value}" for name, value in shared.items() if value]
@@ -35,15 +40,14 @@ def main() -> int:
     return status
 
 
-def _compare(given: argparse.Namespace, options: Options) -> None:
+def _compare(given: argparse.Namespace, options: Options, processes: Processes) -> None:
     """A peer that fails is reported. Wrong records, or a job without a figure for datalayer, are an error."""
     entries = [entry for name, entry in LOADERS.items() if name in (given.loader or LOADERS)]
-    isolation = Isolation([entry.module for entry in entries], options.folder, given.limit)
     results: Results = {}
     faults = []
     for name in dict.fromkeys(given.job or JOBS):
         job = JOBS[name]((given.keep or options.folder).resolve(), options.scale)
-        contest = Contest(job, isolation, options.folder, options.seconds * job.time_factor)
+        contest = Contest(job, processes, options.folder, options.seconds * job.time_factor)
         try:
             results[name] = contest.run(entries, options.runs or _RUNS)
         except BenchmarkError as error:

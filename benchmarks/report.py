@@ -4,7 +4,16 @@ import importlib.metadata
 import os
 import platform
 
-_LIBRARIES = ("numpy", "torch", "tensorflow", "grain", "datasets", "litdata", "mosaicml-streaming")
+_PEERS = (
+    "grain",
+    "datasets",
+    "litdata",
+    "mosaicml-streaming",
+    "webdataset",
+    "pylance",
+    "nvidia-dali-cuda130",
+)
+_LIBRARIES = ("numpy", "torch", "tensorflow", *_PEERS)
 
 
 def describe_machine() -> str:

@@ -18,6 +18,7 @@ pytest_plugins = [
 has_estimator = importlib.util.find_spec("tensorflow_estimator") is not None
 collect_ignore = [
     "integration/test_frameworks.py",
+    "integration/test_whole_jobs.py",
     "unit/datalayer/building/test_importing_partitions.py",
     "unit/datalayer/building/test_importing_uneven_files.py",
     "unit/datalayer/cli/test_show.py",

@@ -14,11 +14,10 @@ from typing import Any
 
 from benchmarks.bucket import Bucket, find_minio, serving
 from benchmarks.errors import BenchmarkError
-from benchmarks.processes import in_turns
+from benchmarks.processes import Processes, in_turns
 from benchmarks.relay import Relay
 from benchmarks.whole import measures
 from benchmarks.whole.check import WrongRecords
-from benchmarks.whole.isolation import Isolation
 from benchmarks.whole.jobs import Job
 from benchmarks.whole.loaders import Entry
 from benchmarks.whole.results import Outcome, describe
@@ -29,7 +28,7 @@ _BUCKET_DELAY_S = 0.03
 @dataclass
 class Contest:
     job: Job
-    isolation: Isolation
+    processes: Processes
     scratch: Path
     seconds: float
     _server: tuple[Bucket, Relay] | None = None
@@ -37,7 +36,7 @@ class Contest:
     def run(self, entries: Sequence[Entry], runs: int) -> dict[str, Outcome]:
         if not (racing := [entry for entry in entries if entry.only_job in (None, self.job.name)]):
             return {}
-        self._once(self.job.folder, lambda: self.isolation.call(self.job.make_source))
+        self._once(self.job.folder, lambda: self.processes.call(racing[0].module, self.job.make_source))
         outcomes = {entry.name: Outcome(entry.cannot.get(self.job.name, "")) for entry in racing}
         with self._serving() if self.job.in_bucket else contextlib.nullcontext():
             self._each(racing, outcomes, self._store)
@@ -89,9 +88,15 @@ class Contest:
 
     def _call(self, entry: Entry, measure: Callable[..., Any], *arguments: Any) -> Any:
         bucket = self._server and dataclasses.replace(self._server[0], endpoint_url=self._server[1].url)
+        (log := self.scratch / "step.log").write_bytes(b"")
         with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as cache:
             fields = self.job, self._folder(entry), Path(cache), bucket
-            return self.isolation.call(functools.partial(_measure, entry, fields, measure, arguments))
+            work = functools.partial(_measure, entry, fields, log, measure, arguments)
+            try:
+                return self.processes.call(entry.module, work)
+            except BenchmarkError:
+                print(log.read_text(errors="replace")[-4000:], end="", file=sys.stderr)
+                raise
 
     def _folder(self, entry: Entry) -> Path:
         return self.job.folder / entry.path.partition(".")[0]
@@ -117,8 +122,16 @@ class Contest:
             yield
 
 
-def _measure(entry: Entry, fields: tuple[Any, ...], measure: Callable[..., Any], arguments: Any) -> Any:
+def _measure(
+    entry: Entry, fields: tuple[Any, ...], log: Path, measure: Callable[..., Any], arguments: Any
+) -> Any:
+    with log.open("wb") as file:  # Some peers print pages of warnings.
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    # Workers pass tensors through a socket in the temporary folder, whose path must be short.
+    os.chdir(log.parent)
+    tempfile.tempdir = "/proc/self/cwd"
     loader = entry.load()(*fields)
     if loader.bucket:
-        os.environ.update(loader.bucket.variables)
+        loader.bucket.put_in_environment()
     return measure(loader, *arguments)

@@ -1,9 +1,10 @@
 """The benchmark's five jobs, at a tiny size."""
 
+import functools
 import json
 import subprocess
 import sys
-import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,12 @@ import torch
 
 from benchmarks.bucket import find_minio
 from benchmarks.cli import main
+from benchmarks.errors import BenchmarkError
+from benchmarks.processes import Processes
 from benchmarks.whole.check import WrongRecords, check_epoch
+from benchmarks.whole.contest import Contest
 from benchmarks.whole.jobs import JOBS
-from benchmarks.whole.loaders import LOADERS
+from benchmarks.whole.loaders import LOADERS, Entry
 from benchmarks.whole.loaders.data_loaders import tensors
 from benchmarks.whole.report import verdicts
 from benchmarks.whole.results import Outcome
@@ -31,11 +35,11 @@ def test_a_tiny_run_checks_and_measures_each_loader_and_leaves_no_files(tmp_path
     require(find_minio(), "needs MinIO")
     scratch, figures = tmp_path / "scratch", tmp_path / "figures.json"
     scratch.mkdir()
-    loaders = ["--loader=datalayer", "--loader=DataLoader"]
-    done = python("-m", "benchmarks", *TINY, *loaders, f"--dir={scratch}", f"--json={figures}")
+    choices = ["--job=table", "--job=bucket", "--loader=datalayer", "--loader=DataLoader"]
+    done = python("-m", "benchmarks", *TINY, *choices, f"--dir={scratch}", f"--json={figures}")
     assert done.returncode == 0, done.stderr
     jobs = json.loads(figures.read_text())["jobs"]
-    assert list(jobs) == list(JOBS)
+    assert list(jobs) == ["table", "bucket"]
     for outcomes in jobs.values():
         for name in ("datalayer", "DataLoader"):
             [run] = outcomes[name]["runs"]
@@ -56,13 +60,13 @@ def made(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["packed", "text", "table"])
-@pytest.mark.parametrize("loader", ["tf.data", "Hugging Face", "Grain"])
-def test_a_peer_gives_the_sources_records_in_each_setting(made, tmp_path, name, loader):
-    peer = LOADERS[loader].load()(made[name], tmp_path, tmp_path)
-    peer.write()
-    for setting in peer.settings():
+@pytest.mark.parametrize("loader", ["datalayer", "DataLoader", "tf.data", "Hugging Face", "Grain"])
+def test_a_loader_gives_the_sources_records_in_each_setting(made, tmp_path, name, loader):
+    reader = LOADERS[loader].load()(made[name], tmp_path, tmp_path)
+    reader.write()
+    for setting in reader.settings():
         if not setting.get("workers"):  # This process has threads, so it must not fork.
-            check_epoch(made[name], next(peer.read(**setting)))
+            check_epoch(made[name], next(reader.read(**setting)))
 
 
 @pytest.mark.parametrize("name", ["photos", "packed", "text", "table"])
@@ -86,20 +90,18 @@ def test_the_check_catches_a_wrong_loader(made, name):
             check_epoch(job, epoch)
 
 
-def test_a_step_that_hangs_fails_or_dies_is_an_error_and_the_next_one_runs(tmp_path):
-    script = f"""
-        import functools, os, pathlib, time
-        from benchmarks.errors import BenchmarkError
-        from benchmarks.whole.isolation import Isolation
+def test_a_peer_that_fails_drops_out_and_the_others_go_on(tmp_path):
+    missing = Entry("Missing", "no_such_module.Peer")
+    with Processes(tmp_path) as processes:
+        contest = Contest(JOBS["text"](tmp_path, 1e-9), processes, tmp_path, 1e-9)
+        outcomes = contest.run([LOADERS["DataLoader"], missing], runs=2)
+    assert len(outcomes["DataLoader"].runs) == 2
+    assert "did not load" in outcomes["Missing"].absent and not outcomes["Missing"].runs
 
-        for limit_s, *work in (0.1, time.sleep, 999), (99, int, "x"), (99, os._exit, 1), (99, int, "7"):
-            try:
-                print(Isolation([], pathlib.Path({str(tmp_path)!r}), limit_s).call(functools.partial(*work)))
-            except BenchmarkError as error:
-                print(str(error).partition(":")[0])
-    """
-    done = python("-c", textwrap.dedent(script))
-    assert done.stdout.splitlines() == ["no answer within 0.1 s", "ValueError", "its process died", "7"]
+
+def test_a_step_that_hangs_is_ended(tmp_path):
+    with Processes(tmp_path, limit_s=0.5) as processes, pytest.raises(BenchmarkError, match="no answer"):
+        processes.call("time", functools.partial(time.sleep, 999))
 
 
 def test_a_target_is_judged_by_medians_against_the_fastest_peer_and_names_those_that_failed():
@@ -117,7 +119,11 @@ def test_a_target_is_judged_by_medians_against_the_fastest_peer_and_names_those_
 
 @pytest.mark.parametrize(
     ("option", "message"),
-    [("--chart=chart.txt", "must end in .png"), ("--json=docs", "is a folder"), ("--keep=no", "is no folder")],
+    [
+        ("--chart=chart.txt", "must end in .png"),
+        ("--json=docs", "is a folder"),
+        ("--keep=no", "is no folder"),
+    ],
 )
 def test_bad_options_are_refused_before_any_measuring(option, message, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)

@@ -16,7 +16,7 @@ from datalayer.streaming.transforms.images_geometry import random_box
 
 SIDE = 224
 _WIDTH, _HEIGHT = 500, 375
-_DISTINCT_PHOTOS = 256
+_DISTINCT_PHOTOS = 64
 # A tint is one of 8 x 8 pairs of JPEG's two colour channels.
 _LEVELS, _LEVEL_STEP, _LOWEST_LEVEL = 8, 6, 107
 

@@ -1,4 +1,7 @@
-"""Grain over an uncompressed ArrayRecord file with one record a group, as its guide advises for shuffles."""
+"""Grain over an uncompressed ArrayRecord file with one record a group, as its guide advises for shuffles.
+
+It reads with threads. Its worker processes are not tried: they are spawned, and take seconds to start.
+"""
 
 import itertools
 

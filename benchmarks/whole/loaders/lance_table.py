@@ -1,6 +1,7 @@
 """A Lance dataset, from which a DataLoader takes each batch's rows in one call."""
 
 import functools
+import warnings
 from typing import Any
 
 import lance
@@ -9,6 +10,9 @@ import pyarrow as pa
 from benchmarks.whole.jobs.base import Batch
 from benchmarks.whole.loaders.base import Epochs, Loader, Setting
 from benchmarks.whole.loaders.data_loaders import sampled_epochs
+
+# Only processes that have opened no dataset fork.
+warnings.filterwarnings("ignore", "lance is not fork-safe")
 
 
 class Lance(Loader):
