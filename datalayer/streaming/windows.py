@@ -100,8 +100,8 @@ def read_in_windows(
                 selection = ChunkSelection(window.chunk.slice(low, high))
                 yield Read(window.positions[low:high], window.indices[low:high], selection)
             del window, task, selection
-            if is_first:
-                plan(size)
+            if is_first:  # Alone, since later ones would delay it. A map needs it before its first batch.
+                plan(size._replace(ahead=1))
     finally:
         for _, task in ahead:
             task.cancel()
