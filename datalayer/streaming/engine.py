@@ -218,7 +218,7 @@ class StreamEngine(StreamReads):
 
     def _batches(self, batch_size: int, drop_remainder: bool, padding: Padding) -> Generator[Any, None, None]:
         def make(read: Selection | MappedBatch, bounds: list[int]) -> Iterator[Any]:
-            ((selection, _),) = padding.batches(read, [0, read.count])
+            selection = padding.over(read)
             return selection.batches(bounds, self.buffers)
 
         plan = ReadPlan(

@@ -43,19 +43,9 @@ class Padding:
             latest = self._latest = schema, values
         return latest[1]
 
-    def batches(
-        self, read: Selection | MappedBatch, bounds: Iterable[int]
-    ) -> Iterator[tuple[Selection, slice]]:
-        """For each batch of a read, the selection whose columns are padded, and its rows in that."""
-        whole = self._over(read) if isinstance(read, Selection) else None
-        for rows in itertools.starmap(slice, itertools.pairwise(bounds)):
-            if whole is None:
-                selection, own_rows = read.collated(rows)
-                yield self._over(selection), own_rows
-            else:
-                yield whole, rows
-
-    def _over(self, selection: Selection) -> Selection:
+    def over(self, read: Selection | MappedBatch) -> Selection:
+        """The read's records, with padded columns. After a transform, the read must be one batch."""
+        selection, _ = read.collated(slice(0, read.count))
         values = self.values(selection.schema)
         return _Padded(selection, values) if values else selection
 

@@ -46,7 +46,7 @@ class Batcher:
         self, read: Selection | MappedBatch, bounds: list[int], pool: BufferPool | None = None
     ) -> Iterator[FlatBatch]:
         """After a transform, the read must be one batch."""
-        ((selection, _),) = self._padding.batches(read, [0, read.count])
+        selection = self._padding.over(read)
         schema = selection.schema
         if isinstance(read, MappedBatch):
             self._refuse_nulls(schema)
