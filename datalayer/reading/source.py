@@ -22,6 +22,8 @@ class ReadSize(NamedTuple):
     """For a reader that copies them out of the selection a batch at a time."""
     scale: int = 1
     """How many times larger than usual these are, because a read is spread over many datasets."""
+    is_lazy: bool = False
+    """Whether batches are quickest made as they are asked for, from reads of `lazy_records`."""
 
 
 class RecordSource(ABC):

@@ -21,7 +21,7 @@ from datalayer.streaming.transforms.mapped import MappedBatch
 from datalayer.views.fill_values import assigned, cast_exactly, family, numpy_time
 
 # Batches are padded together until they have this size. Each array costs a hundred NumPy calls.
-_SHARED_BYTES = 2**23
+_SHARED_BYTES = 2**24
 
 
 class Padding:
@@ -124,7 +124,7 @@ class _Padded(JoinedFields):
         if field not in self._values:
             return self._source.columns(field, bounds, pool)
         if spec.nullable or (row_shape := _row_shape(spec)) is None:
-            return super().columns(field, bounds, pool)
+            return (self.column(field, slice(*pair)) for pair in itertools.pairwise(bounds))
         return self._padded_rows(field, bounds, row_shape, pool)
 
     def _padded_rows(

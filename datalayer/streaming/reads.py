@@ -80,7 +80,8 @@ class StreamReads:
     @property
     def records_ahead(self) -> int:
         """How many records are worth a read of `make_ahead`. After a transform, a read is one batch."""
-        return 1 if self.chain else self.source.read_size.records
+        size = self.source.read_size
+        return 1 if self.chain else size.lazy_records if size.is_lazy else size.records
 
     def reads_ahead(self) -> bool:
         """Whether `read` would do more than call `select_at` for one read after another."""
@@ -126,6 +127,7 @@ class StreamReads:
             yield from make(self._finished(found), bounds)
             del found
 
+        in_turn = in_turn or self.source.read_size.is_lazy
         # The size of padded batches is known only once they are made.
         room_bytes = 0 if in_turn else _MADE_READ_BYTES if None in self.source.common_shapes else None
 
@@ -152,6 +154,8 @@ class StreamReads:
 
     def _most_reads_ahead(self, batch_size: int) -> int:
         footprint, size = self.source.footprint, self.source.read_size
+        if size.is_lazy:
+            return 0
         limits = {dataset.provider.cache_limit_bytes for dataset in by_dataset(footprint.shards)}
         # In a tight cache, the shards of later reads would push out those of earlier ones.
         if not self.source.is_thread_safe or any(footprint.size_bytes() > each for each in limits if each):

@@ -26,7 +26,7 @@ from datalayer.records.selection.chunked import ChunkSelection, chunk_of
 from datalayer.records.selection.lazy import interleaved
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.views.base import View, in_stored, shaped_schema_of, stored_datasets_of
-from datalayer.views.pack_joins import can_join_packs, joined_packs
+from datalayer.views.pack_joins import can_join_packs, joined_packs, lazy_read_size
 from datalayer.views.subset import Subset
 
 _SOURCES_PER_READ = 64
@@ -179,7 +179,11 @@ class Joined(View):
         scale = min(1 + len(self.used) // _SOURCES_PER_READ, _MAX_READ_SCALE)
         sizes = (source.read_size for source in self.sources)
         records = scale * min(size.records // size.scale for size in sizes)
-        return ReadSize(records, records, scale)
+        return (
+            lazy_read_size(self.used, records, scale)
+            if self._joins_packs
+            else ReadSize(records, records, scale)
+        )
 
 
 def _has_ranges(source: RecordSource) -> bool:

@@ -12,7 +12,7 @@ from datalayer.order.arithmetic import starts_of
 from datalayer.reading.footprint import Footprint
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.base import Selection
-from datalayer.records.selection.packed import PackedSelection, TokenColumn
+from datalayer.records.selection.packed import PackedSelection, TokenSlices
 from datalayer.records.selection.segments import Segments
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Field, Schema
@@ -24,7 +24,7 @@ from datalayer.views.pack_tokens import read_tokens
 from datalayer.views.pack_whole import WholeRows
 
 MAX_LENGTH = 2**24
-_READ_BYTES = 16 * 2**20
+_READ_BYTES = 4 * 2**20
 _MAX_READ_ROWS = 16384
 
 
@@ -61,7 +61,8 @@ class Packed(View):
         rows = min(_READ_BYTES // sum(shaped_schema_of(self).widths.values()), size.records / records_per_row)
         # Rows that are put together a batch at a time most often take one read of the source.
         lazy_rows = max(rows, size.lazy_records / (1.25 * (records_per_row + 1)))
-        return ReadSize(*(max(1, min(_MAX_READ_ROWS, int(count))) for count in (rows, lazy_rows)))
+        records, lazy_records = (max(1, min(_MAX_READ_ROWS, int(count))) for count in (rows, lazy_rows))
+        return ReadSize(records, lazy_records, is_lazy=True)
 
     def share_read(self, paths: Sequence[str] | None = None) -> float:
         return self.source.share_read([self.source.schema.paths[field.number] for field in self.fields])
@@ -85,9 +86,10 @@ class Packed(View):
             )
         kept = slice(None) if least else sizes > 0
         bounds = pieces.bounds if least else np.searchsorted(np.flatnonzero(sizes), pieces.bounds)
-        columns = [
-            TokenColumn(each.at(kept), field.pad, field.eos)
+        segments = Segments(sizes[kept], bounds, self.length - pieces.totals)
+        slices = [
+            TokenSlices.of(each.at(kept), segments, field.pad, field.eos)
             for each, field in zip(tokens.strings, self.fields, strict=True)
         ]
-        segments = Segments(sizes[kept], bounds, self.length - pieces.totals)
-        return PackedSelection(self.schema, segments, columns, tokens.holder)
+        holders = [tokens.holder] if tokens.holder else []
+        return PackedSelection(self.schema, self.length, segments, slices, holders)

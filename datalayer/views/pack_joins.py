@@ -3,31 +3,39 @@
 from collections.abc import Iterable, Sequence
 
 from datalayer.base.indices import Indices
-from datalayer.reading.source import RecordSource
-from datalayer.records.selection.packed import JoinedPacks, PackedSelection
+from datalayer.reading.source import ReadSize, RecordSource
+from datalayer.records.selection.packed import PackedSelection
 from datalayer.views.base import View
 from datalayer.views.subset import Subset
 
 _MOST_OF_A_CACHE = 0.5
+# While shards are still being fetched, a lazy read is held whole.
+_MOST_LAZY_SCALE = 16
 
 
 def can_join_packs(joined: View, sources: Sequence[RecordSource]) -> bool:
     """Whether these sources of the view are packs with its fields, and their shards can be held together."""
-    if not all(_is_a_pack(source) and source.schema == joined.schema for source in sources):
+    if not sources or not all(_is_a_pack(source) and source.schema == joined.schema for source in sources):
         return False
     size_bytes = joined.footprint.size_bytes()
     limits = {shard.dataset.provider.cache_limit_bytes for shard in joined.footprint.shards}
     return all(limit is None or size_bytes <= limit * _MOST_OF_A_CACHE for limit in limits)
 
 
-def joined_packs(reads: Iterable[tuple[RecordSource, Indices, Indices]]) -> JoinedPacks:
+def lazy_read_size(sources: Sequence[RecordSource], records: int, scale: int) -> ReadSize:
+    lazy_records = min(_MOST_LAZY_SCALE * records, *(source.read_size.lazy_records for source in sources))
+    return ReadSize(records, max(records, lazy_records), scale, is_lazy=True)
+
+
+def joined_packs(reads: Iterable[tuple[RecordSource, Indices, Indices]]) -> PackedSelection:
     """A read is a source, the places of its rows among all, and their indices in it."""
-    groups = []
+    groups, all_places = [], []
     for source, places, within in reads:
         selection = source.select(within)
         assert isinstance(selection, PackedSelection)
-        groups.append((selection, places))
-    return JoinedPacks(groups)
+        groups.append(selection)
+        all_places.append(places)
+    return PackedSelection.joined(groups, all_places)
 
 
 def _is_a_pack(source: RecordSource) -> bool:

@@ -1,6 +1,6 @@
 """A selection whose fields are those of other selections of the same records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,12 @@ class JoinedFields(Selection):
     def stacked(self, field: int, rows: slice, pool: BufferPool | None = None) -> Array:
         selection, number = self._sources[field]
         return selection.stacked(number, rows, pool)
+
+    def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterable[Array]:
+        selection, number = self._sources[field]
+        if selection.schema.fields[number] != self.schema.fields[field]:
+            return super().columns(field, bounds, pool)
+        return selection.columns(number, bounds, pool)
 
     def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
         selection, number = self._sources[field]

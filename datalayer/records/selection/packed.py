@@ -1,8 +1,11 @@
-"""Packed rows. Each field is put together only when it is asked for."""
+"""Packed rows. Each field is put together only when it is asked for, and each byte is written once.
+
+That is quickest a few rows at a time, in memory that was just freed and so is still in the processor's cache.
+"""
 
 import itertools
-from abc import abstractmethod
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,121 +13,133 @@ import numpy as np
 from datalayer.base.indices import Indices, ranges
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.buffers import BufferPool
-from datalayer.records.selection.segments import Runs, Segments
+from datalayer.records.selection.segments import Maker, Segments, positions, segment_ids
 from datalayer.records.selection.strings import Strings
 from datalayer.records.spec import Schema
 from datalayer.records.values import Array
 
-
-class TokenColumn(NamedTuple):
-    strings: Strings
-    """What each segment takes of its record. If that is one token less than its size, `eos` follows."""
-    pad: Array
-    eos: Array | None
+_TOKENS_AT_ONCE = 2**16
 
 
-class _PackedRows(Selection):
-    """The fields are those with tokens, then the segment ids, then the positions."""
+class TokenSlices(NamedTuple):
+    """The slices of some buffers that, end to end, are one field of some rows."""
 
-    def __init__(self, schema: Schema, segments: Segments) -> None:
-        shapes = [tuple(size or 0 for size in field.shape or ()) for field in schema.fields]
-        super().__init__(schema, shapes, len(segments.padding))
-        self.segments = segments
-        self._latest: tuple[slice, Runs] | None = None
+    buffers: Sequence[memoryview]
+    table: Indices
+    """For each slice: the number of its buffer, its start and its stop."""
+    bounds: Indices
+    """Where each row's slices begin, and where the last row's end."""
 
-    @abstractmethod
-    def write_tokens(self, field: int, rows: slice, out: Array, targets: Indices) -> None:
-        """Into the rows `targets` of `out`, which is contiguous."""
+    @classmethod
+    def of(cls, strings: Strings, segments: Segments, pad: Array, eos: Array | None) -> "TokenSlices":
+        """`strings` has what each segment takes of its record. If that is one token short, `eos` follows."""
+        (sizes, bounds, padding), width = segments, pad.itemsize
+        fillers = (pad if eos is None else eos).tobytes() + pad.tobytes() * int(padding.max(initial=0))
+        starts, stops = strings.starts, strings.starts + strings.lengths
+        filler_starts, filler_stops = width + strings.lengths - sizes * width, np.full(len(sizes), width)
+        filler_stops[bounds[1:] - 1] += padding * width
+        # Records that were stored side by side are one slice.
+        is_edge = np.empty(len(sizes) + 1, bool)
+        is_edge[1:-1] = (starts[1:] != stops[:-1]) | (filler_starts[:-1] < width)
+        is_edge[bounds] = True
+        edges = np.flatnonzero(is_edge)
+        firsts, lasts = edges[:-1], edges[1:] - 1
+        zeros = np.zeros_like(firsts)
+        pairs = zeros, starts[firsts], stops[lasts], zeros + 1, filler_starts[lasts], filler_stops[lasts]
+        table = np.stack(pairs, axis=1).reshape(-1, 3)
+        kept = np.flatnonzero(table[:, 1] < table[:, 2])
+        rows = kept.searchsorted(2 * edges.searchsorted(bounds))
+        return cls([strings.source, memoryview(fillers)], table.take(kept, axis=0), rows)
 
-    def fill(self, field: int, rows: slice, out: Array) -> None:
-        ids_field, latest = len(self.common_shapes) - 2, self._latest
-        if field < ids_field:
-            self.write_tokens(field, rows, out, np.arange(len(out)))
-            return
-        if latest is None or latest[0] != rows:
-            latest = self._latest = rows, Runs(self.segments.between(rows.start, rows.stop))
-        write = latest[1].write_ids if field == ids_field else latest[1].write_positions
-        write(out.reshape(-1))
+    def maker(self, dtype: np.dtype[np.generic]) -> Maker:
+        def make(low: int, high: int) -> Array:
+            numbers, starts, stops = self.table[self.bounds[low] : self.bounds[high]].T.tolist()
+            parts = map(operator.getitem, map(self.buffers.__getitem__, numbers), map(slice, starts, stops))
+            return np.frombuffer(bytearray().join(parts), dtype)
 
-    def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> list[Array]:
-        """All in one array, since each takes many calls."""
-        whole, first = self.stacked(field, slice(bounds[0], bounds[-1]), pool), bounds[0]
-        return [whole[low - first : high - first] for low, high in itertools.pairwise(bounds)]
-
-    def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
-        data = [row.tobytes() for row in self.stacked(field, rows)]
-        return data, [b""] * len(data)
+        return make
 
 
-class PackedSelection(_PackedRows):
-    """Rows of one pack. `holder` has the tokens' bytes."""
+class PackedSelection(Selection):
+    """The fields are `tokens`, then the segment ids, then the positions. `holders` have the tokens' bytes."""
 
     def __init__(
-        self, schema: Schema, segments: Segments, tokens: Sequence[TokenColumn], holder: Selection | None
+        self,
+        schema: Schema,
+        length: int,
+        segments: Segments,
+        tokens: Sequence[TokenSlices],
+        holders: Sequence[Selection],
     ) -> None:
-        super().__init__(schema, segments)
-        self._tokens, self._holder = tokens, holder
+        super().__init__(schema, [(length,)] * len(schema.fields), len(segments.padding))
+        self._length, self._segments, self._tokens, self._holders = length, segments, tokens, holders
+        self._makers: dict[int, Maker] = {}
+
+    @classmethod
+    def joined(cls, groups: Sequence["PackedSelection"], places: Sequence[Indices]) -> "PackedSelection":
+        """The rows of several packs that have one schema, each at its place."""
+        first, order = groups[0], np.concatenate(places).argsort()
+        each = [group._segments for group in groups]
+        sizes, bounds = _reordered([own.sizes for own in each], [own.bounds for own in each], order)
+        segments = Segments(sizes, bounds, np.concatenate([own.padding for own in each])[order])
+        tokens = []
+        for parts in zip(*(group._tokens for group in groups), strict=True):
+            buffers, tables = list[memoryview](), []
+            for part in parts:
+                tables.append(np.add(part.table, (len(buffers), 0, 0)))
+                buffers += part.buffers
+            tokens.append(TokenSlices(buffers, *_reordered(tables, [part.bounds for part in parts], order)))
+        holders = [holder for group in groups for holder in group._holders]
+        return cls(first.schema, first._length, segments, tokens, holders)
 
     def unpin(self) -> None:
-        if self._holder:
-            self._holder.unpin()
+        for holder in self._holders:
+            holder.unpin()
 
     def pin(self) -> None:
-        if self._holder:
-            self._holder.pin()
+        for holder in self._holders:
+            holder.pin()
 
-    def write_tokens(self, field: int, rows: slice, out: Array, targets: Indices) -> None:
-        column, bounds = self._tokens[field], self.segments.bounds
-        column = column._replace(strings=column.strings.at(slice(bounds[rows.start], bounds[rows.stop])))
-        _write_tokens(column, self.segments.between(rows.start, rows.stop), out, targets)
+    def column(self, field: int, rows: slice) -> Array:
+        if rows.start == rows.stop:
+            return np.empty((0, self._length), self.schema.fields[field].numpy_dtype)
+        maker = self._makers.get(field) or self._makers.setdefault(field, self._maker(field))
+        return maker(rows.start, rows.stop).reshape(-1, self._length)
+
+    def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterator[Array]:
+        step = max(1, _TOKENS_AT_ONCE // (self._length * (bounds[1] - bounds[0])))
+        for number in range(0, len(bounds) - 1, step):
+            edges = bounds[number : number + step + 1]
+            whole = self.column(field, slice(edges[0], edges[-1]))
+            for low, high in itertools.pairwise(edges):
+                yield whole[low - edges[0] : high - edges[0]]
+            del whole
+
+    def stacked(self, field: int, rows: slice, pool: BufferPool | None = None) -> Array:
+        return super().stacked(field, rows, pool) if pool else self.column(field, rows)
+
+    def fill(self, field: int, rows: slice, out: Array) -> None:
+        step = max(1, _TOKENS_AT_ONCE // self._length)
+        for low in range(rows.start, rows.stop, step):
+            part = self.column(field, slice(low, min(low + step, rows.stop)))
+            out[low - rows.start :][: len(part)] = part
+
+    def encoded(self, field: int, rows: slice) -> tuple[Sequence[Bytes], Sequence[Bytes]]:
+        data = [row.tobytes() for row in self.column(field, rows)]
+        return data, [b""] * len(data)
+
+    def _maker(self, field: int) -> Maker:
+        if field < len(self._tokens):
+            return self._tokens[field].maker(self.schema.fields[field].numpy_dtype)
+        if field == len(self._tokens):
+            return segment_ids(self._segments)
+        return positions(self._segments, self._length)
 
 
-class JoinedPacks(_PackedRows):
-    """Rows of several packs that have one schema. Each group comes with the ascending rows that it gets."""
-
-    def __init__(self, groups: Sequence[tuple[PackedSelection, Indices]]) -> None:
-        self._groups, each = groups, [group.segments for group, _ in groups]
-        order = np.concatenate([places for _, places in groups]).argsort()
-        counts = np.concatenate([own.bounds[1:] - own.bounds[:-1] for own in each])
-        firsts, counts = (counts.cumsum() - counts)[order], counts[order]
-        sizes = np.concatenate([own.sizes for own in each])[ranges(firsts, counts)]
-        padding = np.concatenate([own.padding for own in each])[order]
-        super().__init__(groups[0][0].schema, Segments(sizes, np.append(0, counts.cumsum()), padding))
-
-    def unpin(self) -> None:
-        for group, _ in self._groups:
-            group.unpin()
-
-    def pin(self) -> None:
-        for group, _ in self._groups:
-            group.pin()
-
-    def write_tokens(self, field: int, rows: slice, out: Array, targets: Indices) -> None:
-        for group, places in self._groups:
-            low, high = places.searchsorted((rows.start, rows.stop)).tolist()
-            if low < high:
-                group.write_tokens(field, slice(low, high), out, targets[places[low:high] - rows.start])
-
-
-def _write_tokens(column: TokenColumn, segments: Segments, out: Array, rows: Indices) -> None:
-    (strings, pad, eos), (sizes, bounds, padding) = column, segments
-    length, counts = out.shape[1], bounds[1:] - bounds[:-1]
-    if eos is None:  # Records that were stored side by side make a row that is one slice.
-        gaps = np.concatenate([[0], (strings.starts[1:] != (strings.starts + strings.lengths)[:-1]).cumsum()])
-        is_slice = (gaps[bounds[:-1]] == gaps[bounds[1:] - 1]) & (padding == 0)
-        if is_slice.any():
-            strings.at(bounds[:-1][is_slice]).copy_rows_to(out, rows[is_slice])
-            if is_slice.all():
-                return
-            is_left, others = (~is_slice).repeat(counts), ~is_slice
-            strings, sizes = strings.at(is_left), sizes[is_left]
-            rows, counts, padding = rows[others], counts[others], padding[others]
-    totals = length - padding
-    ends = sizes.cumsum() + (rows * length + totals - totals.cumsum()).repeat(counts)
-    strings.copy_to(out, (ends - sizes) * pad.itemsize)
-    if eos is not None:
-        out.reshape(-1)[ends[strings.lengths < sizes * pad.itemsize] - 1] = eos
-    if padding.any():
-        pads = memoryview(pad.tobytes() * int(padding.max()))
-        filling = Strings(pads, np.zeros_like(padding), padding * pad.itemsize)
-        filling.copy_to(out, (rows * length + totals) * pad.itemsize)
+def _reordered(
+    items: Sequence[Indices], bounds: Sequence[Indices], order: Indices
+) -> tuple[Indices, Indices]:
+    """For groups of rows with some items each: the items with the rows in this order, and their bounds."""
+    counts = np.concatenate([own[1:] - own[:-1] for own in bounds])
+    firsts, counts = (counts.cumsum() - counts)[order], counts[order]
+    return np.concatenate(items).take(ranges(firsts, counts), axis=0), np.append(0, counts.cumsum())

@@ -10,8 +10,6 @@ from datalayer.records.values import Array
 
 # From this length on, a call for each string costs less than a second copy of it.
 _LONG_BYTES = 2**13
-# The same for rows, which need no cutting into pieces.
-_WIDE_ROW_BYTES = 2**16
 # For fewer strings, a call for each costs less than cutting them into pieces.
 _GATHER_FROM_STRINGS = 256
 _PIECE_BYTES = (512, 64, 8, 1)
@@ -38,19 +36,6 @@ class Strings:
             self.starts.tolist(), self.lengths.tolist(), targets.tolist(), strict=True
         ):
             target[place : place + length] = source[start : start + length]
-
-    def copy_rows_to(self, out: Array, rows: Lengths) -> None:
-        """Fill these rows of the contiguous array `out`, each from the start of one string on."""
-        target = out.reshape(len(out), -1).view(np.uint8)
-        width = target.shape[1]
-        if width >= _WIDE_ROW_BYTES:
-            Strings(self.source, self.starts, np.full(len(rows), width))._copy_each_to(out, rows * width)
-            return
-        # With two dimensions, NumPy frees the GIL however few rows there are.
-        shape, step = (len(self.source) - width + 1, width), _STEP_BYTES // width
-        gather = np.ndarray(shape, np.uint8, self.source, strides=(1, 1)).__getitem__
-        for low in range(0, len(rows), step):
-            target[rows[low : low + step]] = gather(self.starts[low : low + step])
 
     def at(self, picked: Array | slice) -> "Strings":
         return Strings(self.source, self.starts[picked], self.lengths[picked])

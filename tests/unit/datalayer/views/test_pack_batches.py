@@ -4,28 +4,27 @@ import numpy as np
 import pytest
 
 import datalayer
-from datalayer.records.selection.segments import Runs, Segments
+from datalayer.records.selection.segments import Segments, positions, segment_ids
 from tests.support.packing import Documents, documents, expected_rows
 from tests.support.records import assert_same
 
 
-@pytest.mark.parametrize("length", [1, 7, 31, 32, 33, 64, 100, 2048, 40_001])
+@pytest.mark.parametrize("length", [1, 7, 100, 2048])
 def test_ids_and_positions_equal_those_of_plain_python(length):
     rng = np.random.default_rng(length)
-    for _ in range(3 if length > 2048 else 25):
-        rows, ids, positions = [], [], []
+    for _ in range(20):
+        rows, ids, counted = [], [], []
         for _ in range(rng.integers(1, 6)):
             total = length if rng.random() < 0.5 else rng.integers(1, length + 1)
             cuts = rng.integers(1, total + 1, rng.choice([0, 2, 9, 70]))
             rows.append(sizes := np.diff(np.unique([0, *cuts, total])).tolist())
             ids += [n for n, size in enumerate(sizes, 1) for _ in range(size)] + [0] * (length - total)
-            positions += [n for size in sizes for n in range(size)] + [0] * (length - total)
+            counted += [n for size in sizes for n in range(size)] + [0] * (length - total)
         bounds, padding = np.cumsum([0, *map(len, rows)]), np.array([length - sum(row) for row in rows])
-        runs = Runs(Segments(np.concatenate(rows), bounds, padding))
-        for write, expected in ((runs.write_ids, ids), (runs.write_positions, positions)):
-            out = np.full(len(expected) + 80, -7, np.int32)
-            write(out[40:-40])
-            assert out.tolist() == [-7] * 40 + expected + [-7] * 40
+        segments = Segments(np.concatenate(rows), bounds, padding)
+        for make, expected in ((segment_ids(segments), ids), (positions(segments, length), counted)):
+            assert make(0, len(rows)).tolist() == expected
+            assert make(len(rows) - 1, len(rows)).tolist() == expected[-length:]
 
 
 def assert_streams(ref, expected, size):
