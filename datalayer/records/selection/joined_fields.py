@@ -32,7 +32,8 @@ class JoinedFields(Selection):
 
     def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterable[Array]:
         selection, number = self._sources[field]
-        if selection.schema.fields[number] != self.schema.fields[field]:
+        spec = self.schema.fields[field]
+        if spec.nullable or spec != selection.schema.fields[number]:  # A subclass may fill its nulls.
             return super().columns(field, bounds, pool)
         return selection.columns(number, bounds, pool)
 

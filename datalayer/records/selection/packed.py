@@ -14,11 +14,13 @@ from datalayer.base.indices import Indices, ranges
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.segments import Maker, Segments, positions, segment_ids
-from datalayer.records.selection.strings import Strings
+from datalayer.records.selection.strings import Strings, row_gatherer
 from datalayer.records.spec import Schema
 from datalayer.records.values import Array
 
 _TOKENS_AT_ONCE = 2**16
+# Rows that are each one slice take one gather. For wider ones, that saves nothing.
+_GATHERED_UP_TO_BYTES = 2**16
 
 
 class TokenSlices(NamedTuple):
@@ -51,8 +53,17 @@ class TokenSlices(NamedTuple):
         rows = kept.searchsorted(2 * edges.searchsorted(bounds))
         return cls([strings.source, memoryview(fillers)], table.take(kept, axis=0), rows)
 
-    def maker(self, dtype: np.dtype[np.generic]) -> Maker:
+    def maker(self, dtype: np.dtype[np.generic], length: int) -> Maker:
+        width, firsts = length * dtype.itemsize, self.table[self.bounds[:-1]]
+        is_slice = (
+            (firsts[:, 0] == 0) & (firsts[:, 2] - firsts[:, 1] == width) & (width < _GATHERED_UP_TO_BYTES)
+        )
+        others_before = np.append(0, (~is_slice).cumsum())
+        gather = row_gatherer(self.buffers[0], width) if is_slice.any() else None
+
         def make(low: int, high: int) -> Array:
+            if gather and others_before[low] == others_before[high]:
+                return gather(firsts[low:high, 1]).view(dtype)
             numbers, starts, stops = self.table[self.bounds[low] : self.bounds[high]].T.tolist()
             parts = map(operator.getitem, map(self.buffers.__getitem__, numbers), map(slice, starts, stops))
             return np.frombuffer(bytearray().join(parts), dtype)
@@ -130,7 +141,7 @@ class PackedSelection(Selection):
 
     def _maker(self, field: int) -> Maker:
         if field < len(self._tokens):
-            return self._tokens[field].maker(self.schema.fields[field].numpy_dtype)
+            return self._tokens[field].maker(self.schema.fields[field].numpy_dtype, self._length)
         if field == len(self._tokens):
             return segment_ids(self._segments)
         return positions(self._segments, self._length)

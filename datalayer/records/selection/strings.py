@@ -1,6 +1,6 @@
 """Copies many byte strings of different lengths, with no Python object for each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +13,8 @@ _LONG_BYTES = 2**13
 # For fewer strings, a call for each costs less than cutting them into pieces.
 _GATHER_FROM_STRINGS = 256
 _PIECE_BYTES = (512, 64, 8, 1)
-# This much stays in the cache between the two copies. It is also over 500 pieces, which frees the GIL.
-_STEP_BYTES = 2**18
+# This much stays in the cache between the two copies, and each step takes the GIL again.
+_STEP_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,18 @@ class Strings:
                 offsets = np.arange(0, ends[-1] * width, width) - ((ends - counts) * width).repeat(counts)
                 np.minimum(offsets, (lengths - width).repeat(counts), out=offsets)
                 froms, tos = starts.repeat(counts) + offsets, targets.repeat(counts) + offsets
-                gather, places = _windows(self.source, width).__getitem__, _windows(target, width)
+                gather, places = row_gatherer(self.source, width), _windows(target, width)
                 for low in range(0, len(offsets), _STEP_BYTES // width):
                     step = slice(low, low + _STEP_BYTES // width)
                     places[tos[step]] = gather(froms[step])
             if not len(left):
                 return
             starts, lengths, targets = starts[left], lengths[left], targets[left]
+
+
+def row_gatherer(source: memoryview, width: int) -> Callable[[Lengths], Array]:
+    """A function that gives a new array of the `width` bytes at each of some offsets in `source`."""
+    return _windows(source, width).__getitem__
 
 
 def _windows(buffer: memoryview, width: int) -> Array:
