@@ -49,9 +49,9 @@ class ReadPlan:
         first = max(0, self.batch_size + (number - 1) * self._step)
         return first, min(self.batch_size + number * self._step, whole) - first
 
-    def reads(self, span: Span) -> Iterator[Batches]:
+    def reads(self, span: Span, skip: int = 0) -> Iterator[Batches]:
         records = span.count
-        for number in range(self.count(records)):
+        for number in range(skip, self.count(records)):
             first, count = self.at(records, number)
             yield Batches(span.steps(first, count), [*range(0, count, self.batch_size), count])
 

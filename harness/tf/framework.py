@@ -39,7 +39,7 @@ class TensorFlow(Framework):
         tf.random.set_seed(seed)
 
     def run_eagerly(self, function: Callable[[], T]) -> T:
-        from datalayer.frameworks.tensorflow.graphs import outside_any_graph
+        from datalayer.frameworks.tensorflow.private.graphs import outside_any_graph
 
         return outside_any_graph(function)
 

@@ -2,7 +2,7 @@
 
 import atexit
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,14 @@ import tensorflow as tf
 from datalayer.frameworks.tensorflow.batch_converters import batch_converter_for
 from datalayer.frameworks.tensorflow.branches import check_branches
 from datalayer.frameworks.tensorflow.pipelines import Pipelines
-from datalayer.frameworks.tensorflow.private.datasets import Padding, Stage, StreamBacked, paddings_of
-from datalayer.frameworks.tensorflow.private.descendants import check_descendants
+from datalayer.frameworks.tensorflow.private.datasets import (
+    Padding,
+    Stage,
+    StandIn,
+    StreamBacked,
+    paddings_of,
+)
+from datalayer.frameworks.tensorflow.private.descendants import watch_descendants
 from datalayer.frameworks.tensorflow.private.functions import inline_if_small
 from datalayer.frameworks.tensorflow.private.iterators import end_iterators
 from datalayer.streaming.engine import StreamEngine
@@ -32,11 +38,13 @@ def as_dataset(stream: StreamEngine, assert_length: bool = True) -> "Records":
 
 
 class _StreamDataset(StreamBacked):
-    def __init__(self, inner: Any, specs: Sequence[Any], pipelines: Pipelines, fused: Stage | None) -> None:
+    def __init__(
+        self, build: Callable[[], Any], specs: Sequence[Any], pipelines: Pipelines, fused: Stage | None
+    ) -> None:
         self._pipelines = pipelines
-        super().__init__(inner, pipelines.schema.tree.build(specs), pipelines.stream, fused)
-        if pipelines.stream.shuffle or pipelines.stream.start:
-            check_descendants(self, check_branches)
+        super().__init__(build, pipelines.schema.tree.build(specs), pipelines.stream, fused)
+        passes_may_differ = pipelines.stream.shuffle or pipelines.stream.start
+        watch_descendants(self, check_branches if passes_may_differ else lambda _: None)
 
     def __iter__(self) -> Any:
         # There is nothing to tune in this dataset alone, and waiting for the tuner's thread to end can
@@ -62,7 +70,7 @@ class Records(_StreamDataset):
     """
 
     def __init__(self, pipelines: Pipelines) -> None:
-        super().__init__(pipelines.records(), pipelines.specs, pipelines, None)
+        super().__init__(pipelines.records, pipelines.specs, pipelines, None)
 
     def map(self, *arguments: Any, **options: Any) -> Any:
         return inline_if_small(super().map(*arguments, **options))
@@ -75,8 +83,9 @@ class Records(_StreamDataset):
         deterministic: Any = None,
         name: Any = None,
     ) -> Any:
-        plain = super().batch(batch_size, drop_remainder, num_parallel_calls, deterministic, name)
-        return self._fused(plain, batch_size, drop_remainder)
+        arguments = batch_size, drop_remainder, num_parallel_calls, deterministic, name
+        fused = self._fused(self._stand_in().batch(*arguments), batch_size, drop_remainder)
+        return fused or super().batch(*arguments)
 
     def padded_batch(
         self,
@@ -86,33 +95,40 @@ class Records(_StreamDataset):
         drop_remainder: Any = False,
         name: Any = None,
     ) -> Any:
-        plain = super().padded_batch(batch_size, padded_shapes, padding_values, drop_remainder, name)
+        arguments = batch_size, padded_shapes, padding_values, drop_remainder, name
+        plain = self._stand_in().padded_batch(*arguments)
         paddings = paddings_of(plain, self._pipelines.schema.tree)
-        return plain if paddings is None else self._fused(plain, batch_size, drop_remainder, paddings)
+        fused = paddings and self._fused(plain, batch_size, drop_remainder, paddings)
+        return fused or super().padded_batch(*arguments)
 
     def ragged_batch(
         self, batch_size: Any, drop_remainder: Any = False, row_splits_dtype: Any = tf.int64, name: Any = None
     ) -> Any:
-        plain = super().ragged_batch(batch_size, drop_remainder, row_splits_dtype, name)
-        return self._fused(plain, batch_size, drop_remainder)
+        arguments = batch_size, drop_remainder, row_splits_dtype, name
+        fused = self._fused(self._stand_in().ragged_batch(*arguments), batch_size, drop_remainder)
+        return fused or super().ragged_batch(*arguments)
+
+    def _stand_in(self) -> Any:
+        is_dense = all(field.kind == "dense" for field in self._pipelines.schema.fields)
+        return StandIn(self.element_spec) if is_dense else super()
 
     def _fused(
         self, plain: Any, batch_size: Any, drop_remainder: Any, paddings: Sequence[Padding] = ()
-    ) -> Any:
+    ) -> _StreamDataset | None:
         size, drop = tf.get_static_value(batch_size), tf.get_static_value(drop_remainder)
         if size is None or drop is None or np.ndim(size) or not 0 < size < 2**40:
-            return plain
+            return None
         pipelines, schema = self._pipelines, self._pipelines.schema
         specs = schema.tree.flatten(plain.element_spec)
         each = (schema.fields, schema.paths, pipelines.converters, specs, paddings or itertools.repeat(None))
         converters = list(filter(None, map(batch_converter_for, itertools.count(), *each)))
         if len(converters) < len(specs):
-            return plain
+            return None
         usual, lazy, _ = self.stream.read_size
         records = max(usual, min(_MIN_BATCHES_PER_READ * int(size), lazy // 2))
         if paddings:
             records = min(records, _MAX_PADDED_BATCHES_PER_READ * int(size))
-        batches = pipelines.batches(ReadPlan(int(size), records, bool(drop)), converters, specs)
+        plan = ReadPlan(int(size), records, bool(drop))
         op = "padded_batch" if paddings else "batch"
         stage = Stage(op, (Stage("stream", stream=self.stream),), int(size), bool(drop))
-        return _StreamDataset(batches, specs, pipelines, stage)
+        return _StreamDataset(lambda: pipelines.batches(plan, converters, specs), specs, pipelines, stage)

@@ -24,13 +24,11 @@ from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.numbered_reads import NumberedReads
 from datalayer.streaming.read_plan import ReadPlan
 
-_PARALLEL_READS = 2
-
 
 class Pipelines:
     """A pass begins inside the graph, at its first read, because Keras makes iterators that it never uses.
 
-    From then on a read is a pure function of the pass's bounds, so reads can run in parallel.
+    From then on a read is a pure function of the pass's bounds, which each iterator has for itself.
     """
 
     def __init__(self, stream: StreamEngine, assert_length: bool) -> None:
@@ -114,7 +112,7 @@ class Pipelines:
     def _reads(
         self, plan: ReadPlan, to_arrays: Callable[[Selection], list[Array]], specs: Sequence[Any]
     ) -> Any:
-        stream, reads = self.stream, NumberedReads(self.stream, plan)
+        stream, reads = self.stream, NumberedReads(self.stream, plan, to_arrays)
 
         def begin() -> list[Any]:
             span = stream.begin_pass()
@@ -125,8 +123,7 @@ class Pipelines:
             ]
 
         def read(number: Array, bounds: Array) -> list[Array]:
-            span = Span(*bounds.tolist())
-            return to_arrays(reads.select(span, int(number)))
+            return reads.read(Span(*bounds.tolist()), int(number))
 
         def one_pass(_: Any) -> Any:
             bounds, count = _call(begin, [], [tf.TensorSpec([4], tf.int64), tf.TensorSpec([], tf.int64)])
@@ -135,7 +132,8 @@ class Pipelines:
             )
 
         numbered = plain_flat_map(tf.data.Dataset.range(1), one_pass)
-        return plain_map(numbered, lambda *where: tuple(_call(read, list(where), specs)), _PARALLEL_READS)
+        # A prefetch has a thread of its own. A parallel map would wait for reads on the model's threads.
+        return plain_map(numbered, lambda *where: tuple(_call(read, list(where), specs))).prefetch(1)
 
     def _slices(self, *tensors: Any) -> Any:
         # Slices along the first axis share their tensor's memory.

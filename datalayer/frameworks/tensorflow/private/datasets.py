@@ -2,14 +2,15 @@
 
 import collections
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.data.util import structure
-from tensorflow.python.eager import context
 
+from datalayer.frameworks.tensorflow.private.graphs import outside_any_graph
 from datalayer.records.nesting import Node
 from datalayer.streaming.engine import StreamEngine
 
@@ -28,26 +29,51 @@ _METHODS = {
 
 
 class StreamBacked(tf.data.Dataset):  # type: ignore[misc]
-    """The first stage of a pipeline. It gives the elements of `inner` under another `element_spec`.
+    """The first stage of a pipeline: the dataset that `build` returns, under another `element_spec`.
 
-    `inner` gives the flat tensors of each element (see `to_flat_tensors`).
+    Its elements are flat tensors (see `to_flat_tensors`). In eager mode it is built only when it is needed,
+    which spares a dataset that is batched at once the tracing of its single records.
     """
 
     def __init__(
-        self, inner: Any, element_spec: Any, stream: StreamEngine, fused: "Stage | None" = None
+        self, build: Callable[[], Any], element_spec: Any, stream: StreamEngine, fused: "Stage | None" = None
     ) -> None:
-        self._inner = inner
-        self._spec = element_spec
+        self._build, self._spec = build, element_spec
+        self._inner = None if tf.executing_eagerly() else build()
         self.stream = stream
         self.fused = fused
-        super().__init__(inner._variant_tensor)
+        super().__init__(None)
+
+    @property
+    def _variant_tensor(self) -> Any:
+        if self._inner is None:
+            # The first to need it may be a function that is being traced, and that it outlives.
+            self._inner = outside_any_graph(self._build)
+        return self._inner._variant_tensor
 
     @property
     def element_spec(self) -> Any:
         return self._spec
 
     def _inputs(self) -> list[Any]:
-        return [self._inner]
+        return []
+
+
+class StandIn(tf.data.Dataset):  # type: ignore[misc]
+    """Dense tensors that are never read. On it, a batching method checks its arguments and finds its spec."""
+
+    def __init__(self, element_spec: Any) -> None:
+        self._spec = element_spec
+        empty = [np.empty(0, dtype.as_numpy_dtype) for dtype in structure.get_flat_tensor_types(element_spec)]
+        tensors = list(map(tf.constant, empty))
+        super().__init__(tf.raw_ops.TensorDataset(components=tensors, output_shapes=[[0]] * len(tensors)))
+
+    @property
+    def element_spec(self) -> Any:
+        return self._spec
+
+    def _inputs(self) -> list[Any]:
+        return []
 
 
 @dataclass(frozen=True)
@@ -128,11 +154,6 @@ def paddings_of(padded: Any, tree: Node) -> list[Padding] | None:
 def to_flat_tensors(element_spec: Any, element: Any) -> tuple[Any, ...]:
     """The tensors in which tf.data carries an element: sorted by key, with composite ones packed."""
     return tuple(structure.to_tensor_list(element_spec, element))
-
-
-def eager_mode() -> Any:
-    """A block in which this thread is eager, even after `disable_eager_execution`."""
-    return context.eager_mode()
 
 
 def _static(dataset: Any, attribute: str) -> int | None:

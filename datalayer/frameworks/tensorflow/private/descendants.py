@@ -8,9 +8,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from datalayer.frameworks.tensorflow.private.iterators import as_stream_iterator
 
-def check_descendants(dataset: Any, check: Callable[[Any], None]) -> None:
-    """Call `check` with every dataset that is built on this one from now on, as it is built."""
+
+def watch_descendants(dataset: Any, check: Callable[[Any], None]) -> None:
+    """Call `check` with every dataset that is built on this one from now on, as it is built.
+
+    All of them also give a `StreamIterator`.
+    """
     dataset.__class__ = _watched(unwatched_type(dataset))
     dataset._check_descendant = check
 
@@ -25,7 +30,7 @@ def _read_options(dataset: Any) -> Any:
     if frame.f_code.co_name == "__init__" and "input_options" in frame.f_locals:  # That of DatasetV2.
         descendant = frame.f_locals["self"]
         dataset._check_descendant(descendant)
-        check_descendants(descendant, dataset._check_descendant)
+        watch_descendants(descendant, dataset._check_descendant)
     return vars(dataset)["_options_attr"]
 
 
@@ -34,6 +39,10 @@ def _write_options(dataset: Any, options: Any) -> None:
 
 
 @functools.cache
-def _watched(kind: type) -> type:
-    members = {"_unwatched": kind, "_options_attr": property(_read_options, _write_options)}
+def _watched(kind: Any) -> type:
+    def iterate(dataset: Any) -> Any:
+        return as_stream_iterator(kind.__iter__(dataset))
+
+    options = property(_read_options, _write_options)
+    members = {"_unwatched": kind, "_options_attr": options, "__iter__": iterate}
     return type(kind.__name__, (kind,), members | {"__module__": kind.__module__})

@@ -45,15 +45,17 @@ def plain_flat_map(source: Any, function: Callable[..., Any]) -> Any:
     return _Applied(source, traced, traced.output_structure.element_spec, gen_dataset_ops.flat_map_dataset)
 
 
-def plain_map(source: Any, function: Callable[..., Any], calls: int | None = None) -> Any:
-    """Without `calls`, the function runs in the thread that asks for its result."""
+def plain_map(source: Any, function: Callable[..., Any]) -> Any:
+    """The function runs in the thread that asks for its result."""
     traced = _trace(source, function)
-    op, settings = gen_dataset_ops.map_dataset, dict[str, Any]()
-    if calls:
-        op = gen_dataset_ops.parallel_map_dataset_v2
-        settings = {"num_parallel_calls": tf.constant(calls, tf.int64), "deterministic": "true"}
-    settings |= {"use_inter_op_parallelism": False, "preserve_cardinality": True}
-    return _Applied(source, traced, traced.output_structure, op, **settings)
+    return _Applied(source, traced, traced.output_structure, _map_op)
+
+
+def _map_op(*inputs: Any, **settings: Any) -> Any:
+    settings |= {"force_synchronous": True} if _CAN_STAY_SERIAL else {}
+    return gen_dataset_ops.map_dataset(
+        *inputs, use_inter_op_parallelism=False, preserve_cardinality=True, **settings
+    )
 
 
 def _trace(source: Any, function: Callable[..., Any]) -> Any:
@@ -94,16 +96,8 @@ def inline_if_small(mapped: Any) -> Any:
 
 
 def _inline_map_op(*inputs: Any, f: Any, **structure: Any) -> Any:
-    mapped = gen_dataset_ops.map_dataset(
-        *inputs,
-        f=f,
-        use_inter_op_parallelism=False,
-        preserve_cardinality=True,
-        force_synchronous=True,
-        **structure,
-    )
     # A `batch` straight after the map would be fused with it, into a stage that uses the thread pool.
-    return gen_dataset_ops.zip_dataset([mapped], **structure)
+    return gen_dataset_ops.zip_dataset([_map_op(*inputs, f=f, **structure)], **structure)
 
 
 def _is_simple(op: Any) -> bool:

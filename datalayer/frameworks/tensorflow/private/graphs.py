@@ -7,8 +7,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 import tensorflow as tf
-
-from datalayer.frameworks.tensorflow.private.datasets import eager_mode
+from tensorflow.python.eager import context
 
 T = TypeVar("T")
 
@@ -25,7 +24,7 @@ def outside_any_graph(function: Callable[[], T]) -> T:
 
     def run() -> None:
         try:
-            with eager_mode():
+            with context.eager_mode():  # Even after `disable_eager_execution`.
                 outcome.set_result(function())
         except BaseException as error:
             outcome.set_exception(error)
