@@ -84,8 +84,8 @@ class Records(_StreamDataset):
         name: Any = None,
     ) -> Any:
         arguments = batch_size, drop_remainder, num_parallel_calls, deterministic, name
-        fused = self._fused(self._stand_in().batch(*arguments), batch_size, drop_remainder)
-        return fused or super().batch(*arguments)
+        plain = None if self._pipelines.is_dense else super().batch(*arguments)
+        return self._fused(plain, batch_size, drop_remainder) or plain or super().batch(*arguments)
 
     def padded_batch(
         self,
@@ -109,17 +109,24 @@ class Records(_StreamDataset):
         return fused or super().ragged_batch(*arguments)
 
     def _stand_in(self) -> Any:
-        is_dense = all(field.kind == "dense" for field in self._pipelines.schema.fields)
-        return StandIn(self.element_spec) if is_dense else super()
+        return StandIn(self.element_spec) if self._pipelines.is_dense else super()
 
     def _fused(
         self, plain: Any, batch_size: Any, drop_remainder: Any, paddings: Sequence[Padding] = ()
     ) -> _StreamDataset | None:
+        """The batches of `plain`, or those of `batch` without it. None if TensorFlow must make them."""
         size, drop = tf.get_static_value(batch_size), tf.get_static_value(drop_remainder)
-        if size is None or drop is None or np.ndim(size) or not 0 < size < 2**40:
-            return None
         pipelines, schema = self._pipelines, self._pipelines.schema
-        specs = schema.tree.flatten(plain.element_spec)
+        is_usual = (
+            np.ndim(size) == 0 and np.asarray(size).dtype.kind == "i" and np.asarray(drop).dtype == bool
+        )
+        if not (is_usual and 0 < size < 2**40):
+            return None
+        if plain:
+            specs = schema.tree.flatten(plain.element_spec)
+        else:
+            rows = tf.TensorShape([int(size) if drop else None])
+            specs = [tf.TensorSpec(rows.concatenate(spec.shape), spec.dtype) for spec in pipelines.specs]
         each = (schema.fields, schema.paths, pipelines.converters, specs, paddings or itertools.repeat(None))
         converters = list(filter(None, map(batch_converter_for, itertools.count(), *each)))
         if len(converters) < len(specs):

@@ -16,7 +16,12 @@ from datalayer.frameworks.tensorflow.converters import (
     tensor_spec,
 )
 from datalayer.frameworks.tensorflow.private.datasets import to_flat_tensors
-from datalayer.frameworks.tensorflow.private.functions import plain_flat_map, plain_map
+from datalayer.frameworks.tensorflow.private.functions import (
+    numbered_calls,
+    plain_flat_map,
+    plain_map,
+    sliced,
+)
 from datalayer.order.base import Span
 from datalayer.records.selection.base import Selection
 from datalayer.records.values import Array
@@ -36,6 +41,7 @@ class Pipelines:
         self.stream = stream
         self.schema = stream.schema
         self.specs = list(map(tensor_spec, self.schema.fields, self.schema.paths))
+        self.is_dense = all(field.kind == "dense" for field in self.schema.fields)
         shapes = stream.common_shapes
         self.converters = list(map(converter_for, itertools.count(), self.schema.fields, self.specs, shapes))
         self._assert_length = assert_length
@@ -62,11 +68,10 @@ class Pipelines:
 
             return plain_map(tf.data.Dataset.range(converters[0].count(tensors)), decode)
 
-        stacked = all(isinstance(converter, StackedConverter) for converter in converters)
-        stacked = stacked and all(field.kind == "dense" for field in self.schema.fields)
+        stacked = self.is_dense and all(isinstance(converter, StackedConverter) for converter in converters)
         plan = ReadPlan(1, self.stream.read_size.records)
         reads = self._reads(plan, to_arrays, [spec for converter in converters for spec in converter.specs])
-        return self._with_length(plain_flat_map(reads, self._slices if stacked else decoded), plan)
+        return self._elements(reads, None if stacked else decoded, plan)
 
     def batches(self, plan: ReadPlan, converters: Sequence[BatchConverter], specs: Sequence[Any]) -> Any:
         def to_arrays(selection: Selection) -> list[Array]:
@@ -75,7 +80,7 @@ class Pipelines:
 
         def decoded(*tensors: Any) -> Any:
             rest = iter(tensors)
-            shared, sliced = zip(
+            shared, rows = zip(
                 *((_next(rest, w.shared), _next(rest, w.sliced)) for w in converters), strict=True
             )
 
@@ -85,15 +90,15 @@ class Pipelines:
                     specs, [converter.from_tensors(*tensors) for converter, *tensors in triples]
                 )
 
-            return plain_map(tf.data.Dataset.from_tensor_slices(sliced), decode)
+            return plain_map(tf.data.Dataset.from_tensor_slices(rows), decode)
 
         reads = self._reads(
             plan,
             to_arrays,
             [spec for converter in converters for spec in (*converter.shared, *converter.sliced)],
         )
-        split = decoded if any(converter.shared for converter in converters) else self._slices
-        return self._with_length(plain_flat_map(reads, split), plan)
+        stacked = not any(converter.shared for converter in converters)
+        return self._elements(reads, None if stacked else decoded, plan)
 
     def length(self, batch_size: int, drop_remainder: bool) -> int:
         if self.stream.epochs is None:
@@ -103,7 +108,9 @@ class Pipelines:
             return int(tf.data.UNKNOWN_CARDINALITY)
         return records // batch_size if drop_remainder else -(-records // batch_size)
 
-    def _with_length(self, dataset: Any, plan: ReadPlan) -> Any:
+    def _elements(self, reads: Any, decoded: Callable[..., Any] | None, plan: ReadPlan) -> Any:
+        """Without `decoded`, an element is a row of each of a read's tensors."""
+        dataset = plain_flat_map(reads, decoded) if decoded else sliced(reads, self._flat_order)
         length = self.length(plan.batch_size, plan.drop_remainder)
         if self._assert_length and length != tf.data.UNKNOWN_CARDINALITY:
             return dataset.apply(tf.data.experimental.assert_cardinality(length))
@@ -114,30 +121,16 @@ class Pipelines:
     ) -> Any:
         stream, reads = self.stream, NumberedReads(self.stream, plan, to_arrays)
 
-        def begin() -> list[Any]:
+        def begin() -> tuple[Array, int]:
             span = stream.begin_pass()
             stop = MAX_POSITION if span.stop is None else span.stop
-            return [
-                np.array([span.start, stop, span.rank, span.world_size]),
-                np.int64(plan.count(span.count)),
-            ]
+            return np.array([span.start, stop, span.rank, span.world_size]), plan.count(span.count)
 
-        def read(number: Array, bounds: Array) -> list[Array]:
-            return reads.read(Span(*bounds.tolist()), int(number))
+        def read(bounds: Array, number: int) -> list[Array]:
+            return reads.read(Span(*bounds.tolist()), number)
 
-        def one_pass(_: Any) -> Any:
-            bounds, count = _call(begin, [], [tf.TensorSpec([4], tf.int64), tf.TensorSpec([], tf.int64)])
-            return tf.data.Dataset.zip(
-                (tf.data.Dataset.range(count), tf.data.Dataset.from_tensors(bounds).repeat())
-            )
-
-        numbered = plain_flat_map(tf.data.Dataset.range(1), one_pass)
         # A prefetch has a thread of its own. A parallel map would wait for reads on the model's threads.
-        return plain_map(numbered, lambda *where: tuple(_call(read, list(where), specs))).prefetch(1)
-
-    def _slices(self, *tensors: Any) -> Any:
-        # Slices along the first axis share their tensor's memory.
-        return tf.data.Dataset.from_tensor_slices(tuple(tensors[number] for number in self._flat_order))
+        return numbered_calls(begin, read, specs).prefetch(1)
 
     def _flat(self, specs: Sequence[Any], leaves: Sequence[Any]) -> tuple[Any, ...]:
         return to_flat_tensors(self.schema.tree.build(specs), self.schema.tree.build(leaves))
@@ -145,11 +138,3 @@ class Pipelines:
 
 def _next(tensors: Any, specs: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(itertools.islice(tensors, len(specs)))
-
-
-def _call(function: Callable[..., Any], arguments: list[Any], specs: Sequence[Any]) -> list[Any]:
-    tensors = tf.numpy_function(function, arguments, [spec.dtype for spec in specs])
-    tensors = tensors if isinstance(tensors, list) else [tensors]
-    for tensor, spec in zip(tensors, specs, strict=True):
-        tensor.set_shape(spec.shape)
-    return tensors

@@ -76,3 +76,16 @@ def test_a_read_may_itself_run_tensorflow_on_all_its_threads():
 
     datasets = tuple(Summing(3).stream().to_tf_dataset().batch(1) for _ in range(2))
     assert [int(b[0]) for _, b in tf.data.Dataset.zip(datasets)] == [0, 1, 2]
+
+
+def test_a_dataset_may_be_made_inside_a_function_or_a_graph():
+    def batches(_=None):
+        return Integers(3).stream().to_tf_dataset().batch(2)
+
+    inside = tf.data.Dataset.range(2).flat_map(batches)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        iterator = tf.compat.v1.data.make_initializable_iterator(tf.data.Dataset.range(1).flat_map(batches))
+        gc.collect()
+        session.run(iterator.initializer)
+        assert session.run(iterator.get_next()).tolist() == [0, 1]
+    assert read(inside.unbatch()) == [0, 1, 2] * 2
