@@ -1,11 +1,14 @@
 """Serves the reads of a pass by their numbers, as tf.data asks for them, and still reads ahead."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, Generic
 
+import numpy as np
+
 from datalayer.order.base import Span
 from datalayer.records.selection.base import Selection
-from datalayer.streaming.read_plan import ReadPlan
+from datalayer.streaming.read_plan import Batches, ReadPlan
 from datalayer.streaming.reads import Item, StreamReads
 
 # Several iterators of one dataset may be in use at once. One that was abandoned is dropped in time.
@@ -15,8 +18,11 @@ _MAX_CURSORS = 3
 class NumberedReads(Generic[Item]):
     """`make` copies an item out of each read. No call waits for another, so threads may share this."""
 
-    def __init__(self, stream: StreamReads, plan: ReadPlan, make: Callable[[Selection], Item]) -> None:
-        self._stream, self._plan, self._make = stream, plan, make
+    def __init__(
+        self, stream: StreamReads, plan: ReadPlan, make: Callable[[Selection, slice], Item], in_turn: int
+    ) -> None:
+        """Unless `in_turn` is 0, so many reads are selected at once, and each is made only when it is due."""
+        self._stream, self._plan, self._make, self._in_turn = stream, plan, make, in_turn
         self._cursors: dict[tuple[Span, int], Iterator[Item]] = {}
         """The rest of each unfinished pass, under its next read. The one used last comes last."""
 
@@ -32,7 +38,16 @@ class NumberedReads(Generic[Item]):
     def _reads_from(self, span: Span, number: int) -> Iterator[Item]:
         make = self._make  # A cursor that referred to this object would outlive it.
 
-        def one_item(read: Any, _: list[int]) -> list[Item]:
-            return [make(read)]
+        def items(selection: Any, bounds: list[int]) -> Iterator[Item]:
+            return (make(selection, slice(low, high)) for low, high in itertools.pairwise(bounds))
 
-        return self._stream.make_ahead(span, self._plan.reads(span, number), one_item, with_schema=True)
+        reads = _joined(self._plan.reads(span, number), self._in_turn or 1)
+        return self._stream.make_ahead(span, reads, items, with_schema=True, in_turn=self._in_turn > 0)
+
+
+def _joined(reads: Iterator[Batches], most: int) -> Iterator[Batches]:
+    """The first read alone, and then so many as one, with a bound between them."""
+    for count in itertools.chain([1], itertools.repeat(most)):
+        if not (group := [read.steps for read in itertools.islice(reads, count)]):
+            return
+        yield Batches(np.concatenate(group), [0, *itertools.accumulate(map(len, group))])

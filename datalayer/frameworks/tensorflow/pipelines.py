@@ -1,5 +1,6 @@
 """The tf.data graphs that read a stream. Their elements are flat tensors (see `to_flat_tensors`)."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,6 +30,10 @@ from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.numbered_reads import NumberedReads
 from datalayer.streaming.read_plan import ReadPlan
 
+# Each string is copied three times on its way into a tensor. A few megabytes of them stay in the CPU's
+# cache meanwhile, and in memory that malloc has not given back to the system.
+_TEXT_READS_PER_READ = 3
+
 
 class Pipelines:
     """A pass begins inside the graph, at its first read, because Keras makes iterators that it never uses.
@@ -42,6 +47,7 @@ class Pipelines:
         self.schema = stream.schema
         self.specs = list(map(tensor_spec, self.schema.fields, self.schema.paths))
         self.is_dense = all(field.kind == "dense" for field in self.schema.fields)
+        self._has_text = not stream.chain and any(field.is_text for field in self.schema.fields)
         shapes = stream.common_shapes
         self.converters = list(map(converter_for, itertools.count(), self.schema.fields, self.specs, shapes))
         self._assert_length = assert_length
@@ -51,12 +57,8 @@ class Pipelines:
     def records(self) -> Any:
         converters = self.converters
 
-        def to_arrays(selection: Selection) -> list[Array]:
-            return [
-                array
-                for converter in converters
-                for array in converter.to_arrays(selection, slice(0, selection.count))
-            ]
+        def to_arrays(selection: Selection, rows: slice) -> list[Array]:
+            return [array for converter in converters for array in converter.to_arrays(selection, rows)]
 
         def decoded(*tensors: Any) -> Any:
             def decode(row: Any) -> tuple[Any, ...]:
@@ -74,9 +76,9 @@ class Pipelines:
         return self._elements(reads, None if stacked else decoded, plan)
 
     def batches(self, plan: ReadPlan, converters: Sequence[BatchConverter], specs: Sequence[Any]) -> Any:
-        def to_arrays(selection: Selection) -> list[Array]:
-            size = min(plan.batch_size, selection.count)
-            return [array for converter in converters for array in converter.to_arrays(selection, size)]
+        def to_arrays(selection: Selection, rows: slice) -> list[Array]:
+            size = min(plan.batch_size, rows.stop - rows.start)
+            return [array for converter in converters for array in converter.to_arrays(selection, rows, size)]
 
         def decoded(*tensors: Any) -> Any:
             rest = iter(tensors)
@@ -117,9 +119,16 @@ class Pipelines:
         return dataset
 
     def _reads(
-        self, plan: ReadPlan, to_arrays: Callable[[Selection], list[Array]], specs: Sequence[Any]
+        self, plan: ReadPlan, to_arrays: Callable[[Selection, slice], list[Array]], specs: Sequence[Any]
     ) -> Any:
-        stream, reads = self.stream, NumberedReads(self.stream, plan, to_arrays)
+        stream, in_turn = self.stream, 0
+        if self._has_text:
+            usual, lazy, _ = stream.read_size
+            plan = dataclasses.replace(
+                plan, records_per_read=min(plan.records_per_read, usual // _TEXT_READS_PER_READ)
+            )
+            in_turn = max(1, lazy // max(plan.batch_size, plan.records_per_read))
+        reads = NumberedReads(stream, plan, to_arrays, in_turn)
 
         def begin() -> tuple[Array, int]:
             span = stream.begin_pass()

@@ -1,4 +1,5 @@
 import collections
+import functools
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ import tensorflow as tf
 
 import datalayer
 from datalayer.frameworks.tensorflow.private.datasets import describe
+from datalayer.reading.source import ReadSize
+from datalayer.reading.stored import StoredSource
 from tests.support.records import Integers, assert_same, read, writable
 
 pytestmark = pytest.mark.both_envs
@@ -290,3 +293,18 @@ def test_maps_give_what_they_give_on_any_dataset(storage, kind):
     ours, theirs = outcome(found), outcome(expected)
     assert ours[0] == theirs[0]
     assert_same(ours[1], theirs[1])
+
+
+@pytest.mark.parametrize("start", [0, 37])
+def test_text_crosses_in_several_pieces_of_a_read(storage, monkeypatch, start):
+    monkeypatch.setattr(StoredSource, "read_size", ReadSize(24, 50))
+    rows = [{"name": b"\0x" * n, "tokens": np.arange(n % 7), "n": n} for n in range(131)]
+    stream = functools.partial(storage.submit(rows, "d", 1).stream, shuffle=True, start=start)
+    expected = [rows[record["n"]] for record in stream()]
+    assert [plain(record)[1].item() for record in stream().to_tf_dataset()] == [
+        row["name"] for row in expected
+    ]
+    batches = list(stream().to_tf_dataset().ragged_batch(4))
+    assert [name for batch in batches for name in batch["name"].numpy()] == [row["name"] for row in expected]
+    found = [tokens for batch in batches for tokens in batch["tokens"].to_list()]
+    assert found == [row["tokens"].tolist() for row in expected]
