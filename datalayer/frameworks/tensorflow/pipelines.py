@@ -138,8 +138,10 @@ class Pipelines:
         def read(bounds: Array, number: int) -> list[Array]:
             return reads.read(Span(*bounds.tolist()), number)
 
+        dataset = numbered_calls(begin, read, specs)
         # A prefetch has a thread of its own. A parallel map would wait for reads on the model's threads.
-        return numbered_calls(begin, read, specs).prefetch(1)
+        # Stored text is selected ahead already, and its copies are quickest on the thread that takes them.
+        return dataset if in_turn and stream.source.is_thread_safe else dataset.prefetch(1)
 
     def _flat(self, specs: Sequence[Any], leaves: Sequence[Any]) -> tuple[Any, ...]:
         return to_flat_tensors(self.schema.tree.build(specs), self.schema.tree.build(leaves))
