@@ -65,7 +65,7 @@ class StreamReads:
 
     @property
     def read_size(self) -> ReadSize:
-        """For `select_at` and `read_with_schema`."""
+        """For `read_with_schema`."""
         if not self.chain:
             return self.source.read_size
         records = max(1, min(self.records_at_once, _MAPPED_READ_BYTES // self._sample.record_bytes))
@@ -83,17 +83,8 @@ class StreamReads:
         size = self.source.read_size
         return 1 if self.chain else size.lazy_records if size.is_lazy else size.records
 
-    def reads_ahead(self) -> bool:
-        """Whether `read` would do more than call `select_at` for one read after another."""
-        return self.chain is not None or self.lookahead.watch_for_windows()()
-
-    def select_at(self, span: Span, steps: Indices) -> Selection:
-        """Some of this rank's records in a pass, by their ascending numbers in it. Not after a transform."""
-        assert self.chain is None
-        return self._finished(self._read_now(span, steps))
-
     def read(self, span: Span, reads: Iterable[Indices]) -> Iterator[Selection | MappedBatch]:
-        """As `select_at`, for one read after another. Transforms run ahead, and keep no fixed schema."""
+        """This rank's records in a pass, by ascending numbers. Transforms run ahead, with no fixed schema."""
         if self.chain:
             return self._mapped(span, reads, self.chain.steps[-1].declared)
         return map(self._finished, self._stored(span, reads))
