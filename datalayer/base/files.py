@@ -95,7 +95,7 @@ def replace_content(path: Path, data: bytes) -> None:
 
 def write_pieces(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
     """Write flat byte strings end to end, with as few calls as the system allows."""
-    rest = collections.deque(map(memoryview, pieces))
+    rest = collections.deque(memoryview(piece) for piece in pieces)
     while rest:
         written = os.writev(descriptor, list(itertools.islice(rest, _MOST_PIECES)))
         while rest and written >= len(rest[0]):

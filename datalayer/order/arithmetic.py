@@ -43,7 +43,8 @@ def starts_of(lengths: Sequence[int] | Indices) -> Indices:
 def listed_runs(lows: Indices, lengths: Indices) -> Indices:
     """The numbers of these runs, end to end."""
     starts = starts_of(lengths)
-    return np.arange(starts[-1]) + (lows - starts[:-1]).repeat(lengths)
+    numbers: Indices = np.arange(starts[-1]) + (lows - starts[:-1]).repeat(lengths)
+    return numbers
 
 
 def find_ranges(starts: Indices, indices: Indices) -> tuple[Indices, Indices]:
