@@ -131,7 +131,7 @@ class Records(_StreamDataset):
         converters = list(filter(None, map(batch_converter_for, itertools.count(), *each)))
         if len(converters) < len(specs):
             return None
-        usual, lazy, _ = self.stream.read_size
+        usual, lazy = self.stream.read_size.records, self.stream.read_size.lazy_records
         records = max(usual, min(_MIN_BATCHES_PER_READ * int(size), lazy // 2))
         if paddings:
             records = min(records, _MAX_PADDED_BATCHES_PER_READ * int(size))

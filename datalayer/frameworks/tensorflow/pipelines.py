@@ -123,7 +123,7 @@ class Pipelines:
     ) -> Any:
         stream, in_turn = self.stream, 0
         if self._has_text:
-            usual, lazy, _ = stream.read_size
+            usual, lazy = stream.read_size.records, stream.read_size.lazy_records
             plan = dataclasses.replace(
                 plan, records_per_read=min(plan.records_per_read, usual // _TEXT_READS_PER_READ)
             )

@@ -56,7 +56,7 @@ def can_stay_on_one_device(dtypes: Sequence[Any]) -> bool:
     return tf.int32 not in dtypes
 
 
-def _set(attribute: Any, value: bytes | Sequence[Any]) -> None:
+def _set(attribute: Any, value: Any) -> None:
     if isinstance(value, bytes):
         attribute.s = value
     elif isinstance(value[0], tf.DType):
