@@ -331,3 +331,15 @@ def test_the_profiler_sees_the_loader(ref):
     with torch.autograd.profiler.profile() as profile:
         lists(loader_of(ref), 3)
     assert sum(event.name.startswith("enumerate(DataLoader)") for event in profile.function_events) == 3
+
+
+@pytest.mark.parametrize("workers", [0, 3])
+def test_a_long_pass_resumes_inside_a_group_of_batches(tmp_path, workers):
+    ref = datalayer.open_storage(tmp_path).submit(np.arange(9001), "numbers", 1)
+    streams = [ref.stream(shuffle=True, rank=1, world_size=2) for _ in range(3)]
+    first, resumed = (stream.to_torch_loader(2, num_workers=workers) for stream in streams[:2])
+    found = lists(first, 300)
+    resumed.load_state_dict(first.state_dict())
+    found += lists(resumed)
+    assert list(map(len, found)) == [2] * 2249 + [1, 1]
+    assert [number for batch in found for number in batch] == list(streams[2])

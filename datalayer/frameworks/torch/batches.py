@@ -19,6 +19,9 @@ from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import Batches, Steps, grouped_reads
 from datalayer.streaming.transforms.mapped import MappedBatch
 
+# Each field of each batch in a group is an object, which outweighs a small batch's data.
+_MOST_BATCHES_IN_A_GROUP = 256
+
 
 class Request(NamedTuple):
     """All that decides some batches. So workers need to know nothing of epochs, ranks or resumes."""
@@ -79,15 +82,15 @@ class LoaderDataset(Dataset):  # type: ignore[misc]
         return self._sender.message(_tensor_batches, found)
 
     def group_size(self, batch_size: int) -> int | None:
-        """How many batches to ask a worker for at once."""
+        """How many batches to read at once. A `collate_fn` gets them one by one."""
         if self._batcher is None:
             return None
-        return 1 if self.stream.chain else max(1, self.stream.source.read_size.records // batch_size)
+        return max(1, min(self.stream.records_ahead // batch_size, _MOST_BATCHES_IN_A_GROUP))
 
     def without_workers(self, steps: Steps) -> Iterator[Any]:
         """The batches of a pass. They become tensors here, since a thread would need the GIL for that."""
-        size, step = max(1, self.stream.records_ahead // steps.batch_size), 0
-        while first := next(requests(steps, size if self._batcher else None, step), None):
+        size, step = self.group_size(steps.batch_size), 0
+        while first := next(requests(steps, size, step), None):
             pid = os.getpid()
             for batch in self._read(first, 1):
                 yield tensor_batch(*batch) if self._batcher else batch
@@ -103,9 +106,8 @@ class LoaderDataset(Dataset):  # type: ignore[misc]
         if first.group_size is None and not stream.chain:
             reads = grouped_reads((read.steps for read in reads), stream.records_at_once)
         make = functools.partial(self._batcher, pool=stream.buffers) if self._batcher else _record_lists
-        return stream.make_ahead(
-            steps.span, reads, make, in_turn=self._batcher.gives_objects if self._batcher else True
-        )
+        in_turn = self._batcher is None or self._batcher.gives_objects
+        return stream.make_ahead(steps.span, reads, make, in_turn=in_turn)
 
 
 def _read_of(steps: Steps, numbers: range) -> Batches:
