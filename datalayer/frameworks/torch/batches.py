@@ -16,11 +16,8 @@ from datalayer.frameworks.torch.shared_memory import Sender
 from datalayer.frameworks.torch.tensors import Batcher, FlatBatch, tensor_batch
 from datalayer.records.selection.base import Selection
 from datalayer.streaming.engine import StreamEngine
-from datalayer.streaming.read_plan import Batches, Steps, grouped_reads
+from datalayer.streaming.read_plan import MOST_BATCHES_PER_READ, Batches, Steps, grouped_reads
 from datalayer.streaming.transforms.mapped import MappedBatch
-
-# Each field of each batch in a group is an object, which outweighs a small batch's data.
-_MOST_BATCHES_IN_A_GROUP = 256
 
 
 class Request(NamedTuple):
@@ -85,7 +82,7 @@ class LoaderDataset(Dataset):  # type: ignore[misc]
         """How many batches to read at once. A `collate_fn` gets them one by one."""
         if self._batcher is None:
             return None
-        return max(1, min(self.stream.records_ahead // batch_size, _MOST_BATCHES_IN_A_GROUP))
+        return max(1, min(self.stream.records_ahead // batch_size, MOST_BATCHES_PER_READ))
 
     def without_workers(self, steps: Steps) -> Iterator[Any]:
         """The batches of a pass. They become tensors here, since a thread would need the GIL for that."""
