@@ -50,6 +50,10 @@ class Encoder:
         """How many records have been encoded."""
         return self._count + len(self._rows)
 
+    @count.setter
+    def count(self, count: int) -> None:
+        self._count = count
+
     def encode_records(self, records: Iterable[Any]) -> Iterator[Chunk]:
         """Each record is copied before the next is asked for, so a generator may reuse its arrays."""
         # A chain stays exhausted, whereas some iterators start again.
