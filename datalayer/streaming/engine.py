@@ -24,7 +24,7 @@ from datalayer.streaming.lookahead import Lookahead
 from datalayer.streaming.padding import Padding
 from datalayer.streaming.passes import Passes, PassPlan, SharedPasses
 from datalayer.streaming.ranks import Ranks
-from datalayer.streaming.read_plan import MOST_BATCHES_PER_READ, ReadPlan
+from datalayer.streaming.read_plan import ReadPlan
 from datalayer.streaming.reads import Item, StreamReads
 from datalayer.streaming.transforms.base import Transform
 from datalayer.streaming.transforms.chain import Chain
@@ -221,9 +221,7 @@ class StreamEngine(StreamReads):
             selection = padding.over(read)
             return selection.batches(bounds, self.buffers)
 
-        plan = ReadPlan(
-            batch_size, min(self.records_ahead, MOST_BATCHES_PER_READ * batch_size), drop_remainder
-        )
+        plan = self.plan_ahead(batch_size, drop_remainder, padding)
         read = functools.partial(self.make_ahead, make=make, in_turn=self.gives_objects(padding))
         yield from self.read_pass(plan, lambda span: read(span, plan.reads(span)))
 

@@ -86,7 +86,7 @@ class MadeRead(Generic[Item]):
 def made_ahead(reads: Iterator[MadeRead[Item]], most_ahead: int) -> Generator[Item, None, None]:
     """The items of each read in turn. At most so many reads are made before their turn."""
     threads = _thread_count()
-    most_ahead = min(most_ahead, 2 * threads + 1) if threads else 0
+    most_ahead = min(most_ahead, threads + 2) if threads else 0
     ahead: WorkAhead[MadeRead[Item]] = WorkAhead(threads)
     try:
         while True:

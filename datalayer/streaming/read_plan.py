@@ -14,9 +14,6 @@ from datalayer.order.base import Span
 
 Result = TypeVar("Result")
 
-# Each field of each batch is a Python object, which takes more memory than a few numbers do.
-MOST_BATCHES_PER_READ = 256
-
 
 class Batches(NamedTuple):
     """One read: the numbers of its records in the pass, and the rows at which its batches begin and end."""

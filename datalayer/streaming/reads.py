@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TypeVar
 
 from datalayer.base.indices import Indices
+from datalayer.base.memory import memory_limit_bytes
 from datalayer.order.base import Order, Span
 from datalayer.reading.footprint import by_dataset
 from datalayer.reading.source import ReadSize, RecordSource
@@ -16,7 +17,7 @@ from datalayer.streaming.lookahead import Lookahead
 from datalayer.streaming.padding import Padding
 from datalayer.streaming.positions import schema_with_positions, with_positions
 from datalayer.streaming.read_ahead import MadeRead, made_ahead
-from datalayer.streaming.read_plan import Batches, with_bounds
+from datalayer.streaming.read_plan import Batches, ReadPlan, with_bounds
 from datalayer.streaming.transforms.chain import Chain
 from datalayer.streaming.transforms.mapped import MappedBatch, MappedPass, read_batches
 from datalayer.streaming.transforms.sampling import Sample, sample
@@ -31,9 +32,12 @@ It may run twice for a read, and on several threads at once.
 """
 
 _RECORDS_AT_ONCE = 1024
-# What is made ahead takes no more than so many reads of the usual size, about 8 MiB each.
+# Large batches that are made ahead take no more than so many reads of the usual size, about 8 MiB each.
 _USUAL_READS_AHEAD = 32
 _MADE_READ_BYTES = 32 * 2**20
+_LONG_READ_FACTOR = 4
+# Each field of each batch is a Python object, which takes more memory than a few numbers do.
+_MOST_BATCHES_PER_READ = 256
 _MAPPED_READ_BYTES = 8 * 2**20
 
 
@@ -135,6 +139,14 @@ class StreamReads:
             return
         yield from prepared(*first).begin()
         yield from made_ahead(itertools.starmap(prepared, rest), self._most_reads_ahead(len(first.steps)))
+
+    def plan_ahead(self, batch_size: int, drop_remainder: bool, padding: Padding) -> ReadPlan:
+        """For `make_ahead`. A read has a fixed cost, which wide records repay only in a longer one."""
+        records, size = self.records_ahead, self.source.read_size
+        if not self.chain and size.scale == 1 and not padding.values(self.schema):
+            factor = min(_LONG_READ_FACTOR, 1 + memory_limit_bytes() // 2**30)
+            records = min(factor * records, max(records, size.lazy_records))
+        return ReadPlan(batch_size, min(records, _MOST_BATCHES_PER_READ * batch_size), drop_remainder)
 
     def gives_objects(self, padding: Padding) -> bool:
         """Whether batches have a Python object for each stored record, and so are best made `in_turn`."""

@@ -21,7 +21,7 @@ Bytes = bytes | memoryview
 Shapes = Sequence[tuple[int, ...] | None]
 
 # A batch that is kept also keeps its neighbours in one array, up to this size.
-_SHARED_BYTES = 2**20
+_SHARED_BYTES = 2**22
 
 
 class Selection(ABC):
