@@ -18,7 +18,7 @@ from datalayer.shards.base import ShardProvider
 
 _READ_BYTES = 8 * 2**20
 _LAZY_READ_BYTES = 64 * 2**20
-_READ_RECORDS = 16384
+_READ_RECORDS, _LAZY_READ_RECORDS = 2**14, 2**15
 # The more rows of a narrow column a read has, the less each costs.
 _TABLE_READ_BYTES, _TABLE_READ_RECORDS = 16 * 2**20, 2**17
 
@@ -54,7 +54,7 @@ class StoredSource(RecordSource):
     @property
     def read_size(self) -> ReadSize:
         can_map_all = len(self.manifest.shards) <= MAX_MAPPED_SHARDS
-        max_records = _READ_RECORDS if can_map_all else MAX_MAPPED_SHARDS // 4
+        most = (_READ_RECORDS, _LAZY_READ_RECORDS) if can_map_all else (MAX_MAPPED_SHARDS // 4,) * 2
         if (cache_bytes := self.dataset.provider.cache_limit_bytes) is None:
             stays_mapped = can_map_all and self.manifest.size_bytes <= room_in_memory()
             sizes = _READ_BYTES, _LAZY_READ_BYTES if stays_mapped else _READ_BYTES
@@ -64,9 +64,9 @@ class StoredSource(RecordSource):
             sizes = (min(_READ_BYTES, cache_bytes // 16),) * 2
         fits = self.manifest.size_bytes <= min(room_in_memory(), cache_bytes or math.inf)
         if can_map_all and fits and self._is_a_table():
-            sizes, max_records = (_TABLE_READ_BYTES,) * 2, _TABLE_READ_RECORDS
+            sizes, most = (_TABLE_READ_BYTES,) * 2, (_TABLE_READ_RECORDS,) * 2
         counts = (size_bytes * len(self) // self.manifest.plain_bytes for size_bytes in sizes)
-        return ReadSize(*(max(1, min(max_records, count)) for count in counts))
+        return ReadSize(*(max(1, count) for count in map(min, most, counts)))
 
     def _is_a_table(self) -> bool:
         widths = self.manifest.shaped_schema.widths

@@ -36,7 +36,7 @@ class Passes:
     resume_at: int | None = None
     """Where the next pass alone begins, if that lies within it."""
     by_workers: list[Any] = dataclasses.field(default_factory=list)
-    """The latest passes of DataLoader workers, oldest first. See `frameworks.torch.dataset`."""
+    """The latest passes of DataLoader workers, oldest first. See `frameworks.torch.dataset_pass`."""
     peeks: int = 0
     """How many passes in a row have been begun without being counted."""
     begun: int = 0

@@ -11,7 +11,6 @@ from datalayer.frameworks.nulls import refuse_nulls
 from datalayer.records.nesting import Node
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.buffers import BufferPool
-from datalayer.records.selection.texts import text_columns
 from datalayer.records.spec import Schema
 from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.positions import without_positions
@@ -63,7 +62,7 @@ class Batcher:
 def _columns(selection: Selection, field: int, bounds: list[int], pool: BufferPool | None) -> Iterable[Any]:
     if selection.schema.fields[field].dtype == "object":
         return (selection.values(field, slice(low, high)) for low, high in itertools.pairwise(bounds))
-    return text_columns(selection, field, bounds) or selection.columns(field, bounds, pool)
+    return selection.columns(field, bounds, pool)
 
 
 def tensor_batch(tree: Node, fields: Sequence[Any]) -> Any:

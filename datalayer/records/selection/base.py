@@ -14,6 +14,7 @@ from datalayer.records.chunks import Column, Lengths, stacked_columns
 from datalayer.records.nulls import MISSING, NONE, Markers, build, with_markers
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.strings import Strings
+from datalayer.records.selection.texts import text_columns
 from datalayer.records.spec import Schema
 from datalayer.records.values import Array, objects
 
@@ -134,11 +135,12 @@ class Selection(ABC):
     def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterable[Array]:
         """As `column`, for the batches between these rows.
 
-        A field that stacks is gathered at once, several batches to an array. Others are made when asked for.
+        A field that stacks is gathered at once, several batches to an array. Short text is decoded at once.
+        Others are made when they are asked for.
         """
         spec, pairs = self.schema.fields[field], list(itertools.pairwise(bounds))
         if not spec.stacks or spec.nullable:
-            return (self.column(field, slice(low, high)) for low, high in pairs)
+            return text_columns(self, field, bounds) or (self.column(field, slice(*pair)) for pair in pairs)
         row_bytes = math.prod(self.common_shapes[field] or ()) * spec.numpy_dtype.itemsize
         step = max(1, _SHARED_BYTES // max(1, row_bytes * (bounds[1] - bounds[0])))
         columns = []

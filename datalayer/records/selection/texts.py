@@ -2,19 +2,22 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from datalayer.records.selection.base import Selection
 from datalayer.records.spec import Field
 from datalayer.records.values import Array, objects
+
+if TYPE_CHECKING:
+    from datalayer.records.selection.base import Selection
 
 _TEXT = Field("str")
 _SHORT_BYTES = 512
 _SAMPLE_RECORDS = 8
 
 
-def text_columns(selection: Selection, field: int, bounds: Sequence[int]) -> list[Array] | None:
+def text_columns(selection: "Selection", field: int, bounds: Sequence[int]) -> list[Array] | None:
     """As `Selection.columns`. None unless the values are short `str`, in UTF-8 without a zero byte."""
     if selection.schema.fields[field] != _TEXT:
         return None

@@ -29,6 +29,7 @@ COLUMNS = {
     "odd": RANDOM.random((COUNT, 3), np.float32),
     "flag": RANDOM.random(COUNT) < 0.5,
     "blob": [RANDOM.bytes(n % 50) for n in range(COUNT)],
+    "name": [f"é{n}" * (n % 3) + "\0" * (n == 2000) for n in range(COUNT)],
     "tokens": [np.full(1 + n % 9, n, np.int32) for n in range(COUNT)],
 }
 
@@ -59,8 +60,8 @@ def our_threads():
 def assert_holds(batch, numbers):
     for name, found in batch.items():
         expected = [COLUMNS[name][n] for n in numbers]
-        if name == "blob":
-            assert found.tolist() == expected and {type(value) for value in found} == {bytes}
+        if name in ("blob", "name"):
+            assert found.tolist() == expected and set(map(type, found)) == {type(expected[0])}
         elif name == "tokens":
             assert [row[row >= 0].tolist() for row in found] == [row.tolist() for row in expected]
         else:
