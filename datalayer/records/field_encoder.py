@@ -28,6 +28,7 @@ from datalayer.records.values import (
 from datalayer.records.widening import NULL, OBJECT, CommonShape
 
 MAX_VALUE_BYTES = 2**30
+# Arrays below this size need no check against the limit.
 _LONG_BYTES = MAX_VALUE_BYTES // 2
 
 STRUCT_CODES: dict[type, str] = {int: "q", float: "d", bool: "?"}
@@ -195,7 +196,8 @@ class FieldEncoder:
         elif (
             isinstance(leaf, np.ndarray) and value is leaf and self.field.is_array and not self.field.is_text
         ):
-            self._dtype, self._shape, self._is_any_vector = leaf.dtype, leaf.shape, self._any_length
+            self._dtype, self._is_any_vector = leaf.dtype, self._any_length
+            self._shape = leaf.shape if leaf.nbytes < _LONG_BYTES else None
         elif type(leaf) is list and len(value.shape) == 1 and self.field.dtype in _ITEM_TYPES:
             self._item_types = {_ITEM_TYPES[self.field.dtype]}
         return data

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from datalayer.base.files import write_pieces
+from datalayer.errors import RecordError
 from datalayer.records.encoder import Encoder
 from datalayer.records.selection.chunked import ChunkSelection
 
@@ -39,6 +40,15 @@ def test_a_chunk_keeps_its_records_while_the_factory_and_the_encoder_reuse_memor
             expected = record(number, reused)
             assert all(np.array_equal(found[key], expected[key]) for key in ("image", "tokens", "weight"))
             assert (found["file"], found["label"]) == (expected["file"], number)
+
+
+@pytest.mark.parametrize("rest", [(), (2,)])
+def test_a_value_over_the_limit_is_refused_after_many_small_ones(monkeypatch, rest):
+    monkeypatch.setattr("datalayer.records.field_encoder.MAX_VALUE_BYTES", 1000)
+    monkeypatch.setattr("datalayer.records.field_encoder._LONG_BYTES", 500)
+    records = [np.zeros((length, *rest), np.uint8) for length in [1, 2] * 100 + [1001]]
+    with pytest.raises(RecordError, match=r"record 200, .* the limit"):
+        list(Encoder().encode_records(records))
 
 
 def test_pieces_are_written_whole_when_the_system_takes_only_some_bytes(tmp_path, monkeypatch):
