@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks.bucket import Bucket, find_minio, serving
 from benchmarks.errors import BenchmarkError
 from benchmarks.processes import Processes, in_turns
@@ -71,6 +73,8 @@ class Contest:
                 rates[number] = self._call(entry, measures.steady, setting, self.seconds / 2)["records_per_s"]
             except BenchmarkError as error:
                 outcome.failed_settings.append(f"{describe(setting)}: {error}")
+        if len(outcome.failed_settings) == len(settings):
+            raise BenchmarkError("no setting worked")
         outcome.setting = settings[max(rates, key=rates.__getitem__, default=0)]
         outcome.shuffle = self._call(entry, measures.check, outcome.setting)
 
@@ -131,6 +135,9 @@ def _measure(
     # Workers pass tensors through a socket in the temporary folder, whose path must be short.
     os.chdir(log.parent)
     tempfile.tempdir = "/proc/self/cwd"
+    # Until glibc has freed a large block, as it has in any training process, it returns each batch's memory
+    # to the system. That would make some loaders several times slower.
+    np.empty(30 * 2**20, np.uint8)
     loader = entry.load()(*fields)
     if loader.bucket:
         loader.bucket.put_in_environment()

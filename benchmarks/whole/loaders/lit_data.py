@@ -15,7 +15,7 @@ from benchmarks.whole.loaders.data_loaders import epochs_of
 
 class LitData(Loader):
     def shuffle(self, setting: Setting) -> str:
-        return "the chunks, then within each chunk"
+        return "the chunks, then within each chunk" + "; its cache holds all" * self.job.in_bucket
 
     def write(self) -> None:
         # The writer that `optimize` runs in each of its processes, without their start-up time.
@@ -30,7 +30,8 @@ class LitData(Loader):
         if self.bucket:
             # It has no setting for a server without TLS.
             downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
-            options = {"cache_dir": str(self.cache), "max_cache_size": job.cache_bytes}
+            # With the job's small cache, its workers wait for each other's chunks until they time out.
+            options = {"cache_dir": str(self.cache), "max_cache_size": 2 * job.size_bytes}
         dataset = litdata.StreamingDataset(
             self.place, item_loader=self._item_loader(), shuffle=True, drop_last=False, **options
         )
