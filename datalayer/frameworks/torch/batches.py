@@ -16,7 +16,7 @@ from datalayer.frameworks.torch.shared_memory import Sender
 from datalayer.frameworks.torch.tensors import Batcher, FlatBatch, tensor_batch
 from datalayer.records.selection.base import Selection
 from datalayer.streaming.engine import StreamEngine
-from datalayer.streaming.read_plan import MOST_BATCHES_PER_READ, Batches, Steps, grouped_reads
+from datalayer.streaming.read_plan import Batches, Steps, grouped_reads
 from datalayer.streaming.transforms.mapped import MappedBatch
 
 
@@ -78,15 +78,18 @@ class LoaderDataset(Dataset):  # type: ignore[misc]
         self._sender = self._sender or Sender()
         return self._sender.message(_tensor_batches, found)
 
-    def group_size(self, batch_size: int) -> int | None:
+    def group_size(self, batch_size: int, is_for_workers: bool = True) -> int | None:
         """How many batches to read at once. A `collate_fn` gets them one by one."""
         if self._batcher is None:
             return None
-        return max(1, min(self.stream.records_ahead // batch_size, MOST_BATCHES_PER_READ))
+        records = self.stream.plan_ahead(batch_size, False, self._batcher.padding).records_per_read
+        if is_for_workers:  # Each has several groups waiting.
+            records = min(records, self.stream.records_ahead)
+        return max(1, records // batch_size)
 
     def without_workers(self, steps: Steps) -> Iterator[Any]:
         """The batches of a pass. They become tensors here, since a thread would need the GIL for that."""
-        size, step = self.group_size(steps.batch_size), 0
+        size, step = self.group_size(steps.batch_size, is_for_workers=False), 0
         while first := next(requests(steps, size, step), None):
             pid = os.getpid()
             for batch in self._read(first, 1):

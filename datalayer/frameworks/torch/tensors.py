@@ -36,8 +36,8 @@ class Batcher:
     """Cuts reads into batches. Python objects come as a list, and other fields as in a NumPy batch."""
 
     def __init__(self, stream: StreamEngine, pad: Any) -> None:
-        self._padding, self._skipped = stream.padding(pad), int(stream.with_position)
-        self.gives_objects = stream.gives_objects(self._padding)
+        self.padding, self._skipped = stream.padding(pad), int(stream.with_position)
+        self.gives_objects = stream.gives_objects(self.padding)
         if not stream.chain:
             self._refuse_nulls(stream.schema)
 
@@ -45,7 +45,7 @@ class Batcher:
         self, read: Selection | MappedBatch, bounds: list[int], pool: BufferPool | None = None
     ) -> Iterator[FlatBatch]:
         """After a transform, the read must be one batch."""
-        selection = self._padding.over(read)
+        selection = self.padding.over(read)
         schema = selection.schema
         if isinstance(read, MappedBatch):
             self._refuse_nulls(schema)
@@ -55,7 +55,7 @@ class Batcher:
 
     def _refuse_nulls(self, schema: Schema) -> None:
         """PyTorch would take a masked array's data, and drop its mask."""
-        padded = [number - self._skipped for number in self._padding.values(schema)]
+        padded = [number - self._skipped for number in self.padding.values(schema)]
         refuse_nulls_in_tensors(without_positions(schema) if self._skipped else schema, padded)
 
 
