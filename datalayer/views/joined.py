@@ -88,7 +88,7 @@ class Joined(View):
         if sides is not None:
             within = sides[self._source_starts[sources] - len(self) + within]
         shifts = [starts[each.dataset] if isinstance(each, StoredSource) else -1 for each in used]
-        found = within + np.take(shifts, sources)
+        found: Indices = within + np.take(shifts, sources)
         for number, places in grouped(sources) if -1 in shifts else ():
             found[places] = in_stored(used[number], within[places], starts)
         return found
