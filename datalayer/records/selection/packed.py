@@ -119,12 +119,15 @@ class PackedSelection(Selection):
 
     def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterator[Array]:
         step = max(1, _TOKENS_AT_ONCE // (self._length * (bounds[1] - bounds[0])))
+        # Each array is let go just before one takes its place. If a batch's fields were all freed at once,
+        # malloc would give their pages back to the system, and getting them again takes longer than the rest.
+        latest: list[Array] = []
         for number in range(0, len(bounds) - 1, step):
             edges = bounds[number : number + step + 1]
-            whole = self.column(field, slice(edges[0], edges[-1]))
+            del latest[:-1]
+            latest.append(self.column(field, slice(edges[0], edges[-1])))
             for low, high in itertools.pairwise(edges):
-                yield whole[low - edges[0] : high - edges[0]]
-            del whole
+                yield latest[-1][low - edges[0] : high - edges[0]]
 
     def stacked(self, field: int, rows: slice, pool: BufferPool | None = None) -> Array:
         return super().stacked(field, rows, pool) if pool else self.column(field, rows)
