@@ -38,7 +38,7 @@ class Contest:
     def run(self, entries: Sequence[Entry], runs: int) -> dict[str, Outcome]:
         if not (racing := [entry for entry in entries if entry.only_job in (None, self.job.name)]):
             return {}
-        self._once(self.job.folder, lambda: self.processes.call(racing[0].module, self.job.make_source))
+        self._once(self.job.folder, lambda: self.processes.call(Job.__module__, self.job.make_source))
         outcomes = {entry.name: Outcome(entry.cannot.get(self.job.name, "")) for entry in racing}
         with self._serving() if self.job.in_bucket else contextlib.nullcontext():
             self._each(racing, outcomes, self._store)
