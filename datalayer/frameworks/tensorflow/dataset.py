@@ -25,7 +25,7 @@ from datalayer.streaming.engine import StreamEngine
 from datalayer.streaming.read_plan import ReadPlan
 
 # A read has a fixed cost inside tf.data, which matters even for batches of megabytes.
-_MIN_BATCHES_PER_READ = 4
+_MIN_BATCHES_PER_READ = 2
 # One long record can make a padded batch far larger than its stored bytes, which reads are sized by.
 _MAX_PADDED_BATCHES_PER_READ = 32
 
