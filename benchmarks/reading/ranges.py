@@ -128,7 +128,7 @@ def _table(title: str, found: dict[str, list[Answer]]) -> str:
 
 
 def _timed(read: _Read, dataset: _Dataset, cache: Path) -> Answer:
-    os.environ.update(dataset.bucket.variables)
+    dataset.bucket.put_in_environment()
     logging.getLogger("datalayer").setLevel(logging.WARNING)
     with peak_heap() as peak_mib:
         began, cpu_began = time.perf_counter(), time.process_time()
