@@ -12,6 +12,7 @@ from datalayer.reading.footprint import by_dataset
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.base import Selection, Shapes
 from datalayer.records.selection.user_batch import static_shapes
+from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
 from datalayer.streaming.lookahead import Lookahead
 from datalayer.streaming.padding import Padding
@@ -35,6 +36,8 @@ _RECORDS_AT_ONCE = 1024
 # Large batches that are made ahead take no more than so many reads of the usual size, about 8 MiB each.
 _USUAL_READS_AHEAD = 32
 _MADE_READ_BYTES = 32 * 2**20
+# A thread with less to gather for a read would only contend for the GIL.
+_WORTH_A_THREAD_BYTES = 2**18
 _LONG_READ_FACTOR = 4
 # Each field of each batch is a Python object, which takes more memory than a few numbers do.
 _MOST_BATCHES_PER_READ = 256
@@ -138,7 +141,9 @@ class StreamReads:
         if (first := next(rest, None)) is None:
             return
         yield from prepared(*first).begin()
-        yield from made_ahead(itertools.starmap(prepared, rest), self._most_reads_ahead(len(first.steps)))
+        is_all_python = in_turn and self._stacked_bytes() * self.records_ahead < _WORTH_A_THREAD_BYTES
+        most_ahead = 0 if is_all_python else self._most_reads_ahead(len(first.steps))
+        yield from made_ahead(itertools.starmap(prepared, rest), most_ahead)
 
     def plan_ahead(self, batch_size: int, drop_remainder: bool, padding: Padding) -> ReadPlan:
         """For `make_ahead`. A read has a fixed cost, which wide records repay only in a longer one."""
@@ -154,6 +159,10 @@ class StreamReads:
             return False
         padded = padding.values(self.schema)
         return not all(field.stacks or number in padded for number, field in enumerate(self.schema.fields))
+
+    def _stacked_bytes(self) -> int:
+        """About how much of a record is gathered without the GIL."""
+        return sum(ShapedSchema(self.source.schema, tuple(self.source.common_shapes)).widths.values())
 
     def _most_reads_ahead(self, batch_size: int) -> int:
         footprint, size = self.source.footprint, self.source.read_size
