@@ -14,8 +14,8 @@ from datalayer.records.chunks import Column, Lengths, stacked_columns
 from datalayer.records.nulls import MISSING, NONE, Markers, build, with_markers
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.strings import Strings
-from datalayer.records.selection.texts import text_columns
-from datalayer.records.spec import Schema
+from datalayer.records.selection.texts import SAMPLE_RECORDS, are_short, decoded_together
+from datalayer.records.spec import Field, Schema
 from datalayer.records.values import Array, objects
 
 Bytes = bytes | memoryview
@@ -23,6 +23,7 @@ Shapes = Sequence[tuple[int, ...] | None]
 
 # A batch that is kept also keeps its neighbours in one array, up to this size.
 _SHARED_BYTES = 2**22
+_TEXT = Field("str")
 
 
 class Selection(ABC):
@@ -139,8 +140,12 @@ class Selection(ABC):
         Others are made when they are asked for.
         """
         spec, pairs = self.schema.fields[field], list(itertools.pairwise(bounds))
+        sample = slice(0, min(self.count, SAMPLE_RECORDS))
+        is_short_text = spec == _TEXT and are_short(self.encoded(field, sample)[0])
+        if is_short_text and (texts := decoded_together(self.strings(field))):
+            return [objects(texts[low:high]) for low, high in pairs]
         if not spec.stacks or spec.nullable:
-            return text_columns(self, field, bounds) or (self.column(field, slice(*pair)) for pair in pairs)
+            return (self.column(field, slice(low, high)) for low, high in pairs)
         row_bytes = math.prod(self.common_shapes[field] or ()) * spec.numpy_dtype.itemsize
         step = max(1, _SHARED_BYTES // max(1, row_bytes * (bounds[1] - bounds[0])))
         columns = []

@@ -47,6 +47,7 @@ def _many_reads_on_busy_threads():
         patch.setattr(os, "sched_getaffinity", lambda _: range(8))
         patch.setattr(stored, "_READ_BYTES", 2**15)
         patch.setattr(reads, "_MADE_READ_BYTES", 2**16)
+        patch.setattr(reads, "_WORTH_A_THREAD_BYTES", 0)
         patch.setattr(buffers, "_WORTH_KEEPING_BYTES", 8)
         sys.setswitchinterval(1e-5)
         yield
