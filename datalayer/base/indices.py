@@ -20,6 +20,12 @@ _MOST_FROM_AN_ITERATOR = 10**7
 _AT_ONCE = 2**16
 
 
+def distinct(numbers: Indices) -> Indices:
+    """As `np.unique`, whose first call imports `numpy.ma`. That takes longer than a whole first batch."""
+    ascending = np.sort(numbers)
+    return np.delete(ascending, np.flatnonzero(ascending[1:] == ascending[:-1]))
+
+
 def checked_indices(indices: Any, length: int) -> Indices:
     """Indices in range(length). As in a list, negative ones count from the end."""
     if isinstance(indices, Iterable) and not hasattr(indices, "__len__"):

@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from datalayer.base.indices import Indices
+from datalayer.base.indices import Indices, distinct
 from datalayer.errors import CacheLimitError, DamagedDataError
 from datalayer.format.manifest import Manifest
 from datalayer.format.record_map import RecordMap
@@ -63,7 +63,7 @@ class Reader:
         """Each record's shard and row, and the distinct shards."""
         shards, rows = self.layout.locate(indices)
         few_shards = len(self.layout.sizes) <= 8 * len(indices)
-        return shards, rows, np.flatnonzero(np.bincount(shards)) if few_shards else np.unique(shards)
+        return shards, rows, np.flatnonzero(np.bincount(shards)) if few_shards else distinct(shards)
 
     def _damaged(self, number: int, reason: str) -> DamagedDataError:
         return self.ranges.fetcher.damaged(number, reason)
@@ -79,7 +79,12 @@ class Reader:
         groups = [(cast_selection(selection, shaped), ranged[places]) for selection, places in found]
         if len(whole):
             groups.append(
-                (self._select_whole(shards[whole], rows[whole], np.setdiff1d(numbers, by_ranges)), whole)
+                (
+                    self._select_whole(
+                        shards[whole], rows[whole], np.setdiff1d(numbers, by_ranges, assume_unique=True)
+                    ),
+                    whole,
+                )
             )
             groups[-1][0].unpin()
         is_one = (
@@ -129,4 +134,4 @@ class Reader:
             return np.arange(records + 1) * int(entry[WIDTH] // item_bytes)
         bounds = np.frombuffer(table.arena.view(entry[OFFSETS], 8 * (records + 1)), "<i8") // item_bytes
         del held  # Only now may the shard be unmapped.
-        return bounds
+        return np.asarray(bounds)

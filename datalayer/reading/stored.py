@@ -66,7 +66,8 @@ class StoredSource(RecordSource):
         if can_map_all and fits and self._is_a_table():
             sizes, most = (_TABLE_READ_BYTES,) * 2, (_TABLE_READ_RECORDS,) * 2
         counts = (size_bytes * len(self) // self.manifest.plain_bytes for size_bytes in sizes)
-        return ReadSize(*(max(1, count) for count in map(min, most, counts)))
+        records, lazy_records = (max(1, count) for count in map(min, most, counts))
+        return ReadSize(records, lazy_records)
 
     def _is_a_table(self) -> bool:
         widths = self.manifest.shaped_schema.widths
