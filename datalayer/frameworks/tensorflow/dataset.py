@@ -26,6 +26,8 @@ from datalayer.streaming.read_plan import ReadPlan
 
 # A read has a fixed cost inside tf.data, which matters even for batches of megabytes.
 _MIN_BATCHES_PER_READ = 2
+# More would gain nothing, and a short loop would leave them all unused.
+_MAX_BATCHES_PER_READ = 256
 # One long record can make a padded batch far larger than its stored bytes, which reads are sized by.
 _MAX_PADDED_BATCHES_PER_READ = 32
 
@@ -133,9 +135,8 @@ class Records(_StreamDataset):
             return None
         usual, lazy = self.stream.read_size.records, self.stream.read_size.lazy_records
         records = max(usual, min(_MIN_BATCHES_PER_READ * int(size), lazy // 2))
-        if paddings:
-            records = min(records, _MAX_PADDED_BATCHES_PER_READ * int(size))
-        plan = ReadPlan(int(size), records, bool(drop))
+        most_batches = _MAX_PADDED_BATCHES_PER_READ if paddings else _MAX_BATCHES_PER_READ
+        plan = ReadPlan(int(size), min(records, most_batches * int(size)), bool(drop))
         op = "padded_batch" if paddings else "batch"
         stage = Stage(op, (Stage("stream", stream=self.stream),), int(size), bool(drop))
         return _StreamDataset(lambda: pipelines.batches(plan, converters, specs), specs, pipelines, stage)
