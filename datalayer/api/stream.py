@@ -22,7 +22,7 @@ from datalayer.streaming.read_plan import ReadPlan
 from datalayer.streaming.reads import Item
 from datalayer.streaming.transforms.base import Function, Transform
 from datalayer.streaming.transforms.decoding import DecodeImages
-from datalayer.streaming.transforms.lineage import Lineage
+from datalayer.streaming.transforms.lineage import Lineage, call_of
 from datalayer.streaming.transforms.mapped import MappedBatch
 
 
@@ -71,13 +71,12 @@ class Stream(StreamEngine):
         return self._with_map(step)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make every pass from now on begin with this epoch, also in the streams that maps made from it.
+        """Make every pass from now on begin with this epoch. Streams that maps made from it catch up.
 
         stream.set_epoch(3)  # The epoch that `start` is in begins there.
         """
-        for stream in (self, *self.lineage.made):
-            StreamEngine.set_epoch(stream, epoch)
-            stream.lineage.forget()
+        super().set_epoch(epoch)
+        self._was_placed()
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch or record that was handed out, as JSON. All ranks agree on it.
@@ -93,9 +92,7 @@ class Stream(StreamEngine):
 
         stream.load_state_dict(json.loads(path.read_text()))
         """
-        streams = (self, *self.lineage.made)
-        for stream, position in [(each, stream_state.position_in(state, each)) for each in streams]:
-            stream.resume_at(position)
+        self.resume_at(stream_state.position_in(state, self))
 
     def to_tf_dataset(self) -> Any:
         """A `tf.data.Dataset` of records. Call its `batch` first and `map` after it, where you can."""
@@ -131,7 +128,7 @@ class Stream(StreamEngine):
         from datalayer.frameworks.torch.dataset import TorchDataset
 
         if isinstance(self.passes, Passes):
-            self.passes = SharedPasses(self.passes)
+            self.passes = self.lineage.passes = SharedPasses(self.passes)
         size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
         self.handed_out.tell_origins()
         return TorchDataset(self, size, drop_remainder, pad)
@@ -145,7 +142,7 @@ class Stream(StreamEngine):
 
     def resume_at(self, position: int) -> None:
         super().resume_at(position)
-        self.lineage.forget()
+        self._was_placed()
 
     @functools.cached_property
     def lineage(self) -> Lineage:
@@ -156,16 +153,22 @@ class Stream(StreamEngine):
         vars(copied).pop("lineage", None)
         return copied
 
+    def _was_placed(self) -> None:
+        """Streams made from this one never follow it back, since they would repeat what they have given."""
+        self.lineage.note_placed()
+        for stream in list(self.lineage.made):
+            if not stream.lineage.is_placed and stream.next_position() < self.next_position():
+                StreamEngine.resume_at(stream, self.next_position())
+
     def _with_map(self, step: Transform) -> "Stream":
-        stream, caller = self.with_transform(step), sys._getframe(2)
-        # By identity, since a notebook's cell that runs again has equal code, and is meant to start over.
-        self.lineage.add(stream, (id(caller.f_code), caller.f_code, caller.f_lasti, step.threads))
+        stream = self.with_transform(step)
+        self.lineage.add(stream, call_of(step, sys._getframe(2)))
         return stream
 
     def _mapped(
         self, span: Span, batches: Iterable[Indices], declared: Schema | None
     ) -> Iterator[MappedBatch]:
         assert self.chain
-        if self.epochs is not None and (self.reshuffles or any(step.draws for step in self.chain.steps)):
+        if self.epochs == 1 and (self.reshuffles or any(step.draws for step in self.chain.steps)):
             self.lineage.refuse_to_repeat(span.start)
         return map(self.lineage.count, super()._mapped(span, batches, declared))

@@ -25,7 +25,7 @@ from datalayer.order.base import Span
 from datalayer.streaming.ranks import loader_worker
 
 # A loop that takes each of its batches from a new iterator must move on too.
-_MAX_PEEKS_IN_A_ROW = 3
+MAX_PEEKS_IN_A_ROW = 3
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Passes:
 
     @property
     def counts_a_peek(self) -> bool:
-        return self.peeks >= _MAX_PEEKS_IN_A_ROW
+        return self.peeks >= MAX_PEEKS_IN_A_ROW
 
     def confirm(self, mark: list[int | None]) -> None:
         """The pass that began at `mark` is more than a peek. Count it, unless that has been done."""

@@ -1,4 +1,7 @@
+import functools
+import gc
 import itertools
+import weakref
 
 import pytest
 
@@ -76,7 +79,47 @@ def test_set_epoch_and_a_state_reach_the_streams_that_were_made_earlier():
     mapped = new_stream(stream)
     stream.set_epoch(3)
     assert read(mapped) == epoch(3)
-    stream.load_state_dict(Integers(20).stream(shuffle=True, start=47).state_dict())
-    assert [read(mapped), read(mapped)] == [epoch(2)[7:], epoch(3)]
+    stream.load_state_dict(Integers(20).stream(shuffle=True, start=107).state_dict())
+    assert [read(mapped), read(mapped)] == [epoch(5)[7:], epoch(6)]
     mapped.set_epoch(9)
-    assert read(stream) == epoch(2)[7:]
+    assert read(stream) == epoch(5)[7:]
+    stream.set_epoch(12)
+    assert read(mapped) == epoch(9)
+
+
+@pytest.mark.parametrize(
+    "rewind", [lambda s: s.set_epoch(0), lambda s: s.load_state_dict(shuffled().state_dict())]
+)
+def test_a_stream_that_is_rewound_for_each_validation_does_not_rewind_its_maps(rewind):
+    stream = shuffled()
+    mapped = new_stream(stream)
+    for number in range(3):
+        assert read(mapped) == epoch(number)
+        rewind(stream)
+        assert read(new_stream(stream)) == read(stream) == epoch(0)
+
+
+def test_whole_runs_and_other_functions_may_start_over():
+    stream, long = shuffled(), Integers(20).stream(shuffle=True, epochs=2)
+    for _ in range(3):
+        mapped = new_stream(stream)
+        assert read(mapped) + read(mapped) == read(new_stream(long)) == epoch(0) + epoch(1)
+    assert [read(stream.map(each)) for each in (int, abs, lambda n: n, lambda n: +n)] == [epoch(0)] * 4
+    stream.set_epoch(0)
+    assert [next(new_stream(stream).batches(4)).tolist() for _ in range(6)] == [epoch(0)[:4]] * 6
+
+
+@pytest.mark.parametrize("bind", [lambda k: lambda n: n + k, lambda k: functools.partial(max, k)])
+def test_a_function_that_is_bound_anew_for_each_epoch_is_refused(bind):
+    stream = shuffled()
+    with pytest.raises(datalayer.DataLayerError, match="would repeat"):
+        [read(stream.map(bind(number))) for number in range(2)]
+
+
+def test_a_stream_does_not_keep_the_functions_of_its_maps_alive():
+    stream, function = shuffled(), functools.partial(int)
+    reference, mapped = weakref.ref(function), stream.map(function)
+    assert read(mapped) == epoch(0)
+    del function, mapped
+    gc.collect()
+    assert reference() is None
