@@ -16,7 +16,7 @@ from datalayer.records.selection.packed import PackedSelection, TokenSlices
 from datalayer.records.selection.segments import Segments
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Field, Schema
-from datalayer.views.base import View, shaped_schema_of, views_in
+from datalayer.views.base import View, shaped_schema_of
 from datalayer.views.pack_cut import CutRows
 from datalayer.views.pack_fields import ADDED_FIELDS, packed_fields
 from datalayer.views.pack_rows import Rows
@@ -28,6 +28,15 @@ _READ_BYTES = 4 * 2**20
 _MAX_READ_ROWS = 16384
 
 
+def _has_packed_rows(source: RecordSource) -> bool:
+    """By the fields that `pack` adds, since a pack may have been stored."""
+    fields = dict(zip(source.schema.paths, source.schema.fields, strict=True))
+    ids, positions = map(fields.get, ADDED_FIELDS)
+    if ids is not None and ids == positions and ids.is_vector and ids.stacks and ids.dtype == "int32":
+        return True
+    return isinstance(source, View) and any(map(_has_packed_rows, source.sources))
+
+
 class Packed(View):
     def __init__(
         self, source: RecordSource, fields: Any, length: int, whole: bool, pad: Any, eos: Any
@@ -35,7 +44,7 @@ class Packed(View):
         self.source, self.length = source, whole_number("length", length, 1, MAX_LENGTH)
         if not isinstance(whole, bool | np.bool_):
             raise UsageError(f"whole is {whole!r}, but must be True or False.")
-        if any(isinstance(view, Packed) for view in views_in(source)):
+        if _has_packed_rows(source):
             raise UsageError(
                 "pack() got rows that are packed already. It would take their padding for tokens, and lose "
                 "where their records begin. Pack the original records to the length that you need."

@@ -72,8 +72,16 @@ def test_joined_packs_equal_plain_python(storage, join):
         assert_same(found, batch)
 
 
-def test_a_pack_of_a_pack_is_refused():
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_pack_of_a_pack_is_refused(storage, is_stored):
     rows = Documents(documents([3, 4])).pack("tokens", 5)
+    rows = storage.submit(rows, "rows", 1) if is_stored else rows
     for source in (rows, rows.select("tokens"), datalayer.concat([rows, rows.subset([0])])):
         with pytest.raises(datalayer.DataLayerError, match="packed already"):
             source.pack("tokens", 10)
+
+
+def test_records_with_ids_and_positions_of_their_own_can_be_packed(storage):
+    names = ("tokens", "segment_ids", "positions")
+    ref = storage.submit([dict.fromkeys(names, np.arange(n, dtype=np.int32)) for n in (3, 2)], "d", 1)
+    assert ref.pack("tokens", 5)[0]["tokens"].tolist() == [0, 1, 2, 0, 1]
