@@ -68,6 +68,5 @@ def _from_iterator(indices: Iterable[Any], length: int) -> Indices:
 
 def ranges(firsts: Indices, counts: Indices) -> Indices:
     """range(first, first + count) for each pair, end to end."""
-    ends = np.cumsum(counts)
-    shifts: Indices = np.repeat(firsts - ends + counts, counts)
+    shifts: Indices = (firsts - counts.cumsum() + counts).repeat(counts)
     return shifts + np.arange(len(shifts))

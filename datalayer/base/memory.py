@@ -5,12 +5,15 @@ import functools
 import mmap
 import os
 import secrets
+import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
+_NUMPY_TYPES = (np.ndarray, np.generic)
 _LIMIT_FILES = {"cgroup2": "memory.max", "cgroup": "memory.limit_in_bytes"}
 
 
@@ -58,6 +61,19 @@ def is_in_memory(path: Path, size_bytes: int) -> bool:
     except OSError as error:
         return not isinstance(error, BlockingIOError)
     return True
+
+
+def size_of(value: Any, depth: int = 8) -> int:
+    """Roughly the memory that a record takes. The first item of a list stands for all."""
+    if depth and isinstance(value, (dict, tuple)):
+        size_bytes = 0
+        for item in value.values() if isinstance(value, dict) else value:
+            size_bytes += item.nbytes if isinstance(item, _NUMPY_TYPES) else size_of(item, depth - 1)
+        return size_bytes
+    if depth and isinstance(value, list) and value:
+        return len(value) * size_of(value[0], depth - 1)
+    own_bytes = getattr(value, "nbytes", None)
+    return own_bytes if isinstance(own_bytes, int) else sys.getsizeof(value)
 
 
 def fresh_bytes(size_bytes: int) -> npt.NDArray[np.uint8]:

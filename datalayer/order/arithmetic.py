@@ -40,13 +40,6 @@ def starts_of(lengths: Sequence[int] | Indices) -> Indices:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
-def listed_runs(lows: Indices, lengths: Indices) -> Indices:
-    """The numbers of these runs, end to end."""
-    starts = starts_of(lengths)
-    numbers: Indices = np.arange(starts[-1]) + (lows - starts[:-1]).repeat(lengths)
-    return numbers
-
-
 def find_ranges(starts: Indices, indices: Indices) -> tuple[Indices, Indices]:
     """For ranges that lie end to end: the one that holds each index, and the offset in it."""
     ranges = np.searchsorted(starts, indices, side="right") - 1

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import Flags, listed_runs, starts_of
+from datalayer.base.indices import Indices, ranges
+from datalayer.order.arithmetic import Flags, starts_of
 
 Divide = Callable[[Indices, Indices, Indices], tuple[Flags, Indices]]
 """Gets where some numbers stand among all, their nodes and their places in those.
@@ -85,7 +85,7 @@ class HalvingTree:
                 has_arrived = is_done.repeat(lengths)
                 arrived, where = where[has_arrived], where[~has_arrived]
                 parts[arrived] = (~nodes[is_done]).repeat(lengths[is_done])
-                places[arrived] = listed_runs(lows[is_done], lengths[is_done])
+                places[arrived] = ranges(lows[is_done], lengths[is_done])
             if not len(where):
                 return parts, places
             left = np.flatnonzero(~is_done & (lengths > 0))

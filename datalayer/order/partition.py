@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import Flags, Words, key_of, listed_runs, scaled, starts_of
+from datalayer.base.indices import Indices, ranges
+from datalayer.order.arithmetic import Flags, Words, key_of, scaled, starts_of
 from datalayer.order.halving import HalvingTree
 from datalayer.order.permutation import hashed
 
@@ -90,9 +90,9 @@ class BlockCuts:
         """Whether each number of these runs is on the first side, and how many are below each run."""
         firsts, skipped = np.divmod(lows, _BLOCK)
         sizes = (lows + lengths - 1) // _BLOCK + 1 - firsts
-        before, masks = self._blocks(cuts.repeat(sizes), _BLOCK * listed_runs(firsts, sizes))
+        before, masks = self._blocks(cuts.repeat(sizes), _BLOCK * ranges(firsts, sizes))
         bits, heads = np.unpackbits(masks.view(np.uint8), bitorder="little"), starts_of(sizes)[:-1]
-        is_first = bits.view(bool).take(listed_runs(_BLOCK * heads + skipped, lengths))
+        is_first = bits.view(bool).take(ranges(_BLOCK * heads + skipped, lengths))
         return is_first, before[heads] + bit_counts(masks[heads] & _LOW_BITS[skipped])
 
     def _blocks(self, cuts: Indices, starts: Indices) -> tuple[Indices, Words]:

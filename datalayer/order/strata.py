@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from datalayer.base.indices import Indices
-from datalayer.order.arithmetic import Flags, Numbers, Words, listed_runs, scaled, starts_of, unit_interval
+from datalayer.base.indices import Indices, ranges
+from datalayer.order.arithmetic import Flags, Numbers, Words, scaled, starts_of, unit_interval
 from datalayer.order.permutation import hashed
 
 
@@ -72,7 +72,7 @@ def locate_runs(
     firsts = scaled(lows, counts, 0, totals)
     sizes = scaled(lows + lengths - 1, counts, 0, totals) + 2 - firsts
     cut, starts = StratifiedCut(counts.repeat(sizes), totals.repeat(sizes)), starts_of(lengths)
-    drawn = cut.smaller_members(keys.repeat(sizes), listed_runs(firsts, sizes))
+    drawn = cut.smaller_members(keys.repeat(sizes), ranges(firsts, sizes))
     heads, targets = starts_of(sizes)[:-1], drawn + (starts[:-1] - lows).repeat(sizes)
     # A run's first stratum may draw before it, and its last two after it. Those mark a spare place.
     edges = np.stack([heads, heads + sizes - 2, heads + sizes - 1])

@@ -13,6 +13,9 @@ from datalayer.format.record_map import RecordMap
 from datalayer.order.base import Order, Span
 from datalayer.reading.dataset import StoredDataset
 
+# Shards that are pinned all at once must leave the cache room for others.
+MOST_PINNED_SHARE = 0.5
+
 
 class ShardRef(NamedTuple):
     dataset: StoredDataset
@@ -77,6 +80,11 @@ class Footprint:
         """The room that the shards take in a cache, which holds equal shards once."""
         stored = (dataset.manifest.shards[number] for dataset, number in self.shards)
         return sum({shard.digest: shard.size_bytes for shard in stored}.values())
+
+    def fits_cache(self, share: float = 1.0) -> bool:
+        """Whether all the shards fit in this share of each local cache that has some of them."""
+        limits = {dataset.provider.cache_limit_bytes for dataset in by_dataset(self.shards)}
+        return all(limit is None or self.size_bytes() <= limit * share for limit in limits)
 
     def around(self, order: Order, span: Span, first: int) -> tuple[list[ShardRef], list[ShardRef]]:
         """The shards that a rank is reading after `first` records of a pass, and those that come next."""

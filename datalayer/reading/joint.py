@@ -11,7 +11,7 @@ from datalayer.format.manifest import Manifest
 from datalayer.format.record_map import RecordMap
 from datalayer.order.arithmetic import starts_of
 from datalayer.reading.dataset import StoredDataset
-from datalayer.reading.footprint import Footprint, ShardRef
+from datalayer.reading.footprint import MOST_PINNED_SHARE, Footprint, ShardRef
 from datalayer.reading.mapped_shards import MAX_MAPPED_SHARDS
 from datalayer.reading.reader import Reader
 from datalayer.reading.whole_shards import room_in_memory
@@ -21,9 +21,6 @@ from datalayer.records.shaped_schema import ShapedSchema
 
 Starts = Mapping[StoredDataset, int]
 """The index of each dataset's first record."""
-
-# Its shards are pinned all at once, so they must leave the cache room for others.
-_MOST_OF_A_CACHE = 0.5
 
 
 class JointDataset:
@@ -41,15 +38,12 @@ class JointDataset:
     def can_read(self, footprint: Footprint) -> bool:
         """Whether the datasets' bytes are alike, and these of their shards can stay mapped together."""
         shards = [shard for each in self._datasets for shard in each.manifest.shards]
-        first, size_bytes = self._datasets[0].provider, footprint.size_bytes()
-        if (cache_bytes := first.cache_limit_bytes) is None:
-            has_room = all(each.provider.cache_limit_bytes is None for each in self._datasets)
-        else:
-            is_one_cache = all(each.provider is first for each in self._datasets)
-            has_room = is_one_cache and size_bytes <= cache_bytes * _MOST_OF_A_CACHE
+        providers = [each.provider for each in self._datasets]
+        are_in_place = all(each.cache_limit_bytes is None for each in providers)
         return (
-            has_room
-            and size_bytes <= room_in_memory()
+            (are_in_place or all(each is providers[0] for each in providers))
+            and footprint.fits_cache(MOST_PINNED_SHARE)
+            and footprint.size_bytes() <= room_in_memory()
             and len(shards) <= MAX_MAPPED_SHARDS
             and all(shard.header for shard in shards)  # Those of format version 1 do not name their schema.
             and all(same_bytes(each.manifest.shaped_schema, self._shaped) for each in self._datasets)

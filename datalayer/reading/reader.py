@@ -16,10 +16,7 @@ from datalayer.reading.mapped_selection import MappedSelection
 from datalayer.reading.prefetch import CachePrefetcher, PagePrefetcher
 from datalayer.reading.ranged import RangeReader
 from datalayer.reading.shard_schemas import ShardSchemas
-from datalayer.reading.shard_table import (
-    OFFSETS,
-    WIDTH,
-)
+from datalayer.reading.shard_table import OFFSETS, WIDTH
 from datalayer.reading.whole_shards import WholeShards
 from datalayer.records.casting import cast_selection
 from datalayer.records.chunks import Lengths
@@ -78,14 +75,8 @@ class Reader:
         found = self.ranges.select(shards[ranged], rows[ranged])
         groups = [(cast_selection(selection, shaped), ranged[places]) for selection, places in found]
         if len(whole):
-            groups.append(
-                (
-                    self._select_whole(
-                        shards[whole], rows[whole], np.setdiff1d(numbers, by_ranges, assume_unique=True)
-                    ),
-                    whole,
-                )
-            )
+            mapped = np.setdiff1d(numbers, by_ranges, assume_unique=True)
+            groups.append((self._select_whole(shards[whole], rows[whole], mapped), whole))
             groups[-1][0].unpin()
         is_one = (
             len(groups) == 1

@@ -11,7 +11,7 @@ import numpy as np
 
 from datalayer.errors import UsageError
 from datalayer.records.nesting import describe_path
-from datalayer.records.selection.base import Selection
+from datalayer.records.selection.base import Selection, masked
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.joined_fields import JoinedFields
 from datalayer.records.spec import Field, Schema
@@ -113,11 +113,7 @@ class _Padded(JoinedFields):
             where, values = describe_path(self.schema.paths[field]), self.values(field, rows)
             # A null needs elements for its mask to cover.
             dense = _padded_values(spec, where, values, self._values[field], least=int(has_nulls))
-        if is_null is None:
-            return dense
-        mask = np.empty(dense.shape, bool)
-        mask.T[...] = is_null
-        return np.ma.MaskedArray(dense, mask)
+        return masked(dense, is_null)
 
     def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterable[Array]:
         spec = self.schema.fields[field]

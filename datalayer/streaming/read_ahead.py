@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from datalayer.base.ahead import WorkAhead
+from datalayer.base.memory import size_of
 from datalayer.base.threads import own_cores
 from datalayer.records.selection.base import Selection
 from datalayer.shards.writes import shard_writes
 from datalayer.streaming.ranks import loader_worker
-from datalayer.streaming.transforms.workers import size_of
 
 Item = TypeVar("Item")
 

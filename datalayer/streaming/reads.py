@@ -8,7 +8,6 @@ from typing import TypeVar
 from datalayer.base.indices import Indices
 from datalayer.base.memory import memory_limit_bytes
 from datalayer.order.base import Order, Span
-from datalayer.reading.footprint import by_dataset
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.base import Selection, Shapes
 from datalayer.records.selection.user_batch import static_shapes
@@ -165,12 +164,9 @@ class StreamReads:
         return sum(ShapedSchema(self.source.schema, tuple(self.source.common_shapes)).widths.values())
 
     def _most_reads_ahead(self, batch_size: int) -> int:
-        footprint, size = self.source.footprint, self.source.read_size
-        if size.is_lazy:
-            return 0
-        limits = {dataset.provider.cache_limit_bytes for dataset in by_dataset(footprint.shards)}
+        size = self.source.read_size
         # In a tight cache, the shards of later reads would push out those of earlier ones.
-        if not self.source.is_thread_safe or any(footprint.size_bytes() > each for each in limits if each):
+        if size.is_lazy or not self.source.is_thread_safe or not self.source.footprint.fits_cache():
             return 0
         return _USUAL_READS_AHEAD * size.records // (size.scale * max(batch_size, size.records))
 

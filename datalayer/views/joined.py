@@ -84,7 +84,7 @@ class Joined(View):
         return list(dict.fromkeys(itertools.chain(*each))) if all(each) else []
 
     def in_stored(self, indices: Indices, starts: Starts) -> Indices:
-        (sources, within), (used, sides) = self._find(indices), self._without_sides
+        (sources, within), (used, sides) = self._find(indices), self._as_one_split
         if sides is not None:
             within = sides[self._source_starts[sources] - len(self) + within]
         shifts = [starts[each.dataset] if isinstance(each, StoredSource) else -1 for each in used]
@@ -94,7 +94,7 @@ class Joined(View):
         return found
 
     @functools.cached_property
-    def _without_sides(self) -> tuple[list[RecordSource], Share | None]:
+    def _as_one_split(self) -> tuple[list[RecordSource], Share | None]:
         """If the sources are one side of equal splits: what was split, and all their members end to end."""
         subsets = [source for source in self.used if isinstance(source, Subset)]
         shares = [subset.members for subset in subsets if isinstance(subset.members, Share)]
@@ -179,11 +179,9 @@ class Joined(View):
         scale = min(1 + len(self.used) // _SOURCES_PER_READ, _MAX_READ_SCALE)
         sizes = (source.read_size for source in self.sources)
         records = scale * min(size.records // size.scale for size in sizes)
-        return (
-            lazy_read_size(self.used, records, scale)
-            if self._joins_packs
-            else ReadSize(records, records, scale)
-        )
+        if self._joins_packs:
+            return lazy_read_size(self.used, records, scale)
+        return ReadSize(records, records, scale)
 
 
 def _has_ranges(source: RecordSource) -> bool:

@@ -3,23 +3,20 @@
 from collections.abc import Iterable, Sequence
 
 from datalayer.base.indices import Indices
+from datalayer.reading.footprint import MOST_PINNED_SHARE
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.packed import PackedSelection
 from datalayer.views.base import View
 from datalayer.views.subset import Subset
 
-_MOST_OF_A_CACHE = 0.5
 # While shards are still being fetched, a lazy read is held whole.
 _MOST_LAZY_SCALE = 16
 
 
 def can_join_packs(joined: View, sources: Sequence[RecordSource]) -> bool:
     """Whether these sources of the view are packs with its fields, and their shards can be held together."""
-    if not sources or not all(_is_a_pack(source) and source.schema == joined.schema for source in sources):
-        return False
-    size_bytes = joined.footprint.size_bytes()
-    limits = {shard.dataset.provider.cache_limit_bytes for shard in joined.footprint.shards}
-    return all(limit is None or size_bytes <= limit * _MOST_OF_A_CACHE for limit in limits)
+    are_packs = all(_is_a_pack(source) and source.schema == joined.schema for source in sources)
+    return bool(sources) and are_packs and joined.footprint.fits_cache(MOST_PINNED_SHARE)
 
 
 def lazy_read_size(sources: Sequence[RecordSource], records: int, scale: int) -> ReadSize:

@@ -98,7 +98,11 @@ def _stored_blocks(source: StoredSource, fields: Sequence[int]) -> Iterator[Bloc
 
 def _of_one_length(records: int, length: int) -> Block:
     bounds = functools.partial(_even_bounds, records, length)
-    return Block(records, Total(records * length, bounds, functools.partial(bool, True)))
+    return Block(records, Total(records * length, bounds, _needs_no_shard))
+
+
+def _needs_no_shard() -> bool:
+    return True
 
 
 def _even_bounds(records: int, length: int) -> Indices:

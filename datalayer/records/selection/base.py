@@ -26,6 +26,15 @@ _SHARED_BYTES = 2**22
 _TEXT = Field("str")
 
 
+def masked(column: Array, is_null: npt.NDArray[np.bool_] | None) -> Array:
+    """A batch's field, with its null rows masked if it is nullable."""
+    if is_null is None:
+        return column
+    mask = np.empty(column.shape, bool)
+    mask.T[...] = is_null
+    return np.ma.MaskedArray(column, mask)
+
+
 class Selection(ABC):
     """Fields are given by number, and `rows` is a slice of the selected records."""
 
@@ -126,12 +135,7 @@ class Selection(ABC):
         """A field as it appears in a NumPy batch."""
         if not self.schema.fields[field].stacks:
             return objects(self.values(field, rows))
-        stacked, is_null = self.stacked(field, rows), self.nulls(field, rows)
-        if is_null is None:
-            return stacked
-        mask = np.empty(stacked.shape, bool)
-        mask.T[...] = is_null
-        return np.ma.MaskedArray(stacked, mask)
+        return masked(self.stacked(field, rows), self.nulls(field, rows))
 
     def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterable[Array]:
         """As `column`, for the batches between these rows.

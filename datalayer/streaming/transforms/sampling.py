@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from datalayer.base.memory import size_of
 from datalayer.reading.source import RecordSource
 from datalayer.records.flattening import flatten
 from datalayer.records.spec import Field, Schema, widen
@@ -14,7 +15,6 @@ from datalayer.streaming.transforms.chain import Chain
 from datalayer.streaming.transforms.decoding import DecodeImages
 from datalayer.streaming.transforms.detaching import is_view_of
 from datalayer.streaming.transforms.mapped import MappedBatch, MappedPass
-from datalayer.streaming.transforms.workers import size_of
 
 SAMPLE_RECORDS = 32
 

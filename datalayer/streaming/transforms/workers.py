@@ -9,8 +9,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
-
+from datalayer.base.memory import size_of
 from datalayer.base.threads import reset_after_fork
 
 READ_AHEAD_BYTES = 256 * 2**20
@@ -20,7 +19,6 @@ _RECORDS_AHEAD_PER_THREAD = 8
 _IDLE_TIMEOUT_S = 1.0
 # Only a function that hangs takes longer to finish its record.
 _JOIN_TIMEOUT_S = 10.0
-_NUMPY_TYPES = (np.ndarray, np.generic)
 
 
 class Job(Protocol):
@@ -197,19 +195,6 @@ class _Workers:
             if progress.is_done:
                 self._has_finished.notify()
         return True
-
-
-def size_of(value: Any, depth: int = 8) -> int:
-    """Roughly the memory that a record takes. The first item of a list stands for all."""
-    if depth and isinstance(value, (dict, tuple)):
-        size_bytes = 0
-        for item in value.values() if isinstance(value, dict) else value:
-            size_bytes += item.nbytes if isinstance(item, _NUMPY_TYPES) else size_of(item, depth - 1)
-        return size_bytes
-    if depth and isinstance(value, list) and value:
-        return len(value) * size_of(value[0], depth - 1)
-    own_bytes = getattr(value, "nbytes", None)
-    return own_bytes if isinstance(own_bytes, int) else sys.getsizeof(value)
 
 
 _running: "weakref.WeakSet[_Workers]" = weakref.WeakSet()
