@@ -1,5 +1,6 @@
 """Several stored datasets as one, so that a single gather reads a batch from any number of them."""
 
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -52,7 +53,10 @@ class JointDataset:
     def select(self, indices: Indices) -> Selection:
         """Maps the shards whole."""
         if self._reader is None:
-            self._reader = _JointReader(self._datasets, self._shaped)
+            key = *self._datasets, self._shaped
+            self._reader = _readers.get(key) or _readers.setdefault(
+                key, _JointReader(self._datasets, self._shaped)
+            )
         return self._reader.select(indices)
 
 
@@ -81,3 +85,7 @@ class _JointReader(Reader):
     def _damaged(self, number: int, reason: str) -> DamagedDataError:
         dataset, own_number = self._owners[number]
         return dataset.reader.ranges.fetcher.damaged(own_number, reason)
+
+
+# Views of the same datasets share a reader, since Linux allows a process only so many mappings.
+_readers: "weakref.WeakValueDictionary[tuple[object, ...], _JointReader]" = weakref.WeakValueDictionary()

@@ -1,6 +1,7 @@
 """A mix reads all its datasets at once, and works its order out in blocks. Neither changes a record."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,6 +66,15 @@ def test_one_gather_gives_what_each_source_would(refs, view):
         selection = each.select(indices)
         assert isinstance(selection, MappedSelection)
         np.testing.assert_equal(selection.records(slice(0, len(indices))), expected)
+
+
+def test_views_of_the_same_datasets_map_each_shard_once(refs, tmp_path):
+    """Linux allows a process only so many mappings."""
+    views = [datalayer.mix([ref.split([0.5, 0.3, 0.2])[side] for ref in refs]) for side in range(3)]
+    for view in views:
+        assert len(view[:]["id"]) == len(view)
+    (path,) = (tmp_path / "other").rglob("*.mdb")
+    assert Path("/proc/self/maps").read_text().count(str(path)) == 1
 
 
 def test_a_shard_that_is_damaged_later_is_named_with_its_own_dataset(refs, tmp_path):
