@@ -6,7 +6,7 @@ That is quickest a few rows at a time, in memory that was just freed and so is s
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,8 @@ class TokenSlices(NamedTuple):
             if gather and others_before[low] == others_before[high]:
                 return gather(firsts[low:high, 1]).view(dtype)
             numbers, starts, stops = self.table[self.bounds[low] : self.bounds[high]].T.tolist()
-            parts = map(operator.getitem, map(self.buffers.__getitem__, numbers), map(slice, starts, stops))
+            buffers = map(self.buffers.__getitem__, numbers)
+            parts: Iterator[Any] = map(operator.getitem, buffers, map(slice, starts, stops))
             return np.frombuffer(bytearray().join(parts), dtype)
 
         return make
