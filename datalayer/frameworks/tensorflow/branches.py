@@ -9,7 +9,7 @@ from datalayer.streaming.engine import StreamEngine
 
 
 def check_branches(dataset: Any) -> None:
-    """Called with each new stage of a pipeline over a stream whose passes may differ."""
+    """Called with each new stage of a pipeline over a stream."""
     if op_of(dataset) not in ("skip", "zip"):
         return
     stage = describe(dataset)

@@ -45,8 +45,7 @@ class _StreamDataset(StreamBacked):
     ) -> None:
         self._pipelines = pipelines
         super().__init__(build, pipelines.schema.tree.build(specs), pipelines.stream, fused)
-        passes_may_differ = pipelines.stream.shuffle or pipelines.stream.start
-        watch_descendants(self, check_branches if passes_may_differ else lambda _: None)
+        watch_descendants(self, check_branches)
 
     def __iter__(self) -> Any:
         # There is nothing to tune in this dataset alone, and waiting for the tuner's thread to end can

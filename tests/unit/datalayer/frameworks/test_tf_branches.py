@@ -14,6 +14,9 @@ CHAINS = {
     "batches": lambda dataset: dataset.batch(4).map(lambda n: n).prefetch(1).unbatch(),
     "filter": lambda dataset: dataset.filter(lambda n: n >= 0).with_options(tf.data.Options()),
     "zip": lambda dataset: Dataset.zip((Dataset.range(20), dataset)).map(lambda _, n: n),
+    "zip with stored order": lambda dataset: Dataset.zip(
+        (dataset, Integers(20).stream().to_tf_dataset())
+    ).map(lambda n, _: n),
 }
 
 
