@@ -4,6 +4,8 @@ import contextlib
 import gc
 import itertools
 import operator
+import re
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +18,8 @@ from tensorflow.python.ops import gen_dataset_ops
 # A read that takes longer is waiting for the network, or for the thread that dropped its iterator.
 _END_TIMEOUT_S = 1.0
 _ENDING = "datalayer-end"
+# In the first line of an error, after the name of the operation or of the stage.
+_INTERRUPT = re.compile(r".*?(?:^|}} |Map: )(KeyboardInterrupt|SystemExit): (.*)")
 
 
 class StreamIterator(iterator_ops.OwnedIterator):  # type: ignore[misc]
@@ -26,14 +30,17 @@ class StreamIterator(iterator_ops.OwnedIterator):  # type: ignore[misc]
     def __next__(self) -> Any:
         """TensorFlow's own works out the element's structure each time, which takes most of its time."""
         state = context.context()
-        if self._build is None or not state.executing_eagerly() or state.is_async():
-            return super().__next__()
         try:
+            if self._build is None or not state.executing_eagerly() or state.is_async():
+                return super().__next__()
             tensors = gen_dataset_ops.iterator_get_next(
                 self._iterator_resource, self._flat_output_types, self._flat_output_shapes
             )
         except tf.errors.OutOfRangeError:
             raise StopIteration from None
+        except tf.errors.UnknownError as error:
+            _raise_if_interrupt(error.message)
+            raise
         return self._build(tensors)
 
     def __del__(self) -> None:
@@ -41,7 +48,7 @@ class StreamIterator(iterator_ops.OwnedIterator):  # type: ignore[misc]
 
         The garbage collector may drop an iterator on any thread, even on one that the read waits for.
         """
-        if self._iterator_resource is None:
+        if self._iterator_resource is None or sys.is_finalizing():
             return
         # A list is emptied from its end, so the dataset's Python functions last as long as the reads.
         held, self._iterator_resource = [self._dataset, self._iterator_resource], None
@@ -49,6 +56,15 @@ class StreamIterator(iterator_ops.OwnedIterator):  # type: ignore[misc]
         with contextlib.suppress(RuntimeError):  # Python is exiting, or may start no more threads.
             thread.start()
             thread.join(_END_TIMEOUT_S)
+
+
+def _raise_if_interrupt(message: str) -> None:
+    """A signal's handler may run inside a read, and TensorFlow keeps only the text of what it raises."""
+    if found := _INTERRUPT.match(message):
+        kind, code = found.groups()
+        if kind == "KeyboardInterrupt":
+            raise KeyboardInterrupt from None
+        raise SystemExit(int(code) if code.isdecimal() else code or None) from None
 
 
 def as_stream_iterator(iterator: Any) -> Any:

@@ -5,6 +5,7 @@ import threading
 import pytest
 import tensorflow as tf
 
+from datalayer.reading.stored import StoredSource
 from tests.support.records import Integers, read
 
 pytestmark = pytest.mark.both_envs
@@ -89,3 +90,16 @@ def test_a_dataset_may_be_made_inside_a_function_or_a_graph():
         session.run(iterator.initializer)
         assert session.run(iterator.get_next()).tolist() == [0, 1]
     assert read(inside.unbatch()) == [0, 1, 2] * 2
+
+
+@pytest.mark.parametrize("interrupt", [KeyboardInterrupt(), SystemExit(143), SystemExit()], ids=repr)
+def test_a_signal_that_comes_during_a_read_of_text_reaches_the_loop(storage, monkeypatch, interrupt):
+    dataset = storage.submit([b"a", b"bc"], "d", 1).stream().to_tf_dataset().batch(1)
+
+    def handle_signal(*_):
+        raise interrupt
+
+    monkeypatch.setattr(StoredSource, "select", handle_signal)
+    with pytest.raises(type(interrupt)) as raised:
+        list(dataset)
+    assert getattr(raised.value, "code", None) == getattr(interrupt, "code", None)
