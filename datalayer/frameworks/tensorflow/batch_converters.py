@@ -14,7 +14,6 @@ from datalayer.frameworks.tensorflow.private.datasets import Padding
 from datalayer.records.nesting import describe_path
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.buffers import BufferPool
-from datalayer.records.selection.strings import Strings
 from datalayer.records.spec import Field
 from datalayer.records.values import Array
 
@@ -61,10 +60,6 @@ class _Sequences(BatchConverter):
     def from_tensors(self, shared: Sequence[Any], slices: Sequence[Any]) -> Any:
         return tf.reshape(tf.slice(shared[0], slices[0], slices[1]), slices[2])
 
-    def _strings(self, selection: Selection, rows: slice) -> Strings:
-        strings = selection.strings(self._number)
-        return Strings(strings.source, strings.starts[rows], strings.lengths[rows])
-
     def _ranges(self, *dimensions: Array) -> list[Array]:
         """The start, size and shape of each batch, given its outer dimensions."""
         shapes = np.stack(np.broadcast_arrays(*dimensions, *self._item_shape), 1).astype(np.int64)
@@ -78,7 +73,7 @@ class _Padded(_Sequences):
         self._path, self._length, self._value = path, padding.shape[0], padding.value
 
     def to_arrays(self, selection: Selection, rows: slice, batch_size: int) -> list[Array]:
-        strings = self._strings(selection, rows)
+        strings = selection.strings(self._number).at(rows)
         longest = strings.lengths.reshape(-1, batch_size).max(1) // self._item_bytes
         if self._length is not None:
             if longest.max() > self._length:
@@ -101,7 +96,7 @@ class _Ragged(_Sequences):
         self.sliced = [*self.sliced, tf.TensorSpec([None, None], splits_dtype)]
 
     def to_arrays(self, selection: Selection, rows: slice, batch_size: int) -> list[Array]:
-        strings = self._strings(selection, rows)
+        strings = selection.strings(self._number).at(rows)
         ends = np.cumsum(strings.lengths)
         flat = self._pool.empty((int(ends[-1]) // self._dtype.itemsize,), self._dtype)
         strings.copy_to(flat, ends - strings.lengths)

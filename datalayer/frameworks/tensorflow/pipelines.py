@@ -32,7 +32,7 @@ from datalayer.streaming.read_plan import ReadPlan
 
 # Each string is copied three times on its way into a tensor. A few megabytes of them stay in the CPU's
 # cache meanwhile, and in memory that malloc has not given back to the system.
-_TEXT_READS_PER_READ = 3
+_TEXT_READ_DIVISOR = 3
 
 
 class Pipelines:
@@ -125,7 +125,7 @@ class Pipelines:
         if self._has_text:
             usual, lazy = stream.read_size.records, stream.read_size.lazy_records
             plan = dataclasses.replace(
-                plan, records_per_read=min(plan.records_per_read, usual // _TEXT_READS_PER_READ)
+                plan, records_per_read=min(plan.records_per_read, usual // _TEXT_READ_DIVISOR)
             )
             in_turn = max(1, lazy // max(plan.batch_size, plan.records_per_read))
         reads = NumberedReads(stream, plan, to_arrays, in_turn)
