@@ -343,3 +343,10 @@ def test_a_long_pass_resumes_inside_a_group_of_batches(tmp_path, workers):
     found += lists(resumed)
     assert list(map(len, found)) == [2] * 2249 + [1, 1]
     assert [number for batch in found for number in batch] == list(streams[2])
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_collate_fn_that_raises_stop_iteration_does_not_end_the_pass(ref, workers):
+    two = iter(range(2))
+    with pytest.raises(datalayer.DataLayerError, match="StopIteration after 2 of 13"):
+        list(loader_of(ref, num_workers=workers, collate_fn=lambda _: next(two)))

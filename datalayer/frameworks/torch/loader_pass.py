@@ -73,9 +73,15 @@ class LoaderPass:
             )
         try:
             batch = next(self._batches)
-        except BaseException:
+        except BaseException as error:
             # PyTorch would go on after the batch that failed, and that one would be lost.
             self._batches = iter(_refuse_to_go_on, None)
+            if isinstance(error, StopIteration):
+                raise UsageError(
+                    f"The loader met a StopIteration after {self._batches_read:,} of "
+                    f"{self._steps.own_count:,} batches, which would end the pass unnoticed. Look for a "
+                    "next() in the collate_fn or worker_init_fn."
+                ) from error
             raise
         self._batches_read += 1
         self._record(self._batches_read - self._held_back)
