@@ -1,6 +1,7 @@
 """Streams records into stored shards. One shard fills while up to two are being written."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import threading
@@ -11,11 +12,13 @@ from typing import Any
 from datalayer.base.arguments import format_size
 from datalayer.base.progress import Status, logger
 from datalayer.building.content import Content, ContentMeter
+from datalayer.building.shard_draft import ShardDraft
 from datalayer.format.manifest import Shard
 from datalayer.format.paths import DatasetKey
-from datalayer.format.shard_writer import WriteOptions, encode_shard, group_into_shards
+from datalayer.format.shard_writer import WriteOptions, cut_into_shards
 from datalayer.records.chunks import Chunk
 from datalayer.shards.base import ShardProvider
+from datalayer.shards.in_place import InPlaceShards
 from datalayer.sources.base import Source
 from datalayer.sources.registry import is_spark_frame, open_source
 from datalayer.stores.base import Store
@@ -90,20 +93,37 @@ class Writer:
     def write_chunks(self, chunks: Iterable[Chunk]) -> list[Shard]:
         shards, is_remote = [], isinstance(self.provider.store, BucketStore)
         writers, room = _IN_MEMORY if is_remote else _FOLDER_WRITERS, threading.Semaphore(_IN_MEMORY)
-        with RequestPool(writers, is_remote) as pool:
+        # One more thread writes the shard that fills.
+        with contextlib.ExitStack() as drafts, RequestPool(writers + 1, is_remote) as pool:
             pending: collections.deque[Future[Shard]] = collections.deque()
-            for group in group_into_shards(chunks, self.options.shard_bytes):
+            for draft in self._full_drafts(chunks, pool, drafts):
                 while pending and (len(pending) == writers or pending[0].done()):
                     shards.append(pool.result(pending.popleft(), self.interrupt))
                 room.acquire()
-                pending.append(pool.submit(self._store_shard, group, functools.cache(room.release)))
+                pending.append(pool.submit(self._store_shard, draft, functools.cache(room.release)))
             return shards + [pool.result(future, self.interrupt) for future in pending]
 
-    def _store_shard(self, chunks: list[Chunk], release: Callable[[], None]) -> Shard:
+    def _full_drafts(
+        self, chunks: Iterable[Chunk], pool: RequestPool, drafts: contextlib.ExitStack
+    ) -> Iterator[ShardDraft]:
+        folder, draft = None, None
+        if isinstance(self.provider, InPlaceShards):  # A cache must know a file's size beforehand.
+            folder = self.provider.store.path(self.key.build_folder(self.build))
+        for chunk in cut_into_shards(chunks, self.options.shard_bytes):
+            if draft is None:
+                draft = ShardDraft(folder, pool, self.options.compress)
+                drafts.callback(draft.close)
+            if chunk is None:
+                yield draft
+                draft = None
+            else:
+                draft.add(chunk)
+
+    def _store_shard(self, draft: ShardDraft, release: Callable[[], None]) -> Shard:
         """`release` makes room for the next shard, and counts only once."""
         try:
-            encoded = dataclasses.replace(encode_shard(chunks, self.options.compress), on_release=release)
-            chunks.clear()  # The pool holds on to the list.
+            encoded = dataclasses.replace(draft.encode(), on_release=release)
             return self.provider.put(self.key, self.build, encoded)
         finally:
             release()
+            draft.close()

@@ -41,29 +41,38 @@ class WriteOptions:
 
 
 def group_into_shards(chunks: Iterable[Chunk], shard_bytes: int) -> Iterator[list[Chunk]]:
-    """End a shard with the record that fills it, so that its end does not depend on the chunks' sizes."""
-    shard: list[Chunk] = []
-    room, row_bytes = shard_bytes, 0
+    slices = cut_into_shards(chunks, shard_bytes)
+    while shard := list(iter(slices.__next__, None)):
+        yield shard
+
+
+def cut_into_shards(chunks: Iterable[Chunk], shard_bytes: int) -> Iterator[Chunk | None]:
+    """Each shard's chunks, and then None.
+
+    A shard ends with the record that fills it, so that its end does not depend on the chunks' sizes.
+    """
+    room, records, row_bytes = shard_bytes, 0, 0
     for chunk in _widening(chunks):
         growth = sum(chunk.shaped_schema.widths.values()) - row_bytes
         row_bytes += growth
         # Earlier records will get zeros for a new field. If those would overfill the shard, it ends here.
-        room -= max(growth, 0) * sum(map(len, shard)) if growth else 0
+        room -= max(growth, 0) * records
         if room <= 0:
-            yield shard
-            shard, room = [], shard_bytes
+            yield None
+            room, records = shard_bytes, 0
         ends = np.cumsum(chunk.record_sizes())
         low = used = 0
         while low < len(chunk):
             high = min(int(np.searchsorted(ends, used + room)) + 1, len(chunk))
-            shard.append(chunk.slice(low, high))
+            yield chunk.slice(low, high)
+            records += high - low
             room -= int(ends[high - 1]) - used
             low, used = high, int(ends[high - 1])
             if room <= 0:
-                yield shard
-                shard, room = [], shard_bytes
-    if shard:
-        yield shard
+                yield None
+                room, records = shard_bytes, 0
+    if records:
+        yield None
 
 
 def _widening(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -95,13 +104,17 @@ class EncodedShard:
 
     def write(self, path: Path) -> str:
         """Returns the file's digest. Raises OSError if the write fails."""
-        hasher = xxhash.xxh3_128()
         # In few calls: after each, this thread may wait 5 ms for a factory that holds the GIL.
         with path.open("wb", buffering=0) as file:
             write_pieces(file.fileno(), self.pieces)
-        for piece in self.pieces:
-            hasher.update(piece)
-        return hasher.hexdigest()
+        return digest_of_pieces(self.pieces)
+
+
+def digest_of_pieces(pieces: Iterable[Piece]) -> str:
+    hasher = xxhash.xxh3_128()
+    for piece in pieces:
+        hasher.update(piece)
+    return hasher.hexdigest()
 
 
 def encode_shard(chunks: Sequence[Chunk], compress: bool) -> EncodedShard:
