@@ -1,18 +1,19 @@
 """Gives byte ranges of shards, each checked against its chunks' checksums before anybody sees it."""
 
+import math
 import threading
 import weakref
 from typing import ClassVar
 
 import numpy as np
 
-from datalayer.base.indices import Indices
+from datalayer.base.indices import Indices, distinct
 from datalayer.base.memory import fresh_bytes
 from datalayer.base.threads import reset_after_fork
 from datalayer.format.checksums import CHECKSUM_BYTES, checksums_of
 from datalayer.format.shard_header import ChecksumHeader
 from datalayer.order.arithmetic import starts_of
-from datalayer.reading.range_fetcher import RangeFetcher
+from datalayer.reading.range_fetcher import LARGE_BYTES, RangeFetcher
 from datalayer.reading.range_plan import Ranges, in_rounds
 from datalayer.records.chunks import Column
 from datalayer.records.selection.strings import Strings
@@ -22,6 +23,8 @@ from datalayer.records.values import Array
 MAX_KEPT_BYTES = 128 * 2**20
 # A larger tail is fetched only once its shard has cost this much anyway.
 _FREE_TAIL_BYTES = 2**16
+# With their chunks' overhang, large values then cost under 1.2 times their bytes.
+_SHARE_FOR_GAPS = 1 / 16
 
 _LOW, _HIGH, _CHUNK_BYTES, _CHECKSUMS, _SALT, _TAIL, _TAIL_BYTES = range(7)
 
@@ -66,7 +69,7 @@ class CheckedRanges:
         result = Column(fresh_bytes(int(ranges.sizes.sum())), ranges.sizes)
         if not len(result.data):
             return result
-        self._keep_tails(np.unique(ranges.shards))
+        self._keep_tails(distinct(ranges.shards))
         kept_at = self._kept_at[ranges.shards]
         in_tail = ranges.starts - self._facts[_TAIL, ranges.shards]
         is_kept = (kept_at >= 0) & (in_tail >= 0)
@@ -87,11 +90,12 @@ class CheckedRanges:
         counts = (within + ranges.sizes - 1) // size + 1
         firsts |= ranges.shards << 32
         bounds = starts_of(counts)
-        names = np.unique(np.repeat(firsts - bounds[:-1], counts) + np.arange(bounds[-1]))
-        data, offsets = self._chunks(names >> 32, names & 0xFFFFFFFF)
+        names = distinct(np.repeat(firsts - bounds[:-1], counts) + np.arange(bounds[-1]))
+        spare_bytes = ranges.sizes.sum() * _SHARE_FOR_GAPS if ranges.sizes.mean() >= LARGE_BYTES else math.inf
+        data, offsets = self._chunks(names >> 32, names & 0xFFFFFFFF, spare_bytes)
         return Strings(data.data, offsets[np.searchsorted(names, firsts)] + within, ranges.sizes)
 
-    def _chunks(self, shards: Indices, numbers: Indices) -> tuple[Array, Indices]:
+    def _chunks(self, shards: Indices, numbers: Indices, spare_bytes: float) -> tuple[Array, Indices]:
         """Whole chunks, and the offset of each in the bytes."""
         facts, count = self._facts[:, shards], len(shards)
         starts = facts[_LOW] + numbers * facts[_CHUNK_BYTES]
@@ -104,7 +108,7 @@ class CheckedRanges:
         for is_kept in (kept_at >= 0, None):
             needed = np.arange(count) if is_kept is None else np.flatnonzero(~is_kept)
             wanted = Ranges(*map(np.concatenate, zip(chunks, checksums.at(needed), strict=True)))
-            data, offsets = self._fetcher.fetch(wanted, use_copies=is_kept is not None)
+            data, offsets = self._fetcher.fetch(wanted, is_kept is not None, spare_bytes)
             expected = np.empty(count, "<u4")
             expected[needed] = _words(data, offsets[count:])
             if is_kept is not None:

@@ -1,8 +1,10 @@
 """Fetches byte ranges of a dataset's shards, unchecked, and counts what each shard has cost."""
 
+import math
+
 import numpy as np
 
-from datalayer.base.indices import Indices
+from datalayer.base.indices import Indices, distinct
 from datalayer.base.memory import fresh_bytes
 from datalayer.base.threads import raise_if_cancelled
 from datalayer.errors import DamagedDataError
@@ -17,6 +19,8 @@ from datalayer.stores.shared_fs import SharedFsStore
 # Ranges this close share a request, which costs about as much as that many bytes.
 BUCKET_GAP_BYTES = 2**16
 _DISK_GAP_BYTES = 2**13
+# A value of this size is worth a request of its own.
+LARGE_BYTES = BUCKET_GAP_BYTES // 2
 # What the wait for a round of requests is worth.
 _ROUND_BYTES = 2**18
 
@@ -28,17 +32,17 @@ class RangeFetcher:
         self.spent_bytes = np.zeros(len(manifest.shards), np.int64)
         """For each shard, the bytes that could have been downloaded for what its ranges have cost."""
 
-    def fetch(self, ranges: Ranges, use_copies: bool) -> tuple[Array, Indices]:
+    def fetch(self, ranges: Ranges, use_copies: bool, spare_bytes: float = math.inf) -> tuple[Array, Indices]:
         """The bytes of ranges that do not overlap, and the offset of each. Neighbours stay together."""
         raise_if_cancelled()
-        order, numbers = ranges.in_order(), np.unique(ranges.shards).tolist()
+        order, numbers = ranges.in_order(), distinct(ranges.shards).tolist()
         stored = {number: (self._provider.store, self._key.shard(self._shards[number])) for number in numbers}
         copies = {number: self._provider.copy_of(self._shards[number]) for number in numbers if use_copies}
         places = {number: copies.get(number) or stored[number] for number in numbers}
         plans, offsets, size_bytes = [], np.empty(len(order), np.int64), 0
         for store in {id(store): store for store, _ in places.values()}.values():
             own = order[np.isin(ranges.shards[order], [n for n in numbers if places[n][0] is store])]
-            requests, within = joined(ranges.at(own), _gap_bytes(store))
+            requests, within = joined(ranges.at(own), _gap_bytes(store), spare_bytes)
             offsets[own], end = size_bytes + within, size_bytes + int(requests.sizes.sum())
             plans.append((store, requests, slice(size_bytes, end)))
             size_bytes = end
@@ -49,7 +53,7 @@ class RangeFetcher:
                 store.read_ranges(keys, requests.starts.tolist(), requests.sizes.tolist(), data[span].data)
             except IncompleteObject as error:
                 if store is not self._provider.store:  # The copy has been evicted.
-                    return self.fetch(ranges, use_copies=False)
+                    return self.fetch(ranges, use_copies=False, spare_bytes=spare_bytes)
                 if error.is_absent:
                     raise missing_shard(store.locate(error.key), self._key) from None
                 raise damaged_shard(store.locate(error.key), self._key, "it is too short") from None

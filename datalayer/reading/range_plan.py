@@ -1,5 +1,6 @@
 """Turns the byte ranges that a read needs into few requests. It does no I/O."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ from datalayer.base.indices import Indices
 
 # Far bytes go in separate requests, which run in parallel.
 _REQUEST_BITS = 21
-_BYTES_AT_ONCE = 32 * 2**20
+# A short window fits one round. A second would wait behind the requests of the later windows.
+_BYTES_AT_ONCE = 48 * 2**20
 _REQUESTS_AT_ONCE = 8192
 
 
@@ -27,9 +29,13 @@ class Ranges(NamedTuple):
         return np.argsort(self.shards << 40 | self.starts)
 
 
-def joined(ranges: Ranges, gap_bytes: int) -> tuple[Ranges, Indices]:
-    """The requests for sorted ranges that do not overlap, and each range's offset in all the replies."""
+def joined(ranges: Ranges, gap_bytes: float, spare_bytes: float) -> tuple[Ranges, Indices]:
+    """The requests for sorted ranges that do not overlap, and each range's offset in all the replies.
+
+    Requests span the shortest gaps: none over `gap_bytes`, and no more than `spare_bytes` in all.
+    """
     gaps = _gaps(ranges)
+    gap_bytes = min(gap_bytes, _affordable(gaps[(gaps > 0) & (gaps <= gap_bytes)], spare_bytes))
     is_first = (gaps > gap_bytes) | (np.diff(ranges.starts >> _REQUEST_BITS, prepend=-1) != 0)
     ends = np.cumsum(ranges.sizes + gaps * ~is_first)
     firsts = np.flatnonzero(is_first)
@@ -47,6 +53,13 @@ def in_rounds(ranges: Ranges, gap_bytes: int, extra_bytes: int) -> Iterator[slic
     rounds = (np.cumsum(np.maximum(costs, 0)) - 1) // _BYTES_AT_ONCE
     bounds = [0, *(np.flatnonzero(np.diff(rounds)) + 1).tolist(), len(gaps)]
     return map(slice, bounds, bounds[1:])
+
+
+def _affordable(gaps: Indices, spare_bytes: float) -> float:
+    """The longest gap such that those up to it have no more than `spare_bytes` in all."""
+    ascending = np.sort(gaps)
+    too_long = ascending[np.cumsum(ascending) > spare_bytes]
+    return int(too_long[0]) - 1 if len(too_long) else math.inf
 
 
 def _gaps(ranges: Ranges) -> Indices:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from datalayer.base.indices import Indices
+from datalayer.base.indices import Indices, distinct
 from datalayer.base.threads import reset_after_fork
 from datalayer.format import compression
 from datalayer.format.manifest import Manifest
@@ -46,7 +46,7 @@ class RangeReader:
 
     def select(self, shards: Indices, rows: Indices) -> Iterator[tuple[Selection, Indices]]:
         """For each schema among the shards: a selection in that schema, and the places of its records."""
-        self._read_headers(np.unique(shards))
+        self._read_headers(distinct(shards))
         for number, places in grouped(self._schema_numbers[shards]):
             records = self._tables[number], shards[places], rows[places]
             load, sizes = functools.partial(self._column, *records), functools.partial(self._sizes, *records)

@@ -7,7 +7,7 @@ import xxhash
 
 import datalayer
 from datalayer.format.checksums import salted_checksums
-from datalayer.reading import checked_ranges, range_plan, whole_shards
+from datalayer.reading import checked_ranges, range_fetcher, range_plan, whole_shards
 from datalayer.stores.shared_fs import SharedFsStore
 from datalayer.streaming.range_costs import epoch_cost
 from tests.support.json_values import random_records, same
@@ -120,6 +120,33 @@ def test_the_checksums_of_another_shard_do_not_vouch_for_its_bytes(storage, root
     first.write_bytes(swapped)
     with pytest.raises(datalayer.DamagedDataError, match="fail their check"):
         ref[0]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_requests_hold_every_range_and_span_the_shortest_gaps_that_they_can_afford(seed):
+    rng = np.random.default_rng(seed)
+    sizes, gaps, spare_bytes = rng.integers(1, 9, 50), rng.integers(0, 30, 50), rng.choice([0, 40, 150, 9999])
+    starts, data = np.cumsum(sizes + gaps) - sizes, rng.bytes(2000)
+    requests, offsets = range_plan.joined(range_plan.Ranges(0 * sizes, starts, sizes), 20, spare_bytes)
+    replies = b"".join(data[start : start + size] for _, start, size in zip(*requests, strict=True))
+    for start, size, offset in zip(starts, sizes, offsets, strict=True):
+        assert replies[offset : offset + size] == data[start : start + size]
+    between = gaps[1:]
+    longest = max(gap for gap in range(21) if between[between <= gap].sum() <= spare_bytes)
+    assert len(requests.sizes) == 1 + (between > longest).sum()
+    assert len(replies) <= sizes.sum() + spare_bytes
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("world_size", [1, 2, 3])
+def test_a_rank_downloads_little_more_than_its_own_large_records(
+    storage, root, tmp_path, monkeypatch, fetched, shuffle, world_size
+):
+    monkeypatch.setattr(range_fetcher, "_DISK_GAP_BYTES", range_fetcher.BUCKET_GAP_BYTES)
+    storage.submit(photos(300, 36_000), "d", 1)
+    stream = through(root, tmp_path, 1000).stream(shuffle=shuffle, rank=0, world_size=world_size)
+    own_bytes = sum(len(record["image"]) for record in stream)
+    assert own_bytes < sum(fetched) < 1.2 * own_bytes
 
 
 def test_a_wasteful_shuffle_is_told_its_cost():
