@@ -77,7 +77,7 @@ class RangeReader:
         is_outside = bounds[0] != 0 or (bounds[-1] != entry[_DATA_BYTES] and not entry[_FRAMES])
         if is_outside or (bounds[1:] < bounds[:-1]).any():
             raise self.fetcher.damaged(number, "a record lies outside its block")
-        return bounds // item_bytes
+        return np.asarray(bounds // item_bytes)
 
     def _read_headers(self, numbers: Indices) -> None:
         if (self._schema_numbers[numbers] >= 0).all():

@@ -29,7 +29,8 @@ class Ours(Loader):
         datalayer.open_storage(self.folder).submit(self.job.values(), self.job.name, "v1", **size)
 
     def read(self) -> Epochs:
-        job, options = self.job, {}
+        job = self.job
+        options: Setting = {}
         if self.bucket:
             options = {"cache_dir": self.cache, "cache_limit": job.cache_bytes}
             options["endpoint_url"] = self.bucket.endpoint_url
