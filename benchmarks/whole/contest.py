@@ -21,8 +21,10 @@ from benchmarks.relay import Relay
 from benchmarks.whole import measures
 from benchmarks.whole.check import WrongRecords
 from benchmarks.whole.jobs import Job
+from benchmarks.whole.jobs.base import CORES
 from benchmarks.whole.loaders import Entry
 from benchmarks.whole.results import Outcome, describe
+from datalayer.base.threads import map_in_parallel
 
 _BUCKET_DELAY_S = 0.03
 
@@ -41,17 +43,25 @@ class Contest:
         self._once(self.job.folder, lambda: self.processes.call(Job.__module__, self.job.make_source))
         outcomes = {entry.name: Outcome(entry.cannot.get(self.job.name, "")) for entry in racing}
         with self._serving() if self.job.in_bucket else contextlib.nullcontext():
-            self._each(racing, outcomes, self._store)
+            self._announce("store")
+            # Imports and writes are not timed, and use one core each. A module's entries share their files.
+            modules = dict.fromkeys(entry.module for entry in racing)
+            groups = [[entry for entry in racing if entry.module == module] for module in modules]
+            map_in_parallel(lambda group: self._each(group, outcomes, self._store), groups, CORES)
             os.sync()
+            self._announce("prepare")
             self._each(racing, outcomes, self._prepare)
+            self._announce("time")
             self._each(list(in_turns(racing, runs)), outcomes, self._time)
         return outcomes
+
+    def _announce(self, step: str) -> None:
+        print(f"{self.job.name}: {step}", file=sys.stderr)
 
     def _each(
         self, entries: Sequence[Entry], outcomes: dict[str, Outcome], step: Callable[[Entry, Outcome], None]
     ) -> None:
         """A loader that fails drops out, and the others go on."""
-        print(f"{self.job.name}: {step.__name__.strip('_')}", file=sys.stderr)
         for entry in entries:
             if not (outcome := outcomes[entry.name]).absent:
                 try:
@@ -92,7 +102,7 @@ class Contest:
 
     def _call(self, entry: Entry, measure: Callable[..., Any], *arguments: Any) -> Any:
         bucket = self._server and dataclasses.replace(self._server[0], endpoint_url=self._server[1].url)
-        (log := self.scratch / "step.log").write_bytes(b"")
+        (log := self.scratch / f"{entry.path}.log").write_bytes(b"")
         with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as cache:
             fields = self.job, self._folder(entry), Path(cache), bucket
             work = functools.partial(_measure, entry, fields, log, measure, arguments)

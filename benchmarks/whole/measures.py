@@ -24,8 +24,9 @@ def settings(loader: Loader) -> list[Setting]:
 
 
 def check(loader: Loader, setting: Setting) -> str:
-    """Returns the kind of shuffle."""
-    check_epoch(loader.job, next(loader.read(**setting)))
+    """Returns the kind of shuffle. An epoch from a bucket is long, so `first_epoch` checks those."""
+    if not loader.bucket:
+        check_epoch(loader.job, next(loader.read(**setting)))
     return loader.shuffle(setting)
 
 
@@ -42,7 +43,8 @@ def first_epoch(loader: Loader, setting: Setting) -> Figures:
     """Opening counts too. Otherwise all that a loader fetched before its first batch would be free."""
     stopwatch = _Stopwatch()
     epochs = loader.read(**setting)
-    return stopwatch.figures(_count(iter(next(epochs)), float("inf")))
+    check_epoch(loader.job, next(epochs))
+    return stopwatch.figures(loader.job.count)
 
 
 def _count(batches: Iterator[Batch], seconds: float) -> int:

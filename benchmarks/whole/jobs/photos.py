@@ -60,7 +60,8 @@ class Photos(Job):
 
     def fingerprints(self, batch: Batch) -> Any:
         pixels = batch["image"].reshape(-1, SIDE, SIDE, 3)[:, ::7, ::7]
-        means = pixels.mean((1, 2)).round().astype(np.uint8)
+        # NumPy is several times slower over all channels at once, and the bucket's clock is running.
+        means = np.stack([pixels[..., n].mean((1, 2)) for n in range(3)], 1).round().astype(np.uint8)
         tints = np.asarray(Image.fromarray(means[None]).convert("YCbCr"), float)[0, :, 1:]
         levels = ((tints - _LOWEST_LEVEL) / _LEVEL_STEP).round().astype(int)
         return batch["label"] * _LEVELS**2 + levels @ (_LEVELS, 1)
