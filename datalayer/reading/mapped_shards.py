@@ -1,5 +1,6 @@
 """Decides which shards of a dataset are mapped, and for how long. A mapped shard is pinned in the cache."""
 
+import collections
 import errno
 import os
 import threading
@@ -19,6 +20,8 @@ from datalayer.shards.writes import shard_writes
 # Linux allows a process 65,530 mappings, and a shard and the gap after it are two.
 MAX_MAPPED_SHARDS = 8192
 _OPENING_THREADS = 8
+# A shard that was checked before opens sooner than a thread starts.
+_OPENING_ALONE_S = 0.02
 _MAX_ALWAYS_RECHECKED = 64
 _RECHECK_PAUSE_FACTOR = 50
 _LONGEST_RECHECK_PAUSE_S = 2.0
@@ -132,10 +135,17 @@ class MappedShards:
             return Status(f"{len(held)} of {total} shards", len(held), total)
 
         self._provider.add_pin_owner(self)
-        if len(numbers) == 1:
-            return open_one(numbers[0])
+        rest, until = collections.deque(numbers), time.monotonic() + _OPENING_ALONE_S
+        while len(rest) == 1 or (rest and time.monotonic() < until and self._is_local(rest[0])):
+            if not open_one(rest.popleft()):
+                return False
+        if not rest:
+            return True
         with Progress(f"Opening {self._key.name}", status):
-            return all_in_parallel(open_one, numbers, _OPENING_THREADS)
+            return all_in_parallel(open_one, rest, _OPENING_THREADS)
+
+    def _is_local(self, number: int) -> bool:
+        return not self._provider.must_download(self._manifest.shards[number])
 
     def recheck(self, numbers: Sequence[int]) -> bool:
         """Forget the shards whose files changed after their check, and say whether there were any.
