@@ -27,8 +27,10 @@ def assert_whole(images, numbers):
 
 
 def shared_buffers():
+    """The size of each, by its inode."""
     with open("/proc/self/maps") as lines:
-        return [line.split()[4] for line in lines if "datalayer-batches" in line]
+        rows = [line.replace("-", " ", 1).split() for line in lines if "datalayer-batches" in line]
+    return {row[5]: int(row[1], 16) - int(row[0], 16) for row in rows}
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -57,6 +59,12 @@ def test_a_worker_s_buffers_are_used_again_and_labels_keep_none(ref):
     del batch
     assert len(seen) <= 12 and not shared_buffers()
     assert torch.cat(labels).tolist() == list(range(200))
+
+
+def test_a_worker_sends_few_batches_at_once_if_padding_makes_them_large(storage):
+    ref = storage.submit((np.ones(1 if n % 64 else 2**14, "int8") for n in range(2**13)), "skewed", 1)
+    batches = ref.stream().to_torch_loader(64, pad=0, num_workers=1)
+    assert max(max(shared_buffers().values()) for _ in batches) < 2**26
 
 
 def test_to_keep_every_batch_takes_few_descriptors(ref):

@@ -82,9 +82,12 @@ class LoaderDataset(Dataset):  # type: ignore[misc]
         """How many batches to read at once. A `collate_fn` gets them one by one."""
         if self._batcher is None:
             return None
-        records = self.stream.plan_ahead(batch_size, False, self._batcher.padding).records_per_read
-        if is_for_workers:  # Each has several groups waiting.
-            records = min(records, self.stream.records_ahead)
+        stream, padding = self.stream, self._batcher.padding
+        records = stream.plan_ahead(batch_size, False, padding).records_per_read
+        if is_for_workers and not stream.chain:
+            # Each has several groups waiting. Padding can make one far larger than its stored records.
+            is_padded = bool(padding.values(stream.schema))
+            records = min(records, stream.records_at_once if is_padded else stream.records_ahead)
         return max(1, records // batch_size)
 
     def without_workers(self, steps: Steps) -> Iterator[Any]:
