@@ -45,6 +45,8 @@ class ContentMeter:
         """Gives the same records, each in a schema that also holds those before it."""
         for chunk in chunks:
             shaped = chunk.measured_schema
+            if not self._shaped or shaped.schema.tree != self._shaped.schema.tree:
+                _check_keys(shaped.schema.tree)
             if self._shaped:
                 try:
                     shaped = self._shaped.merged(shaped)
@@ -71,6 +73,15 @@ class ContentMeter:
         columns = b"".join(hasher.digest() for pair in self._hashers for hasher in pair)
         schema = schema_token(self._shaped.schema) if self._shaped else b""
         return xxhash.xxh3_128_hexdigest(self._earlier + schema + columns)
+
+
+def _check_keys(node: Node) -> None:
+    for key, child in zip(node.keys, node.children, strict=True):
+        try:
+            str(key).encode()
+        except UnicodeEncodeError:
+            raise RecordError(f"a record has the key {key!r}, which is not valid text. Rename it.") from None
+        _check_keys(child)
 
 
 def digests_of_runs(chunk: Chunk | None, starts: Indices) -> list[bytes]:
