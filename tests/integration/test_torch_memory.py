@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import os
+import resource
 import threading
 
 import ml_dtypes
@@ -71,6 +72,16 @@ def test_to_keep_every_batch_takes_few_descriptors(ref):
     before = len(os.listdir("/proc/self/fd"))
     batches = list(ref.stream().map(dict).to_torch_loader(1, num_workers=1))
     assert len(os.listdir("/proc/self/fd")) - before < 100
+    assert_whole(torch.cat([batch["image"] for batch in batches]), range(200))
+
+
+def test_every_batch_may_be_kept_under_a_low_limit_of_descriptors(ref):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) * 5 // 4 + 70, limits[1]))
+    try:
+        batches = list(ref.stream().map(dict).to_torch_loader(1, num_workers=1))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert_whole(torch.cat([batch["image"] for batch in batches]), range(200))
 
 

@@ -8,6 +8,7 @@ import itertools
 import mmap
 import os
 import pickle
+import resource
 import secrets
 import tempfile
 import weakref
@@ -25,8 +26,8 @@ _ALIGNMENT = 64
 _LENT_ARRAY_BYTES = 2**16
 # A smaller message is quicker through the DataLoader's pipe.
 _SHARED_MESSAGE_BYTES = 2**17
-# Each buffer that the user keeps takes a descriptor. Beyond these, all arrays are copied out.
-_MOST_LENT_BUFFERS = 64
+# Each buffer that the user keeps takes descriptors. Beyond these limits, all arrays are copied out.
+_MOST_LENT_BUFFERS, _MOST_SHARE_OF_DESCRIPTORS = 64, 1 / 16
 
 
 class Message:
@@ -112,7 +113,8 @@ def _received(
     weakref.finalize(whole, _give_back, memory, _forks).atexit = False
     _lent[id(whole)] = whole
     parts = [whole[place] for place in places]
-    return _loaded(finish, parts if len(_lent) <= _MOST_LENT_BUFFERS else [part.copy() for part in parts])
+    most = min(_MOST_LENT_BUFFERS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * _MOST_SHARE_OF_DESCRIPTORS)
+    return _loaded(finish, parts if len(_lent) <= most else [part.copy() for part in parts])
 
 
 def _loaded(finish: Callable[[Any], Any], parts: list[Any]) -> Any:
