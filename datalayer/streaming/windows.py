@@ -6,7 +6,6 @@ A window is read through the stream's views like any other selection, so its siz
 import collections
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from datalayer.base.indices import Indices
 from datalayer.base.memory import memory_limit_bytes
 from datalayer.base.threads import Task
 from datalayer.reading.footprint import by_dataset
-from datalayer.reading.range_fetcher import LARGE_BYTES
+from datalayer.reading.range_fetcher import BUCKET_GAP_BYTES
 from datalayer.reading.source import RecordSource
 from datalayer.records.chunks import Chunk
 from datalayer.records.selection.base import Selection
@@ -30,9 +29,6 @@ _SHORT_WINDOWS_AHEAD = 3
 _MAX_WINDOW_RECORDS = 2**20
 # A window has at most this many times the records that were read before it, whose sizes are known.
 _GROWTH = 16
-_DENSE_GROWTH = 4
-# In a window that holds this share of the shards, many records are neighbours.
-_DENSE_SHARE = 1 / 4
 _MOST_OVERSHOOT = 2
 # What a shard may hold besides its records.
 _SHARD_OVERHEAD_BYTES = 2**16
@@ -51,19 +47,16 @@ class WindowSize(NamedTuple):
     """A window has at most this many times the records of the one before it."""
 
 
-def window_size(record_bytes: float, is_in_a_bucket: bool, shuffled_bytes: float = math.inf) -> WindowSize:
-    """Small records share requests better in a longer window. Large ones do only if it is dense in them.
-
-    `shuffled_bytes` is the size of the shards, if a uniform shuffle reads them by ranges to its end.
-    """
-    room_bytes = memory_limit_bytes() // _WINDOWS_IN_MEMORY
-    is_small = record_bytes < LARGE_BYTES
-    is_dense = min(_LONG_WINDOW_BYTES, room_bytes) >= shuffled_bytes * _DENSE_SHARE
-    is_long = is_in_a_bucket and (is_small or is_dense)
-    size_bytes = min(_LONG_WINDOW_BYTES if is_long else _SHORT_WINDOW_BYTES, room_bytes)
+def window_size(record_bytes: float, is_in_a_bucket: bool) -> WindowSize:
+    """Large records cost a request each in any window. Small ones share requests better in a longer one."""
+    is_small = record_bytes < BUCKET_GAP_BYTES / 2
+    is_long = is_in_a_bucket and is_small
+    size_bytes = min(
+        _LONG_WINDOW_BYTES if is_long else _SHORT_WINDOW_BYTES, memory_limit_bytes() // _WINDOWS_IN_MEMORY
+    )
     records = min(_MAX_WINDOW_RECORDS, size_bytes / max(record_bytes, 1))
     # A window is used only once all of it has come, so short ones get the first batches out sooner.
-    growth = _GROWTH if is_small else _DENSE_GROWTH if is_long else 2
+    growth = _GROWTH if is_small else 2
     return WindowSize(max(1, int(records)), 1 if is_long else _SHORT_WINDOWS_AHEAD, growth)
 
 
@@ -78,7 +71,7 @@ def read_in_windows(
     """Serves `reads` while windows are needed. Nothing is fetched ahead before the first is used."""
     ahead: collections.deque[tuple[list[Indices], Task[_Window]]] = collections.deque()
     records = last_records = size_bytes = 0
-    coming_bytes, shuffled_bytes = 0.0, math.inf
+    coming_bytes = 0.0
 
     def plan(size: WindowSize) -> None:
         nonlocal last_records
@@ -100,9 +93,7 @@ def read_in_windows(
             size_bytes += sum(len(column.data) for column in window.chunk.columns)
             if is_first and not is_uniform:  # The records so far say little about those of other shards.
                 coming_bytes = _largest_records_bytes(source) / _MOST_OVERSHOOT
-            if is_first and is_uniform:
-                shuffled_bytes = _uncached_bytes(source)
-            size = window_size(max(size_bytes / records, coming_bytes), is_in_a_bucket, shuffled_bytes)
+            size = window_size(max(size_bytes / records, coming_bytes), is_in_a_bucket)
             if not is_first:
                 plan(size)
             for low, high in itertools.pairwise(itertools.accumulate(map(len, steps), initial=0)):
@@ -114,13 +105,6 @@ def read_in_windows(
     finally:
         for _, task in ahead:
             task.cancel()
-
-
-def _uncached_bytes(source: RecordSource) -> float:
-    """The size of the shards, or infinity if they fit the cache, and so are on their way there."""
-    size_bytes = source.footprint.size_bytes()
-    limits = (dataset.provider.cache_limit_bytes for dataset in by_dataset(source.footprint.shards))
-    return size_bytes if any(size_bytes > limit for limit in limits if limit is not None) else math.inf
 
 
 def _largest_records_bytes(source: RecordSource) -> float:

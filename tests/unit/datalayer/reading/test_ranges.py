@@ -9,7 +9,6 @@ import datalayer
 from datalayer.format.checksums import salted_checksums
 from datalayer.reading import checked_ranges, range_fetcher, range_plan, whole_shards
 from datalayer.stores.shared_fs import SharedFsStore
-from datalayer.streaming import lookahead, windows
 from datalayer.streaming.range_costs import epoch_cost
 from tests.support.json_values import random_records, same
 from tests.support.records import Integers, read
@@ -148,22 +147,6 @@ def test_a_rank_downloads_little_more_than_its_own_large_records(
     stream = through(root, tmp_path, 1000).stream(shuffle=shuffle, rank=0, world_size=world_size)
     own_bytes = sum(len(record["image"]) for record in stream)
     assert own_bytes < sum(fetched) < 1.2 * own_bytes
-
-
-@pytest.mark.parametrize(
-    ("long_bytes", "most_records"), [(2_000_000, range(9, 11)), (4_000_000, range(70, 90))]
-)
-def test_large_records_get_long_windows_only_if_those_hold_much_of_the_dataset(
-    storage, root, tmp_path, monkeypatch, long_bytes, most_records
-):
-    expected = list(storage.submit(photos(200), "d", 1, shard_size="1MB").stream(shuffle=True))
-    lengths, fetch = [], windows._fetch
-    monkeypatch.setattr(windows, "_fetch", lambda *given: lengths.append(len(given[2])) or fetch(*given))
-    monkeypatch.setattr(windows, "_SHORT_WINDOW_BYTES", 500_000)
-    monkeypatch.setattr(windows, "_LONG_WINDOW_BYTES", long_bytes)
-    monkeypatch.setattr(lookahead, "BucketStore", SharedFsStore)
-    assert list(through(root, tmp_path, "2MB").stream(shuffle=True)) == expected
-    assert max(lengths) in most_records
 
 
 def test_a_wasteful_shuffle_is_told_its_cost():
