@@ -24,6 +24,12 @@ _START_LIMIT_S = 60
 
 
 @dataclass(frozen=True)
+class Uploaded:
+    file: Path
+    etag: str
+
+
+@dataclass(frozen=True)
 class Bucket:
     endpoint_url: str
     secret_key: str = field(repr=False)
@@ -51,8 +57,9 @@ class Bucket:
         os.environ.update(self.variables | files, AWS_EC2_METADATA_DISABLED="true")
 
     def server_cpu_s(self) -> float:
+        """With that of this process, which runs the relay."""
         user, system = Path(f"/proc/{self.server_pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK") + time.process_time()
 
     def url(self, prefix: str) -> str:
         return f"s3://{self.name}/{prefix}"
@@ -62,15 +69,18 @@ class Bucket:
         config = botocore.config.Config(max_pool_connections=32)
         return session.client("s3", endpoint_url=self.endpoint_url, config=config)
 
-    def upload(self, folder: Path) -> None:
+    def upload(self, folder: Path) -> dict[str, Uploaded]:
+        """Returns the objects by the paths of their URLs."""
         client = self.client()
 
-        def put(path: Path) -> None:
+        def put(path: Path) -> tuple[str, Uploaded]:
+            key = str(path.relative_to(folder.parent))
             with path.open("rb") as file:
-                client.put_object(Bucket=self.name, Key=str(path.relative_to(folder.parent)), Body=file)
+                reply = client.put_object(Bucket=self.name, Key=key, Body=file)
+            return f"/{self.name}/{key}", Uploaded(path, reply["ETag"])
 
         with ThreadPoolExecutor(8) as threads:
-            list(threads.map(put, filter(Path.is_file, folder.rglob("*"))))
+            return dict(threads.map(put, filter(Path.is_file, folder.rglob("*"))))
 
 
 def find_minio() -> str | None:

@@ -4,9 +4,8 @@ A relay holds each request for 30 ms, and counts requests and bytes. Each epoch 
 empty cache, and fails unless each record comes once. The plain download fetches the shards into files, 16 at
 a time through boto3. It has no cache limit, and gives no records.
 
-MinIO and the relay share the cores with the reader. MinIO reads and hashes a whole block of 1 MiB for any
-range in it, which is 9 times these records' bytes. On few cores, that bounds a uniform shuffle before the
-reader does.
+The relay shares the cores with the reader, and spends some time on each request. On few cores, that slows a
+uniform shuffle more than a plain download.
 """
 
 import contextlib
@@ -44,7 +43,7 @@ _COLUMNS = {
     "share": ("bytes to needed", ".2f"),
     "requests": ("requests", ",.0f"),
     "cpu": ("CPU s", ".1f"),
-    "server": ("MinIO's", ".1f"),
+    "server": ("the server's", ".1f"),
     "heap": ("peak heap, MiB", ".0f"),
 }
 
@@ -68,7 +67,7 @@ class _Bench:
         shard_bytes = min(_MOST_SHARD_BYTES, count * _RECORD_BYTES // _LEAST_SHARDS)
         records = numbered.records(count, _RECORD_BYTES)
         datalayer.open_storage(folder).submit(records, "benchmark", "v1", shard_size=shard_bytes)
-        self._bucket.upload(folder)
+        self._relay.objects.update(self._bucket.upload(folder))
         os.sync()
         return _Dataset(count, folder, dataclasses.replace(self._bucket, endpoint_url=self._relay.url))
 

@@ -74,7 +74,8 @@ class Contest:
     def _store(self, entry: Entry, _: Outcome) -> None:
         self._once(self._folder(entry), lambda: self._call(entry, measures.write))
         if self._server:
-            self._server[0].upload(self._folder(entry))
+            bucket, relay = self._server
+            relay.objects.update(bucket.upload(self._folder(entry)))
 
     def _prepare(self, entry: Entry, outcome: Outcome) -> None:
         settings, rates = self._call(entry, measures.settings), {}

@@ -10,7 +10,7 @@ from datalayer.base.progress import table
 _COLUMNS = {
     "records_per_s": ("records/s", 1),
     "cpu_s_per_record": ("CPU µs a record", 1e6),
-    "server_cpu_s_per_record": ("MinIO's", 1e6),
+    "server_cpu_s_per_record": ("the server's", 1e6),
     "fetched_share": ("% fetched", 100),
 }
 

@@ -1,5 +1,6 @@
 """The benchmark's five jobs, at a tiny size."""
 
+import dataclasses
 import functools
 import json
 import subprocess
@@ -11,10 +12,11 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.bucket import find_minio
+from benchmarks.bucket import find_minio, serving
 from benchmarks.cli import main
 from benchmarks.errors import BenchmarkError
 from benchmarks.processes import Processes
+from benchmarks.relay import Relay
 from benchmarks.whole.check import WrongRecords, check_epoch
 from benchmarks.whole.contest import Contest
 from benchmarks.whole.jobs import JOBS
@@ -131,3 +133,25 @@ def test_bad_options_are_refused_before_any_measuring(option, message, monkeypat
     with pytest.raises(SystemExit):
         main()
     assert message in capsys.readouterr().err
+
+
+def test_the_relay_answers_downloads_as_minio_does(tmp_path, require):
+    require(find_minio(), "needs MinIO")
+    (folder := tmp_path / "files").mkdir()
+    (folder / "a b").write_bytes(np.random.default_rng(0).bytes(300_000))
+    ranges = [{}, *({"Range": f"bytes={each}"} for each in ("0-0", "7-299990", "5-", "-9", "299999-999999"))]
+
+    def replies(bucket):
+        client = bucket.client()
+        got = (client.get_object(Bucket=bucket.name, Key="files/a b", **each) for each in ranges)
+        found = [(reply["Body"].read(), reply["ETag"], reply.get("ContentRange")) for reply in got]
+        with pytest.raises(client.exceptions.ClientError, match="InvalidRange"):
+            client.get_object(Bucket=bucket.name, Key="files/a b", Range="bytes=300000-")
+        return found
+
+    with serving(find_minio(), tmp_path / "minio") as bucket, Relay(bucket.endpoint_url, 0) as relay:
+        relay.objects.update(bucket.upload(folder))
+        expected = replies(bucket)
+        bucket.client().put_object(Bucket=bucket.name, Key="files/a b", Body=b"Only the relay has it now.")
+        assert replies(dataclasses.replace(bucket, endpoint_url=relay.url)) == expected
+        assert relay.requests == len(ranges) + 1

@@ -73,7 +73,7 @@ class Photos(Job):
 
 class BucketPhotos(Photos):
     name, title = "bucket", "Photos from a bucket"
-    description = "the same photos from MinIO, 30 ms away, through an empty cache that holds a tenth of them"
+    description = "the same photos from a server 30 ms away, through an empty cache for a tenth of them"
     target = 1.0
     workers = (CORES, 2 * CORES)
     shards = 80  # The peers need several in their cache.
