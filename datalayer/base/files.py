@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import ctypes
 import errno
 import itertools
 import os
@@ -20,8 +19,6 @@ CLOCK_TICK_NS = 10**7
 Result = TypeVar("Result")
 
 _MOST_PIECES = os.sysconf("SC_IOV_MAX")
-_SYNC_FILE_RANGE_WRITE = 2
-_libc = ctypes.CDLL(None)
 _STALE_PAUSES_S = (0, 0.01, 0.05, 0.2, 0.5, 1, 2)
 _FULL = "Free some space, or choose a place on a larger disk. Existing datasets are untouched."
 _DENIED = "Check the permissions there, or choose a folder that you may use."
@@ -105,12 +102,6 @@ def write_pieces(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
             written -= len(rest.popleft())
         if written:
             rest[0] = rest[0][written:]
-
-
-def start_flush(descriptor: int) -> None:
-    """Have the disk begin with what has been written to a file. `flush` waits for it, and reports errors."""
-    whole_file = ctypes.c_int64(0), ctypes.c_int64(0)
-    _libc.sync_file_range(descriptor, *whole_file, _SYNC_FILE_RANGE_WRITE)
 
 
 def flush(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Writes most of a shard while it fills, so that the disk starts early and the memory is used again.
+"""Writes most of a shard while it fills, so that its memory is used again and little is left at its end.
 
 A shard's file begins with its largest column, at a fixed offset. Where one column is most of the records,
 it goes there at once. That is only a guess: the shard is encoded as always, from a mapping of what has been
@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from datalayer.base.files import start_flush, temporary_beside, wrap_os_errors, write_pieces
+from datalayer.base.files import temporary_beside, wrap_os_errors, write_pieces
 from datalayer.format.lmdb_file import FIRST_VALUE_OFFSET, Piece
 from datalayer.format.shard_writer import EncodedShard, digest_of_pieces, encode_shard
 from datalayer.records.chunks import Chunk, Column
@@ -108,7 +108,6 @@ class ShardDraft:
                 self._file = self._resources.enter_context(path.open("x+b", buffering=0))
                 self._file.seek(FIRST_VALUE_OFFSET)
             write_pieces(self._file.fileno(), pieces)
-            start_flush(self._file.fileno())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -122,7 +121,6 @@ class _BegunShard(EncodedShard):
             write_pieces(file.fileno(), self.pieces[2:])
             file.seek(0)
             write_pieces(file.fileno(), self.pieces[:1])
-            start_flush(file.fileno())
         Path(file.name).replace(path)
         return digest_of_pieces(self.pieces)
 
