@@ -19,8 +19,8 @@ from datalayer.shards.base import ShardProvider
 _READ_BYTES = 8 * 2**20
 _LAZY_READ_BYTES = 64 * 2**20
 _READ_RECORDS, _LAZY_READ_RECORDS = 2**14, 2**15
-# The more rows of a narrow column a read has, the less each costs.
-_TABLE_READ_BYTES, _TABLE_READ_RECORDS = 16 * 2**20, 2**17
+# The more rows of a narrow column a read has, the less each costs. Six long reads must fit in 256 MiB.
+_TABLE_READ_BYTES, _TABLE_READ_RECORDS = (16 * 2**20, 40 * 2**20), (2**17, 2**18)
 
 
 class StoredSource(RecordSource):
@@ -64,7 +64,7 @@ class StoredSource(RecordSource):
             sizes = (min(_READ_BYTES, cache_bytes // 16),) * 2
         fits = self.manifest.size_bytes <= min(room_in_memory(), cache_bytes or math.inf)
         if can_map_all and fits and self._is_a_table():
-            sizes, most = (_TABLE_READ_BYTES,) * 2, (_TABLE_READ_RECORDS,) * 2
+            sizes, most = _TABLE_READ_BYTES, _TABLE_READ_RECORDS
         counts = (size_bytes * len(self) // self.manifest.plain_bytes for size_bytes in sizes)
         records, lazy_records = (max(1, count) for count in map(min, most, counts))
         return ReadSize(records, lazy_records)
