@@ -65,6 +65,7 @@ class _Comparison:
             return float(self._do(case, side, measures.build, _TRIAL_SHARE * case.share, True)["value"])
         if not (self._root(case) / side.files).exists():
             self._do(case, side, measures.store)
+        page_cache.fill(self._root(case) / side.files)  # A virtual machine may drop the pages of idle files.
         if (side, case.workload) not in self._checked:
             self._do(case, side, measures.check)
             self._checked.add((side, case.workload))

@@ -55,9 +55,7 @@ def store(job: Job) -> Answer:
 
 
 def check(job: Job) -> Answer:
-    loader = job.loader()
-    page_cache.fill(loader.folder)
-    _check(loader)
+    _check(job.loader())
     return {}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from datalayer.base.indices import Indices
+from datalayer.base.indices import Indices, distinct
 from datalayer.errors import DamagedDataError
 from datalayer.format import compression
 from datalayer.reading import mapped_shards, shard_table
@@ -127,7 +127,7 @@ class MappedSelection(Selection):
         starts, lengths = self._extents(entries, self._rows[rows])
         packed = entries[FRAMES] != 0
         strings: list[Bytes] = list(arena.views(entries[DATA] + starts, lengths * ~packed))
-        for shard in np.unique(shards[packed]).tolist():
+        for shard in distinct(shards[packed]).tolist():
             places = np.flatnonzero(shards == shard)
             entry = entries[:, places[0]].tolist()
             bounds = np.frombuffer(arena.view(entry[FRAMES], entry[FRAMES_BYTES]), "<i8").reshape(-1, 2)

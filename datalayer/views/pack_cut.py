@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from datalayer.base.indices import Indices, ranges
+from datalayer.base.indices import Indices, distinct, ranges
 from datalayer.base.threads import map_in_parallel
 from datalayer.order.arithmetic import find_ranges, grouped, starts_of
 from datalayer.reading.source import RecordSource
@@ -67,7 +67,7 @@ class CutRows:
         blocks = np.searchsorted(self._lows, records, side="right") - 1
         counts: Indices = self._first_rows[blocks]
         is_inside = records > self._lows[blocks]
-        for block in np.unique(blocks[is_inside]).tolist():
+        for block in distinct(blocks[is_inside]).tolist():
             places = np.flatnonzero(is_inside & (blocks == block))
             firsts = self._beginnings(np.arange(*self._first_rows[block : block + 2]))[0]
             counts[places] += np.searchsorted(firsts, records[places])
