@@ -35,6 +35,8 @@ class Mosaic(Loader):
         dataset = streaming.StreamingDataset(
             shuffle=True, batch_size=job.batch_size, num_canonical_nodes=1, **options
         )
+        # Forked workers would share the connection that fetched the index, and read each other's replies.
+        dataset.streams[0]._downloader.clean_up()
         kind = streaming.StreamingDataLoader
         return epochs_of(dataset, workers, kind, batch_size=job.batch_size, collate_fn=self._collate)
 
