@@ -315,8 +315,8 @@ def test_a_split_by_key_holds_under_views_and_changes_with_the_seed(storage):
 
 def test_a_split_by_key_reads_no_other_field(storage):
     records = [{"user": n % 50, "image": np.full(100_000, n, "u1")} for n in range(200)]
-    both = datalayer.concat([storage.submit(records[low::2], "d", low) for low in (0, 1)])
-    both[0], both[-1]
+    both = datalayer.concat(halves := [storage.submit(records[low::2], "d", low) for low in (0, 1)])
+    halves[0][0], halves[1][0]  # Checking a shard takes a buffer.
     tracemalloc.start()
     both.split([0.5, 0.5], key="user")
     peak_bytes = tracemalloc.get_traced_memory()[1]
