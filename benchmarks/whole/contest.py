@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import os
 import shutil
 import sys
@@ -149,6 +150,7 @@ def _measure(
     # Until glibc has freed a large block, as it has in any training process, it returns each batch's memory
     # to the system. That would make some loaders several times slower.
     np.empty(30 * 2**20, np.uint8)
+    logging.getLogger("datalayer").setLevel(logging.WARNING)
     loader = entry.load()(*fields)
     if loader.bucket:
         loader.bucket.put_in_environment()

@@ -1,7 +1,6 @@
 """datalayer, with default settings."""
 
 import itertools
-import logging
 
 # The first stream would import these while the clock runs.
 import pycurl  # noqa: F401
@@ -13,8 +12,6 @@ from benchmarks.whole.jobs import Packed, Photos, Text
 from benchmarks.whole.jobs.packed import LENGTH
 from benchmarks.whole.jobs.photos import SIDE
 from benchmarks.whole.loaders.base import Epochs, Loader, Setting
-
-logging.getLogger("datalayer").setLevel(logging.WARNING)
 
 
 class Ours(Loader):
