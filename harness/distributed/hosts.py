@@ -73,7 +73,10 @@ def interface_with(address: str) -> str:
     for name, found in psutil.net_if_addrs().items():
         if any(each.address == address for each in found):
             return str(name)
-    raise UsageError(f"no network interface has the address {address}. Name one in HOROVOD_GLOO_IFACE.")
+    raise UsageError(
+        f"no network interface has the address {address}. Name one in NCCL_SOCKET_IFNAME, and in "
+        "GLOO_SOCKET_IFNAME (PyTorch) or HOROVOD_GLOO_IFACE (TensorFlow)."
+    )
 
 
 def _resolve(name: str) -> str:

@@ -5,11 +5,13 @@ The launcher never imports a trial, and a rank should load the framework before 
 
 import ast
 import pkgutil
-from collections.abc import Iterator
-from contextlib import suppress
-from importlib.util import resolve_name
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
+from harness.distributed.hosts import Host
+from harness.distributed.torch.rendezvous import rendezvous as torch_rendezvous
 from harness.trial.framework import Framework
 from master_config import ExperimentConfig
 
@@ -17,7 +19,25 @@ from master_config import ExperimentConfig
 _FRAMEWORKS = {
     "harness.keras": "harness.tf.framework:TensorFlow",
     "harness.estimator": "harness.tf.framework:TensorFlow",
+    "harness.pytorch": "harness.pytorch.framework:PyTorch",
 }
+
+
+class _AnyFramework(Framework):
+    """For a trial whose base class is not in the model's folder. Its ranks may join in either way."""
+
+    def check(self, slots: int) -> None:
+        if find_spec("torch") is None:
+            super().check(slots)
+
+    @contextmanager
+    def rendezvous(self, hosts: Sequence[Host], address: str) -> Iterator[list[dict[str, str]]]:
+        with torch_rendezvous(hosts, address) as for_torch:
+            if find_spec("horovod") is None:
+                yield for_torch
+                return
+            with super().rendezvous(hosts, address) as for_horovod:
+                yield [one | other for one, other in zip(for_torch, for_horovod, strict=True)]
 
 
 def find_framework(config: ExperimentConfig, model_dir: Path) -> Framework | None:
@@ -32,7 +52,7 @@ def find_framework(config: ExperimentConfig, model_dir: Path) -> Framework | Non
 
 
 def framework_for_launcher(config: ExperimentConfig, model_dir: Path) -> Framework:
-    return find_framework(config, model_dir) or Framework()
+    return find_framework(config, model_dir) or _AnyFramework()
 
 
 def _imports_of(module: str, model_dir: Path) -> Iterator[str]:

@@ -1,0 +1,221 @@
+"""Makes every gradient the mean over the ranks, while the backward pass is still running.
+
+Nobody knows beforehand which gradients a backward pass will change: a GAN's passes reach different models,
+and a branch may be taken on one rank only. So the ranks expect what the same pass changed in the batch
+before, and send that as it gets ready. Afterwards they compare notes, and send what they had not expected.
+
+Averaging a gradient again changes nothing, so passes may add to gradients that are averaged already.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import cast
+
+import torch
+
+from harness.distributed.collective import Alone, Collective
+from harness.distributed.torch.buckets import Bucket, average_sparse, fill_buckets
+from harness.distributed.torch.collective import TorchCollective
+from harness.pytorch.replicas import parameters_of
+
+_DENSE = 0
+_MOST_EXCHANGES_PER_BATCH = 1 << 20
+# Each plan holds a copy of its gradients. A batch's later exchanges share the last one.
+_MOST_PLANS = 4
+
+
+class _Seen:
+    """Remembers gradients, to tell later whether they were replaced or changed in place."""
+
+    def __init__(self) -> None:
+        self._gradients: dict[torch.Tensor, tuple[torch.Tensor, int]] = {}
+
+    def note(self, parameters: Sequence[torch.Tensor]) -> None:
+        for parameter in parameters:
+            if (gradient := parameter.grad) is not None:
+                self._gradients[parameter] = gradient, gradient._version
+
+    def forget(self, parameters: Sequence[torch.Tensor]) -> None:
+        for parameter in parameters:
+            self._gradients.pop(parameter, None)
+
+    def changed(self, parameters: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Those that have a gradient, and not the one that was noted."""
+        found = []
+        for parameter in parameters:
+            if (gradient := parameter.grad) is not None:
+                noted, version = self._gradients.get(parameter, (None, 0))
+                if gradient is not noted or gradient._version != version:
+                    found.append(parameter)
+        return found
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The gradients that an exchange is expected to carry. It is the same on all ranks."""
+
+    buckets: list[Bucket] = field(default_factory=list)
+    parameters: set[torch.Tensor] = field(default_factory=set)
+
+
+class _Sending:
+    """One exchange's planned buckets. All ranks start them in the same order."""
+
+    def __init__(self, plan: _Plan) -> None:
+        self.plan = plan
+        self.ready: dict[torch.Tensor, None] = {}
+        self.sent = _Seen()
+        self._started = 0
+        self._found_ready = 0
+        # Autograd has a thread for each device.
+        self._lock = threading.Lock()
+
+    def on_ready(self, parameter: torch.Tensor) -> None:
+        with self._lock:
+            self.ready[parameter] = None
+            while self._started < len(self.plan.buckets):
+                members = self.plan.buckets[self._started].parameters
+                if members[self._found_ready] not in self.ready:
+                    return
+                self._found_ready += 1
+                if self._found_ready == len(members):
+                    self._start_next()
+
+    def start_the_rest(self) -> None:
+        while self._started < len(self.plan.buckets):
+            self._start_next()
+
+    def _start_next(self) -> None:
+        bucket = self.plan.buckets[self._started]
+        bucket.start()
+        self.sent.note(bucket.parameters)
+        self._started, self._found_ready = self._started + 1, 0
+
+
+class GradientExchange:
+    """All ranks make the same calls. `models` and `optimizers` may grow later. One slot does nothing."""
+
+    def __init__(
+        self,
+        collective: Collective,
+        models: Sequence[torch.nn.Module],
+        optimizers: Sequence[torch.optim.Optimizer],
+        compress: bool = False,
+    ) -> None:
+        self._is_alone = isinstance(collective, Alone)
+        self._collective = cast(TorchCollective, collective)
+        self._models, self._optimizers, self._compress = models, optimizers, compress
+        self._parameters: list[torch.Tensor] = []
+        self._listed_for: list[int] = []
+        self._hooked: set[torch.Tensor] = set()
+        self._averaged = _Seen()
+        self._plans: dict[int, _Plan] = {}
+        self._sending: _Sending | None = None
+        self._batch = self._exchanges = 0
+
+    def begin_batch(self, batch_idx: int) -> None:
+        self._batch, self._exchanges = batch_idx, 0
+
+    @contextmanager
+    def during_backward(self) -> Iterator[None]:
+        """When the block ends, all gradients are means. One that no rank has stays None."""
+        if self._is_alone:
+            yield
+            return
+        self._list_parameters()
+        number = min(self._exchanges, _MOST_PLANS - 1)
+        self._sending = sending = _Sending(self._plans.get(number, _Plan()))
+        try:
+            yield
+        finally:
+            self._sending = None
+        self._plans[number] = self._finish(sending)
+
+    def before_step(self, optimizer: torch.optim.Optimizer) -> None:
+        """Averages what a plain `loss.backward()` or the trial's own code has put in the gradients."""
+        if self._is_alone:
+            return
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        # A rank that has left out its backward pass joins the others' exchange here.
+        if not self._exchanges or self._averaged.changed(parameters):
+            self.average()
+        self._averaged.forget(parameters)
+
+    def average(self) -> None:
+        """Makes all gradients means now, so that the chief's stand for those of all ranks."""
+        with self.during_backward():
+            pass
+
+    def _list_parameters(self) -> None:
+        """Walking the models is slow, so it is done only when there is something new to train."""
+        groups = (group for optimizer in self._optimizers for group in optimizer.param_groups)
+        listed_for = [*map(id, self._models), *(id(each) for group in groups for each in group["params"])]
+        if listed_for != self._listed_for:
+            self._parameters, self._listed_for = parameters_of(self._models, self._optimizers), listed_for
+
+    def _on_ready(self, parameter: torch.Tensor) -> None:
+        if self._sending:
+            self._sending.on_ready(parameter)
+
+    def _finish(self, sending: _Sending) -> _Plan:
+        """Returns the plan for the next time."""
+        plan = sending.plan
+        sending.start_the_rest()
+        changed = self._averaged.changed(self._parameters)
+        # Not planned, or changed again after it was sent, as under reentrant activation checkpointing.
+        unsent = sending.sent.changed(changed)
+        is_surprised = bool(unsent) or len(changed) != len(plan.parameters)
+        is_surprised = is_surprised or any(parameter.grad.is_sparse for parameter in changed)
+        occasion = self._batch * _MOST_EXCHANGES_PER_BATCH + self._exchanges
+        self._exchanges += 1
+        if any(self._collective.gather_number(int(is_surprised), occasion)):
+            return self._finish_unplanned(sending, changed, unsent)
+        for bucket in plan.buckets:
+            bucket.finish(plan.parameters)
+        self._averaged.note(changed)
+        return plan
+
+    def _finish_unplanned(
+        self, sending: _Sending, changed: list[torch.Tensor], unsent: list[torch.Tensor]
+    ) -> _Plan:
+        plan, group = sending.plan, self._collective.gradient_group
+        sparse_dims, late = self._compare_notes(sending, changed, unsent)
+        dense = [parameter for parameter, dims in sparse_dims.items() if dims == _DENSE]
+        late_buckets = fill_buckets([each for each in dense if each in late], group, self._compress)
+        for bucket in late_buckets:
+            bucket.start()
+        in_time = set(dense) - late
+        for bucket in plan.buckets:
+            bucket.finish(in_time)
+        for bucket in late_buckets:
+            bucket.finish(late)
+        for parameter, dims in sparse_dims.items():
+            if dims != _DENSE:
+                average_sparse(parameter, dims, group)
+        self._averaged.note(list(sparse_dims))
+        for parameter in sparse_dims:
+            if parameter.requires_grad and parameter not in self._hooked:
+                parameter.register_post_accumulate_grad_hook(self._on_ready)
+                self._hooked.add(parameter)
+        if set(dense) == plan.parameters:
+            return plan
+        return _Plan(fill_buckets(dense, group, self._compress), set(dense))
+
+    def _compare_notes(
+        self, sending: _Sending, changed: list[torch.Tensor], unsent: list[torch.Tensor]
+    ) -> tuple[dict[torch.Tensor, int], set[torch.Tensor]]:
+        """What changed on any rank, in the order of the backward pass, and what is still to be sent."""
+        index = {parameter: number for number, parameter in enumerate(self._parameters)}
+        place = {parameter: number for number, parameter in enumerate(sending.ready)}
+        ordered = sorted(reversed(changed), key=lambda parameter: place.get(parameter, len(place)))
+        own = {index[each]: each.grad.sparse_dim() if each.grad.is_sparse else _DENSE for each in ordered}
+        sparse_dims: dict[torch.Tensor, int] = {}
+        late: set[torch.Tensor] = set()
+        for their_dims, their_unsent in self._collective.gather((own, [index[each] for each in unsent])):
+            late.update(self._parameters[number] for number in their_unsent)
+            for number, dims in their_dims.items():
+                parameter = self._parameters[number]
+                sparse_dims[parameter] = min(dims, sparse_dims.get(parameter, dims))
+        return sparse_dims, late
