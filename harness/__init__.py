@@ -1,11 +1,11 @@
-"""Runs trials from experiment files. The trial classes are in `harness.keras` and `harness.estimator`."""
+"""Runs trials from experiment files. Trial classes are in the packages `pytorch`, `keras` and `estimator`."""
 
 import importlib
 from typing import TYPE_CHECKING
 
-from harness.errors import HarnessError
+from harness.errors import HarnessError, InvalidHP
 
-__all__ = ["EnvContext", "HarnessError", "load_checkpoint"]
+__all__ = ["EnvContext", "HarnessError", "InvalidHP", "load_checkpoint"]
 
 if TYPE_CHECKING:
     from harness.trial.env import EnvContext

@@ -27,6 +27,15 @@ class RankError(HarnessError):
     """A rank failed in a way that a restart may get past."""
 
 
+class InvalidHP(HarnessError):
+    """Raise this in a trial whose hyperparameters make no sense. The trial ends, but has not failed.
+
+    Example:
+        if context.get_hparam("width") % context.get_hparam("heads"):
+            raise harness.InvalidHP("the heads must divide the width")
+    """
+
+
 def did_you_mean(typed: str, valid: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no valid name is close."""
     return "".join(f" Did you mean {name}?" for name in difflib.get_close_matches(typed, list(valid), n=1))

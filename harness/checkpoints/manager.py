@@ -97,9 +97,17 @@ class CheckpointManager:
             self._sources = imported_sources(self._job.model_dir) | self._sources
 
     def save(
-        self, history: History, save: Save, position: dict[str, Any], revisions: dict[str, list[str]]
+        self,
+        history: History,
+        save: Save,
+        position: dict[str, Any],
+        revisions: dict[str, list[str]],
+        then: Callable[[], History] | None = None,
     ) -> None:
-        """Writes a checkpoint to the scratch folder, and starts its upload. It counts once that has ended."""
+        """Writes a checkpoint to the scratch folder, and starts its upload. It counts once that has ended.
+
+        `then` runs once the state is written, so it leaves no trace there. It gives the history to store.
+        """
         batches = history.batches
         with heartbeat(f"saving a checkpoint after batch {batches}"), ExitStack() as stack:
             state = stack.enter_context(
@@ -107,6 +115,7 @@ class CheckpointManager:
             )
             save(state)
             save_random_state(state, self._collective)
+            history = then() if then else history
             if state is not None:
                 self._add_common_files(state.parent)
                 trial, model_dir = self._job.trial.to_dict(self._job.secrets), str(self._job.model_dir)

@@ -30,6 +30,8 @@ class History:
     `training` covers the `unreported` batches if there are any, and is otherwise the last report.
     `epoch_training` covers the `epoch_batches` since an epoch last ended.
     `stopped` says that the trial's own code has ended it.
+    `scheduled_metrics` is set while `validation` is one that only a pause asked for. It holds the metrics of
+    the validation before, which is the last that the trial's callbacks remember.
     """
 
     batches: int = 0
@@ -41,6 +43,7 @@ class History:
     stopped: bool = False
     epoch_training: Metrics = field(default_factory=dict)
     epoch_batches: int = 0
+    scheduled_metrics: Metrics | None = None
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "History":
@@ -53,9 +56,16 @@ class History:
         return self.validation if self.validation and self.validation.batches == self.batches else None
 
     @property
+    def remembered_metrics(self) -> Metrics:
+        """Those of the last validation that the trial would also have had without its pauses."""
+        if self.scheduled_metrics is not None:
+            return self.scheduled_metrics
+        return self.validation.metrics if self.validation else {}
+
+    @property
     def latest_metrics(self) -> Metrics:
         """For the end of an epoch: training over all of it, and the last validation."""
-        return self.epoch_training | (self.validation.metrics if self.validation else {})
+        return self.epoch_training | self.remembered_metrics
 
 
 @dataclass(frozen=True)

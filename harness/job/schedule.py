@@ -1,4 +1,4 @@
-"""When a trial reports, validates, saves and ends, as arithmetic on the batch count."""
+"""When a trial reports, validates, saves, pauses and ends, as arithmetic on the batch count."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from master_config.sections.length import Length
 
 @dataclass(frozen=True)
 class Boundary:
-    """A pause in training. Each one reports the training metrics since the one before."""
+    """A break between two batches. Each one reports the training metrics since the one before."""
 
     batches: int
     validates: bool
@@ -20,14 +20,15 @@ class Boundary:
 
 @dataclass(frozen=True)
 class Schedule:
-    """The pauses of one trial.
+    """The boundaries of one trial.
 
     Lengths are in records, so that a period which is no whole number of batches does not drift.
-    Each pause comes after the first batch that reaches its record.
+    Each boundary comes after the first batch that reaches its record.
 
     A resume on other slots may change the batch size. `extra_records` is the records trained so far, minus
     the batch count times the present size. It shifts all lengths except those named in `counts_batches`.
     With `validates_epochs`, each epoch ends with a validation, whatever their period is.
+    `pause_records` adds a boundary, and changes none of the others.
     """
 
     global_batch_size: int
@@ -39,10 +40,18 @@ class Schedule:
     extra_records: int = 0
     counts_batches: frozenset[str] = frozenset()
     validates_epochs: bool = False
+    pause_records: int | None = None
 
     @property
     def total_batches(self) -> int:
         return self._batches_to_reach(self.total_records, "total")
+
+    @property
+    def pause_batches(self) -> int:
+        """Where this process stops training: at the pause, or else at the trial's end."""
+        if self.pause_records is None:
+            return self.total_batches
+        return min(self._batches_to_reach(self.pause_records, "pause"), self.total_batches)
 
     def records_after(self, batches: int) -> int:
         return batches * self.global_batch_size + self.extra_records
@@ -53,13 +62,13 @@ class Schedule:
         return divmod(records, self.epoch_records) if self.epoch_records else (0, records)
 
     def boundaries(self, after: int = 0) -> Iterator[Boundary]:
-        """The pauses that follow batch number `after`. The last one validates, and is saved."""
-        while after < self.total_batches:
+        """Those after batch number `after`, up to the pause. The trial's last one validates and saves."""
+        while after < self.pause_batches:
             validation = self._next_multiple(self.validation_records, "validation", after)
             epoch_end = self._next_multiple(self.epoch_records, "epoch", after)
             checkpoint = self._next_multiple(self.checkpoint_records, "checkpoint", after)
             report = self._next_multiple(self.report_records, "report", after)
-            after = min(report, validation, epoch_end, checkpoint)
+            after = min(report, validation, epoch_end, checkpoint, self.pause_batches)
             validates = after == validation or (self.validates_epochs and after == epoch_end)
             yield Boundary(after, validates, after == epoch_end, after == checkpoint)
 
@@ -83,6 +92,7 @@ def plan_schedule(
     watches_epochs: bool,
     extra_records: int = 0,
     validates_epochs: bool = False,
+    pause_at: Length | None = None,
 ) -> Schedule:
     """`cached_records` is the length of the cached training set, where there is one."""
     epoch_records = config.records_per_epoch or cached_records
@@ -103,6 +113,7 @@ def plan_schedule(
     validation_records = records_in(validation, "min_validation_period") if validation else None
     lengths = {
         "total": config.searcher.max_length,
+        "pause": pause_at,
         "report": Length(batches=config.batches_per_step),
         "validation": validation,
         "checkpoint": checkpoint,
@@ -118,4 +129,5 @@ def plan_schedule(
         extra_records=extra_records,
         counts_batches=frozenset(name for name, length in lengths.items() if length and length.batches),
         validates_epochs=validates_epochs,
+        pause_records=records_in(pause_at, "searcher.max_length") if pause_at else None,
     )

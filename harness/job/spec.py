@@ -9,6 +9,7 @@ from typing import Any
 from harness.job.history import Validation
 from harness.job.metrics import Metrics
 from master_config import ExperimentConfig
+from master_config.sections.length import Length
 from master_config.sections.masking import Secrets
 
 EXPERIMENT_RECORD = "experiment.json"
@@ -58,6 +59,8 @@ class Job:
     run_id: str = "run"
     downloads: bool = True
     """Whether preparing also fills this machine's cache."""
+    pause_at: Length | None = None
+    """The total length after which the trial validates, saves and returns, if that is before its end."""
 
     @property
     def trial_dir(self) -> Path:
@@ -102,6 +105,7 @@ class TrialResult:
     """How far a trial got, its last validation (`metrics`) and its best one, and where its results are.
 
     `stopped`: the trial's own code ended it early. `preempted`: it was interrupted, and can be resumed.
+    `paused`: it has reached `Job.pause_at`, and a job with `resume` goes on from there.
     """
 
     batches: int
@@ -113,6 +117,7 @@ class TrialResult:
     export: str | None = None
     stopped: bool = False
     preempted: bool = False
+    paused: bool = False
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "TrialResult":

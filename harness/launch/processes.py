@@ -20,16 +20,21 @@ class RankProcess:
 
     The job travels over that socket because it holds secrets, which a command line or the
     environment would show to `ps`. The rank ends itself when the socket closes.
+    `output` is a descriptor that takes the rank's stdout and stderr. It then has no stdin.
     """
 
     host = ""
 
-    def __init__(self, rank: int, environ: Mapping[str, str], is_ssh: bool = False) -> None:
+    def __init__(
+        self, rank: int, environ: Mapping[str, str], is_ssh: bool = False, output: int | None = None
+    ) -> None:
         self.rank = rank
         ours, theirs = socket.socketpair()
         self.channel = Connection(ours.detach())
         with theirs, _interrupts_blocked(not is_ssh):
             command, popen_options = self._command(theirs.fileno())
+            if output is not None:
+                popen_options |= {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             self._process = subprocess.Popen(
                 command,
                 env=environ,

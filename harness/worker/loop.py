@@ -1,4 +1,4 @@
-"""The loop of a trial, for any framework: train, report, validate, save, stop."""
+"""The loop of a trial, for any framework: train, report, validate, save, pause, stop."""
 
 import logging
 import time
@@ -68,6 +68,8 @@ class TrialLoop:
             self._advance(boundary)
             if self._vote.preempted and not self._is_over:
                 break
+        if self._is_paused and self._history.fresh_validation is None:
+            self._save(then=self._validate_for_pause)
         self._checkpoints.wait_for_upload()
         if not self._is_over:
             return self._result(export=None)
@@ -92,6 +94,10 @@ class TrialLoop:
     def _is_over(self) -> bool:
         return self._history.stopped or self._batches >= self._schedule.total_batches
 
+    @property
+    def _is_paused(self) -> bool:
+        return not self._is_over and self._batches >= self._schedule.pause_batches
+
     def _advance(self, boundary: Boundary) -> None:
         """Trains up to the boundary or to a stop before it, and does what is due there."""
         self._train(boundary.batches - self._batches)
@@ -115,9 +121,21 @@ class TrialLoop:
             if self._history.fresh_validation is None:
                 self._validate()
         is_due = (arrived and boundary.checkpoints) or self._checkpoints.retention.wants(self._history)
-        if is_due or self._vote.stopped or self._vote.preempted:
-            position = self._controller.feed.position(self._batches)
-            self._checkpoints.save(self._history, self._controller.save, position, self._revisions())
+        if self._is_paused and self._history.fresh_validation is None:
+            return  # `run` saves it, together with the pause's validation.
+        if is_due or self._is_paused or self._vote.stopped or self._vote.preempted:
+            self._save()
+
+    def _save(self, then: Callable[[], History] | None = None) -> None:
+        position = self._controller.feed.position(self._batches)
+        self._checkpoints.save(self._history, self._controller.save, position, self._revisions(), then)
+
+    def _validate_for_pause(self) -> History:
+        """Comes after the state is saved. A scheduler or callback that it moves must not stay moved."""
+        remembered = self._history.remembered_metrics
+        self._validate()
+        self._history = replace(self._history, scheduled_metrics=remembered)
+        return self._history
 
     def _train(self, batches: int) -> None:
         before, began_s, waited_s = self._history, time.monotonic(), self._controller.feed.waited_s
@@ -170,7 +188,8 @@ class TrialLoop:
             goal.require_among(validation.metrics)
         # The weights before the first batch are never saved, so they cannot be the best.
         ranked = goal.ranked([self._history.best, validation] if self._batches else [])
-        self._history = replace(self._history, validation=validation, best=next(iter(ranked), None))
+        best = next(iter(ranked), None)
+        self._history = replace(self._history, validation=validation, best=best, scheduled_metrics=None)
 
     def _report(self, kind: Kind, metrics: Metrics) -> None:
         if self._reporting is None:
@@ -198,5 +217,6 @@ class TrialLoop:
             best_checkpoint=best,
             export=export,
             stopped=history.stopped,
-            preempted=not self._is_over,
+            preempted=not (self._is_over or self._is_paused),
+            paused=self._is_paused,
         )

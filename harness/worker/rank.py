@@ -55,7 +55,7 @@ def run_rank(
             context.seeds.same_on_all_ranks()
             controller = trial_class.make_controller(trial_class(context), context)
             history = _rewound(history, env, controller)
-            schedule = _plan(env, controller, history)
+            schedule = _plan(job, env, controller, history)
             revisions = partial(revisions_of, context.data_layer.opened)
             _check_same_data(collective.gather(revisions()))
             if position is not None:
@@ -102,13 +102,13 @@ def _rewound(history: History, env: EnvContext, controller: Controller) -> Histo
     return replace(history, records=history.records - again, epoch_batches=0) if again else history
 
 
-def _plan(env: EnvContext, controller: Controller, history: History) -> Schedule:
+def _plan(job: Job, env: EnvContext, controller: Controller, history: History) -> Schedule:
     size = env.global_batch_size
     extra_records = history.records - history.batches * size
     watches = controller.watches_epochs
     validates = watches and controller.validates_epochs
     schedule = plan_schedule(
-        env.config, size, controller.feed.cached_records, watches, extra_records, validates
+        env.config, size, controller.feed.cached_records, watches, extra_records, validates, job.pause_at
     )
     # A trial ends with a validation, so a checkpoint without one needs at least one more batch.
     shortest = history.batches + (history.fresh_validation is None)
