@@ -146,9 +146,11 @@ def _experiment(layer: Layer, *, for_run: bool = True) -> ExperimentConfig:
 
 
 def _validate(model: type[_Model], layer: Layer, *, for_run: bool) -> _Model:
-    folders = {key[-1]: origin.folder for key, origin in layer.origins.items() if key[:-1] == ("data_layer",)}
+    folders: dict[object, Path | None] = {}
     for key, origin in layer.origins.items():
-        if key[:-1] == ("checkpoint_storage",):
+        if key[:-1] in (("data_layer",), ("searcher",)):
+            folders[key[-1]] = origin.folder
+        elif key[:-1] == ("checkpoint_storage",):
             folders[DATA_LAYER_SPELLINGS.get(str(key[-1]), key[-1])] = origin.folder
     problems = list(layer.problems)
     try:

@@ -23,7 +23,7 @@ class ValidationContext:
     for_run: bool = False
     """Whether `entrypoint` and `searcher` are required."""
     base_folders: Mapping[object, Path | None] = field(default_factory=dict)
-    """For each storage key, the folder at which a relative path starts."""
+    """For each key that holds a path, the folder at which a relative path starts."""
 
 
 _MOST_UNKNOWN_KEYS = 100

@@ -110,7 +110,8 @@ def expand_path(value: object) -> str:
     return expanded
 
 
-def _read_path(value: object, info: ValidationInfo) -> Path:
+def read_path(value: object, info: ValidationInfo) -> Path:
+    """An absolute path. A relative one starts at the file that gives it."""
     folder = info.context.base_folders.get(info.field_name) if info.context else None
     return Path(os.path.abspath(os.path.join(folder or "", expand_path(value))))
 
@@ -125,4 +126,4 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(lambda value: read_whole(val
 Flag = Annotated[bool, BeforeValidator(_read_flag), WithJsonSchema({"enum": [True, False, *FLAGS]})]
 Secret = Annotated[SecretStr, BeforeValidator(_read_secret), _TEXT_SCHEMA]
 SizeBytes = Annotated[int, BeforeValidator(_read_size), _TEXT_SCHEMA]
-Folder = Annotated[Path, BeforeValidator(_read_path), _TEXT_SCHEMA]
+Folder = Annotated[Path, BeforeValidator(read_path), _TEXT_SCHEMA]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from master_config.sections.environment import VARIABLES
-from master_config.sections.searcher import searcher_name
+from master_config.sections.searcher import searcher_name, unused_keys
 
 IGNORED_SECTIONS = (
     "bind_mounts",
@@ -45,24 +45,16 @@ IGNORED_WITHIN = {
         "slots",
         "weight",
     ),
-    # Ignored so that `--set searcher.name=` can run another searcher's file. `random` does use max_trials.
+    # The keys of the searchers that cannot run here, so that `--set searcher.name=` can run their files.
     "searcher": (
-        "bracket_rungs",
         "budget",
-        "divisor",
         "explore_function",
         "length_per_round",
-        "max_concurrent_trials",
-        "max_rungs",
-        "max_trials",
-        "mode",
         "num_rounds",
-        "num_rungs",
         "population_size",
         "replace_function",
         "step_budget",
         "steps_per_round",
-        "stop_once",
         "target_trial_steps",
         "train_stragglers",
         "unit",
@@ -111,8 +103,9 @@ def split_ignored(settings: Mapping[Any, Any]) -> tuple[dict[Any, Any], tuple[st
         names += [f"environment.{key}" for key in environment if key != VARIABLES]
     for section, keys in IGNORED_WITHIN.items():
         if isinstance(given := kept.get(section), Mapping):
-            if section == "searcher" and (searcher_name(given) == "random" or not given.get("name")):
-                keys = tuple(key for key in keys if key != "max_trials")
+            if section == "searcher":
+                # Without a name, max_trials stays to be refused: one trial would run where many were meant.
+                keys = (*keys, *unused_keys(searcher_name(given) if given.get("name") else "random"))
             kept[section] = {key: value for key, value in given.items() if key not in keys}
             names += [f"{section}.{key}" for key in given if key in keys]
     return kept, tuple(sorted(names))

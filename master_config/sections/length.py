@@ -33,6 +33,14 @@ class Length(Section):
             raise ValueError(f"found {found}, expected exactly one of batches, records and epochs.")
         return self
 
+    @property
+    def unit(self) -> str:
+        return next(unit for unit, count in self if count is not None)
+
+    @property
+    def count(self) -> int:
+        return int(getattr(self, self.unit))
+
     def to_batches(self, global_batch_size: int, records_per_epoch: int | None = None) -> int:
         """The number of global batches that covers this length. A part of a batch counts as one."""
         if self.batches is not None:

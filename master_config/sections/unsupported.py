@@ -1,4 +1,4 @@
-"""Settings that are valid for Determined but cannot run here, such as an adaptive search.
+"""Settings that are valid for Determined but cannot run here, such as population-based training.
 
 Each is replaced by a placeholder, so that the rest of the file is checked as usual.
 """
@@ -13,7 +13,7 @@ from master_config.errors import KeyPath, describe
 from master_config.sections.base import Mistake
 from master_config.sections.fields import as_word
 from master_config.sections.masking import MASK, Secrets
-from master_config.sections.searcher import OTHER_SEARCHERS, searcher_name
+from master_config.sections.searcher import OTHER_SEARCHERS, not_a_searcher, searcher_name
 from master_config.values import thaw
 
 OTHER_CHECKPOINT_TYPES = {
@@ -65,15 +65,15 @@ class Unsupported:
         searcher["name"] = "single"
         if searcher.get("max_length") is None and searcher.get("max_steps") is None:
             searcher["max_length"] = _ANY_LENGTH
-        found = f"found {name!r}, but the searchers are single, random and grid."
-        self.reasons.append((("searcher", "name"), f"{found} random searches the same ranges."))
+        advice = "adaptive_asha searches the same ranges, and stops poor trials early."
+        self.reasons.append((("searcher", "name"), f"{not_a_searcher(name)} {advice}"))
 
     def _warm_start(self) -> None:
         for key in WARM_START_KEYS:
             if (source := self._section("searcher").pop(key, None)) is not None:
                 self._originals["searcher", key] = source
-                advice = "Remove it, and load the weights in your trial."
-                self.reasons.append((("searcher", key), f"a trial cannot start from another's. {advice}"))
+                advice = "Give the checkpoint's folder or URL as searcher.source_checkpoint instead."
+                self.reasons.append((("searcher", key), f"only Determined's master knows this id. {advice}"))
 
     def _entrypoint(self) -> None:
         given = self.settings.get("entrypoint")
@@ -116,5 +116,8 @@ class Unsupported:
     def _mixed_precision(self) -> None:
         key = ("optimizations", "mixed_precision")
         if (level := self._section("optimizations").get("mixed_precision")) and as_word(level) != "o0":
-            advice = "Remove it, and call keras.mixed_precision.set_global_policy in your trial."
+            advice = (
+                "Remove it, and call keras.mixed_precision.set_global_policy in your trial, "
+                "or with PyTorch context.experimental.use_amp()."
+            )
             self.reasons.append((key, f"found {describe(level)}, but it would not be used. {advice}"))

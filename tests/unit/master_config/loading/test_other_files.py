@@ -26,7 +26,7 @@ hyperparameters:
   rate: {type: log, base: 10, minval: -4, maxval: -1}
   decay: 1e-4
 checkpoint_storage: {type: azure, container: runs, connection_string: "AccountKey=hunter2"}
-searcher: {name: adaptive_asha, metric: val_loss, max_length: {epochs: 4}, max_trials: 16, divisor: 4}
+searcher: {name: adaptive_simple, metric: val_loss, max_length: {epochs: 4}, max_trials: 16, divisor: 4}
 records_per_epoch: 60000
 """
 
@@ -69,7 +69,7 @@ def test_a_storage_is_read_from_a_file_with_nothing_else_but_not_from_a_misspelt
 def test_a_file_that_cannot_run_is_shown_with_its_obstacles_and_without_its_secrets(write):
     path = write("adaptive.yaml", ADAPTIVE)
     preview = preview_experiment(path)
-    assert yaml.safe_load(preview.yaml)["searcher"]["name"] == "adaptive_asha"
+    assert yaml.safe_load(preview.yaml)["searcher"]["name"] == "adaptive_simple"
     assert "hunter2" not in preview.yaml
     assert preview.ignored_keys == ["bind_mounts", "environment", "resources.resource_pool"]
     assert [obstacle.key for obstacle in preview.obstacles] == [

@@ -46,7 +46,7 @@ records_per_epoch: 3
         ("entrypoint: model_def.py:Trial", "expected module:Class"),
         ("searcher:", "searcher: this key is required"),
         ("searcher: {name: single}", "searcher.max_length: this key is required"),
-        ("searcher: {name: pbt, num_rounds: 2}", "'pbt', but the searchers are single, random and grid"),
+        ("searcher: {name: pbt, num_rounds: 2}", "'pbt', but the searchers are single, random, grid"),
         ("searcher: {max_length: 100}", "expected {batches: N}"),
         ("searcher: {max_length: {batches: 1, epochs: 1}}", "found batches and epochs"),
         ("searcher: {max_length: {batches: 1}, max_steps: 1}", "max_length is set too"),

@@ -100,7 +100,7 @@ def test_max_trials_is_ignored_with_a_notice_unless_the_search_is_random():
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("adaptive_asha", {"divisor": 4}, "the searchers are single, random and grid"),
+        ("pbt", {"divisor": 4}, "adaptive_asha searches the same ranges"),
         ("gird", {}, "Did you mean grid?"),
         ("random", {}, "searcher.max_trials: this key is required"),
         ("random", {"max_trials": 0}, "found 0"),
