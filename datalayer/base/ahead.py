@@ -27,26 +27,26 @@ class _Job(Generic[Result]):
         self.claim, self.unfinished = threading.Lock(), threading.Lock()
         self.unfinished.acquire()
 
-    def run_unless_claimed(self, kept: type[BaseException]) -> bool:
-        """An error of the type `kept` waits for the job's turn."""
+    def run_unless_claimed(self, caught: type[BaseException]) -> bool:
+        """An error of the type `caught` is saved, and raised when the job's result is taken."""
         if not self.claim.acquire(blocking=False):
             return False
         try:
             self.results.append(self.work())
-        except kept as error:
+        except caught as error:
             self.errors.append(error)
         self.unfinished.release()
         return True
 
 
 class WorkAhead(Generic[Result]):
-    """For one consumer. Where it would wait, it does the next job itself, so no job depends on a thread.
+    """Serves one consumer, which runs the next job itself rather than wait. So no job depends on a thread.
 
     A job may run twice if the process forks. Threads end when they have had nothing to do for a moment.
     """
 
     def __init__(self, threads: int) -> None:
-        self._most_threads, self._pid = threads, os.getpid()
+        self._max_threads, self._pid = threads, os.getpid()
         self._jobs: collections.deque[_Job[Result]] = collections.deque()
         self._queue: queue.SimpleQueue[_Job[Result] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
@@ -60,7 +60,7 @@ class WorkAhead(Generic[Result]):
         self._jobs.append(job := _Job(work))
         self._queue.put(job)
         self._threads = [thread for thread in self._threads if thread.is_alive()]
-        if len(self._threads) < min(self._most_threads, len(self._jobs) - 1):
+        if len(self._threads) < min(self._max_threads, len(self._jobs) - 1):
             thread = threading.Thread(target=_serve, args=(self._queue,), name="datalayer-ahead", daemon=True)
             with contextlib.suppress(RuntimeError):  # Python is exiting, or may start no more threads.
                 thread.start()

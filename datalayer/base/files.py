@@ -18,7 +18,7 @@ CLOCK_TICK_NS = 10**7
 
 Result = TypeVar("Result")
 
-_MOST_PIECES = os.sysconf("SC_IOV_MAX")
+_MAX_PIECES = os.sysconf("SC_IOV_MAX")
 _STALE_PAUSES_S = (0, 0.01, 0.05, 0.2, 0.5, 1, 2)
 _FULL = "Free some space, or choose a place on a larger disk. Existing datasets are untouched."
 _DENIED = "Check the permissions there, or choose a folder that you may use."
@@ -97,7 +97,7 @@ def write_pieces(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
     """Write flat byte strings end to end, with as few calls as the system allows."""
     rest = collections.deque(memoryview(piece) for piece in pieces)
     while rest:
-        written = os.writev(descriptor, list(itertools.islice(rest, _MOST_PIECES)))
+        written = os.writev(descriptor, list(itertools.islice(rest, _MAX_PIECES)))
         while rest and written >= len(rest[0]):
             written -= len(rest.popleft())
         if written:

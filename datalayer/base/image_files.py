@@ -75,7 +75,7 @@ def _bmp(data: bytes) -> bool:
     return all(len(data) >= size for size in struct.unpack_from("<2xI4xI", data))
 
 
-def _boxes(data: bytes) -> bool:
+def _heif(data: bytes) -> bool:
     at, kinds = 0, set()
     while at < len(data):
         size, kind = struct.unpack_from(">I4s", data, at)
@@ -124,6 +124,6 @@ _KINDS: tuple[tuple[str, re.Pattern[bytes], Callable[[bytes], bool]], ...] = (
     ("WebP", re.compile(rb"RIFF....WEBP", re.DOTALL), _webp),
     ("BMP", re.compile(rb"BM"), _bmp),
     ("TIFF", re.compile(rb"II[*+]\0|MM\0[*+]"), _tiff),
-    ("AVIF or HEIF", re.compile(rb"....ftyp", re.DOTALL), _boxes),
+    ("AVIF or HEIF", re.compile(rb"....ftyp", re.DOTALL), _heif),
     ("PNM", re.compile(rb"P[1-6]\s"), _pnm),
 )

@@ -16,8 +16,8 @@ ORDER_VERSION = 1
 """The version of the arithmetic in `datalayer.order`. Manifests store it."""
 MAX_POSITION = 2**62
 
-_MOST_FROM_AN_ITERATOR = 10**7
-_AT_ONCE = 2**16
+_MAX_INDICES_FROM_ITERATOR = 10**7
+_INDICES_AT_ONCE = 2**16
 
 
 def distinct(numbers: Indices) -> Indices:
@@ -53,14 +53,14 @@ def checked_indices(indices: Any, length: int) -> Indices:
 
 
 def _from_iterator(indices: Iterable[Any], length: int) -> Indices:
-    most, iterator = max(_MOST_FROM_AN_ITERATOR, 2 * length), iter(indices)
+    limit, iterator = max(_MAX_INDICES_FROM_ITERATOR, 2 * length), iter(indices)
     pieces, is_endless = [np.empty(0, np.int64)], isinstance(indices, itertools.count | itertools.cycle)
-    while not is_endless and (piece := list(itertools.islice(iterator, _AT_ONCE))):
+    while not is_endless and (piece := list(itertools.islice(iterator, _INDICES_AT_ONCE))):
         pieces.append(checked_indices(piece, length))
-        is_endless = (len(pieces) - 2) * _AT_ONCE + len(piece) > most
+        is_endless = (len(pieces) - 2) * _INDICES_AT_ONCE + len(piece) > limit
     if is_endless:
         raise UsageError(
-            f"Record indices come from an iterator that is endless, or gives more than {most:,}. Pass a "
+            f"Record indices come from an iterator that is endless, or gives more than {limit:,}. Pass a "
             "range, a list or an array."
         )
     return np.concatenate(pieces)

@@ -1,4 +1,4 @@
-"""How much memory this process may use, what is in it, and buffers that leave none behind."""
+"""This process's memory limit, the page cache, and buffers that go back to the system when dropped."""
 
 import contextlib
 import functools

@@ -40,8 +40,8 @@ os.register_at_fork(after_in_child=_reset_all)
 
 def own_cores() -> int:
     """This process's share of the cores, which it divides with the other ranks on its machine."""
-    told = (os.environ.get(name, "") for name in ("LOCAL_WORLD_SIZE", "HOROVOD_LOCAL_SIZE"))
-    ranks_here = max([1, *map(int, filter(str.isdecimal, told))])
+    counts = (os.environ.get(name, "") for name in ("LOCAL_WORLD_SIZE", "HOROVOD_LOCAL_SIZE"))
+    ranks_here = max([1, *map(int, filter(str.isdecimal, counts))])
     return max(1, len(os.sched_getaffinity(0)) // ranks_here)
 
 

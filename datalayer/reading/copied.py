@@ -9,7 +9,6 @@ from datalayer.records import codec
 from datalayer.records.casting import cast_selection
 from datalayer.records.nulls import Markers
 from datalayer.records.selection.base import Bytes, Selection, Shapes
-from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
 from datalayer.records.values import Array
 
@@ -38,7 +37,7 @@ class CopiedSelection(Selection):
         if (group.schema is not self.schema and group.schema != self.schema) or any(
             group.common_shapes[field] is None for field in self._stacked
         ):
-            group = cast_selection(group, ShapedSchema(self.schema, tuple(self.common_shapes)))
+            group = cast_selection(group, self.shaped_schema)
         group.preload(range(len(self.common_shapes)))
         rows, low, high = slice(0, group.count), self._filled, self._filled + group.count
         self._rows[places], self._filled = np.arange(low, high), high

@@ -18,7 +18,7 @@ from datalayer.reading.range_plan import Ranges
 from datalayer.reading.shard_schemas import ShardSchemas
 from datalayer.records.chunks import Column, Lengths
 from datalayer.records.selection.base import Selection
-from datalayer.records.selection.lazy import Cuts, LazySelection
+from datalayer.records.selection.lazy import LazySelection, StringSlices
 from datalayer.shards.base import ShardProvider
 
 _HEADERS_AT_ONCE = 4096
@@ -149,10 +149,12 @@ class RangeReader:
     def _column(self, table: Lengths, shards: Indices, rows: Indices, column: int) -> Column:
         return self._read(table[column], self._extents(table[column], shards, rows))
 
-    def _cut(self, table: Lengths, shards: Indices, rows: Indices, column: int, cuts: Cuts) -> Column:
-        whole = self._extents(table[column], shards, rows).at(cuts.rows)
-        starts = whole.starts + cuts.starts * (cuts.sizes > 0)
-        return self._read(table[column], Ranges(whole.shards, starts, cuts.sizes))
+    def _cut(
+        self, table: Lengths, shards: Indices, rows: Indices, column: int, slices: StringSlices
+    ) -> Column:
+        whole = self._extents(table[column], shards, rows).at(slices.rows)
+        starts = whole.starts + slices.starts * (slices.sizes > 0)
+        return self._read(table[column], Ranges(whole.shards, starts, slices.sizes))
 
     def _read(self, entries: Lengths, extents: Ranges) -> Column:
         shards = extents.shards

@@ -14,12 +14,7 @@ from datalayer.order.windowed import WindowedShuffle
 from datalayer.reading.footprint import Footprint
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.base import Selection, Shapes
-from datalayer.records.selection.user_batch import (
-    UserBatchSelection,
-    schema_of_sample,
-    schema_of_spec,
-    static_shapes,
-)
+from datalayer.records.selection.user_batch import UserBatchSelection, schema_of_sample, schema_of_spec
 from datalayer.records.spec import Schema
 
 
@@ -82,7 +77,7 @@ class UserSource(RecordSource):
 
     @functools.cached_property
     def common_shapes(self) -> Shapes:  # type: ignore[override]
-        return static_shapes(self.schema)
+        return self.schema.static_shapes
 
     @property
     def footprint(self) -> Footprint:

@@ -79,8 +79,8 @@ def cast_in_pieces(chunk: Chunk, target: ShapedSchema) -> Iterator[Chunk]:
 
 
 def cast_selection(selection: Selection, target: ShapedSchema) -> Selection:
-    """Its bytes are those of `target`. Only the fields that change are copied."""
-    source = ShapedSchema(selection.schema, tuple(selection.common_shapes))
+    """The same records in the schema `target`. Only the fields that change are copied."""
+    source = selection.shaped_schema
     if same_bytes(source, target):
         return selection
     fields: list[tuple[Selection, int]] = []
@@ -177,7 +177,7 @@ def _value_by_value(selection: Selection, step: _Step, target: ShapedSchema) -> 
     assert step.source is not None
     rows, count, node = slice(0, selection.count), selection.count, step.source
     columns = [selection.values(number, rows) for number in step.source_numbers]
-    if target.schema.fields[step.numbers[0]].is_object if step.numbers else False:
+    if step.numbers and target.schema.fields[step.numbers[0]].is_object:
         columns = [
             column if selection.schema.fields[number].is_object else list(map(_as_python, column))
             for number, column in zip(step.source_numbers, columns, strict=True)
@@ -186,7 +186,7 @@ def _value_by_value(selection: Selection, step: _Step, target: ShapedSchema) -> 
     for place, number in enumerate(step.source_numbers):
         if (found := selection.markers(number, rows)) is not None:
             markers[:, place] = found
-    # Where this node is null itself, or something around it, the marker lives on with its new height.
+    # Where this node or a parent of it is null, the marker is kept, with its height counted from this node.
     outer = (markers - 2 * np.array(node.depths, np.int64)).max(axis=1, initial=0).tolist()
     values = (
         nulls.Null([outer[row]])

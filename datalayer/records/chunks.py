@@ -93,7 +93,7 @@ class Chunk:
     def record_sizes(self) -> Lengths:
         """The bytes of each record, and at least one, so that even empty records fill a shard."""
         fixed = sum(column.width or 0 for column in self.columns)
-        # Where nulls lie takes an offset for each record, which may be far more than a small number does.
+        # A nullable field stores an offset for each record, which may be larger than its value.
         fixed += 8 * sum(field.nullable and field.stacks for field in self.shaped_schema.schema.fields)
         sizes = np.full(len(self), fixed, np.int64)
         for column in self.columns:

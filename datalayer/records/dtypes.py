@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 TEXT = ("bytes", "str")
-# Any Python value, and nothing but None so far.
+# "object" holds any Python value. "null" is a field that has had only None so far.
 OBJECTS = ("object", "null")
 
 _NUMPY = {"bool", "float16", "float32", "float64", "complex64", "complex128"}

@@ -8,7 +8,7 @@ from datalayer.errors import RecordError, UsageError
 from datalayer.records import nulls
 from datalayer.records.chunks import CHUNK_BYTES, Chunk, Column
 from datalayer.records.field_encoder import FieldEncoder, field_of_leaf
-from datalayer.records.flattening import Misfit, flatten
+from datalayer.records.flattening import SchemaMismatch, flatten
 from datalayer.records.nesting import Node, describe_path
 from datalayer.records.record_loop import RecordLoop
 from datalayer.records.shaped_schema import ShapedSchema
@@ -20,15 +20,15 @@ from datalayer.records.widening import NULL, OBJECT
 _CHUNK_VALUES, _FAST_CHUNK_VALUES = 2**16, 2**18
 # After a change of types, this many records take the slow path. Otherwise frequent changes make tiny chunks.
 _SLOW_RECORDS = 100
-# Once so many records have each brought new fields, more are expected.
-_MOST_GROWTHS = 8
+# Once this many records have each added fields, more are expected, and `SparseDicts` takes over.
+_SPARSE_AFTER_ADDITIONS = 8
 
 
 class Encoder:
     """Encodes the records of one dataset.
 
     Without a declared schema, the first record sets it, and it widens as later ones need. A chunk has the
-    schema of its time.
+    schema as it was when the chunk was made.
     """
 
     def __init__(self, declared: Schema | None = None) -> None:
@@ -38,12 +38,11 @@ class Encoder:
         self._declared = declared is not None
         self._tree = Node()
         self._fields: list[FieldEncoder] = []
-        self._growths = 0
-        self._so_far: ShapedSchema | None = None
+        self._times_fields_added = 0
+        self._merged_schema: ShapedSchema | None = None
         """The schema of all the chunks that were taken."""
         if declared:
-            shapes: Any = tuple(field.shape if field.stacks else None for field in declared.fields)
-            self._use(ShapedSchema(declared, shapes))
+            self._use(ShapedSchema(declared, declared.static_shapes))
 
     @property
     def count(self) -> int:
@@ -80,28 +79,28 @@ class Encoder:
         for record in records:
             if not self._fields:
                 self._use(self._schema_of(record))
-            growths = self._growths
+            times_added = self._times_fields_added
             try:
                 size += self._add(record)
-            except Misfit as misfit:
+            except SchemaMismatch as problem:
                 if count:
                     yield self._take_chunk(count, {})
-                self._widen_for(record, misfit)
+                self._widen_for(record, problem)
                 count, size = 0, self._add_widened(record)
             self._count, count = self._count + 1, count + 1
             if size >= CHUNK_BYTES or count * len(self._fields) >= _CHUNK_VALUES:
                 yield self._take_chunk(count, {})
                 size = count = 0
-            if self._growths > growths and self._is_sparse():
+            if self._times_fields_added > times_added and self._is_sparse():
                 break
         if count:
             yield self._take_chunk(count, {})
 
     def _is_sparse(self) -> bool:
-        return self._growths >= _MOST_GROWTHS and SparseDicts.holds(self._tree)
+        return self._times_fields_added >= _SPARSE_AFTER_ADDITIONS and SparseDicts.holds(self._tree)
 
     def _encode_sparse(self, records: Iterator[Any]) -> Generator[Chunk, None, list[Any]]:
-        """The fast path for ever new keys. It ends as `_encode_same_types` does."""
+        """The fast path for records that keep adding keys. It ends as `_encode_same_types` does."""
         while True:
             dicts, mismatch = SparseDicts(self._tree, self._fields), list[Any]()
             for record in records:
@@ -142,29 +141,31 @@ class Encoder:
                 size += encoder.add(leaf)
             except UsageError as error:
                 described = self._error(encoder, error)
-                raise (Misfit(described) if isinstance(error, Misfit) else described) from None
+                raise (
+                    SchemaMismatch(described) if isinstance(error, SchemaMismatch) else described
+                ) from None
         return size
 
-    def _widen_for(self, record: Any, misfit: Misfit) -> None:
+    def _widen_for(self, record: Any, problem: SchemaMismatch) -> None:
         if not self._declared:
             own, field_count = self._schema_of(record), len(self._fields)
             try:
-                self._use(self._so_far.merged(own) if self._so_far else own)
-                self._growths += len(self._fields) > field_count
+                self._use(self._merged_schema.merged(own) if self._merged_schema else own)
+                self._times_fields_added += len(self._fields) > field_count
                 return
             except RecordError as error:
-                if not misfit.args:
+                if not problem.args:
                     raise self._structure_error(record, error) from None
-        raise misfit.args[0] if misfit.args else self._structure_error(record, misfit) from None
+        raise problem.args[0] if problem.args else self._structure_error(record, problem) from None
 
     def _add_widened(self, record: Any) -> int:
         try:
             return self._add(record)
-        except Misfit as misfit:
-            raise misfit.args[0] if misfit.args else self._structure_error(record, misfit) from None
+        except SchemaMismatch as problem:
+            raise problem.args[0] if problem.args else self._structure_error(record, problem) from None
 
     def _structure_error(self, record: Any, error: Exception) -> RecordError:
-        if self._declared or isinstance(error, Misfit):
+        if self._declared or isinstance(error, SchemaMismatch):
             try:
                 self._tree.flatten(record)
             except RecordError as found:
@@ -201,7 +202,7 @@ class Encoder:
         chunk = Chunk([column for pair in pairs for column in pair], self._shaped_schema())
         if not self._declared:
             measured = chunk.measured_schema
-            self._so_far = self._so_far.merged(measured) if self._so_far else measured
+            self._merged_schema = self._merged_schema.merged(measured) if self._merged_schema else measured
         return chunk
 
     def _error(self, encoder: FieldEncoder, error: UsageError, offset: int = 0) -> RecordError:

@@ -12,7 +12,7 @@ from datalayer.errors import UsageError
 from datalayer.records import codec, objects
 from datalayer.records.chunks import Column, stacked_columns
 from datalayer.records.column_buffer import ColumnBuffer
-from datalayer.records.flattening import Misfit
+from datalayer.records.flattening import SchemaMismatch
 from datalayer.records.nulls import NONE, Null
 from datalayer.records.spec import Field, widen
 from datalayer.records.values import (
@@ -61,7 +61,7 @@ class FieldEncoder:
     """Encodes one field's values. Raises UsageError for a value that does not fit.
 
     Unless the field is declared, it becomes nullable and its dimensions None as the values need. For any
-    other change, which would change the bytes of earlier values, the error is a Misfit.
+    other change, which would change the bytes of earlier values, the error is a SchemaMismatch.
     """
 
     def __init__(self, field: Field, common_shape: CommonShape, declared: bool = False) -> None:
@@ -87,6 +87,12 @@ class FieldEncoder:
         """The type of the last value, if that was a number and the next will most likely be of it too."""
         is_regular = self.field.stacks and not self.field.nullable and not self._has_mixed_types
         return self._plain_type if is_regular else None
+
+    @property
+    def width(self) -> int:
+        """The bytes of each value, or 0 if they have no common shape."""
+        shape = self.common_shape
+        return 0 if shape is None else math.prod(shape) * self.field.numpy_dtype.itemsize
 
     def add(self, leaf: Any) -> int:
         kind = type(leaf)
@@ -166,8 +172,7 @@ class FieldEncoder:
                 raise UsageError(f"None, but the dataset's spec says {self.field}. Use a fill value.")
             self.field = dataclasses.replace(self.field, nullable=True)
         self._shape_is_unknown = False
-        shape = self.common_shape
-        zeros = b"" if shape is None else bytes(math.prod(shape) * self.field.numpy_dtype.itemsize)
+        zeros = bytes(self.width)
         self._all_layouts().append(null)
         self.data.add(zeros)
         return len(zeros) + 1
@@ -177,11 +182,13 @@ class FieldEncoder:
             self._plain_type, self._pack = type(leaf), objects.pack
             return objects.pack(leaf)
         if self.field.dtype == "null" or isinstance(leaf, Mapping):
-            raise Misfit(f"a {type(leaf).__name__}, but a single value was expected. Keep one structure.")
+            raise SchemaMismatch(
+                f"a {type(leaf).__name__}, but a single value was expected. Keep one structure."
+            )
         try:
             found = to_value(leaf)
         except NotAnArray as error:
-            raise Misfit(str(error)) from None
+            raise SchemaMismatch(str(error)) from None
         value = self._checked(found, leaf)
         self._all_layouts()
         data, self._layout = codec.encode(self.field, value)
@@ -210,7 +217,7 @@ class FieldEncoder:
         is_typed = is_array and not (found.is_empty and found.is_text)
         self._has_arrays = self._has_arrays or (is_typed and not found.is_empty)
         is_strict = self._declared or (self._has_arrays and not field.is_empty)
-        error = UsageError if is_strict else Misfit
+        error = UsageError if is_strict else SchemaMismatch
         expected = "the dataset's spec says" if self._declared else "earlier records have"
         if (found.kind == "sparse", found.ragged_rank) != (field.kind == "sparse", field.ragged_rank):
             raise error(f"{found}, but {expected} {field}. Give every record the same structure.")

@@ -8,7 +8,7 @@ from datalayer.records.nesting import Node, picker
 from datalayer.records.nulls import MISSING, NONE, Null, null_leaves
 
 
-class Misfit(UsageError):
+class SchemaMismatch(UsageError):
     """A value does not fit the schema so far, but a wider schema may hold it."""
 
 
@@ -18,12 +18,12 @@ def flatten(node: Node, record: Any) -> Sequence[Any]:
         return (record,)
     if record is None or type(record) is Null:
         if not node.depths:
-            raise Misfit
+            raise SchemaMismatch
         return null_leaves(node, record or NONE)
     items = node.items(record)
     if items is None:
         if not (node.is_dict and isinstance(record, Mapping) and record.keys() <= node.key_set):
-            raise Misfit
+            raise SchemaMismatch
         items = [record.get(key, MISSING) for key in node.keys]
     if node.is_flat:
         return items

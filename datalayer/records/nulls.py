@@ -54,10 +54,6 @@ def with_markers(layouts: Column, markers: Markers) -> Column:
     return Column(data, lengths)
 
 
-def with_nulls(layouts: Column, is_null: npt.NDArray[np.bool_], height: int = 0) -> Column:
-    return with_markers(layouts, is_null * np.uint8(marker(height)[0]))
-
-
 def build(node: Node, leaves: Sequence[Any], markers: Sequence[int], keep_missing: bool = True) -> Any:
     """The record with these leaves. A dict or tuple is None if a marker below it reaches its height."""
     record = _build(node, leaves, markers, keep_missing)

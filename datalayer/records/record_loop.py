@@ -1,6 +1,7 @@
 """The loop over records that are like the last one.
 
-It is written out for their fields, as a dataclass's methods are. Looping over them takes as long as the work.
+Its code is generated for their fields, as a dataclass's methods are: a loop over the fields would take as
+long as encoding them.
 """
 
 import functools
@@ -28,7 +29,7 @@ def run(records, rows):
                 return [record]
             row = {row}
             {add_the_rest}
-        except misfits:  # The slow path widens, or says what is wrong.
+        except mismatch_errors:  # The slow path widens, or says what is wrong.
             return [record]
         rows.append(row)
         if size >= CHUNK_BYTES:
@@ -51,7 +52,7 @@ class RecordLoop:
             "__name__": __name__,
             "leaves_of": flattener(tree),
             "pack": struct.Struct("<" + "".join(STRUCT_CODES[types[index]] for index in of_python)).pack,
-            "misfits": (UsageError, struct.error),
+            "mismatch_errors": (UsageError, struct.error),
             "CHUNK_BYTES": CHUNK_BYTES,
             **{f"type{index}": kind for index, kind in types.items()},
             **{f"add{index}": encoder.add for index, encoder in enumerate(encoders)},

@@ -81,7 +81,7 @@ class _Branch(NamedTuple):
     def nullable(self) -> "_Branch":
         if self.node.children:
             return self.with_children({key: child.nullable() for key, child in self.children().items()})
-        # An empty dict has no field to bear a marker.
+        # An empty dict has no field to hold a marker.
         leaf = self if self.fields else _as_object(self)
         (field,) = leaf.fields
         return leaf if field.nullable else leaf._replace(fields=(dataclasses.replace(field, nullable=True),))

@@ -1,7 +1,9 @@
-"""Encodes dicts that each have a few of many keys. A missing key takes no Python, a new one no chunk."""
+"""Encodes dicts that each have a few of many keys.
+
+A missing key runs no Python code, and a new key does not start a new chunk.
+"""
 
 import dataclasses
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,13 +13,13 @@ from datalayer.errors import UsageError
 from datalayer.records import nulls
 from datalayer.records.chunks import CHUNK_BYTES, MAX_ZERO_BYTES, Column
 from datalayer.records.field_encoder import FieldEncoder, field_of_leaf
-from datalayer.records.flattening import Misfit
+from datalayer.records.flattening import SchemaMismatch
 from datalayer.records.nesting import MAX_DEPTH, Node
 from datalayer.records.shaped_schema import MAX_GATHERED_FIELDS, MAX_GATHERED_INNER_FIELDS
 
 # A null's marker, and the length of that.
 _NULL_BYTES = 9
-# Each field of each chunk takes some Python all the way to the shard, so these chunks are large.
+# Each field of each chunk costs Python time until its shard is written, so these chunks are large.
 _FULL_BYTES = 4 * MAX_ZERO_BYTES
 
 
@@ -33,7 +35,7 @@ class _Key:
 
 
 class SparseDicts:
-    """The records of one chunk. Of the changes of schema, it makes only those that add a field."""
+    """The records of one chunk. The only change of schema that it can make is to add a field."""
 
     def __init__(self, tree: Node, fields: list[FieldEncoder]) -> None:
         self.count = self._size = self._row_bytes = 0
@@ -84,7 +86,7 @@ class SparseDicts:
     def _key_of(self, node: Node, parents: tuple[_Key, ...], fields: Iterator[FieldEncoder]) -> _Key:
         key = _Key(parents, next(fields) if node.kind == "field" else None, is_new=False)
         key.field_count = len(node.depths)
-        self._row_bytes += _NULL_BYTES + _width(key.encoder) if key.encoder else 0
+        self._row_bytes += _NULL_BYTES + key.encoder.width if key.encoder else 0
         for name, child in zip(node.keys, node.children, strict=True):
             key.children[name] = self._key_of(child, (*parents, key), fields)
         return key
@@ -101,42 +103,37 @@ class SparseDicts:
             for name, item in value.items():
                 self._add(key.children.get(name) or self._new_key(key, name, item), item)
         else:
-            raise Misfit
+            raise SchemaMismatch
         key.rows.append(self.count)
 
     def _first_value(self, value: Any) -> FieldEncoder:
         field, shape = field_of_leaf(value)
         encoder = FieldEncoder(dataclasses.replace(field, nullable=True), shape)
-        self._widen_rows(_width(encoder))
+        self._widen_rows(encoder.width)
         return encoder
 
     def _widen_rows(self, size_bytes: int) -> None:
         self._row_bytes += size_bytes
         if self.count * self._row_bytes > 2 * _FULL_BYTES:
-            raise Misfit
+            raise SchemaMismatch
 
     def _new_key(self, parent: _Key, name: Any, value: Any) -> _Key:
         parents, is_dict = (*parent.parents, parent), type(value) is dict and bool(value)
         if type(name) is not str or len(parents) > MAX_DEPTH or not (is_dict or Node.of(value) == Node()):
-            raise Misfit
+            raise SchemaMismatch
         encoder = None if is_dict else FieldEncoder(*field_of_leaf(value))
         if encoder:
-            self._widen_rows(_NULL_BYTES + _width(encoder))
+            self._widen_rows(_NULL_BYTES + encoder.width)
             for each in parents:
                 each.field_count += 1
                 if each.field_count > (MAX_GATHERED_INNER_FIELDS if each.parents else MAX_GATHERED_FIELDS):
-                    raise Misfit
+                    raise SchemaMismatch
         parent.children[name] = key = _Key(parents, encoder, is_new=True)
         return key
 
 
-def _width(encoder: FieldEncoder) -> int:
-    shape = encoder.common_shape
-    return 0 if shape is None else math.prod(shape) * encoder.field.numpy_dtype.itemsize
-
-
 def _columns(encoder: FieldEncoder, markers: nulls.Markers, is_new: bool) -> tuple[Column, Column]:
-    count, rows, width = len(markers), np.flatnonzero(markers == 0), _width(encoder)
+    count, rows, width = len(markers), np.flatnonzero(markers == 0), encoder.width
     if (is_new or len(rows) < count) and not encoder.field.nullable:
         encoder.field = dataclasses.replace(encoder.field, nullable=True)
     if not len(rows):

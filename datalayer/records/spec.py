@@ -130,6 +130,11 @@ class Schema:
     def spec(self) -> Any:
         return self.tree.build(self.fields)
 
+    @property
+    def static_shapes(self) -> tuple[Any, ...]:
+        """Each field's common shape, as far as the spec alone tells it."""
+        return tuple(field.shape if field.stacks else None for field in self.fields)
+
     @classmethod
     def from_spec(cls, spec: Any, to_field: Callable[[Any], Field]) -> "Schema":
         """Read a nesting of anything that `to_field` understands. It raises UsageError for the rest."""

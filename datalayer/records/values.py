@@ -123,9 +123,8 @@ def conformed(field: Field, value: Value) -> Value:
 
 def fits_float(integers: Array) -> bool:
     """Whether float64 holds each of them exactly."""
-    if (
-        not integers.size or integers.view(np.uint64).max() <= EXACT_IN_FLOAT
-    ):  # One pass, if none is negative.
+    # One pass is enough if none is negative.
+    if not integers.size or integers.view(np.uint64).max() <= EXACT_IN_FLOAT:
         return True
     return bool(integers.min() >= -EXACT_IN_FLOAT and integers.max() <= EXACT_IN_FLOAT)
 

@@ -49,15 +49,13 @@ def _widened(ours: Field, theirs: Field, strict: bool) -> Field:
 
 
 def _are_times(ours: Field, theirs: Field) -> bool:
-    """Writers of files differ in their units. The finer one has the shorter range, so neither holds both."""
-    return ours.shape == theirs.shape == () and ours.numpy_dtype.kind + theirs.numpy_dtype.kind in (
-        "MM",
-        "mm",
-    )
+    """Files may use different time units. The finer has the shorter range, so neither unit holds both."""
+    kinds = ours.numpy_dtype.kind + theirs.numpy_dtype.kind
+    return ours.shape == theirs.shape == () and kinds in ("MM", "mm")
 
 
 def _filled_in(field: Field, other: Field) -> Field:
-    """An empty list has no dtype, and no end to its dimensions. It takes both from the other field."""
+    """An empty list tells neither its dtype nor its rank. It takes both from the other field."""
     if not field.is_empty or not other.shape or len(other.shape) < len(field.shape or ()):
         return field
     if other.is_empty and len(other.shape) == len(field.shape or ()):

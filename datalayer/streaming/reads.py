@@ -10,7 +10,6 @@ from datalayer.base.memory import memory_limit_bytes
 from datalayer.order.base import Order, Span
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.base import Selection, Shapes
-from datalayer.records.selection.user_batch import static_shapes
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
 from datalayer.streaming.lookahead import Lookahead
@@ -66,7 +65,7 @@ class StreamReads:
 
     @property
     def common_shapes(self) -> Shapes:
-        shapes = static_shapes(self.record_schema) if self.chain else self.source.common_shapes
+        shapes = self.record_schema.static_shapes if self.chain else self.source.common_shapes
         return [()] * bool(self.with_position) + list(shapes)
 
     @property

@@ -10,7 +10,7 @@ from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import starts_of
 from datalayer.reading.source import RecordSource
 from datalayer.records.selection.base import Selection
-from datalayer.records.selection.lazy import Cuts, LazySelection, cut_from
+from datalayer.records.selection.lazy import LazySelection, StringSlices, slices_of
 from datalayer.records.selection.strings import Strings
 from datalayer.views.field_reads import read_fields
 from datalayer.views.pack_fields import PackedField, checked_lengths
@@ -67,14 +67,14 @@ def read_tokens(source: RecordSource, fields: Sequence[PackedField], pieces: Pie
 
 class _Found(NamedTuple):
     sizes: Indices
-    cut: Callable[[Cuts], Strings]
+    cut: Callable[[StringSlices], Strings]
 
 
 def _find(selection: Selection, field: int) -> _Found:
     if isinstance(selection, LazySelection):  # A row must not download all of a long record.
         return _Found(selection.data_sizes(field), functools.partial(selection.cut, field))
     strings = selection.strings(field)
-    return _Found(strings.lengths, functools.partial(cut_from, strings))
+    return _Found(strings.lengths, functools.partial(slices_of, strings))
 
 
 def _cut(
@@ -86,6 +86,6 @@ def _cut(
 ) -> list[Strings]:
     counts = np.maximum(highs - lows, 0)
     return [
-        each.cut(Cuts(rows, lows * field.pad.itemsize, counts * field.pad.itemsize))
+        each.cut(StringSlices(rows, lows * field.pad.itemsize, counts * field.pad.itemsize))
         for each, field in zip(found, fields, strict=True)
     ]

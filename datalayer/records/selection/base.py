@@ -15,13 +15,14 @@ from datalayer.records.nulls import MISSING, NONE, Markers, build, with_markers
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.selection.strings import Strings
 from datalayer.records.selection.texts import SAMPLE_RECORDS, are_short, decoded_together
+from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Field, Schema
 from datalayer.records.values import Array, objects
 
 Bytes = bytes | memoryview
 Shapes = Sequence[tuple[int, ...] | None]
 
-# A batch that is kept also keeps its neighbours in one array, up to this size.
+# Neighbouring batches share one array up to this size, so keeping one batch keeps that much memory.
 _SHARED_BYTES = 2**22
 _TEXT = Field("str")
 
@@ -42,6 +43,10 @@ class Selection(ABC):
         self.schema = schema
         self.common_shapes = common_shapes
         self.count = count
+
+    @property
+    def shaped_schema(self) -> ShapedSchema:
+        return ShapedSchema(self.schema, tuple(self.common_shapes))
 
     @abstractmethod
     def fill(self, field: int, rows: slice, out: Array) -> None:

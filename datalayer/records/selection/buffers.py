@@ -1,10 +1,8 @@
 """Memory to gather into, which is used again once nobody has it any more."""
 
 import collections
-import functools
 import math
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,40 +12,39 @@ from datalayer.records.values import Array
 # tf.numpy_function copies any array that starts elsewhere.
 _ALIGNMENT = 64
 _WORTH_KEEPING_BYTES = 2**16
-_MOST_FREE_BYTES = 2**27
+_MAX_FREE_BYTES = 2**27
 
 
 class BufferPool:
     """Gives aligned arrays, and takes their memory back when the last view of it is gone.
 
     The kernel zeroes each fresh block of this size, which takes as long as the gather itself. Threads may
-    share a pool. `allocate` gives new memory as a flat array of so many bytes, which may be shared or pinned.
+    share a pool.
     """
 
-    def __init__(self, allocate: Callable[[int], Array] | None = None) -> None:
-        self._allocate = allocate or functools.partial(np.empty, dtype=np.uint8)
+    def __init__(self) -> None:
         self._free: dict[int, list[Array]] = collections.defaultdict(list)
         self._free_bytes = 0
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size_bytes = math.prod(shape) * dtype.itemsize
         if size_bytes < _WORTH_KEEPING_BYTES:
-            borrowed = self._allocate(size_bytes + _ALIGNMENT)
+            borrowed = np.empty(size_bytes + _ALIGNMENT, np.uint8)
         else:
             borrowed = self._borrow(_size_class(size_bytes) + _ALIGNMENT)
         return np.ndarray(shape, dtype, borrowed, -borrowed.ctypes.data % _ALIGNMENT)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BufferPool, (self._allocate,)
+        return BufferPool, ()
 
     def _borrow(self, size_bytes: int) -> Array:
         try:
             memory = self._free[size_bytes].pop()
             self._free_bytes -= size_bytes
         except IndexError:
-            if self._free_bytes >= _MOST_FREE_BYTES:  # It is full of sizes that are no longer asked for.
+            if self._free_bytes >= _MAX_FREE_BYTES:  # It is full of sizes that are no longer asked for.
                 self._free, self._free_bytes = collections.defaultdict(list), 0
-            memory = self._allocate(size_bytes)
+            memory = np.empty(size_bytes, np.uint8)
         # Through a memoryview, so that NumPy makes `borrowed`, and not `memory`, the base of every view.
         borrowed = np.frombuffer(memory.data, np.uint8)
         # Weakly, so that a batch which outlives its pool keeps only its own memory.
@@ -57,7 +54,7 @@ class BufferPool:
     @staticmethod
     def _give_back(reference: "weakref.ref[BufferPool]", memory: Array) -> None:
         """A finalizer may run anywhere, so this takes no lock. The count of bytes may be a little off."""
-        if (pool := reference()) is not None and pool._free_bytes < _MOST_FREE_BYTES:
+        if (pool := reference()) is not None and pool._free_bytes < _MAX_FREE_BYTES:
             pool._free_bytes += len(memory)
             pool._free[len(memory)].append(memory)
 

@@ -10,7 +10,6 @@ from datalayer.records.chunks import Chunk, Column, Lengths
 from datalayer.records.nulls import Markers, markers_of
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.strings import Strings
-from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.values import Array
 
 
@@ -28,8 +27,7 @@ class ColumnSelection(Selection):
         return _strings(self.column_at(2 * field), rows), _strings(self.column_at(2 * field + 1), rows)
 
     def strings(self, field: int) -> Strings:
-        column = self.column_at(2 * field)
-        return Strings(column.data.data, column.bounds[:-1], np.array(column.lengths))
+        return Strings.of_column(self.column_at(2 * field))
 
     def data_sizes(self, field: int) -> Lengths:
         return np.array(self.column_at(2 * field).lengths)
@@ -51,7 +49,7 @@ def chunk_of(selection: Selection) -> Chunk:
     """The selected records, in memory that outlives the selection."""
     selection.preload(range(len(selection.common_shapes)))
     columns = list(map(selection.column_at, range(2 * len(selection.common_shapes))))
-    return Chunk(columns, ShapedSchema(selection.schema, tuple(selection.common_shapes)))
+    return Chunk(columns, selection.shaped_schema)
 
 
 def _strings(column: Column, rows: slice) -> list[memoryview]:

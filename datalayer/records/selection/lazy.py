@@ -18,7 +18,7 @@ Found = TypeVar("Found")
 _FIELDS_AT_ONCE = 8
 
 
-class Cuts(NamedTuple):
+class StringSlices(NamedTuple):
     """Pieces of a column's strings: the row of each, its offset in that string, and its length."""
 
     rows: Indices | slice
@@ -29,7 +29,7 @@ class Cuts(NamedTuple):
 class LazySelection(ColumnSelection):
     """`load` gives a column by its number, `sizes` the lengths of its strings, and `cut` pieces of them.
 
-    Several threads may call `load`, unless there is a `preload` to fetch fields in their stead.
+    Several threads may call `load`, unless a `preload` is given to fetch several fields at once.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class LazySelection(ColumnSelection):
         count: int,
         load: Callable[[int], Column],
         sizes: Callable[[int], Lengths],
-        cut: Callable[[int, Cuts], Column] | None = None,
+        cut: Callable[[int, StringSlices], Column] | None = None,
         preload: Callable[[Sequence[int]], object] | None = None,
     ) -> None:
         super().__init__(shaped.schema, shaped.common_shapes, count)
@@ -63,16 +63,16 @@ class LazySelection(ColumnSelection):
     def data_sizes(self, field: int) -> Lengths:
         return super().data_sizes(field) if 2 * field in self._loaded else self._sizes(2 * field)
 
-    def cut(self, field: int, cuts: Cuts) -> Strings:
+    def cut(self, field: int, slices: StringSlices) -> Strings:
         """Pieces of a field's data, without loading the rest if that can be done."""
         if self._cut is None:
-            return cut_from(self.strings(field), cuts)
-        column = self._cut(2 * field, cuts)
-        return Strings(column.data.data, column.bounds[:-1], cuts.sizes)
+            return slices_of(self.strings(field), slices)
+        column = self._cut(2 * field, slices)
+        return Strings(column.data.data, column.bounds[:-1], slices.sizes)
 
 
-def cut_from(strings: Strings, cuts: Cuts) -> Strings:
-    return Strings(strings.source, strings.starts[cuts.rows] + cuts.starts, cuts.sizes)
+def slices_of(strings: Strings, slices: StringSlices) -> Strings:
+    return Strings(strings.source, strings.starts[slices.rows] + slices.starts, slices.sizes)
 
 
 def interleaved(
@@ -102,8 +102,7 @@ def interleaved(
         lengths = merged([column.lengths for column in columns])
         result = Column(fresh_bytes(int(lengths.sum())), lengths)
         for (_, places), column in zip(groups, columns, strict=True):
-            strings = Strings(column.data.data, column.bounds[:-1], np.array(column.lengths))
-            strings.copy_to(result.data, result.bounds[places])
+            Strings.of_column(column).copy_to(result.data, result.bounds[places])
         return result
 
     def sizes(number: int) -> Lengths:

@@ -13,7 +13,7 @@ import numpy as np
 from datalayer.base.indices import Indices, ranges
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.buffers import BufferPool
-from datalayer.records.selection.segments import Maker, Segments, positions, segment_ids
+from datalayer.records.selection.segments import RowBuilder, Segments, positions, segment_ids
 from datalayer.records.selection.strings import Strings, row_gatherer
 from datalayer.records.spec import Schema
 from datalayer.records.values import Array
@@ -53,7 +53,7 @@ class TokenSlices(NamedTuple):
         rows = kept.searchsorted(2 * edges.searchsorted(bounds))
         return cls([strings.source, memoryview(fillers)], table.take(kept, axis=0), rows)
 
-    def maker(self, dtype: np.dtype[np.generic], length: int) -> Maker:
+    def builder(self, dtype: np.dtype[np.generic], length: int) -> RowBuilder:
         width, firsts = length * dtype.itemsize, self.table[self.bounds[:-1]]
         is_slice = (
             (firsts[:, 0] == 0) & (firsts[:, 2] - firsts[:, 1] == width) & (width < _GATHERED_UP_TO_BYTES)
@@ -85,7 +85,7 @@ class PackedSelection(Selection):
     ) -> None:
         super().__init__(schema, [(length,)] * len(schema.fields), len(segments.padding))
         self._length, self._segments, self._tokens, self._holders = length, segments, tokens, holders
-        self._makers: dict[int, Maker] = {}
+        self._builders: dict[int, RowBuilder] = {}
 
     @classmethod
     def joined(cls, groups: Sequence["PackedSelection"], places: Sequence[Indices]) -> "PackedSelection":
@@ -115,8 +115,8 @@ class PackedSelection(Selection):
     def column(self, field: int, rows: slice) -> Array:
         if rows.start == rows.stop:
             return np.empty((0, self._length), self.schema.fields[field].numpy_dtype)
-        maker = self._makers.get(field) or self._makers.setdefault(field, self._maker(field))
-        return maker(rows.start, rows.stop).reshape(-1, self._length)
+        builder = self._builders.get(field) or self._builders.setdefault(field, self._builder(field))
+        return builder(rows.start, rows.stop).reshape(-1, self._length)
 
     def columns(self, field: int, bounds: Sequence[int], pool: BufferPool | None = None) -> Iterator[Array]:
         step = max(1, _TOKENS_AT_ONCE // (self._length * (bounds[1] - bounds[0])))
@@ -143,9 +143,9 @@ class PackedSelection(Selection):
         data = [row.tobytes() for row in self.column(field, rows)]
         return data, [b""] * len(data)
 
-    def _maker(self, field: int) -> Maker:
+    def _builder(self, field: int) -> RowBuilder:
         if field < len(self._tokens):
-            return self._tokens[field].maker(self.schema.fields[field].numpy_dtype, self._length)
+            return self._tokens[field].builder(self.schema.fields[field].numpy_dtype, self._length)
         if field == len(self._tokens):
             return segment_ids(self._segments)
         return positions(self._segments, self._length)

@@ -9,9 +9,9 @@ import numpy as np
 from datalayer.base.indices import Indices
 from datalayer.records.values import Array
 
-_MOST_KEPT_VIEWS = 2**14
+_MAX_KEPT_VIEWS = 2**14
 
-Maker = Callable[[int, int], Array]
+RowBuilder = Callable[[int, int], Array]
 """Gives a field of the rows from one number up to another, as a new flat array."""
 
 
@@ -26,7 +26,7 @@ class Segments(NamedTuple):
     """How many places are left at the end of each row."""
 
 
-def segment_ids(segments: Segments) -> Maker:
+def segment_ids(segments: Segments) -> RowBuilder:
     bounds = segments.bounds
     numbers = np.arange(1, bounds[-1] + 1) - bounds[:-1].repeat(np.diff(bounds))
     ids, _ = _with_padding(segments, numbers.astype(np.int32), np.zeros(len(bounds) - 1, np.int32))
@@ -34,7 +34,7 @@ def segment_ids(segments: Segments) -> Maker:
     return lambda low, high: ids[starts[low] : starts[high]].repeat(sizes[starts[low] : starts[high]])
 
 
-def positions(segments: Segments, length: int) -> Maker:
+def positions(segments: Segments, length: int) -> RowBuilder:
     sizes, starts = _with_padding(segments, segments.sizes, -segments.padding)
     ramps = _ramps(length).__getitem__
     return lambda low, high: np.frombuffer(
@@ -59,7 +59,7 @@ class _Ramps(dict[int, memoryview]):
 
     def __missing__(self, size: int) -> memoryview:
         view = self._ramp[:size] if size > 0 else self._zeros[:-size]
-        return view if len(self) >= _MOST_KEPT_VIEWS else self.setdefault(size, view)
+        return view if len(self) >= _MAX_KEPT_VIEWS else self.setdefault(size, view)
 
 
 _ramps = functools.lru_cache(maxsize=4)(_Ramps)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from datalayer.records.chunks import Lengths
+from datalayer.records.chunks import Column, Lengths
 from datalayer.records.values import Array
 
 # From this length on, a call for each string costs less than a second copy of it.
@@ -29,6 +29,10 @@ class Strings:
     def of(cls, strings: Sequence[bytes | memoryview]) -> "Strings":
         lengths = np.fromiter(map(len, strings), np.int64, len(strings))
         return cls(memoryview(b"".join(strings)), np.cumsum(lengths) - lengths, lengths)
+
+    @classmethod
+    def of_column(cls, column: Column) -> "Strings":
+        return cls(column.data.data, column.bounds[:-1], np.array(column.lengths))
 
     def _copy_each_to(self, out: Array, targets: Lengths) -> None:
         source, target = self.source, out.reshape(-1).view(np.uint8).data

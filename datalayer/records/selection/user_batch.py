@@ -22,7 +22,7 @@ class UserBatchSelection(Selection):
     """`batch` is a batch in the record's structure, or a list of records."""
 
     def __init__(self, schema: Schema, batch: Any, count: int, source: str) -> None:
-        super().__init__(schema, static_shapes(schema), count)
+        super().__init__(schema, schema.static_shapes, count)
         self._columns: list[Array] = []
         self._markers: list[Markers] = []
         try:
@@ -52,10 +52,6 @@ class UserBatchSelection(Selection):
 
     def read_markers(self, field: int, rows: slice) -> Markers:
         return self._markers[field][rows]
-
-
-def static_shapes(schema: Schema) -> list[Any]:
-    return [field.shape if field.stacks else None for field in schema.fields]
 
 
 def schema_of_spec(spec: Any) -> Schema:

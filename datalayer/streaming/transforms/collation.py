@@ -11,7 +11,7 @@ from datalayer.errors import RecordError
 from datalayer.reading.copied import CopiedSelection
 from datalayer.records import codec
 from datalayer.records.encoder import Encoder
-from datalayer.records.flattening import Misfit, flattener
+from datalayer.records.flattening import SchemaMismatch, flattener
 from datalayer.records.nesting import Node
 from datalayer.records.selection.base import Bytes, Selection
 from datalayer.records.selection.buffers import BufferPool
@@ -62,7 +62,7 @@ def collate(
         if selections and all(selection.schema.tree.kind == "field" for selection in selections):
             schema = Schema(tree, tuple(selection.schema.fields[0] for selection in selections))
             return JoinedFields(declared or schema, [(selection, 0) for selection in selections])
-    except (Misfit, RecordError):
+    except (SchemaMismatch, RecordError):
         pass  # Encoded whole, records may differ in structure, and an error names its field.
     return _encoded(records, declared)
 

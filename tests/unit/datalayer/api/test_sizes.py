@@ -23,7 +23,7 @@ def holds_itself():
     ids=["holds itself", "count", "repeat", "range"],
 )
 def test_endless_indices_are_refused(storage, monkeypatch, method, make):
-    monkeypatch.setattr(indices, "_MOST_FROM_AN_ITERATOR", 1000)
+    monkeypatch.setattr(indices, "_MAX_INDICES_FROM_ITERATOR", 1000)
     with pytest.raises(datalayer.DataLayerError, match="indices"):
         getattr(storage.submit(range(5), "d", 1), method)(make())
 

@@ -37,7 +37,7 @@ def test_the_records_are_those_that_the_slow_path_gives(storage, monkeypatch, se
     generator = random.Random(seed)
     records = [random_dict(generator) for _ in range(150)]
     fast = storage.submit(records, "fast", 1)
-    monkeypatch.setattr(encoder, "_MOST_GROWTHS", 10**9)
+    monkeypatch.setattr(encoder, "_SPARSE_AFTER_ADDITIONS", 10**9)
     slow = storage.submit(records, "slow", 1)
     assert repr(fast.spec) == repr(slow.spec)
     assert list(map(repr, fast)) == list(map(repr, slow))

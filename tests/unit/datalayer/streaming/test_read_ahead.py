@@ -106,24 +106,28 @@ def test_any_view_of_a_batch_keeps_its_memory_from_being_used_again(ref, hold):
     assert all(map(np.array_equal, held, before))
 
 
+def memory_of(array):
+    """The allocation that an array is a view of."""
+    while (below := array.obj if isinstance(array, memoryview) else array.base) is not None:
+        array = below
+    return array
+
+
 def test_memory_is_used_again_from_pass_to_pass(ref):
-    sizes, stream = [], ref.select(["wide"]).stream(shuffle=True)
-    stream.buffers = buffers.BufferPool(lambda size: sizes.append(size) or np.empty(size, np.uint8))
-    assert sum(1 for _ in range(10) for _ in stream.batches(100)) == 300
-    assert len(sizes) <= 10
+    stream = ref.select(["wide"]).stream(shuffle=True)
+    memories = [memory_of(batch["wide"]) for _ in range(10) for batch in stream.batches(100)]
+    assert len(memories) == 300
+    assert len(set(map(id, memories))) <= 10
 
 
 def test_a_batch_that_outlives_its_stream_keeps_no_other_buffer():
-    made = []
-
-    def allocate(size):
-        made.append(weakref.ref(memory := np.empty(size, np.uint8)))
-        return memory
-
-    pool = buffers.BufferPool(allocate)
-    kept, dropped = (pool.empty((1000,), np.dtype("i8")) for _ in range(2))
-    del dropped, pool
-    assert [each() is not None for each in made] == [True, False] and len(kept) == 1000
+    pool = buffers.BufferPool()
+    kept, dropped = (pool.empty((100_000,), np.dtype("i8")) for _ in range(2))
+    made = [weakref.ref(memory_of(each)) for each in (kept, dropped)]
+    del dropped
+    assert all(each() is not None for each in made)
+    del pool
+    assert [each() is not None for each in made] == [True, False] and len(kept) == 100_000
 
 
 @settings(max_examples=15)
