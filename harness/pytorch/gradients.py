@@ -124,7 +124,7 @@ class GradientExchange:
         if self._is_alone:
             yield
             return
-        self._list_parameters()
+        self._watch_parameters()
         number = min(self._exchanges, _MOST_PLANS - 1)
         self._sending = sending = _Sending(self._plans.get(number, _Plan()))
         try:
@@ -140,20 +140,26 @@ class GradientExchange:
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         # A rank that has left out its backward pass joins the others' exchange here.
         if not self._exchanges or self._averaged.changed(parameters):
-            self.average()
+            with self.during_backward():
+                pass
         self._averaged.forget(parameters)
 
     def average(self) -> None:
         """Makes all gradients means now, so that the chief's stand for those of all ranks."""
-        with self.during_backward():
-            pass
+        if not self._is_alone:
+            self._watch_parameters()
+            self._finish(_Sending(_Plan()))
 
-    def _list_parameters(self) -> None:
+    def _watch_parameters(self) -> None:
         """Walking the models is slow, so it is done only when there is something new to train."""
         groups = (group for optimizer in self._optimizers for group in optimizer.param_groups)
         listed_for = [*map(id, self._models), *(id(each) for group in groups for each in group["params"])]
         if listed_for != self._listed_for:
             self._parameters, self._listed_for = parameters_of(self._models, self._optimizers), listed_for
+        for parameter in self._parameters:
+            if parameter.requires_grad and parameter not in self._hooked:
+                parameter.register_post_accumulate_grad_hook(self._on_ready)
+                self._hooked.add(parameter)
 
     def _on_ready(self, parameter: torch.Tensor) -> None:
         if self._sending:
@@ -195,10 +201,6 @@ class GradientExchange:
             if dims != _DENSE:
                 average_sparse(parameter, dims, group)
         self._averaged.note(list(sparse_dims))
-        for parameter in sparse_dims:
-            if parameter.requires_grad and parameter not in self._hooked:
-                parameter.register_post_accumulate_grad_hook(self._on_ready)
-                self._hooked.add(parameter)
         if set(dense) == plan.parameters:
             return plan
         return _Plan(fill_buckets(dense, group, self._compress), set(dense))
@@ -209,7 +211,7 @@ class GradientExchange:
         """What changed on any rank, in the order of the backward pass, and what is still to be sent."""
         index = {parameter: number for number, parameter in enumerate(self._parameters)}
         place = {parameter: number for number, parameter in enumerate(sending.ready)}
-        ordered = sorted(reversed(changed), key=lambda parameter: place.get(parameter, len(place)))
+        ordered = sorted(changed, key=lambda parameter: place.get(parameter, len(place)))
         own = {index[each]: each.grad.sparse_dim() if each.grad.is_sparse else _DENSE for each in ordered}
         sparse_dims: dict[torch.Tensor, int] = {}
         late: set[torch.Tensor] = set()

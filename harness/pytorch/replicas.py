@@ -1,14 +1,18 @@
 """Gives every rank the chief's weights."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import torch
 import torch.distributed as dist
+import xxhash
 
 from harness.distributed.collective import Alone, Collective
 from harness.distributed.replicas import require_same_model
 from harness.errors import HarnessError
+
+log = logging.getLogger("harness")
 
 
 def parameters_of(
@@ -28,9 +32,31 @@ def copy_weights_from_chief(
 
 
 def copy_buffers_from_chief(collective: Collective, models: Sequence[torch.nn.Module]) -> None:
-    """Statistics such as BatchNorm's differ between ranks, and all must validate the model that is saved."""
-    if not isinstance(collective, Alone):
-        _copy(collective, [buffer for model in models for buffer in _saved_buffers(model)], "buffers")
+    """Statistics such as BatchNorm's differ between ranks, and all must validate the model that is saved.
+
+    For that reason a parameter is copied too, with a warning, if it has come to differ.
+    """
+    if isinstance(collective, Alone):
+        return
+    _copy(collective, [buffer for model in models for buffer in _saved_buffers(model)], "buffers")
+    named = [each for model in models for each in model.named_parameters()]
+    hashes = collective.gather([_hash(parameter) for _, parameter in named])
+    require_same_model(list(map(len, hashes)), "parameters", "The trial")
+    drifted = [each for each, *by_rank in zip(named, *hashes, strict=True) if len(set(by_rank)) > 1]
+    if drifted:
+        log.warning(
+            "The parameter %s has come to differ between the ranks, so all now get rank 0's. The trial "
+            "changes it, or its gradient through `.data`, by values that differ between ranks, unless "
+            "their hardware rounds differently.",
+            drifted[0][0],
+        )
+        _copy(collective, [parameter for _, parameter in drifted], "parameters")
+
+
+def _hash(tensor: torch.Tensor) -> int:
+    return xxhash.xxh3_64_intdigest(
+        tensor.detach().to_dense().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+    )
 
 
 def _saved_buffers(model: torch.nn.Module) -> Iterator[torch.Tensor]:
