@@ -1,7 +1,7 @@
 """Checksums for small chunks of a shard's file, so that a reader can check a range without the rest.
 
-They are stored beside the data, and nothing vouches for them: a damaged one can only fail a check. Each is
-mixed with a salt from the shard's header, so those of another shard pass no check either.
+They are stored beside the data and are not checked themselves: a damaged one can only make a check fail.
+Each is mixed with a salt from the shard's header, so the checksums of another shard fail too.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -19,7 +19,7 @@ _BRANCH, _LEAF, _OVERFLOW, _META = 1, 2, 4, 8
 _META_PAGES = 2
 FIRST_VALUE_OFFSET = _META_PAGES * PAGE_BYTES + PAGE_HEADER_BYTES
 _MAGIC, _DATA_FORMAT = 0xBEEFC0DE, 1
-_HAS_OWN_PAGES = 1
+HAS_OWN_PAGES = 1
 _INTEGER_KEYS_AND_NO_FOLDER = 0x4008
 _NO_PAGE = 2**64 - 1
 _MAX_KEY_BYTES = 32
@@ -29,7 +29,7 @@ _NODES_PER_PAGE = (PAGE_BYTES - PAGE_HEADER_BYTES) // (_MAX_KEY_BYTES + 20)
 _TREE_PAGE = struct.Struct("<QHHHH")
 _OVERFLOW_PAGE = struct.Struct("<QHHI")
 # The size of the value, or for a branch the page below; flags; the size of the key.
-_NODE = struct.Struct("<IHH")
+NODE = struct.Struct("<IHH")
 # Page size, flags and depth; the numbers of branch, leaf and overflow pages and of keys; the root.
 _DATABASE = struct.Struct("<IHH5Q")
 
@@ -51,7 +51,7 @@ class LmdbFile:
         padding = bytes(pages * PAGE_BYTES - PAGE_HEADER_BYTES - size_bytes)
         self._pieces += [_OVERFLOW_PAGE.pack(first_page, 0, _OVERFLOW, pages), *value, padding]
         self._nodes[name] = (
-            _NODE.pack(size_bytes, _HAS_OWN_PAGES, len(name)) + name + first_page.to_bytes(8, "little")
+            NODE.pack(size_bytes, HAS_OWN_PAGES, len(name)) + name + first_page.to_bytes(8, "little")
         )
         self._pages += pages
         return first_page * PAGE_BYTES + PAGE_HEADER_BYTES
@@ -73,7 +73,7 @@ class LmdbFile:
                     nodes[0] = nodes[0][:6] + bytes(2)  # A branch's first node has no key.
                 tree.append(_tree_page(number, _BRANCH if depth else _LEAF, nodes))
                 key = entries[0][0]
-                above.append((key, _NODE.pack(number, 0, len(key)) + key))
+                above.append((key, NODE.pack(number, 0, len(key)) + key))
             level, depth, leaves = above, depth + 1, leaves or len(tree)
         last = self._pages + len(tree) - 1
         counts = len(tree) - leaves, leaves, self._pages - _META_PAGES, len(self._nodes)

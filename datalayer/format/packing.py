@@ -9,10 +9,10 @@ import zstandard
 
 from datalayer.records.values import Array
 
-_MOST_PLAIN_BYTES = 2**33
+_MAX_PLAIN_BYTES = 2**33
 
 
-def pack(columns: Mapping[str, Array], **facts: Any) -> bytes:
+def pack(columns: Mapping[str, Array], **metadata: Any) -> bytes:
     """One zstd frame: a line of JSON, and then the columns. Each takes the smallest type that holds it."""
     small = {
         name: column.astype(np.min_scalar_type(column.max(initial=0)).newbyteorder("<"))
@@ -21,7 +21,7 @@ def pack(columns: Mapping[str, Array], **facts: Any) -> bytes:
         for name, column in columns.items()
     }
     rows = len(next(iter(small.values())))
-    header = {"rows": rows, "columns": {name: column.dtype.str for name, column in small.items()}, **facts}
+    header = {"rows": rows, "columns": {name: column.dtype.str for name, column in small.items()}, **metadata}
     pieces: list[Any] = [
         json.dumps(header).encode(),
         b"\n",
@@ -31,9 +31,9 @@ def pack(columns: Mapping[str, Array], **facts: Any) -> bytes:
 
 
 def unpack(data: bytes) -> tuple[dict[str, Array], dict[str, Any]]:
-    """The columns and the facts. Raises ValueError if `pack` did not make this."""
+    """The columns and the metadata. Raises ValueError if `pack` did not make this."""
     try:
-        if not 0 <= zstandard.frame_content_size(data) <= _MOST_PLAIN_BYTES:
+        if not 0 <= zstandard.frame_content_size(data) <= _MAX_PLAIN_BYTES:
             raise ValueError("a table has an impossible size")
         plain = zstandard.decompress(data)
         start = plain.index(b"\n") + 1

@@ -44,7 +44,7 @@ class PartTable:
     """Places in `schemas`. Those of parts without records mean nothing."""
     schemas: Sequence[ShapedSchema]
     notes: dict[str, list[str]] = field(default_factory=dict)
-    """By a part's id: what its reader had to say, such as the lines that it skipped."""
+    """By a part's id: its reader's remarks, such as the lines that it skipped."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -69,9 +69,9 @@ class PartTable:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "PartTable":
-        stored, facts = unpack(data)
+        stored, metadata = unpack(data)
         columns = {name: stored[name].astype(dtype, copy=False) for name, dtype in _COLUMNS.items()}
-        return cls(**columns, schemas=_SCHEMAS.validate_python(facts["schemas"]), notes=facts["notes"])
+        return cls(**columns, schemas=_SCHEMAS.validate_python(metadata["schemas"]), notes=metadata["notes"])
 
 
 def digests_of(texts: Iterable[str]) -> Array:

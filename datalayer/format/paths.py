@@ -76,7 +76,7 @@ class DatasetKey:
 
 
 def key_part(role: str, value: Any) -> str:
-    """The text of a name, version or split. Numbers are welcome: YAML reads `version: 2` as one."""
+    """The text of a name, version or split. Numbers are accepted, since YAML reads `version: 2` as one."""
     if isinstance(value, bool) or not isinstance(value, str | int | float) or value == "":
         hint = ' Write the decorator with its arguments: @...("name", "v1").' if callable(value) else ""
         raise UsageError(f"A dataset's {role} must be text that is not empty, but is {value!r}.{hint}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from datalayer.base.indices import Indices
+from datalayer.base.indices import Indices, ranges
 from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Segment, Shard
 from datalayer.format.packing import pack, unpack
@@ -13,8 +13,8 @@ from datalayer.format.packing import pack, unpack
 Segments = Sequence[tuple[int, int, int]] | Indices | str
 """Rows of a shard number, a first row and a record count; or such rows packed into a text."""
 
-_MOST_LISTED_SEGMENTS = 256
-_MOST_SEGMENTS_AHEAD = 4096
+_MAX_LISTED_SEGMENTS = 256
+_MAX_SEGMENTS_AHEAD = 4096
 
 
 class RecordMap:
@@ -62,7 +62,7 @@ class RecordMap:
     def shards_between(self, low: int, high: int) -> list[int]:
         """The shards of the first segments of these records, in the order in which they are first needed."""
         first, end = np.searchsorted(self.firsts, [low + 1, high]).tolist()
-        return list(dict.fromkeys(self.shards[first - 1 : min(end, first + _MOST_SEGMENTS_AHEAD)].tolist()))
+        return list(dict.fromkeys(self.shards[first - 1 : min(end, first + _MAX_SEGMENTS_AHEAD)].tolist()))
 
     def stretches(self, lows: Indices, lengths: Indices) -> tuple[Indices, Indices, Indices]:
         """The shards, first rows and counts of the fewest segments that hold these stretches of records."""
@@ -71,7 +71,7 @@ class RecordMap:
         lows, highs = lows[np.append(True, is_apart)], highs[np.append(is_apart, True)]
         first, last = np.searchsorted(self.firsts, [lows, highs - 1], side="right") - 1
         spans = last - first + 1
-        numbers = np.repeat(first - np.cumsum(spans) + spans, spans) + np.arange(spans.sum())
+        numbers = ranges(first, spans)
         firsts, shards = self.firsts[numbers], self.shards[numbers]
         starts = np.maximum(np.repeat(lows, spans), firsts)
         counts = np.minimum(np.repeat(highs, spans), firsts + self.counts[numbers]) - starts
@@ -81,10 +81,10 @@ class RecordMap:
         return shards[kept], rows[kept], np.add.reduceat(counts, kept)
 
     def for_manifest(self) -> tuple[Segment, ...] | str | None:
-        """Few segments as they are, and many packed."""
+        """The segments as a manifest stores them: a list if they are few, and otherwise a packed text."""
         if self._whole_shards:
             return None
-        if len(self.counts) <= _MOST_LISTED_SEGMENTS:
+        if len(self.counts) <= _MAX_LISTED_SEGMENTS:
             return tuple(self.segments(0, self.records))
         # A segment mostly starts where its shard's last one ended, so these differences compress well.
         by_shard = np.argsort(self.shards, kind="stable")

@@ -53,11 +53,11 @@ class ShardHeader(pydantic.BaseModel, frozen=True):
 
 
 def schema_text(shaped: ShapedSchema) -> str:
-    """Without what leaves the stored bytes as they are."""
+    """The schema as JSON, without the attributes that do not affect the stored bytes."""
     unneeded = {"schema": {"fields": {"__all__": {"classes", "fits_float"}}}}
     return _SCHEMA.dump_json(shaped, exclude_defaults=True, exclude=unneeded).decode()
 
 
 def parse_schema(text: str) -> ShapedSchema:
-    """Raises ValueError if it is none."""
+    """Raises ValueError if the text is not a schema."""
     return _SCHEMA.validate_json(text)

@@ -31,7 +31,7 @@ _MIN_SHARE_TO_COMPRESS = 0.01
 _MIN_SAVING = 0.1
 _MIN_TAIL_BYTES, _MAX_TAIL_BYTES, _MAX_SHARE_OF_THE_TAIL = 2**14, 3 * 2**18, 1 / 32
 # The manifest has these counts for every shard.
-_MOST_COUNTED_FIELDS = 8
+_MAX_COUNTED_FIELDS = 8
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ def _count_elements(chunks: Sequence[Chunk]) -> tuple[tuple[str, int], ...]:
         if field.is_vector and shaped.common_shapes[number] is None:
             size_bytes = sum(len(chunk.columns[2 * number].data) for chunk in chunks)
             counts.append((path, size_bytes // field.numpy_dtype.itemsize))
-    return tuple(counts[:_MOST_COUNTED_FIELDS])
+    return tuple(counts[:_MAX_COUNTED_FIELDS])
 
 
 def _encode_column(

@@ -7,7 +7,6 @@ may not open one file twice.
 
 import ctypes
 import os
-import struct
 import threading
 from pathlib import Path
 
@@ -15,12 +14,8 @@ import lmdb
 import numpy as np
 import pydantic
 
-from datalayer.format.lmdb_file import PAGE_HEADER_BYTES
+from datalayer.format.lmdb_file import HAS_OWN_PAGES, NODE, PAGE_HEADER_BYTES
 from datalayer.format.shard_header import HEADER_KEY, ShardHeader
-
-# What precedes a key in LMDB's data format 1. After the key comes its value, or that value's first page.
-_NODE = struct.Struct("<IHH")
-_HAS_OWN_PAGES = 1
 
 _opening = threading.Lock()
 os.register_at_fork(
@@ -61,9 +56,10 @@ def _file_offset(transaction: lmdb.Transaction, key: str, size_bytes: int, page_
     cursor = transaction.cursor()
     if not cursor.set_key(key.encode()):
         raise ValueError(f"its block {key} is missing")
+    # In memory, the node lies just before its key, and the value's first page number just after it.
     address = np.frombuffer(cursor.key(), np.uint8).ctypes.data
-    length, flags, key_length = _NODE.unpack(ctypes.string_at(address - _NODE.size, _NODE.size))
-    if length < size_bytes or not flags & _HAS_OWN_PAGES:
+    length, flags, key_length = NODE.unpack(ctypes.string_at(address - NODE.size, NODE.size))
+    if length < size_bytes or not flags & HAS_OWN_PAGES:
         raise ValueError(f"its block {key} is too short")
     first_page = int.from_bytes(ctypes.string_at(address + key_length, 8), "little")
     return first_page * page_bytes + PAGE_HEADER_BYTES

@@ -64,17 +64,19 @@ class Order(ABC):
         """The size of one rank's window of shards, or 0 for an order without a window."""
         return 0
 
-    def shards_around(self, layout: RecordMap, span: Span, first: int) -> tuple[list[int], list[int]]:
+    def shards_around(self, record_map: RecordMap, span: Span, first: int) -> tuple[list[int], list[int]]:
         """The shards that a rank is reading after `first` records, and the next ones in stored order."""
-        length, position = layout.records, span.start + span.rank + first * span.world_size
+        length, position = record_map.records, span.start + span.rank + first * span.world_size
         index = position % length
         end = index + (length if span.stop is None else min(span.stop - position, length))
-        if len(layout.counts) > len(layout.sizes):
+        if len(record_map.counts) > len(record_map.sizes):
             # The shards of a dataset that has grown take turns, so a few segments do not look far enough.
-            reach = (1 + _SHARDS_AHEAD) * length // len(layout.sizes)
-            numbers = layout.shards_between(index, min(end, index + reach + 1, length))
+            reach = (1 + _SHARDS_AHEAD) * length // len(record_map.sizes)
+            numbers = record_map.shards_between(index, min(end, index + reach + 1, length))
             return numbers[:1], numbers[1:]
-        segments = itertools.chain(layout.segments(index, min(end, length)), layout.segments(0, end - length))
+        segments = itertools.chain(
+            record_map.segments(index, min(end, length)), record_map.segments(0, end - length)
+        )
         numbers = [segment.shard for segment in itertools.islice(segments, 1 + _SHARDS_AHEAD)]
         return numbers[:1], numbers[1:]
 

@@ -77,7 +77,7 @@ class HalvingTree:
     def _descend_runs(
         self, heads: Indices, lows: Indices, lengths: Indices, divide: DivideRuns
     ) -> tuple[Indices, Indices]:
-        """What a half gets of a run is a run there."""
+        """The numbers of a run that go to one half have consecutive places there, so they stay a run."""
         nodes, where = np.full(len(lows), self._root), np.arange(lengths.sum())
         parts, places = np.empty_like(where), np.empty_like(where)
         while True:

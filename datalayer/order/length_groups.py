@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from datalayer.base.indices import Indices
+from datalayer.base.indices import Indices, ranges
 from datalayer.order.base import Order
 
 DEFAULT_GROUP_SIZE = 4096
@@ -16,9 +16,10 @@ _GROUPS_KEPT = 3
 
 
 class LengthGroups(Order):
-    """Each epoch is cut into groups of `size` positions. Its first goes up, its second down, and so on.
+    """Each epoch is cut into groups of `size` positions. Each group is sorted by length.
 
-    So neighbours are of similar length where two groups meet, too. Equal lengths keep their order.
+    They ascend and descend in turn, so that neighbours are of similar length where two groups meet, too.
+    Equal lengths keep their order.
     """
 
     def __init__(
@@ -73,7 +74,7 @@ class LengthGroups(Order):
         offsets = starts % self.records
         sizes = np.minimum(self.size, self.records - offsets)
         ends = np.cumsum(sizes)
-        indices = self.inner.indices(np.arange(ends[-1]) + np.repeat(starts - (ends - sizes), sizes))
+        indices = self.inner.indices(ranges(starts, sizes))
         lengths = self._lengths_at(indices)
         longest = int(lengths.max())
         keys = np.where(np.repeat(offsets // self.size % 2 == 1, sizes), longest - lengths, lengths)

@@ -15,8 +15,8 @@ import xxhash
 from datalayer.base.indices import MAX_POSITION, Indices
 from datalayer.order.arithmetic import Flags, Words, grouped, key_of
 from datalayer.order.base import Order
+from datalayer.order.block_cache import BlockCache
 from datalayer.order.halving import HalvingTree
-from datalayer.order.in_blocks import InBlocks
 from datalayer.order.permutation import UniformShuffle, hashed
 from datalayer.order.strata import StratifiedCut, locate_runs
 
@@ -62,7 +62,7 @@ class MixOrder(Order):
         self._node_keys = hashed(key_of(f"mix/sources/{seed}"), np.arange(len(draws) - 1))
         self._lap_keys = hashed(key_of(f"mix/laps/{seed}"), np.arange(len(draws)))
         self._turn_keys = hashed(key_of(f"mix/turns/{seed}"), np.arange(len(draws)))
-        self._blocks = InBlocks(self._length, MAX_POSITION)
+        self._blocks = BlockCache(self._length, MAX_POSITION)
 
     def stretched(self, length: int) -> "MixOrder":
         """The same mix with a longer epoch."""

@@ -6,13 +6,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import numpy.typing as npt
-import xxhash
 
 from datalayer.base.indices import ORDER_VERSION, Indices
+from datalayer.order.arithmetic import Words, key_of
 from datalayer.order.base import Order
-
-_Words = npt.NDArray[np.uint64]
 
 # A Feistel network over tiny halves is measurably uneven, so small datasets sort random keys instead.
 _SORT_UP_TO = 2**12
@@ -47,31 +44,29 @@ def permute(length: int, seed: str, epochs: Indices, offsets: Indices) -> Indice
     result = np.empty_like(offsets)
     if len(offsets) == 0:
         return result
-    root = np.array([xxhash.xxh3_64_intdigest(f"{ORDER_VERSION}/{length}/{seed}".encode())], np.uint64)
+    root = key_of(f"{ORDER_VERSION}/{length}/{seed}")
     changes = [] if epochs[0] == epochs[-1] else (np.flatnonzero(np.diff(epochs)) + 1).tolist()
     bounds = [0, *changes, len(epochs)]
     keys = hashed(root, epochs[bounds[:-1]])
     if length > _SORT_UP_TO:
+        network_of = _network if length <= _WINDOWS_UP_TO else _large_network
         for key, (low, high) in zip(keys.tolist(), itertools.pairwise(bounds), strict=True):
-            result[low:high] = (_network if length <= _WINDOWS_UP_TO else _large_network)(length, key).apply(
-                offsets[low:high]
-            )
+            result[low:high] = network_of(length, key).apply(offsets[low:high])
         return result
     step = _SORT_CELLS // length
     for first in range(0, len(keys), step):
         edges = bounds[first : first + step + 1]
         # Only a single epoch's order is worth remembering, and small enough for that.
-        orders = (_sorted_orders if len(keys) == 1 else _sorted_orders.__wrapped__)(
-            length, keys[first : first + step].tobytes()
-        )
+        sort = _sorted_orders if len(keys) == 1 else _sorted_orders.__wrapped__
+        orders = sort(length, keys[first : first + step].tobytes())
         rows = np.repeat(np.arange(len(orders)), np.diff(edges))
         result[edges[0] : edges[-1]] = orders[rows, offsets[edges[0] : edges[-1]]]
     return result
 
 
-def hashed(key: _Words, values: Indices) -> _Words:
+def hashed(key: Words, values: Indices) -> Words:
     """Output number `values` of the SplitMix64 generator seeded with `key`: one-to-one for each key."""
-    words: _Words = (values.view(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15) + key
+    words: Words = (values.view(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15) + key
     words ^= words >> np.uint64(30)
     words *= np.uint64(0xBF58476D1CE4E5B9)
     words ^= words >> np.uint64(27)
@@ -111,7 +106,7 @@ class _Network:
             outside = outside[cells[outside] >= self._length]
         return cells
 
-    def _shift(self, number: int, coordinates: Indices) -> _Words:
+    def _shift(self, number: int, coordinates: Indices) -> Words:
         high_bits = hashed(self._keys[number : number + 1], coordinates) >> np.uint64(32)
         return (high_bits * np.uint64(self._sides[number % 2])) >> np.uint64(32)
 

@@ -95,9 +95,8 @@ class _TwoSides:
         self._cut = StratifiedCut(min(share, 1 - share).numerator, share.denominator)
 
     def members(self, side: int, keys: Words, places: Indices) -> Indices:
-        return (self._cut.smaller_members if side == self._smaller else self._cut.larger_members)(
-            keys, places
-        )
+        members = self._cut.smaller_members if side == self._smaller else self._cut.larger_members
+        return members(keys, places)
 
     def below(self, side: int, keys: Words, bounds: Indices) -> Indices:
         smaller = self._cut.smaller_below(keys, bounds)

@@ -24,7 +24,7 @@ FIXED_WINDOW_BYTES = 8 * 2**30
 """The window where only lanes are given, and for version 1 shards, whose saved positions depend on it."""
 
 _DEFAULT_SHARDS_PER_LANE = 16
-_FEWEST_WINDOWS_PER_LANE = 16
+_MIN_WINDOWS_PER_LANE = 16
 _MAX_CHOSEN_LANES = 8
 _MIN_SHARDS_PER_LANE = 4
 _MAX_DEFAULT_LANES = 64
@@ -57,7 +57,7 @@ def default_shuffle(sizes: Indices, max_lanes: int = _MAX_CHOSEN_LANES) -> Windo
     A rank may read a single lane, so each lane gets enough shards to be a fair sample of a sorted dataset.
     Lanes multiply the window, so there are several only where it stays a small part of the dataset.
     """
-    fitting = len(sizes) // (_DEFAULT_SHARDS_PER_LANE * _FEWEST_WINDOWS_PER_LANE)
+    fitting = len(sizes) // (_DEFAULT_SHARDS_PER_LANE * _MIN_WINDOWS_PER_LANE)
     lanes = 1 << min(max_lanes, max(1, fitting)).bit_length() - 1
     # Windows of about equal size, since a last one of a shard or two would hardly be shuffled.
     windows = max(1, round(len(sizes) / (lanes * _DEFAULT_SHARDS_PER_LANE)))
@@ -78,13 +78,11 @@ class _Epoch:
 
 
 class WindowedOrder(Order):
-    def __init__(self, shuffle: WindowedShuffle, layout: RecordMap, seed: int, reshuffle: bool) -> None:
-        self._seed, self._reshuffle, self._length = seed, reshuffle, layout.records
-        self._window_bytes, self._total_bytes = (
-            int(shuffle.window or FIXED_WINDOW_BYTES),
-            int(layout.sizes.sum()),
-        )
-        largest = int(layout.sizes.max())
+    def __init__(self, shuffle: WindowedShuffle, record_map: RecordMap, seed: int, reshuffle: bool) -> None:
+        self._seed, self._reshuffle, self._length = seed, reshuffle, record_map.records
+        self._window_bytes = int(shuffle.window or FIXED_WINDOW_BYTES)
+        self._total_bytes = int(record_map.sizes.sum())
+        largest = int(record_map.sizes.max())
         capacity = self._window_bytes // largest
         fitting = min(_MAX_DEFAULT_LANES, max(1, capacity // _MIN_SHARDS_PER_LANE))
         self.lanes = shuffle.lanes or 1 << fitting.bit_length() - 1
@@ -93,23 +91,23 @@ class WindowedOrder(Order):
                 f"A window of {format_size(self._window_bytes)} cannot hold a shard for each of {self.lanes} "
                 f"lanes. Raise it to {self.lanes * largest} bytes, or lower lanes or the shard_size."
             )
-        self._shards_per_window = max(1, min(capacity // self.lanes, -(-len(layout.sizes) // self.lanes)))
+        self._shards_per_window = max(1, min(capacity // self.lanes, -(-len(record_map.sizes) // self.lanes)))
         # A shard's records are numbered together here, even if they lie in several segments.
-        by_shard = np.argsort(layout.shards, kind="stable")
-        self._segment_starts = np.cumsum(layout.counts[by_shard]) - layout.counts[by_shard]
-        self._segment_firsts = layout.firsts[by_shard]
-        self._counts = np.zeros(len(layout.sizes), np.int64)
-        np.add.at(self._counts, layout.shards, layout.counts)
+        by_shard = np.argsort(record_map.shards, kind="stable")
+        self._segment_starts = np.cumsum(record_map.counts[by_shard]) - record_map.counts[by_shard]
+        self._segment_firsts = record_map.firsts[by_shard]
+        self._counts = np.zeros(len(record_map.sizes), np.int64)
+        np.add.at(self._counts, record_map.shards, record_map.counts)
         self._starts = np.cumsum(self._counts) - self._counts
         self._plans: dict[int, _Epoch] = {}
 
     @property
     def identity(self) -> str:
         numbers = [np.array([len(self._counts)]), self._counts, self._segment_starts, self._segment_firsts]
-        layout = xxhash.xxh3_64_hexdigest(np.concatenate(numbers).astype("<i8").tobytes())
+        digest = xxhash.xxh3_64_hexdigest(np.concatenate(numbers).astype("<i8").tobytes())
         return (
             f"windowed({self._length}, seed {self._seed}, reshuffle {self._reshuffle:d}, "
-            f"{self.lanes} lanes of {self._shards_per_window} shards, layout {layout})"
+            f"{self.lanes} lanes of {self._shards_per_window} shards, layout {digest})"
         )
 
     def bytes_needed(self, world_size: int) -> int:
@@ -123,7 +121,7 @@ class WindowedOrder(Order):
             result[places] = self._in_epoch(epoch * self._reshuffle, positions[places] % self._length)
         return result
 
-    def shards_around(self, layout: RecordMap, span: Span, first: int) -> tuple[list[int], list[int]]:
+    def shards_around(self, record_map: RecordMap, span: Span, first: int) -> tuple[list[int], list[int]]:
         """The shards of the windows that a rank is in after `first` records, and of the next in its lanes."""
         positions = span.positions(first, self.lanes // math.gcd(span.world_size, self.lanes))
         epoch = int(positions[0]) // self._length

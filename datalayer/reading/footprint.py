@@ -34,7 +34,7 @@ class Footprint:
     name: str
     """What messages call the source."""
     shards: list[ShardRef]
-    layout: RecordMap | None = None
+    record_map: RecordMap | None = None
     """Where each record is among `shards`. None unless the records follow the order of stored ones."""
     mixed: Sequence["Footprint"] = ()
     """For a mix, the footprints of its sources."""
@@ -49,8 +49,8 @@ class Footprint:
 
     def thinned(self, name: str, counts: Indices) -> "Footprint":
         """The footprint of some of the records: this many of each segment."""
-        assert self.layout
-        numbers, counts = self.layout.shards[counts > 0], counts[counts > 0]
+        assert self.record_map
+        numbers, counts = self.record_map.shards[counts > 0], counts[counts > 0]
         distinct, firsts, places = np.unique(numbers, return_index=True, return_inverse=True)
         by_first_use = np.argsort(firsts)
         shards = [self.shards[number] for number in distinct[by_first_use].tolist()]
@@ -59,11 +59,11 @@ class Footprint:
         return Footprint(name, shards, RecordMap(stored, segments))
 
     def runs(self) -> list[Run]:
-        """All the records in order. Empty without a layout."""
-        if self.layout is None:
+        """All the records in order. Empty without a record map."""
+        if self.record_map is None:
             return []
-        shards = map(self.shards.__getitem__, self.layout.shards.tolist())
-        return list(map(Run, shards, self.layout.counts.tolist()))
+        shards = map(self.shards.__getitem__, self.record_map.shards.tolist())
+        return list(map(Run, shards, self.record_map.counts.tolist()))
 
     @functools.cached_property
     def version_1(self) -> "Footprint":
@@ -88,8 +88,8 @@ class Footprint:
 
     def around(self, order: Order, span: Span, first: int) -> tuple[list[ShardRef], list[ShardRef]]:
         """The shards that a rank is reading after `first` records of a pass, and those that come next."""
-        if self.layout is not None:
-            numbers, next_numbers = order.shards_around(self.layout, span, first)
+        if self.record_map is not None:
+            numbers, next_numbers = order.shards_around(self.record_map, span, first)
             return [self.shards[n] for n in numbers], [self.shards[n] for n in next_numbers]
         now, following = list[ShardRef](), list[ShardRef]()
         positions = order.source_positions(int(span.positions(first, 1)[0]))

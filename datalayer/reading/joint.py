@@ -63,10 +63,12 @@ class JointDataset:
 class _JointReader(Reader):
     def __init__(self, datasets: Sequence[StoredDataset], shaped: ShapedSchema) -> None:
         self._owners = [ShardRef(each, n) for each in datasets for n in range(len(each.manifest.shards))]
-        layouts = [RecordMap(each.manifest.shards, each.manifest.segments) for each in datasets]
+        record_maps = [RecordMap(each.manifest.shards, each.manifest.segments) for each in datasets]
         segments = [
-            np.stack([layout.shards + first, layout.first_rows, layout.counts], axis=1)
-            for layout, first in zip(layouts, starts_of([len(each.sizes) for each in layouts]), strict=False)
+            np.stack([record_map.shards + first, record_map.first_rows, record_map.counts], axis=1)
+            for record_map, first in zip(
+                record_maps, starts_of([len(each.sizes) for each in record_maps]), strict=False
+            )
         ]
         # As much of a manifest as a reader needs.
         manifest = Manifest.model_construct(

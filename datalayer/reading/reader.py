@@ -33,7 +33,7 @@ class Reader:
         schemas = ShardSchemas(manifest)
         self.table = shard_table.ShardTable(manifest, schemas)
         self.mapped_shards = mapped_shards.MappedShards(manifest, provider, self.table)
-        self.layout = RecordMap(manifest.shards, manifest.segments)
+        self.record_map = RecordMap(manifest.shards, manifest.segments)
         self.ranges = RangeReader(manifest, provider, schemas)
         self.whole_shards = WholeShards(
             manifest, provider, self.mapped_shards, self.ranges.fetcher.spent_bytes
@@ -58,8 +58,8 @@ class Reader:
 
     def _locate(self, indices: Indices) -> tuple[Indices, Indices, Indices]:
         """Each record's shard and row, and the distinct shards."""
-        shards, rows = self.layout.locate(indices)
-        few_shards = len(self.layout.sizes) <= 8 * len(indices)
+        shards, rows = self.record_map.locate(indices)
+        few_shards = len(self.record_map.sizes) <= 8 * len(indices)
         return shards, rows, np.flatnonzero(np.bincount(shards)) if few_shards else distinct(shards)
 
     def _damaged(self, number: int, reason: str) -> DamagedDataError:
@@ -86,7 +86,7 @@ class Reader:
         return groups[0][0] if is_one else interleaved(shaped, groups)
 
     def _select_whole(self, shards: Indices, rows: Indices, numbers: Indices) -> Selection:
-        sizes, room_bytes = self.layout.sizes[numbers], self.whole_shards.room_bytes
+        sizes, room_bytes = self.record_map.sizes[numbers], self.whole_shards.room_bytes
         if len(numbers) <= mapped_shards.MAX_MAPPED_SHARDS and sizes.sum() <= room_bytes:
             with contextlib.suppress(CacheLimitError):  # Smaller groups may still fit.
                 return self._select_mapped(shards, rows, numbers.tolist())

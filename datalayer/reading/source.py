@@ -69,11 +69,11 @@ class RecordSource(ABC):
         return UniformShuffle(len(self), seed, reshuffle)
 
     def windowed_order(self, shuffle: WindowedShuffle, seed: int, reshuffle: bool) -> Order:
-        if self.footprint.layout is None:
+        if self.footprint.record_map is None:
             raise UsageError(
                 "A windowed shuffle needs records that follow the order of stored shards, but "
                 f"{self.footprint.name} has others. Sort a subset's indices, mix last, or use shuffle=True."
             )
         if shuffle == WindowedShuffle() and not self.footprint.is_version_1:
-            shuffle = default_shuffle(self.footprint.layout.sizes)
-        return WindowedOrder(shuffle, self.footprint.layout, seed, reshuffle)
+            shuffle = default_shuffle(self.footprint.record_map.sizes)
+        return WindowedOrder(shuffle, self.footprint.record_map, seed, reshuffle)

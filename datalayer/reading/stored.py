@@ -33,8 +33,8 @@ class StoredSource(RecordSource):
         # The footprint refers to this and not to the source: a cycle would keep unused shards pinned.
         self.dataset = StoredDataset(manifest, provider)
         shards = [ShardRef(self.dataset, number) for number in range(len(manifest.shards))]
-        layout = RecordMap(manifest.shards, manifest.segments)
-        self._footprint = Footprint(str(self.dataset.key), shards, layout)
+        record_map = RecordMap(manifest.shards, manifest.segments)
+        self._footprint = Footprint(str(self.dataset.key), shards, record_map)
 
     def __len__(self) -> int:
         return self.manifest.records

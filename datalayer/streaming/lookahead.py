@@ -143,7 +143,7 @@ class Lookahead:
             return
         for dataset, numbers in self._all_shards.items():
             if isinstance(prefetcher := dataset.reader.prefetcher, CachePrefetcher):
-                ends = kept_bytes + np.cumsum(dataset.reader.layout.sizes[numbers])
+                ends = kept_bytes + np.cumsum(dataset.reader.record_map.sizes[numbers])
                 count = int((ends <= dataset.reader.whole_shards.room_bytes * _KEPT_SHARE).sum())
                 prefetcher.keep(numbers[:count])
                 kept_bytes = int(ends[count - 1]) if count else kept_bytes

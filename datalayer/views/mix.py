@@ -11,7 +11,7 @@ from datalayer.base.arguments import format_size
 from datalayer.base.indices import MAX_POSITION, Indices
 from datalayer.errors import UsageError
 from datalayer.order.base import Order
-from datalayer.order.in_blocks import InBlocks
+from datalayer.order.block_cache import BlockCache
 from datalayer.order.mix_order import Draws
 from datalayer.order.partition import BlockCuts, Partition
 from datalayer.order.windowed import FIXED_WINDOW_BYTES, WindowedShuffle, default_shuffle
@@ -50,8 +50,12 @@ class Mixture(Joined):
         window_bytes = int(shuffle.window or FIXED_WINDOW_BYTES)
         shares = [WindowedShuffle(max(1, window_bytes // len(self.used)), lanes=1)] * len(self.used)
         for number, footprint in enumerate(source.footprint for source in self.used):
-            if shuffle == WindowedShuffle() and footprint.layout is not None and not footprint.is_version_1:
-                shares[number] = default_shuffle(footprint.layout.sizes, max_lanes=1)
+            if (
+                shuffle == WindowedShuffle()
+                and footprint.record_map is not None
+                and not footprint.is_version_1
+            ):
+                shares[number] = default_shuffle(footprint.record_map.sizes, max_lanes=1)
         try:
             draws = [self._windowed_draws(number, share, seed) for number, share in enumerate(shares)]
         except UsageError as error:
@@ -84,7 +88,7 @@ class _StoredMix:
         # A strand of whole laps has the sample number -1.
         self._sources, self._lengths, sizes, self._sample_numbers = np.array(parts).T
         self._partition, self._samples = Partition(tuple(sizes.tolist()), "mix"), BlockCuts(samples)
-        self._blocks = InBlocks(sum(counts), sum(counts))
+        self._blocks = BlockCache(sum(counts), sum(counts))
 
     def locate(self, indices: Indices) -> tuple[Indices, Indices]:
         sources, within = self._blocks.apply(self._pairs, indices).T

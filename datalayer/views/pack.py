@@ -79,9 +79,9 @@ class Packed(View):
     def find_footprint(self, name: str) -> Footprint:
         """A row counts for the shard in which it begins, though it may go on in the next."""
         whole = self.source.footprint
-        if not (whole.layout and len(self)):
+        if not (whole.record_map and len(self)):
             return super().find_footprint(name)
-        return whole.thinned(name, np.diff(self._rows.count_before(starts_of(whole.layout.counts))))
+        return whole.thinned(name, np.diff(self._rows.count_before(starts_of(whole.record_map.counts))))
 
     def select(self, indices: Indices) -> Selection:
         pieces = self._rows.pieces(indices)

@@ -72,14 +72,14 @@ def _sliced(blocks: Iterator[Block], members: range) -> Iterator[Block]:
 
 
 def _stored_blocks(source: StoredSource, fields: Sequence[int]) -> Iterator[Block]:
-    layout, shards, paths = source.footprint.layout, source.manifest.shards, source.schema.paths
-    assert layout
+    record_map, shards, paths = source.footprint.record_map, source.manifest.shards, source.schema.paths
+    assert record_map
     named = [(paths[field], source.common_shapes[field]) for field in fields]
     # A key with a dot in it can spell the path of a nested field.
     is_clear = all(paths.count(path) == 1 for path, _ in named)
-    is_whole = layout.counts == np.array([shard.records for shard in shards])[layout.shards]
+    is_whole = record_map.counts == np.array([shard.records for shard in shards])[record_map.shards]
     (first_path, first_shape), done = named[0], 0
-    for number, first in np.stack([layout.shards, layout.firsts], 1)[is_whole & is_clear].tolist():
+    for number, first in np.stack([record_map.shards, record_map.firsts], 1)[is_whole & is_clear].tolist():
         if first > done:
             yield Block(first - done)
         records, counted = shards[number].records, dict(shards[number].elements)

@@ -59,9 +59,9 @@ class Subset(View):
             ascending = self.members[::-1] if isinstance(self.members, range) else np.unique(self.members)
             return Footprint(name, Subset(self.source, ascending).footprint.shards)
         whole = self.source.footprint
-        if not (whole.layout and len(self)):
+        if not (whole.record_map and len(self)):
             return super().find_footprint(name)
-        return whole.thinned(name, np.diff(self._count_below(np.cumsum(whole.layout.counts)), prepend=0))
+        return whole.thinned(name, np.diff(self._count_below(np.cumsum(whole.record_map.counts)), prepend=0))
 
     def _count_below(self, bounds: Indices) -> Indices:
         """How many members come before each of these records of the source, by bisection."""

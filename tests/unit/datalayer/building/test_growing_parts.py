@@ -223,7 +223,7 @@ def test_a_stream_through_a_grown_dataset_looks_ahead_to_whole_shards(storage):
     values = {name: name for name in range(0, 4000, 2)}
     imported(storage, values, shard_size=1600)
     ref, _ = imported(storage, values | {name: name for name in range(1, 4000, 40)}, shard_size=1600)
-    now, following = StoredOrder(len(ref)).shards_around(ref.source.footprint.layout, Span(0, None), 0)
+    now, following = StoredOrder(len(ref)).shards_around(ref.source.footprint.record_map, Span(0, None), 0)
     assert now == [0] and following[:3] == [1, 2, 3]
 
 

@@ -15,8 +15,8 @@ _KEPT_BLOCKS = 4
 _Function = Callable[[Indices], Indices]
 
 
-class InBlocks:
-    """Remembers a pure function of numbers for the blocks that a reader is going through.
+class BlockCache:
+    """Computes a pure function for a whole block of numbers at once, and keeps the last few blocks.
 
     A block has evenly spaced numbers, as a rank's positions are. It spans about `length` at most, and ends
     before `limit`.
@@ -25,12 +25,12 @@ class InBlocks:
     def __init__(self, length: int, limit: int) -> None:
         self._length, self._limit = length, limit
         self._blocks: dict[range, Indices] = {}
-        self._near_the_last = range(0)
+        self._near_last_read = range(0)
         self.after_fork()
         reset_after_fork(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return InBlocks, (self._length, self._limit)
+        return BlockCache, (self._length, self._limit)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
@@ -43,7 +43,7 @@ class InBlocks:
         low, width = int(numbers[0]), step * size
         start = low - low // step % size * step
         # Only a reader that goes on from its last read is likely to use the rest of a block.
-        near, self._near_the_last = self._near_the_last, range(start - width, start + 2 * width, step)
+        near, self._near_last_read = self._near_last_read, range(start - width, start + 2 * width, step)
         places = (numbers - start) // step
         is_near = near.step == step and low in near and places[-1] < 2 * size
         if not is_near or (places * step + start != numbers).any():
