@@ -33,11 +33,14 @@ class EstimatorTrialContext(TFContext):
     def wrap_optimizer(self, optimizer: Any) -> Any:
         """Returns `optimizer`, which averages its gradients over the ranks when the harness trains.
 
-        In a script under `horovodrun` it returns another optimizer, which does so itself.
+        In a script under `horovodrun` it returns another optimizer, which does so itself. None, from
+        a model that has no optimizer, gives None.
 
         Example:
             optimizer = context.wrap_optimizer(tf.compat.v1.train.AdamOptimizer())
         """
+        if optimizer is None:
+            return None
         if hasattr(optimizer, "apply_gradients") and not isinstance(optimizer, type):
             self.gradient_exchange.include(type(optimizer))
         elif not (isinstance(optimizer, str) or callable(optimizer)):

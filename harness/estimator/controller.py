@@ -11,6 +11,7 @@ import tensorflow as tf
 from harness.checkpoints.full_disk import explain_full_disk
 from harness.errors import HarnessError
 from harness.estimator.context import EstimatorTrialContext
+from harness.estimator.eval_steps import chosen_steps
 from harness.estimator.export import check_receivers, export_estimator
 from harness.estimator.hooks import RunHook
 from harness.estimator.model_dir import fill_model_dir, record_evaluation
@@ -21,6 +22,7 @@ from harness.job.history import Goal
 from harness.job.metrics import Metrics
 from harness.job.schedule import Schedule
 from harness.tf.feed.datasets import make_feeds
+from harness.tf.feed.validation import StepLimit
 
 
 class EstimatorController:
@@ -39,7 +41,12 @@ class EstimatorController:
         training, validation = parts.training, parts.validation
         with training.graph.as_default():
             self.feed, validation_feed = make_feeds(
-                training.dataset, validation.dataset, env, context.data_layer.opened, context.collective
+                training.dataset,
+                validation.dataset,
+                env,
+                context.data_layer.opened,
+                context.collective,
+                limit=StepLimit("EvalSpec's steps", chosen_steps(parts.eval_spec)),
             )
             dataset = self.feed.endless(env.initial_batch)
         self._batch_spec = dataset.element_spec
@@ -68,7 +75,8 @@ class EstimatorController:
 
     @property
     def stop_requested(self) -> bool:
-        return self._context.get_stop_requested() or self._training.session.stop_requested
+        by_a_hook = self._training.session.stop_requested or self._validator.stop_requested
+        return self._context.get_stop_requested() or by_a_hook
 
     def restore(self, folder: Path) -> None:
         self._restored = folder

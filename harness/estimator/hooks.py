@@ -38,7 +38,10 @@ class _DeferredStop(tf.estimator.SessionRunHook):  # type: ignore[misc]
 
     def before_run(self, run_context: Any) -> Any:
         self._context = tf.estimator.SessionRunContext(run_context.original_args, run_context.session)
-        return self._hook.before_run(self._context)
+        request = self._hook.before_run(self._context)
+        # A validation's last run finds no batch, and has no after_run.
+        self.stop_requested |= self._context.stop_requested
+        return request
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
         self._hook.after_run(self._context, run_values)

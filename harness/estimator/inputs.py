@@ -6,8 +6,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from datalayer.frameworks.tensorflow.endless import is_endless
-from datalayer.frameworks.tensorflow.private.datasets import describe
 from harness.errors import HarnessError
 from harness.estimator.private import call_input_fn
 from harness.trial.context import TrialContext
@@ -102,10 +100,6 @@ def _check(dataset: Any, role: str) -> None:
         raise HarnessError(
             f"the {role} input_fn returned a dataset that was made outside it, but an Estimator needs it "
             "in its own graph. Make the dataset, or call the decorated function, inside the input_fn."
-        )
-    if role == "validation" and is_endless(describe(dataset)):
-        raise HarnessError(
-            "the validation pipeline is endless, but must give each record once. Remove its repeat()."
         )
     spec = dataset.element_spec
     if isinstance(spec, tuple) and len(spec) != 2:

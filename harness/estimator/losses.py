@@ -1,22 +1,12 @@
 """Finds the part of a loss that is a sum over the batch, and so depends on the number of slots."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
 
+from harness.estimator.dataflow import computed_from_records
+
 _SUM_PRESERVING_OPS = frozenset({"Identity", "Cast", "Reshape", "Add", "AddV2", "AddN", "Sum"})
-
-
-def computed_from(operations: Iterable[Any]) -> set[Any]:
-    """These operations, and all that use their results."""
-    found = set(operations)
-    waiting = list(found)
-    while waiting:
-        users = {user for output in waiting.pop().outputs for user in output.consumers()} - found
-        found |= users
-        waiting.extend(users)
-    return found
 
 
 def summed_part(loss: Any) -> Any:
@@ -24,8 +14,7 @@ def summed_part(loss: Any) -> Any:
 
     Means and penalties on the weights do not count. Without any, the result is zero.
     """
-    reads = (op for op in loss.graph.get_operations() if op.type == "IteratorGetNext")
-    from_records = computed_from(reads)
+    from_records = computed_from_records(loss.graph)
 
     def terms(tensor: Any) -> list[Any]:
         op = tensor.op

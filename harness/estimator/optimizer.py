@@ -2,14 +2,15 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import tensorflow as tf
 
 from harness.distributed.collective import Collective
 from harness.errors import HarnessError
-from harness.estimator.losses import computed_from, share_of_global_loss
+from harness.estimator.dataflow import computed_from, writes_that_differ_by_rank
+from harness.estimator.losses import share_of_global_loss
 from harness.tf.collective import average_gradients
 from master_config.sections.experiment import Optimizations
 
@@ -43,22 +44,23 @@ class GradientExchange:
         else:
             self._patch_class(optimizer_class, self._undo)
 
-    @contextmanager
-    def building(self) -> Iterator[None]:
+    def build(self, call_model_fn: Callable[[], Any]) -> Any:
+        """The `EstimatorSpec` that `call_model_fn` returns, with the exchange in its `train_op`."""
         if self._slots == 1 and self._options.aggregation_frequency == 1:
-            yield
-            return
+            return call_model_fn()
         with ExitStack() as self._undo:
             for base in self._classes:
                 for optimizer_class in _with_subclasses(base):
                     self._patch_class(optimizer_class, self._undo)
-            yield
+            spec = call_model_fn()
         self._undo = None
-        if not self._exchanges:
+        if not self._exchanges and (writes := writes_that_differ_by_rank(spec.train_op)):
             raise HarnessError(
-                "the model_fn's train_op applies no gradients through an optimizer that the harness knows, "
-                "so it can neither share nor aggregate them. Pass the optimizer to context.wrap_optimizer."
+                f"the model_fn's train_op updates the model (in {writes[0]}) without an optimizer that the "
+                "harness knows, so the updates can be neither shared among ranks nor aggregated. Pass the "
+                "optimizer to context.wrap_optimizer, or use one slot and no aggregation_frequency."
             )
+        return spec
 
     def _patch_class(self, optimizer_class: type, undo: ExitStack) -> None:
         replacements: dict[str, Method] = {

@@ -10,7 +10,7 @@ from harness.errors import HarnessError
 from harness.estimator.inputs import Pipeline
 from harness.estimator.log_filter import hide_deprecation_notices
 from harness.estimator.model_dir import give_own_model_dir
-from harness.estimator.private import return_to_eager_execution
+from harness.tf.eager import return_to_eager_execution
 from harness.trial.context import TrialContext
 
 log = logging.getLogger("harness")

@@ -3,7 +3,6 @@
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context
 
 
 def call_input_fn(estimator: Any, input_fn: Any, mode: str) -> Any:
@@ -20,9 +19,3 @@ def warm_start(estimator: Any) -> None:
 def move_model_dir(estimator: Any, folder: str) -> None:
     estimator._model_dir = folder
     estimator._config = estimator._config.replace(model_dir=folder)
-
-
-def return_to_eager_execution() -> None:
-    """Undoes a trial's `disable_eager_execution`. Its functions still run in graphs, as Estimator's do."""
-    context.default_execution_mode = context.EAGER_MODE
-    context.context()._thread_local_data.is_eager = True

@@ -40,9 +40,10 @@ class Training:
                 tf.no_op()
             seed = env.trial_seed if config.tf_random_seed is None else config.tf_random_seed
             tf.random.set_seed(resumed_seed(rank_seed(seed, env.rank), env.initial_batch))
-            with exchange.building():
-                features, labels = self._batches.features, self._batches.labels
-                self._spec = estimator.model_fn(features, labels, tf.estimator.ModeKeys.TRAIN, config)
+            features, labels = self._batches.features, self._batches.labels
+            self._spec = exchange.build(
+                lambda: estimator.model_fn(features, labels, tf.estimator.ModeKeys.TRAIN, config)
+            )
             loss = share_of_global_loss(tf.reshape(self._spec.loss, []), env.size)
             self._fetches = (self._spec.train_op, loss)
             everything = tf.compat.v1.global_variables()

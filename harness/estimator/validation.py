@@ -1,6 +1,5 @@
 """One pass of an Estimator over this rank's share of the validation records."""
 
-import logging
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,16 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from harness.errors import HarnessError
-from harness.estimator.eval_steps import chosen_steps
 from harness.estimator.hooks import HookedSession
 from harness.estimator.inputs import IteratorInitializer, PipelineCopier
 from harness.estimator.losses import summed_part
 from harness.estimator.reducers import reduced_metrics
 from harness.estimator.replicas import Variables
 from harness.job.metrics import Metrics
+from harness.tf.feed.validation import ValidationFeed
 from harness.trial.context import TrialContext
-
-log = logging.getLogger("harness")
 
 _OWN_METRICS = ("loss", "global_step")
 
@@ -73,13 +70,15 @@ class _Evaluation:
 class Validator:
     """Computes what `Estimator.evaluate` would in one process, but with each record's loss counted alike."""
 
-    def __init__(self, estimator: Any, spec: Any, graph: Any, feed: Any, context: TrialContext) -> None:
+    def __init__(
+        self, estimator: Any, spec: Any, graph: Any, feed: ValidationFeed, context: TrialContext
+    ) -> None:
         self._estimator = estimator
         self._spec = spec
-        self._steps = chosen_steps(spec)
         self._feed = feed
         self._context = context
-        self._warned = False
+        self.stop_requested = False
+        """Whether a hook has asked to stop. That ends the trial, and not the validation."""
         with graph.as_default(), feed.one_pass() as dataset:
             self._copier = PipelineCopier(graph, dataset)
         self._graph = graph
@@ -100,6 +99,7 @@ class Validator:
             except BaseException:
                 session.raw.close()
                 raise
+        self.stop_requested |= session.stop_requested
         final = evaluation.state.read(session.raw)
         share.added_to_variables = [_number(end) - start for start, end in zip(initial, final, strict=True)]
         share.reducer_states = [metric.states for metric in evaluation.reduced]
@@ -123,14 +123,14 @@ class Validator:
     def _read_share(self, evaluation: _Evaluation, session: HookedSession) -> _Share:
         share = _Share(variable_names=evaluation.state_names)
         try:
-            while share.batches != self._steps and not session.stop_requested:
+            while share.batches != self._feed.max_batches:
                 _, loss, summed, records = session.step(evaluation.fetches)
                 share.batches += 1
                 share.records += int(records)
                 share.summed_loss += float(summed)
                 share.mean_loss_times_records += (float(loss) - float(summed)) * int(records)
             session.raw.run(evaluation.fetches[-1])
-            share.left_records_out = share.batches == self._steps
+            share.left_records_out = True
         except tf.errors.OutOfRangeError:
             pass
         return share
@@ -145,12 +145,8 @@ class Validator:
         records = sum(share.records for share in shares)
         if not records:
             raise self._feed.no_batches_error()
-        if not self._warned and any(share.left_records_out for share in shares):
-            self._warned = True
-            log.warning(
-                f"EvalSpec's steps={self._steps} ends validation after {records:,} "
-                "records and leaves the others out. Remove it to validate on all of them."
-            )
+        if any(share.left_records_out for share in shares):
+            self._feed.warn_once(f"ends validation after {records:,} records and leaves the others out")
 
 
 def _number(array: Any) -> Any:

@@ -14,6 +14,7 @@ from harness.job.schedule import Schedule
 from harness.keras.callback_runner import CallbackRunner
 from harness.keras.class_weight import with_class_weight
 from harness.keras.context import TFKerasTrialContext
+from harness.keras.eager import call_eagerly
 from harness.keras.ending import FinalWeights, has_nan, weights_digest
 from harness.keras.export import export_model
 from harness.keras.loading import checked_model, restore_adapted_layers, save_model
@@ -25,6 +26,7 @@ from harness.keras.training_state import Snapshot, TrainingState
 from harness.keras.validation import Validator
 from harness.keras.versions import random_state_in_variables, random_states_of, set_batch_counter, weights_of
 from harness.tf.feed.datasets import make_feeds
+from harness.tf.feed.validation import StepLimit
 from harness.trial.seeding import rank_seed, resumed_seed
 
 log = logging.getLogger("harness")
@@ -38,7 +40,7 @@ class KerasController:
         self._context = context
         self._collective = context.collective
         env = context.env
-        apply_session_config(trial.session_config())
+        apply_session_config(call_eagerly(trial.session_config))
         self._opened_in_init = bool(context.data_layer.opened)
         training = self._load(trial.build_training_data_loader)
         validation = self._load(trial.build_validation_data_loader)
@@ -47,7 +49,7 @@ class KerasController:
         # Seeded anew, so that the first weights do not depend on whether this rank ran a factory.
         context.seeds.same_on_all_ranks()
         with random_state_in_variables():
-            self._model = self._prepare(trial.build_model())
+            self._model = self._prepare(call_eagerly(trial.build_model))
         callbacks = list(trial.keras_callbacks())
         self._callbacks = CallbackRunner(callbacks, self._model, env.rank == 0, env.events_dir)
         self.watches_epochs = self.may_stop = self._callbacks.watch_epochs
@@ -62,8 +64,9 @@ class KerasController:
             self._collective,
             shuffle=options.shuffle,
             workers=options.workers,
+            limit=StepLimit("validation_steps", options.validation_steps),
         )
-        self._validator = Validator(self._model, validation_feed, self._collective, options.validation_steps)
+        self._validator = Validator(self._model, validation_feed, self._collective)
         self._state = TrainingState(self._model, context.averaging, self._collective, env.rank)
         self._restored: Snapshot | None = None
         self._batches_done = env.initial_batch
@@ -94,7 +97,7 @@ class KerasController:
         seeds.same_on_all_ranks()
         if self._opened_in_init:
             seeds.own_operation_seed()
-        return build_data_loader()
+        return call_eagerly(build_data_loader)
 
     def _prepare(self, model: Any) -> Any:
         checked_model(model)

@@ -11,6 +11,7 @@ from tensorflow.python.saved_model import nested_structure_coder
 
 from harness.errors import HarnessError
 from harness.keras.arrays import Arrays, assign, read_arrays, values_of, write_arrays
+from harness.keras.eager import call_eagerly
 from harness.keras.replicas import trace_step
 from harness.keras.versions import is_compiled, layers_of, weights_of
 
@@ -75,13 +76,13 @@ def load_model(trial: Any, context: Any, folder: Path) -> Any:
     final = folder / _FINAL_WEIGHTS
     weights = read_arrays(final) if final.is_file() else read_weights(folder)
     try:
-        model = trial.build_model()
+        model = call_eagerly(trial.build_model)
     except AttributeError as error:
         if id(error.obj) != id(trial):
             raise
         # In training the data loaders run first, and they may leave something on the trial.
         trial.open_datasets(trial, context)
-        model = trial.build_model()
+        model = call_eagerly(trial.build_model)
     restore_adapted_layers(checked_model(model), folder)
     if len(weights_of(model)) != len(weights):
         encoded = StructuredValue.FromString((folder / _BATCH_SPEC).read_bytes())

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from harness.keras.context import TFKerasTrialContext
 from harness.keras.controller import KerasController
+from harness.keras.eager import call_eagerly
 from harness.keras.loading import load_model
 from harness.trial.base import Trial
 from harness.trial.controller import Controller
@@ -96,4 +97,4 @@ class TFKerasTrial(Trial):
     def open_datasets(cls, trial: Any, context: Any) -> None:
         for build_data_loader in (trial.build_training_data_loader, trial.build_validation_data_loader):
             context.seeds.same_on_all_ranks()
-            build_data_loader()
+            call_eagerly(build_data_loader)

@@ -1,6 +1,5 @@
 """One pass of a Keras model over this rank's share of the validation records."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,20 +11,16 @@ from harness.distributed.collective import Collective
 from harness.job.metrics import Metrics
 from harness.keras.callback_runner import CallbackRunner
 from harness.keras.metric_state import MetricTracker
-from harness.tf.feed.datasets import ValidationFeed
-
-log = logging.getLogger("harness")
+from harness.tf.feed.validation import ValidationFeed
 
 
 class Validator:
     """Computes what `model.evaluate` would in one process over all ranks' records."""
 
-    def __init__(self, model: Any, feed: ValidationFeed, collective: Collective, max_batches: int | None):
+    def __init__(self, model: Any, feed: ValidationFeed, collective: Collective) -> None:
         self._model = model
         self._feed = feed
         self._collective = collective
-        self._max_batches = max_batches
-        self._warned = False
         self._step = self._test_step
         if not model.run_eagerly:
             self._step = tf.function(self._step, reduce_retracing=True, jit_compile=model.jit_compile)
@@ -35,8 +30,8 @@ class Validator:
         callbacks.begin_validation()
         with self._feed.one_pass() as dataset:
             for index, batch in enumerate(dataset):
-                if index == self._max_batches:
-                    self._warn_of_records_left_out()
+                if index == self._feed.max_batches:
+                    self._feed.warn_once("leaves validation records out")
                     break
                 callbacks.begin_validation_batch(index)
                 logs, records = self._step(batch)
@@ -63,14 +58,6 @@ class Validator:
         records = _count_records(batch)
         with _output_losses_weighted(self._model, records):
             return self._model.test_step(batch), records
-
-    def _warn_of_records_left_out(self) -> None:
-        if not self._warned:
-            self._warned = True
-            log.warning(
-                "validation_steps=%d leaves validation records out. Unset it to validate on all of them.",
-                self._max_batches,
-            )
 
 
 def _count_records(batch: Any) -> Any:

@@ -1,8 +1,7 @@
 """The tf.data datasets that a rank trains and validates on, whatever the trial returned."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -17,6 +16,7 @@ from harness.tf.feed.arrays import batch_arrays
 from harness.tf.feed.pipelines import EMPTY_EPOCHS_ALLOWED, ExactPipeline, ReplayedPipeline
 from harness.tf.feed.sequences import SequenceTraining, is_sequence, sequence_validation
 from harness.tf.feed.tracing import WaitTimer
+from harness.tf.feed.validation import NO_LIMIT, StepLimit, ValidationFeed
 from harness.trial.env import EnvContext
 from harness.trial.feed.position import valid_for_orders
 from harness.trial.feed.revisions import descriptions_of, refuse_other_data
@@ -61,29 +61,6 @@ class TrainingFeed:
         )
 
 
-class ValidationFeed:
-    """Gives each rank its share of the validation records, the same at every validation."""
-
-    def __init__(self, pipeline: Any, plan: FeedPlan) -> None:
-        self._pipeline, self._streams = pipeline, plan.streams
-        self.batch_spec = pipeline.element_spec
-
-    @contextmanager
-    def one_pass(self) -> Iterator[Any]:
-        """The dataset, to be iterated once inside the block."""
-        with ExitStack() as stack:
-            for stream in self._streams:
-                stack.enter_context(stream.validating())
-            yield self._pipeline
-
-    def no_batches_error(self) -> HarnessError:
-        """The error for a pass in which no rank got a batch."""
-        return HarnessError(
-            "the validation pipeline gave no batch on any rank, but a trial needs at least one. "
-            "Check its filter, take, skip and drop_remainder."
-        )
-
-
 def make_feeds(
     training: Any,
     validation: Any,
@@ -93,12 +70,14 @@ def make_feeds(
     *,
     shuffle: bool = True,
     workers: int | None = None,
+    limit: StepLimit = NO_LIMIT,
     clock: Callable[[], Any] = tf.timestamp,
 ) -> tuple[TrainingFeed, ValidationFeed]:
     """Checks both inputs, and logs their warnings. `opened` is all that the decorators have returned.
 
     On several slots, positions need the `collective`. `shuffle` applies to training on arrays or a
-    Sequence, and `workers` is the number of threads that read a Sequence. `clock` times the waits.
+    Sequence, and `workers` is the number of threads that read a Sequence. `limit` bounds a validation,
+    and `clock` times the waits.
     """
     if _is_arrays(training):
         training = batch_arrays(training, "training", env, shuffle)
@@ -125,9 +104,12 @@ def make_feeds(
     else:
         source = ReplayedPipeline(training, for_training, env, stored, collective or Alone())
     if is_sequence(validation):
-        validation = sequence_validation(validation, env, workers)
+        validation, never_ends = sequence_validation(validation, env, workers)
+    else:
+        never_ends = _is_endless(validation)
+    validation_feed = ValidationFeed(validation, for_validation, limit, never_ends)
     about_the_data = {"orders": orders, "data": descriptions_of(opened)}
-    return TrainingFeed(source, about_the_data, WaitTimer(clock)), ValidationFeed(validation, for_validation)
+    return TrainingFeed(source, about_the_data, WaitTimer(clock)), validation_feed
 
 
 def shard_for_rank(dataset: Any, rank: int, slots: int, seeds_differ: bool) -> Any:
@@ -168,10 +150,6 @@ def _analyse(
         size = env.per_slot_batch_size
         for_training = analysis.analyse_training(training_stages, size, env.size, unseen("train"))
     if validation_stages:
-        # In a graph the cardinality has no value yet, and a filter hides it anywhere.
-        is_known_endless = tf.executing_eagerly() and validation.cardinality() == tf.data.INFINITE_CARDINALITY
-        if is_known_endless or is_endless(validation_stages):
-            raise HarnessError("the validation pipeline is endless, but must end. Remove its repeat().")
         for_validation = analysis.analyse_validation(validation_stages, unseen("validation"))
     analysis.refuse_shared_streams(for_training, for_validation, env.size)
     for role, stages, plan in [
@@ -182,6 +160,12 @@ def _analyse(
             shares.refuse_unshared(stages, role, env.size, plan.streams != analysis.streams_in(stages))
             shares.refuse_counts_per_rank(stages, role, env.size)
     return for_training, for_validation
+
+
+def _is_endless(dataset: Any) -> bool:
+    # In a graph the cardinality has no value yet, and a filter hides it anywhere.
+    is_known_endless = tf.executing_eagerly() and dataset.cardinality() == tf.data.INFINITE_CARDINALITY
+    return bool(is_known_endless) or is_endless(describe(dataset))
 
 
 def _is_arrays(data: Any) -> bool:

@@ -154,14 +154,10 @@ class SequenceTraining:
             position = positions[-1] + self._slot.size
 
 
-def sequence_validation(sequence: Any, env: EnvContext, workers: int | None) -> Any:
-    """A dataset of this rank's batches. Each pass is one of the Sequence's epochs."""
+def sequence_validation(sequence: Any, env: EnvContext, workers: int | None) -> tuple[Any, bool]:
+    """This rank's batches as a dataset, and whether it is endless. A pass is one epoch of the Sequence."""
     batches = Batches(sequence, "validation", env.trial_seed, workers)
-    if batches.length is None:
-        raise HarnessError(
-            f"the validation data, a {type(sequence).__name__}, is endless, but must end. Give it a __len__."
-        )
-    indices = range(env.rank, batches.length, env.size)
+    indices = range(env.rank, batches.length or MAX_POSITION, env.size)
     passes_begun = 0
 
     def one_pass() -> Iterator[Any]:
@@ -172,4 +168,4 @@ def sequence_validation(sequence: Any, env: EnvContext, workers: int | None) -> 
         yield from batches.read(indices)
         batches.move_to(passes_begun)
 
-    return tf.data.Dataset.from_generator(one_pass, output_signature=batches.spec)
+    return tf.data.Dataset.from_generator(one_pass, output_signature=batches.spec), batches.length is None

@@ -324,15 +324,3 @@ def test_an_input_fn_that_cannot_be_used_is_refused_at_the_start(start, trials, 
 
     with pytest.raises(HarnessError, match=message):
         start(Trial)
-
-
-def test_a_train_op_without_an_optimizer_cannot_aggregate(start, trials, config):
-    class Trial(trials.CustomTrial):
-        def model_fn(self, features, labels, mode):
-            return tf.estimator.EstimatorSpec(mode, loss=tf.constant(0.0), train_op=tf.no_op())
-
-    config["optimizations"] = {"aggregation_frequency": 2}
-    original = v1.train.Optimizer.apply_gradients
-    with pytest.raises(HarnessError, match="wrap_optimizer"):
-        start(Trial)
-    assert v1.train.Optimizer.apply_gradients is original

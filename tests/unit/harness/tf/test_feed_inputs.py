@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 from harness import HarnessError
+from harness.tf.feed.validation import StepLimit
 from harness.trial.feed.rewind import records_trained_again
 from tests.support.feeds import Ranks, in_order
 
@@ -110,7 +111,7 @@ def test_a_sequence_whose_length_follows_the_slots_goes_back_to_its_epochs_start
     assert records_trained_again(ranks.position(), ranks.resumed(3).position(), 24, 18) == 6
 
 
-def test_an_endless_py_dataset_trains_and_resumes_but_cannot_validate(config):
+def test_an_endless_py_dataset_trains_and_resumes_but_validates_only_with_a_limit(config):
     class Endless(tf.keras.utils.PyDataset):
         num_batches = None
 
@@ -121,6 +122,9 @@ def test_an_endless_py_dataset_trains_and_resumes_but_cannot_validate(config):
     assert row_of_batches(ranks.train(2) + ranks.resumed(3).train(1)) == [[n] for n in range(7)]
     with pytest.raises(HarnessError, match="endless, but must end"):
         Ranks(config, 1, arrays, lambda _: Endless())
+    limited = Ranks(config, 2, arrays, lambda _: Endless(), limit=StepLimit("validation_steps", 3))
+    with limited.validation_feeds[1].one_pass() as dataset:
+        assert [int(label[0]) for _, label in dataset.take(3)] == [1, 3, 5]
 
 
 def sequence_with(**methods):
