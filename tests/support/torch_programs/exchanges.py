@@ -244,8 +244,8 @@ def compare(way, collective, compress=False):
 
 def is_exact_after_a_pause(collective):
     """A resumed trial has a new exchange. The order of a sum over three ranks shows in its last bit."""
-    weights = []
-    for pause in (None, 3):
+
+    def weights(pause):
         trainer = Trainer(collective)
         model, optimizer = trainer.add(wide())
         for batch in trainer.batches():
@@ -253,8 +253,9 @@ def is_exact_after_a_pause(collective):
                 trainer.exchange = GradientExchange(collective, [model], [optimizer])
             trainer.backward(lambda x, rank: model(x))
             trainer.step(optimizer)
-        weights.append(trainer.weights())
-    return torch.equal(*weights)
+        return trainer.weights()
+
+    return torch.equal(weights(None), weights(3))
 
 
 def order_of_events(collective):
