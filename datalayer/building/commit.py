@@ -134,7 +134,7 @@ def publish(catalog: Catalog, call: Call, build: str, manifest: Manifest) -> Man
             # Somebody may have removed the whole dataset, outcome and all, at this very moment.
             if _is_whole(store, key, new):
                 if isinstance(store, BucketStore):
-                    with retries.briefly(), contextlib.suppress(StorageError):
+                    with retries.short_retries(), contextlib.suppress(StorageError):
                         catalog.revisions(key)  # The local copies stand in during an outage.
                 return _discard_unless_used(store, key, build, new)
             store.delete(location)

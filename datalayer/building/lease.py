@@ -156,7 +156,7 @@ class Lease:
             self._record = self._record.model_copy(
                 update={"count": self._record.count + 1, "status": self.status()}
             )
-            with retries.briefly(), contextlib.suppress(StorageError):  # At worst somebody takes over.
+            with retries.short_retries(), contextlib.suppress(StorageError):  # At worst somebody takes over.
                 self._store.write(self.location, self._record.model_dump_json().encode())
 
 

@@ -89,7 +89,7 @@ class Catalog:
 
         entries = self._copies.listing(key.manifests_folder) if self._copies else []
         try:
-            with retries.briefly() if entries else contextlib.nullcontext():
+            with retries.short_retries() if entries else contextlib.nullcontext():
                 return pick(self.revisions(key))
         except UnreachableError as error:
             if not self._copies or not entries:
@@ -117,7 +117,7 @@ class Catalog:
         """Call this after publishing. Every few times, it stores a copy of all manifests in one object."""
         if not self._copies or len(self._last_seen.get(key, ())) + 1 < _FEWEST_BUNDLED:
             return
-        with contextlib.suppress(StorageError), retries.briefly():
+        with contextlib.suppress(StorageError), retries.short_retries():
             if (self.revisions(key).next_number - 1) % _BUNDLE_EVERY == 0:
                 entries = _numbers(key, self._copies.listing(key.manifests_folder))
                 copies = {entry: data for entry in entries if (data := self._copies.read(entry))}

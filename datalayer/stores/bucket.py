@@ -16,9 +16,9 @@ from datalayer.stores.base import Entry
 from datalayer.stores.connection import BucketConnection, Client
 from datalayer.stores.downloads import Body, Download, Target
 from datalayer.stores.local_files import InPlaceFile, opened_for_upload
-from datalayer.stores.ranges.job import Job
+from datalayer.stores.ranges.job import RangeJob
 from datalayer.stores.ranges.routes import Route
-from datalayer.stores.retries import Cause, Patience
+from datalayer.stores.retries import Backoff, Cause
 
 CONNECTIONS = 32
 # Above this, an upload goes in parts that the SDK retries singly. Starting again would cost too much.
@@ -48,16 +48,16 @@ class BucketStore(BucketConnection[Client]):
 
     def read(self, key: str) -> bytes | None:
         data = io.BytesIO()
-        return data.getvalue() if self._fetch(key, data, self._patience()) else None
+        return data.getvalue() if self._fetch(key, data, self._backoff()) else None
 
     def download(self, key: str, path: Path) -> bool:
         with contextlib.closing(InPlaceFile(path)) as file:
-            return self._fetch(key, file, self._patience(was_listed=True))
+            return self._fetch(key, file, self._backoff(was_listed=True))
 
     def read_ranges(
         self, keys: Sequence[str], starts: Sequence[int], sizes: Sequence[int], out: memoryview
     ) -> None:
-        with contextlib.closing(Job(keys, starts, sizes, out)) as job:
+        with contextlib.closing(RangeJob(keys, starts, sizes, out)) as job:
             self._process().ranges.read(self, job)
 
     def write(self, key: str, data: bytes) -> None:
@@ -128,13 +128,13 @@ class BucketStore(BucketConnection[Client]):
     @abc.abstractmethod
     def _delete(self, client: Client, name: str) -> None: ...
 
-    def _fetch(self, key: str, target: Target, patience: Patience) -> bool:
-        download = Download(target, patience.note_progress)
+    def _fetch(self, key: str, target: Target, backoff: Backoff) -> bool:
+        download = Download(target, backoff.note_progress)
 
         def attempt(client: Client) -> None:
             download.attempt(functools.partial(self._get, client, self.address.name(key)))
 
-        return self._request("read", key, attempt, Cause.ABSENT, patience=patience) is None
+        return self._request("read", key, attempt, Cause.ABSENT, backoff=backoff) is None
 
     def _create(self, key: str, data: bytes) -> bool:
         attempts = 0

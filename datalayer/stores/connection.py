@@ -1,4 +1,4 @@
-"""The way to a bucket: its address, an SDK client for each process, and requests that are tried again."""
+"""A connection to a bucket: its address, an SDK client for each process, and requests with retries."""
 
 import abc
 import os
@@ -13,7 +13,7 @@ from datalayer.stores.credentials import Credentials
 from datalayer.stores.downloads import WrongChecksum
 from datalayer.stores.interrupts import unless_stalled
 from datalayer.stores.ranges.bucket_reader import BucketReader
-from datalayer.stores.retries import Cause, Fault, Patience, Result
+from datalayer.stores.retries import Backoff, Cause, Fault, Result
 
 _ADVICE = {
     Cause.TRANSIENT: "Check the network and the server's address, then try again.",
@@ -90,23 +90,23 @@ class BucketConnection(abc.ABC, Generic[Client]):
         key: str,
         attempt: Callable[[Client], Result],
         *expected: Cause,
-        patience: Patience | None = None,
+        backoff: Backoff | None = None,
     ) -> Result | Fault:
         """Return the attempt's result, or a fault with an `expected` cause. Raise for any other fault."""
-        patience = patience or self._patience()
+        backoff = backoff or self._backoff()
         result = unless_stalled(
-            lambda: retries.retrying(lambda: attempt(self._client()), self._fault_of, patience)
+            lambda: retries.retrying(lambda: attempt(self._client()), self._fault_of, backoff)
         )
         if isinstance(result, Fault) and result.cause not in expected:
-            raise self._error(action, key, result, patience)
+            raise self._error(action, key, result, backoff)
         self._has_answered = True
         _have_answered.add(self._server())
         return result
 
-    def _patience(self, was_listed: bool = False) -> Patience:
+    def _backoff(self, was_listed: bool = False) -> Backoff:
         """`was_listed`: a manifest or a listing named the object, so the address is right."""
         has_answered_here = self._server() in _have_answered
-        return Patience(
+        return Backoff(
             self._where(""), was_listed or self._has_answered or has_answered_here, has_answered_here
         )
 
@@ -118,12 +118,12 @@ class BucketConnection(abc.ABC, Generic[Client]):
             self._process().client = None  # It caches credentials, and the next look-up may find some.
         return fault
 
-    def _error(self, action: str, key: str, fault: Fault, patience: Patience) -> StorageError:
+    def _error(self, action: str, key: str, fault: Fault, backoff: Backoff) -> StorageError:
         advice = fault.advice or {**_ADVICE, **self.advice}.get(
             fault.cause, "Check the bucket's settings and the endpoint."
         )
         is_transient = fault.cause is Cause.TRANSIENT
-        how_long = f" for {patience.waited_s:.0f} s" if is_transient else ""
+        how_long = f" for {backoff.waited_s:.0f} s" if is_transient else ""
         return (UnreachableError if is_transient else StorageError)(
             f"Cannot {action} {self._where(key)}: {fault.cause.value}{how_long} ({fault.detail}). "
             f"{_UNPICKLED if self._lacks_keys(fault) else advice}"

@@ -1,4 +1,4 @@
-"""Carries a download on from where it broke off."""
+"""Resumes a download from where it broke off."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -11,11 +11,11 @@ from datalayer.stores import retries
 READ_BYTES = 1 << 18
 _WRITE_BYTES = 1 << 20
 # A connection that brings less than this in one time-out is as good as dead.
-_LEAST_BYTES = 8 << 10
+_MIN_BYTES = 8 << 10
 
 
 class WrongChecksum(Exception):
-    """What has come so far is of no use."""
+    """The downloaded bytes do not match their checksum, so the download must start again."""
 
 
 class Checksum(Protocol):
@@ -95,7 +95,7 @@ class Download:
                 if held_bytes >= _WRITE_BYTES:
                     self._write(held)
                     held_bytes = 0
-                if recent_bytes >= _LEAST_BYTES:
+                if recent_bytes >= _MIN_BYTES:
                     recent_bytes, since = 0, time.monotonic()
                 elif time.monotonic() - since > retries.TIMEOUT_S:
                     raise TimeoutError
@@ -111,6 +111,6 @@ class Download:
         if self._checksum:
             self._checksum[0].update(data)
         self._position += len(data)
-        if self._position >= self._furthest + _LEAST_BYTES:
+        if self._position >= self._furthest + _MIN_BYTES:
             self._furthest = self._position
             self._note_progress()

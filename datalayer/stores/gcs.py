@@ -182,12 +182,14 @@ class GcsStore(BucketStore[_Client]):
             if error.retryable:
                 return Fault(Cause.TRANSIENT, "no token was issued")
             if isinstance(error.__cause__, auth_exceptions.TransportError):
-                return Fault(Cause.NO_CREDENTIALS, "the metadata service gave no token", may_pass=True)
+                return Fault(
+                    Cause.NO_CREDENTIALS, "the metadata service gave no token", may_be_transient=True
+                )
             return Fault(Cause.WRONG_CREDENTIALS, "no token was issued")
         if isinstance(error, auth_exceptions.GoogleAuthError):
             # Unless a key file is named, the search ends at a metadata service, which may have been busy.
-            may_pass = not os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
-            return Fault(Cause.NO_CREDENTIALS, type(error).__name__, may_pass=may_pass)
+            may_be_transient = not os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
+            return Fault(Cause.NO_CREDENTIALS, type(error).__name__, may_be_transient=may_be_transient)
         return Fault(Cause.OTHER, _masked(f"{type(error).__name__}: {error}"))
 
 

@@ -29,11 +29,11 @@ def is_interrupt(error: BaseException | None) -> bool:
 
 @contextlib.contextmanager
 def cleaning_up(after: BaseException | None = None) -> Iterator[None]:
-    """For requests that we can do without. They wait out no outage, and a StorageError ends the block."""
+    """For requests that we can do without. Retries are short, and a StorageError ends the block."""
     error = after or sys.exc_info()[1]
     token = _cleaning_up_after.set(error if is_interrupt(error) else None)
     try:
-        with retries.briefly(), contextlib.suppress(StorageError):
+        with retries.short_retries(), contextlib.suppress(StorageError):
             yield
     finally:
         _cleaning_up_after.reset(token)
@@ -45,18 +45,18 @@ def unless_stalled(request: Callable[[], Result]) -> Result:
     if interrupt is None:
         return request()
     future = RequestPool(1).submit(request)
-    if not futures.wait([future], 0 if vars(interrupt).get("_has_met_a_stall") else WAIT_S).done:
-        vars(interrupt)["_has_met_a_stall"] = True
+    if not futures.wait([future], 0 if vars(interrupt).get("_has_stalled") else WAIT_S).done:
+        vars(interrupt)["_has_stalled"] = True
         raise UnreachableError("The bucket did not answer in time.")
     return future.result()
 
 
 class RequestPool(futures.Executor):
-    """Threads for work that makes requests. If its block fails, they start no more and wait out no outage."""
+    """Threads for work that makes requests. If its block fails, no more work starts and retries are short."""
 
     def __init__(self, threads: int, is_remote: bool = True) -> None:
         """Work that is not remote is waited for after an interrupt too."""
-        self._most_threads, self._is_remote = threads, is_remote
+        self._max_threads, self._is_remote = threads, is_remote
         self._queue: collections.deque[tuple[futures.Future[Any], Callable[[], Any]]] = collections.deque()
         self._changed, self._threads = threading.Condition(), 0
         self._has_failed = threading.Event()
@@ -65,7 +65,7 @@ class RequestPool(futures.Executor):
         future = futures.Future[Result]()
         with self._changed:
             self._queue.append((future, lambda: work(*args, **kwargs)))
-            if self._threads < self._most_threads:
+            if self._threads < self._max_threads:
                 threading.Thread(target=self._work, name="datalayer-requests", daemon=True).start()
                 self._threads += 1
         return future
@@ -87,7 +87,7 @@ class RequestPool(futures.Executor):
         return future.result()
 
     def _work(self) -> None:
-        with retries.briefly(once=self._has_failed):
+        with retries.short_retries(once=self._has_failed):
             while task := self._next():
                 future, work = task
                 if self._has_failed.is_set():

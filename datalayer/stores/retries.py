@@ -23,9 +23,9 @@ from datalayer.base.progress import say, warn
 from datalayer.errors import DataLayerError
 
 RETRY_FOR_S = 15.0
-"""For a server that has never answered, whose address may be mistyped."""
+"""How long to retry a server that has never answered, whose address may be mistyped."""
 OUTAGE_S = 600.0
-"""For one that has."""
+"""How long to retry a server that has answered before."""
 TIMEOUT_S = 8.0
 """How long a server may send nothing."""
 _LONGEST_PAUSE_S = 3.0
@@ -40,8 +40,8 @@ _SOCKET_ERRORS = (
 _USER_IN_URL = re.compile(r"(?<=://)\S*@")
 # Not the global generator: a retry must not advance a sequence that the user has seeded.
 _JITTER = random.SystemRandom()
-_is_hurried = contextvars.ContextVar[Callable[[], bool]]("is_hurried", default=lambda: False)
-_said_waiting_at: dict[str, float] = {}
+_is_optional = contextvars.ContextVar[Callable[[], bool]]("is_optional", default=lambda: False)
+_warned_at: dict[str, float] = {}
 
 Result = TypeVar("Result")
 
@@ -67,7 +67,7 @@ class Fault:
     detail: str
     advice: str = ""
     """What to do, if the reply tells more than the cause does."""
-    may_pass: bool = False
+    may_be_transient: bool = False
     """Credentials were asked of a service, which may have been busy."""
 
 
@@ -96,22 +96,25 @@ def without_secrets(text: str, secrets: Iterable[str | None]) -> str:
 
 
 @contextlib.contextmanager
-def briefly(once: threading.Event | None = None) -> Iterator[None]:
-    """This thread's requests wait out no outage, or none once the event is set: we can do without them."""
-    token = _is_hurried.set(once.is_set if once else lambda: True)
+def short_retries(once: threading.Event | None = None) -> Iterator[None]:
+    """For requests that we can do without: this thread retries for seconds, not through a whole outage.
+
+    With `once`, that holds only after the event is set.
+    """
+    token = _is_optional.set(once.is_set if once else lambda: True)
     try:
         yield
     finally:
-        _is_hurried.reset(token)
+        _is_optional.reset(token)
 
 
-class Patience:
+class Backoff:
     """Decides whether one request is tried again, and when. Make it in the thread that wants the result."""
 
     def __init__(self, where: str, server_is_known: bool, had_credentials: bool) -> None:
         """A server or a credential that has worked before is down, and not mistyped or missing."""
         self._where, self._server_is_known, self._had_credentials = where, server_is_known, had_credentials
-        self._is_hurried = _is_hurried.get()
+        self._is_optional = _is_optional.get()
         self.waited_s = self._pause_s = 0.0
 
     def pause_after(self, fault: Fault, attempt_s: float) -> float | None:
@@ -122,7 +125,7 @@ class Patience:
         if self.waited_s >= limit_s:
             return None
         if limit_s == OUTAGE_S and self.waited_s >= RETRY_FOR_S / 3:
-            self._say_waiting(fault)
+            self._warn_of_wait(fault)
         longest_s = min(_LONGEST_PAUSE_S, RETRY_FOR_S / 5)
         self._pause_s = min(2 * self._pause_s or longest_s / 30, longest_s)
         sleep_s = min(self._pause_s * _JITTER.uniform(0.5, 1), limit_s - self.waited_s)
@@ -131,22 +134,22 @@ class Patience:
 
     def note_progress(self) -> None:
         """The request has worked, or a good part of it has. A later fault begins a new wait."""
-        if self.waited_s and _said_waiting_at.pop(self._where, 0.0):
+        if self.waited_s and _warned_at.pop(self._where, 0.0):
             say(f"{self._where} answers again.")
         self.waited_s = self._pause_s = 0.0
 
     def _limit_s(self, fault: Fault) -> float:
         if fault.cause is Cause.TRANSIENT:
-            return OUTAGE_S if self._server_is_known and not self._is_hurried() else RETRY_FOR_S
-        if fault.may_pass:
-            return OUTAGE_S if self._had_credentials and not self._is_hurried() else RETRY_FOR_S / 3
+            return OUTAGE_S if self._server_is_known and not self._is_optional() else RETRY_FOR_S
+        if fault.may_be_transient:
+            return OUTAGE_S if self._had_credentials and not self._is_optional() else RETRY_FOR_S / 3
         return 0.0
 
-    def _say_waiting(self, fault: Fault) -> None:
+    def _warn_of_wait(self, fault: Fault) -> None:
         """One line now and then, however many requests wait."""
         now = time.monotonic()
-        if now - _said_waiting_at.get(self._where, -math.inf) >= 2 * RETRY_FOR_S:
-            _said_waiting_at[self._where] = now
+        if now - _warned_at.get(self._where, -math.inf) >= 2 * RETRY_FOR_S:
+            _warned_at[self._where] = now
             warn(
                 f"Waiting for {self._where}: {fault.cause.value} ({fault.detail}). "
                 f"Trying for {OUTAGE_S - self.waited_s:.0f} s more."
@@ -154,7 +157,7 @@ class Patience:
 
 
 def retrying(
-    attempt: Callable[[], Result], diagnose: Callable[[Exception], Fault], patience: Patience
+    attempt: Callable[[], Result], diagnose: Callable[[Exception], Fault], backoff: Backoff
 ) -> Result | Fault:
     """The result of the first attempt that works, or the fault that ended the attempts."""
     while True:
@@ -166,8 +169,8 @@ def retrying(
         except Exception as error:
             fault = diagnose(error)
         else:
-            patience.note_progress()
+            backoff.note_progress()
             return result
-        if (sleep_s := patience.pause_after(fault, time.monotonic() - began)) is None:
+        if (sleep_s := backoff.pause_after(fault, time.monotonic() - began)) is None:
             return fault
         time.sleep(sleep_s)

@@ -198,7 +198,7 @@ class S3Store(BucketStore[Any]):
             was_asked = isinstance(error, _LOOK_UP_ERRORS) or (
                 isinstance(error, exceptions.NoCredentialsError) and not _is_set("AWS_EC2_METADATA_DISABLED")
             )
-            return Fault(Cause.NO_CREDENTIALS, type(error).__name__, may_pass=was_asked)
+            return Fault(Cause.NO_CREDENTIALS, type(error).__name__, may_be_transient=was_asked)
         if isinstance(error, exceptions.HTTPClientError):
             return Fault(Cause.OTHER, "it could not be sent; a credential may have a line break in it")
         return Fault(Cause.OTHER, self._masked(f"{type(error).__name__}: {error}"))

@@ -98,7 +98,7 @@ class OtherSplits:
 
 def _splits(catalog: Catalog, key: DatasetKey) -> list[DatasetKey]:
     try:
-        with retries.briefly():
+        with retries.short_retries():
             return catalog.datasets(key.name, key.version)
     except UnreachableError:  # The local cache may still answer the call.
         return [key]

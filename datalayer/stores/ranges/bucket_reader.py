@@ -17,9 +17,9 @@ from datalayer.base.threads import all_in_parallel
 from datalayer.errors import explain_missing
 from datalayer.stores.base import IncompleteObject
 from datalayer.stores.downloads import Body, Download, Target
-from datalayer.stores.ranges.job import Job
+from datalayer.stores.ranges.job import RangeJob
 from datalayer.stores.ranges.routes import Route
-from datalayer.stores.retries import Cause, Fault, Patience, Result
+from datalayer.stores.retries import Backoff, Cause, Fault, Result
 
 ROUTE_LIFE_S = 10.0
 """The SDKs renew a credential minutes before it ends, and S3 accepts a signature for 15 minutes."""
@@ -38,7 +38,7 @@ class Bucket(Protocol):
         self, client: Any, name: str, start: int, last: int | None = None
     ) -> contextlib.AbstractContextManager[Body | None]: ...
 
-    def _fetch(self, key: str, target: Target, patience: Patience) -> bool: ...
+    def _fetch(self, key: str, target: Target, backoff: Backoff) -> bool: ...
 
     def _request(
         self,
@@ -46,10 +46,10 @@ class Bucket(Protocol):
         key: str,
         attempt: Callable[[Any], Result],
         *expected: Cause,
-        patience: Patience | None = None,
+        backoff: Backoff | None = None,
     ) -> Result | Fault: ...
 
-    def _patience(self, was_listed: bool = False) -> Patience: ...
+    def _backoff(self, was_listed: bool = False) -> Backoff: ...
 
     def _where(self, key: str) -> str: ...
 
@@ -63,14 +63,14 @@ class BucketReader:
         self._pool_failures = 0
         """How many times in a row the pool brought nothing, although the SDK then worked at once."""
 
-    def read(self, bucket: Bucket, job: Job) -> None:
+    def read(self, bucket: Bucket, job: RangeJob) -> None:
         while missing := len(job.missing):
             route = self._current_route(bucket, job.keys[0])
             fetch = route and _pool_fetch(bucket.address.scheme)
             if not route or not fetch:
                 all_in_parallel(functools.partial(_by_sdk, bucket, job), job.missing_rows(), _SDK_THREADS)
                 return
-            row = fetch(job, route, bucket.address.name, bucket._patience(was_listed=True))
+            row = fetch(job, route, bucket.address.name, bucket._backoff(was_listed=True))
             brought_nothing = len(job.missing) == missing
             if not brought_nothing:
                 self._pool_failures = 0
@@ -90,16 +90,16 @@ class BucketReader:
             )
             self._route, self._route_ends_at, self._pool_failures = None, time.monotonic() + _AVOID_POOL_S, 0
         if time.monotonic() >= self._route_ends_at:
-            route = bucket._request("read", key, bucket._route, patience=bucket._patience(was_listed=True))
+            route = bucket._request("read", key, bucket._route, backoff=bucket._backoff(was_listed=True))
             self._route = route if isinstance(route, Route) and route.can_be_sent else None
             self._route_ends_at = time.monotonic() + ROUTE_LIFE_S
         return self._route
 
 
-def _by_sdk(bucket: Bucket, job: Job, row: int, attempts: list[bool] | None = None) -> bool:
+def _by_sdk(bucket: Bucket, job: RangeJob, row: int, attempts: list[bool] | None = None) -> bool:
     """Deliver one row, or raise. `attempts` gets, for each request, whether it brought the range."""
     key, start, size_bytes = job.keys[row], job.starts[row], job.sizes[row]
-    outcomes, patience = [] if attempts is None else attempts, bucket._patience(was_listed=True)
+    outcomes, backoff = [] if attempts is None else attempts, bucket._backoff(was_listed=True)
 
     def attempt(client: Any) -> None:
         outcomes.append(False)
@@ -116,7 +116,7 @@ def _by_sdk(bucket: Bucket, job: Job, row: int, attempts: list[bool] | None = No
 
     if job.is_closed or row not in job.missing:
         return True
-    fault = bucket._request("read", key, attempt, Cause.ABSENT, patience=patience)
+    fault = bucket._request("read", key, attempt, Cause.ABSENT, backoff=backoff)
     if fault is not None:
         raise IncompleteObject.at(bucket._where(key), key, is_absent=True)
     if row in job.missing and not job.is_closed:
@@ -124,10 +124,10 @@ def _by_sdk(bucket: Bucket, job: Job, row: int, attempts: list[bool] | None = No
     return True
 
 
-def _from_whole_object(bucket: Bucket, job: Job, key: str) -> None:
+def _from_whole_object(bucket: Bucket, job: RangeJob, key: str) -> None:
     """The server gave other bytes than were asked for: the object is short, or it does not serve ranges."""
     content = io.BytesIO()
-    if not bucket._fetch(key, content, bucket._patience(was_listed=True)):
+    if not bucket._fetch(key, content, bucket._backoff(was_listed=True)):
         raise IncompleteObject.at(bucket._where(key), key, is_absent=True)
     whole = memoryview(content.getvalue())
     for row in job.missing_rows():
@@ -142,7 +142,7 @@ def _from_whole_object(bucket: Bucket, job: Job, key: str) -> None:
 
 
 @functools.cache
-def _pool_fetch(scheme: str) -> Callable[[Job, Route, Callable[[str], str], Patience], int | None] | None:
+def _pool_fetch(scheme: str) -> Callable[[RangeJob, Route, Callable[[str], str], Backoff], int | None] | None:
     try:
         from datalayer.stores.ranges.pool import fetch
     except ImportError:

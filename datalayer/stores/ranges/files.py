@@ -12,7 +12,6 @@ from datalayer.stores.base import IncompleteObject
 _STALE_ATTEMPTS = 4
 # Linux heeds only as much of one piece of advice as the device reads ahead, which is often this.
 _ADVICE_BYTES = 128 << 10
-_CAN_ADVISE = hasattr(os, "posix_fadvise")
 
 
 def read_file_ranges(
@@ -31,8 +30,8 @@ def read_file_ranges(
         return True
 
     def read(descriptor: int, rows: range) -> bool:
-        if _CAN_ADVISE:  # Or the kernel takes two neighbours for the start of a scan, and reads far ahead.
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
+        # Otherwise the kernel takes two neighbours for the start of a scan, and reads far ahead.
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)
         for row in rows:
             start, place, end = starts[row], places[row], places[row + 1]
             while place < end:
@@ -45,7 +44,7 @@ def read_file_ranges(
     for key, run in itertools.groupby(keys):
         files.append((key, range(first, first := first + len(list(run)))))
     folder = os.fspath(root)
-    for step in (announce, read) if _CAN_ADVISE else (read,):
+    for step in (announce, read):
         for key, rows in files:
             _in_file(f"{folder}/{key}", key, step, rows)
 

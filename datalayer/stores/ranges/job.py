@@ -8,7 +8,7 @@ from collections.abc import Sequence
 _CONTENT_RANGE = re.compile(r"\s*bytes[ =](\d+-\d+)/(?:\d+|\*)\s*")
 
 
-class Job:
+class RangeJob:
     """A row is one range. Any thread may deliver one, until the job is closed."""
 
     def __init__(

@@ -3,7 +3,7 @@
 import collections
 import math
 
-_FIRST, _FEWEST, _FEWEST_WHEN_THROTTLED = 64, 32, 8
+_FIRST_LIMIT, _MIN_LIMIT, _MIN_WHEN_THROTTLED = 64, 32, 8
 _HEADROOM = 2.5
 _THROTTLED_SHARE = 0.1
 _SOONEST_HEDGE_S, _FIRST_HEDGE_S = 0.1, 1.0
@@ -18,11 +18,11 @@ class Pacing:
     times as many raise the rate until the link, the server or the CPU is full, and then stop growing.
     """
 
-    def __init__(self, most: int) -> None:
-        self.limit = min(_FIRST, most)
+    def __init__(self, max_limit: int) -> None:
+        self.limit = min(_FIRST_LIMIT, max_limit)
         self.is_reached = False
         """The caller sets this when requests wait for the limit. Only then may a round change it."""
-        self._most, self._ceiling = most, float(most)
+        self._max_limit, self._ceiling = max_limit, float(max_limit)
         self._idle_latency_s = math.inf
         self._latencies_s: list[float] = []
         self._busy_s, self._throttled = 0.0, 0
@@ -61,21 +61,21 @@ class Pacing:
 
     def _end_round_if_due(self) -> None:
         replies = len(self._latencies_s)
-        if replies + self._throttled < max(self.limit, _FEWEST):
+        if replies + self._throttled < max(self.limit, _MIN_LIMIT):
             return
         wanted = float(self.limit)
         if self._throttled > _THROTTLED_SHARE * (replies + self._throttled):
-            self._ceiling, self._hedges = max(self.limit / 2, _FEWEST_WHEN_THROTTLED), 0
+            self._ceiling, self._hedges = max(self.limit / 2, _MIN_WHEN_THROTTLED), 0
         else:
-            self._ceiling = min(self._ceiling * 1.1 + 1, self._most)
+            self._ceiling = min(self._ceiling * 1.1 + 1, self._max_limit)
             latency_s = sorted(self._latencies_s)[replies // 4]
-            # With so few in flight the queue is not ours, so a server that has become slower is believed.
-            is_idle = self.limit <= _FEWEST
+            # So few requests cause no queue, so a higher latency means that the server has become slower.
+            is_idle = self.limit <= _MIN_LIMIT
             self._idle_latency_s = latency_s if is_idle else min(self._idle_latency_s, latency_s)
             if self.is_reached:
                 factor = _HEADROOM * self._idle_latency_s * replies / max(self._busy_s, 1e-6)
                 wanted *= min(max(factor, 0.5), 2)
-        self.limit = int(min(max(wanted, _FEWEST), self._ceiling, self._most))
+        self.limit = int(min(max(wanted, _MIN_LIMIT), self._ceiling, self._max_limit))
         self._latencies_s, self._busy_s, self._throttled, self.is_reached = [], 0.0, 0, False
 
 

@@ -12,16 +12,16 @@ from dataclasses import dataclass, field
 
 from datalayer.base.files import wrap_os_errors
 from datalayer.stores import retries
-from datalayer.stores.ranges.job import Job
+from datalayer.stores.ranges.job import RangeJob
 from datalayer.stores.ranges.pacing import Pacing
 from datalayer.stores.ranges.routes import Link, Route
 from datalayer.stores.ranges.transfers import Reply, Transfer, Transfers
-from datalayer.stores.retries import Cause, Fault, Patience
+from datalayer.stores.retries import Backoff, Cause, Fault
 
 IDLE_S = 3.0
 """How long the thread and its connections wait for more work."""
-_MOST_CONNECTIONS = 512
-_MOST_BYTES_IN_FLIGHT = 64 << 20
+_MAX_CONNECTIONS = 512
+_MAX_BYTES_IN_FLIGHT = 64 << 20
 _ERROR_BYTES = 4096
 _CHECK_EVERY_S = 0.02
 _SLOWEST_BYTES_PER_S = 1024
@@ -39,10 +39,10 @@ def _after_fork() -> None:
 os.register_at_fork(after_in_child=_after_fork)
 
 
-def fetch(job: Job, route: Route, name_of: Callable[[str], str], patience: Patience) -> int | None:
+def fetch(job: RangeJob, route: Route, name_of: Callable[[str], str], backoff: Backoff) -> int | None:
     """Fetch the job's missing rows. Stops at one that is refused or keeps failing, and returns it."""
     paths = {key: route.path(name_of(key)) for key in set(job.keys)}
-    call = _Call(job, route, paths, patience, collections.deque(job.missing_rows()))
+    call = _Call(job, route, paths, backoff, collections.deque(job.missing_rows()))
     with _lock:
         with wrap_os_errors("connect to", retries.without_secrets(route.link.origin, ())):
             pool = _pools[route.link] = _pools.get(route.link) or _Pool(route.link)
@@ -54,10 +54,10 @@ def fetch(job: Job, route: Route, name_of: Callable[[str], str], patience: Patie
 
 @dataclass(slots=True, eq=False, repr=False)
 class _Call:
-    job: Job
+    job: RangeJob
     route: Route
     paths: dict[str, str]
-    patience: Patience
+    backoff: Backoff
     unsent: collections.deque[int]
     under_way: int = 0
     failed_row: int | None = None
@@ -75,16 +75,16 @@ class _Range:
     """When each was last seen to move, and how much it had by then."""
     sent_at: float = 0.0
     is_hedged: bool = False
-    patience: Patience | None = None
+    backoff: Backoff | None = None
 
 
 class _Pool:
     def __init__(self, link: Link) -> None:
         open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        most = _MOST_CONNECTIONS if open_files < 0 else min(max(open_files // 4, 1), _MOST_CONNECTIONS)
+        connections = _MAX_CONNECTIONS if open_files < 0 else min(max(open_files // 4, 1), _MAX_CONNECTIONS)
         self.calls: collections.deque[_Call] = collections.deque()
-        self.transfers = Transfers(link, most)
-        self._link, self._pacing = link, Pacing(most)
+        self.transfers = Transfers(link, connections)
+        self._link, self._pacing = link, Pacing(connections)
         self._under_way: dict[_Range, float] = {}
         """When to send each again. One that pauses keeps its place, so a failing server gets no more."""
         self._range_of: dict[Transfer, _Range] = {}
@@ -110,7 +110,7 @@ class _Pool:
         while self._under_way or self.calls or self._wait_for_calls():
             self._send_more()
             for transfer, error in self.transfers.advance(_CHECK_EVERY_S):
-                # Its twin may have won in the same turn.
+                # A second request for the same range may have finished first, and ended this one.
                 if transfer in self._range_of:
                     self._finish(transfer, transfer.reply(error))
             if (now := time.monotonic()) >= check_at:
@@ -136,7 +136,7 @@ class _Pool:
             elif len(self._under_way) >= self._pacing.limit:
                 self._pacing.is_reached = True
                 return
-            elif self._bytes_in_flight >= _MOST_BYTES_IN_FLIGHT:
+            elif self._bytes_in_flight >= _MAX_BYTES_IN_FLIGHT:
                 return
             else:
                 row = call.unsent.popleft()
@@ -173,16 +173,20 @@ class _Pool:
             self._pacing.note_throttled()
         self._fail(transfer, reply.is_broken or retries.cause_of_status(status) is Cause.TRANSIENT)
 
-    def _fail(self, transfer: Transfer, may_pass: bool) -> None:
+    def _fail(self, transfer: Transfer, may_be_transient: bool) -> None:
         wanted = self._end(transfer)
         if wanted.transfers:
             return
         call, now = wanted.call, time.monotonic()
-        patience = wanted.patience = wanted.patience or copy.copy(call.patience)
+        backoff = wanted.backoff = wanted.backoff or copy.copy(call.backoff)
         attempt_s, pause_s = now - wanted.sent_at, None
-        # Only a hiccup is ridden out here. In an outage, one request for each caller is enough.
-        if may_pass and call.failed_row is None and patience.waited_s + attempt_s < retries.RETRY_FOR_S / 10:
-            pause_s = patience.pause_after(Fault(Cause.TRANSIENT, "a failed request"), attempt_s)
+        # Only a short failure is retried here. In an outage, the SDK retries one request for each caller.
+        if (
+            may_be_transient
+            and call.failed_row is None
+            and backoff.waited_s + attempt_s < retries.RETRY_FOR_S / 10
+        ):
+            pause_s = backoff.pause_after(Fault(Cause.TRANSIENT, "a failed request"), attempt_s)
         if pause_s is not None:
             self._under_way[wanted] = now + pause_s
             return
@@ -212,7 +216,7 @@ class _Pool:
                 has_bytes = transfer.received_bytes()
                 wanted.transfers[transfer] = now, has_bytes
                 if has_bytes - had_bytes < _SLOWEST_BYTES_PER_S * retries.TIMEOUT_S:
-                    self._fail(transfer, may_pass=True)
+                    self._fail(transfer, may_be_transient=True)
 
     def _end(self, transfer: Transfer) -> _Range:
         self.transfers.end(transfer)

@@ -13,7 +13,7 @@ _S3_SCOPE = re.compile(rf"{_ALGORITHM} Credential=.+/\d{{8}}/([^/]*)/s3/aws4_req
 
 @dataclass(frozen=True, repr=False)
 class Link:
-    """The way to a server. Requests over one link share its connections."""
+    """How a server is reached. Requests over one link share its connections."""
 
     origin: str
     trusted: str
