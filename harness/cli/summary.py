@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from datalayer.base.progress import table
-from harness.experiment.runner import TrialOutcome
+from harness.experiment.outcome import TrialOutcome
 from harness.job.history import Goal
 from harness.job.metrics import format_metrics
 

@@ -19,8 +19,9 @@ from harness.cli.summary import describe_search, describe_trial
 from harness.distributed.hosts import first_slots, parse_hosts
 from harness.distributed.stopping import Preemption
 from harness.errors import HarnessError, UsageError
-from harness.experiment.runner import Launcher, prepare_experiment, run_experiment
+from harness.experiment.runner import prepare_experiment, run_experiment
 from harness.job.history import Goal
+from harness.launch.slot_pool import Launcher
 from harness.launch.ssh import SshLauncher
 from master_config import ExperimentConfig
 
@@ -86,7 +87,7 @@ def run(options: argparse.Namespace) -> int:
             resume=options.resume,
             launcher=launcher,
             preemption=preemption,
-            on_progress=bar.show,
+            on_update=lambda update: bar.show(update.progress) if update.progress else None,
         ):
             bar.clear()
             outcomes.append(outcome)

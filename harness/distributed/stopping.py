@@ -21,10 +21,14 @@ class Preemption:
     """
 
     def __init__(self) -> None:
-        self.requested = False
+        self.requested = self.abandoned = False
 
     def request(self) -> None:
         self.requested = True
+
+    def abandon(self) -> None:
+        """Ends the trials that other threads watch, without a checkpoint. Ctrl-C reaches only one thread."""
+        self.abandoned = self.requested = True
 
     @contextmanager
     def on_sigterm(self) -> Iterator[None]:

@@ -8,23 +8,23 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from datalayer.stores.base import Store
 from datalayer.stores.shared_fs import SharedFsStore
 from harness.base.folder_lock import locked
 from harness.checkpoints.saved_settings import align_saved
 from harness.checkpoints.store import open_run_store
 from harness.errors import UsageError
 from harness.experiment.resume_check import check_resumable
-from harness.job.spec import EXPERIMENT_RECORD, Job, TrialResult, TrialSpec, as_json
+from harness.job.spec import EXPERIMENT_RECORD, TrialSpec, as_json
 from master_config import ExperimentConfig
 from master_config.sections.masking import Secrets
 
 log = logging.getLogger("harness")
 
-_RESULT = "result.json"
 # A run that has just been killed may hold its lock a moment longer.
 _WAIT_FOR_LOCK_S = 1.0
 
@@ -35,6 +35,12 @@ class Output:
 
     folder: Path
     run_id: str
+    stores: Sequence[Store]
+    """Where the run's own records go: a `checkpoint_storage` has a copy, in case the folder is lost."""
+
+    @property
+    def has_trials(self) -> bool:
+        return any(_holds_trials(store) for store in self.stores)
 
 
 @contextmanager
@@ -64,56 +70,26 @@ def claim_output(
             "trials": [trial.to_dict(secrets) for trial in trials],
         }
         if earlier := _earlier_record(folder, resume):
-            check_resumable(align_saved(record, _masked(earlier, secrets)), record, folder)
+            is_adaptive = bool(config.searcher and config.searcher.is_adaptive)
+            check_resumable(align_saved(record, _masked(earlier, secrets)), record, folder, is_adaptive)
             _check_storage(earlier, config, folder)
             record["run_id"] = earlier["run_id"]
-        output = Output(folder, str(record["run_id"]))
+        run_id = str(record["run_id"])
         # The storage goes first: one that takes no writes is found out now, and not after hours of training.
-        for store in (open_run_store(config, folder, output.run_id), SharedFsStore(folder)):
+        copies = [open_run_store(config, folder, run_id)] if config.checkpoint_storage.location else []
+        output = Output(folder, run_id, [*copies, SharedFsStore(folder)])
+        for store in output.stores:
             store.write(EXPERIMENT_RECORD, json.dumps(record, indent=1).encode())
         yield output
 
 
-def mark_finished(job: Job, result: TrialResult) -> None:
-    content = {"max_length": _max_length(job), "result": asdict(result)}
-    SharedFsStore(job.trial_dir).write(_RESULT, json.dumps(content, indent=1).encode())
-
-
-def mark_unfinished(job: Job) -> None:
-    SharedFsStore(job.trial_dir).delete(_RESULT)
-
-
-def finished_result(job: Job) -> TrialResult | None:
-    """The result of a trial with nothing left to do. One whose `max_length` has grown is open again."""
-    store = SharedFsStore(job.trial_dir)
-    try:
-        content = json.loads(store.read(_RESULT) or b"")
-        result = TrialResult.from_dict(content["result"])
-        before, now = dict(content["max_length"]), _max_length(job)
-    except (ValueError, KeyError, TypeError):
-        # The last checkpoint gives the result again.
-        return None
-    if result.stopped or before == now:
-        return result
-    finished = f"trial {job.trial.trial_id} has finished with searcher.max_length {before}"
-    if before.keys() != now.keys() or any(now[unit] < before[unit] for unit in now):
-        raise UsageError(
-            f"{finished}, which is now {now}. A resume can only make it longer, in the same unit."
-        )
-    if result.checkpoint is None:
-        raise UsageError(
-            f"{finished} and kept no checkpoint to go on from. Start anew with another --output."
-        )
-    return None
-
-
-def _max_length(job: Job) -> Any:
-    return job.config.to_dict()["searcher"]["max_length"]
+def _holds_trials(store: Store) -> bool:
+    return any(re.match(r"trial-\d", name) for name in store.folders(""))
 
 
 def _earlier_record(folder: Path, resume: bool) -> dict[str, Any] | None:
     data = SharedFsStore(folder).read(EXPERIMENT_RECORD)
-    if data is None and not any(folder.glob("trial-[0-9]*")):
+    if data is None and not _holds_trials(SharedFsStore(folder)):
         if resume:
             log.info("%s holds no run to resume, so this one starts from the beginning", folder)
         return None

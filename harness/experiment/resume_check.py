@@ -19,15 +19,24 @@ _FIXED = (
     "searcher.name",
     "searcher.metric",
     "searcher.smaller_is_better",
+    "searcher.source_checkpoint",
     "optimizations.aggregation_frequency",
     "optimizations.average_aggregated_gradients",
 )
 
 
-def check_resumable(earlier: Mapping[str, Any], now: Mapping[str, Any], folder: Path) -> None:
+def check_resumable(
+    earlier: Mapping[str, Any], now: Mapping[str, Any], folder: Path, is_adaptive: bool = False
+) -> None:
     """Compares two records of an experiment, each with its `config` and its `trials`."""
     changes = list(_differences(earlier["config"], now["config"]))
-    refused = [f"{key} was {old} and is now {new}" for key, old, new in changes if _is_within(key, _FIXED)]
+    # An adaptive search has stopped trials by its rungs and its number of trials.
+    fixed = (*_FIXED, "searcher") if is_adaptive else _FIXED
+    refused = [
+        f"{key} was {old} and is now {new}"
+        for key, old, new in changes
+        if _is_within(key, fixed) and key != "searcher.max_concurrent_trials"
+    ]
     refused = refused or [
         f"trial {old['trial_id']} would get other hyperparameters or another seed"
         for old, new in zip(earlier["trials"], now["trials"], strict=False)

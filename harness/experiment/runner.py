@@ -1,18 +1,19 @@
-"""Runs an experiment's trials, one after another, into an output folder."""
+"""Runs an experiment's trials into an output folder, or prepares their datasets."""
 
 import logging
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, Protocol
 
-from harness.distributed.stopping import Preempted, Preemption
-from harness.errors import ExperimentError, HarnessError, RankError
-from harness.experiment.best_checkpoints import ExperimentBest
-from harness.experiment.output import claim_output, finished_result, mark_finished, mark_unfinished
-from harness.job.spec import Job, OnProgress, TrialResult
+from harness.distributed.stopping import Preemption
+from harness.errors import InvalidHP
+from harness.experiment.outcome import OnUpdate, TrialOutcome
+from harness.experiment.output import claim_output
+from harness.experiment.search_state import SearchState
+from harness.experiment.searching import SearchLoop
+from harness.job.spec import Job, TrialSpec
 from harness.launch.local import LocalLauncher
+from harness.launch.slot_pool import Launcher, local_launchers
 from harness.search.plan import plan_trials
 from harness.trial.entrypoint import check_entrypoint
 from harness.trial.find_framework import framework_for_launcher
@@ -21,78 +22,50 @@ from master_config import ExperimentConfig
 log = logging.getLogger("harness")
 
 
-class Launcher(Protocol):
-    def run(self, job: Job, preemption: Preemption, on_progress: OnProgress) -> TrialResult:
-        """The chief's result. Raises `Preempted`, `RankError`, or a `HarnessError` that would recur."""
-
-
-@dataclass(frozen=True)
-class TrialOutcome:
-    """How a trial ended. `result` is None if it failed, or was preempted before it trained."""
-
-    job: Job
-    status: Literal["finished", "failed", "preempted"]
-    result: TrialResult | None = None
-    error: HarnessError | None = None
-    restarts: int = 0
-
-
 def run_experiment(
     config: ExperimentConfig,
     model_dir: Path,
     output_dir: Path | None,
     *,
     resume: bool = False,
-    launcher: Launcher | None = None,
+    launcher: Launcher | Sequence[Launcher] | None = None,
+    slots: int | None = None,
     preemption: Preemption | None = None,
-    on_progress: OnProgress = lambda progress: None,
+    on_update: OnUpdate = lambda update: None,
 ) -> Iterator[TrialOutcome]:
-    """Yields each trial's outcome, even if it finished before a resume.
+    """Yields each trial's outcome once, as it ends, even if that was before a resume.
 
+    Trials run side by side in `slots` of this machine, or one on each `launcher`.
     Only preemption ends it early, or a mistake that all trials would meet.
     What can be checked without loading the framework is checked before any trial starts.
     """
     model_dir = model_dir.resolve()
     check_entrypoint(config, model_dir)
     framework_for_launcher(config, model_dir).check(config.resources.slots_per_trial)
-    launcher = launcher or LocalLauncher(config.resources.slots_per_trial)
-    preemption = preemption or Preemption()
-    trials, best = plan_trials(config), ExperimentBest(config)
+    trials = plan_trials(config)
+    launchers = _launchers(config, len(trials), launcher, slots)
     with claim_output(output_dir, config, trials, resume) as output:
-        for trial in trials:
-            job = Job(config, trial, model_dir, output.folder, resume=resume, run_id=output.run_id)
-            if result := finished_result(job):
-                log.info("Trial %d has finished already", trial.trial_id)
-                yield TrialOutcome(job, "finished", best.add(job, result))
-                continue
-            mark_unfinished(job)
-            outcome = _run_trial(job, launcher, preemption, on_progress)
-            if outcome.status == "finished" and outcome.result:
-                outcome = replace(outcome, result=best.add(job, outcome.result))
-            yield outcome
-            if outcome.status == "preempted" or isinstance(outcome.error, ExperimentError):
-                return
+
+        def job_for(trial: TrialSpec) -> Job:
+            return Job(config, trial, model_dir, output.folder, resume=resume, run_id=output.run_id)
+
+        state = SearchState(config, output)
+        yield from SearchLoop(config, state, job_for, launchers, preemption or Preemption(), on_update).run()
 
 
-def _run_trial(job: Job, launcher: Launcher, preemption: Preemption, on_progress: OnProgress) -> TrialOutcome:
-    restarts, allowed = 0, job.config.max_restarts
-    while not preemption.requested:
-        log.info("Starting trial %d in %s", job.trial.trial_id, job.trial_dir)
-        try:
-            result = launcher.run(replace(job, resume=True) if restarts else job, preemption, on_progress)
-        except Preempted:
-            break
-        except HarnessError as error:
-            if not isinstance(error, RankError) or restarts == allowed or preemption.requested:
-                return TrialOutcome(job, "failed", error=error, restarts=restarts)
-            restarts += 1
-            log.warning("%s\nRestart %d of %d follows.", error, restarts, allowed)
-            continue
-        if result.preempted:
-            return TrialOutcome(job, "preempted", result, restarts=restarts)
-        mark_finished(job, result)
-        return TrialOutcome(job, "finished", result, restarts=restarts)
-    return TrialOutcome(job, "preempted", restarts=restarts)
+def _launchers(
+    config: ExperimentConfig, trials: int, given: Launcher | Sequence[Launcher] | None, slots: int | None
+) -> Sequence[Launcher]:
+    most_trials = min(trials, (config.searcher and config.searcher.max_concurrent_trials) or trials)
+    if given is None:
+        return local_launchers(slots, config.resources.slots_per_trial, most_trials)
+    if isinstance(given, Sequence):
+        return given[:most_trials]
+    if slots is not None:
+        log.warning("--slots has no effect: with --hosts or --spark, trials run one at a time.")
+    elif most_trials > 1:
+        log.info("With --hosts or --spark, trials run one at a time")
+    return [given]
 
 
 def prepare_experiment(config: ExperimentConfig, model_dir: Path, launcher: Launcher | None = None) -> None:
@@ -104,4 +77,9 @@ def prepare_experiment(config: ExperimentConfig, model_dir: Path, launcher: Laun
     with tempfile.TemporaryDirectory(prefix="harness-prepare-") as scratch:
         for trial in plan_trials(config):
             job = Job(config, trial, model_dir, Path(scratch), prepare_only=True)
-            launcher.run(job, Preemption(), lambda progress: None)
+            try:
+                launcher.run(job, Preemption(), lambda progress: None)
+            except InvalidHP as error:
+                log.info(
+                    "Trial %d has invalid hyperparameters, so it needs no data: %s", trial.trial_id, error
+                )

@@ -33,12 +33,14 @@ def visible_gpus(environ: Mapping[str, str]) -> list[str]:
 
 def device_variables(slots: int, gpus: Sequence[str], cores: int) -> list[dict[str, str]]:
     """For each rank, the environment variables that confine it to its share of the machine."""
+    share = str(max(1, cores // slots))
+    threads = {"OMP_NUM_THREADS": share} if slots > 1 else {}
     if not gpus:
-        threads = {"TF_NUM_INTRAOP_THREADS": str(max(1, cores // slots))} if slots > 1 else {}
+        threads |= {"TF_NUM_INTRAOP_THREADS": share} if slots > 1 else {}
         return [dict(threads) for _ in range(slots)]
     if len(gpus) < slots:
         raise UsageError(
             f"resources.slots_per_trial is {slots}, but the visible GPUs are only: {', '.join(gpus)}. "
             "Each slot needs its own. Ask for fewer slots, or set CUDA_VISIBLE_DEVICES= to train on the CPU."
         )
-    return [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus[:slots]]
+    return [{"CUDA_VISIBLE_DEVICES": gpu, **threads} for gpu in gpus[:slots]]

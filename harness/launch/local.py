@@ -1,7 +1,8 @@
 """Runs a trial's ranks on this machine, until all have finished or one has failed."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 
 from harness.distributed.hosts import LOOPBACK, Host
 from harness.distributed.stopping import Preemption
@@ -9,6 +10,7 @@ from harness.job.spec import Job, OnProgress, Slot, TrialResult
 from harness.launch.devices import device_variables, visible_gpus
 from harness.launch.processes import RankProcess
 from harness.launch.supervision import supervise
+from harness.launch.tagging import tagged_output
 from harness.trial.find_framework import framework_for_launcher
 
 # The user's own environment overrides each of these.
@@ -25,20 +27,28 @@ _FIXED_VARIABLES = {"HOROVOD_STALL_CHECK_DISABLE": "1"}
 
 
 class LocalLauncher:
-    """Checks at once that this machine can run `slots` ranks. `run` then starts them for each trial."""
+    """Checks at once that this machine can run `slots` ranks. `run` then starts them for each trial.
 
-    def __init__(self, slots: int) -> None:
-        self._slots = slots
-        self._devices = device_variables(slots, visible_gpus(os.environ), len(os.sched_getaffinity(0)))
+    Where trials run side by side, `share` has the device variables of each of these ranks.
+    """
+
+    def __init__(self, slots: int, share: Sequence[Mapping[str, str]] | None = None) -> None:
+        self._slots, self._is_alone = slots, share is None
+        cores = len(os.sched_getaffinity(0))
+        self._devices = share or device_variables(slots, visible_gpus(os.environ), cores)
 
     def run(self, job: Job, preemption: Preemption, on_progress: OnProgress) -> TrialResult:
         """The chief's result. No rank outlives this call, however it ends."""
         framework = framework_for_launcher(job.config, job.model_dir)
-        with framework.rendezvous([Host("localhost", self._slots)], LOOPBACK) as variables:
+        with (
+            framework.rendezvous([Host("localhost", self._slots)], LOOPBACK) as variables,
+            nullcontext() if self._is_alone else tagged_output(job) as output,
+        ):
 
             def start() -> Iterator[RankProcess]:
                 for number, devices in enumerate(self._devices):
-                    rank = RankProcess(number, rank_environment(os.environ, devices, variables[number]))
+                    environ = rank_environment(os.environ, devices, variables[number])
+                    rank = RankProcess(number, environ, output=output)
                     yield rank
                     rank.send((job, Slot(rank=number, size=self._slots, local_rank=number)))
 

@@ -69,6 +69,8 @@ def _watch(
                     log.log(message.level, "%s", secrets.masked_text(message.text))
             if returncode is not None and rank.rank not in results:
                 failures.setdefault(rank.rank, rank.describe_end(returncode))
+        if preemption.abandoned:
+            raise Preempted
         if preemption.requested and not has_preempted:
             if not is_training:
                 raise Preempted

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 
 def note(context, name, value):
@@ -14,6 +13,8 @@ def note(context, name, value):
 
 def note_tensors(context, name, **tensors):
     """Notes the tensors each time the graph runs, in a file for this rank."""
+    import tensorflow as tf
+
     name = f"{name}-{context.distributed.get_rank()}"
 
     def write(*arrays):

@@ -8,7 +8,7 @@ import pytest
 from harness.cli import progress_bar
 from harness.cli.summary import describe_search, describe_trial
 from harness.errors import HarnessError
-from harness.experiment.runner import TrialOutcome
+from harness.experiment.outcome import TrialOutcome
 from harness.job.history import Goal, Validation
 from harness.job.spec import Job, Progress, TrialResult, TrialSpec
 from master_config import parse_experiment

@@ -25,7 +25,7 @@ def test_each_rank_sees_only_its_own_of_the_users_gpus():
 def test_ranks_do_not_share_a_gpu_but_do_share_the_cores():
     with pytest.raises(UsageError, match="slots_per_trial is 2"):
         device_variables(2, ["0"], 8)
-    assert device_variables(2, [], 8) == [{"TF_NUM_INTRAOP_THREADS": "4"}] * 2
+    assert device_variables(2, [], 8) == [{"TF_NUM_INTRAOP_THREADS": "4", "OMP_NUM_THREADS": "4"}] * 2
 
 
 def test_a_real_failure_beats_an_earlier_complaint_about_a_lost_peer():
