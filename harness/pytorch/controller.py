@@ -1,0 +1,202 @@
+"""Trains and validates one rank's copy of a PyTorch trial."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.errors import HarnessError, UsageError
+from harness.job.metrics import Metrics
+from harness.job.schedule import Schedule
+from harness.pytorch.batches import map_leaves, on_cpu
+from harness.pytorch.callbacks import Callbacks
+from harness.pytorch.context import PyTorchTrialContext
+from harness.pytorch.feed.feeds import make_feeds
+from harness.pytorch.lr_scheduler import LRScheduler, steps_due
+from harness.pytorch.metrics import BatchMetrics, require_dict
+from harness.pytorch.modes import Modes
+from harness.pytorch.plain_state import plain_state
+from harness.pytorch.random_state import TorchState, keeping_random_state, read_torch_state, set_torch_state
+from harness.pytorch.reducers import reset_all, with_reduced
+from harness.pytorch.replicas import copy_buffers_from_chief, copy_weights_from_chief
+from harness.pytorch.saved_state import SavedState, write_file
+from harness.pytorch.validation import Validator
+from harness.pytorch.warm_start import WarmStart
+from harness.trial.seeding import rank_seed, resumed_seed
+
+
+class PyTorchController:
+    """Calls the trial's `train_batch`, and does all that lies between two such calls."""
+
+    verbose = True
+    # No callback runs after each batch, and a vote there would slow a small model down.
+    validates_epochs = may_stop = False
+
+    def __init__(self, trial: Any, own_methods: set[str], context: PyTorchTrialContext) -> None:
+        self._trial, self._context, self._collective = trial, context, context.collective
+        env = context.env
+        for kind, wrapped in (("model", context.models), ("optimizer", context.optimizers)):
+            if not wrapped:
+                raise HarnessError(f"the trial has no {kind}. Pass one to context.wrap_{kind} in __init__.")
+        loaders = build_loaders(trial, context)
+        self.feed, self._validation_feed = make_feeds(
+            *loaders,
+            env,
+            context.data_layer.opened,
+            self._collective,
+            allow_plain=context.experimental.allows_plain_loaders,
+        )
+        context.seeds.same_on_all_ranks()
+        self._callbacks = Callbacks(trial.build_callbacks())
+        # The loop then pauses at each epoch's end, where all ranks hear of a callback's wish to stop.
+        self.watches_epochs = self._callbacks.any_defines("on_training_epoch_end")
+        self._validator = Validator(trial, own_methods, context, self._validation_feed, self._callbacks)
+        self._epoch_records = env.config.records_per_epoch or self.feed.cached_records
+        self._require_epochs()
+        self._state = SavedState(context, self._callbacks)
+        self._batches_done = env.initial_batch
+        self._restored_random_state: TorchState | None = None
+        self._restored_modes: dict[str, bool] = {}
+        self._loss: Any = None
+        self._has_checked_state = False
+        checkpoint_name = f"batch-{env.initial_batch:09d}" if env.initial_batch else None
+        self._callbacks.call("on_trial_startup", env.initial_batch, checkpoint_name)
+        copy_weights_from_chief(self._collective, context.models, context.optimizers)
+        for model in context.models:
+            model.train()
+        self._modes = Modes(context.models)
+        self._warm_start = WarmStart(context)
+
+    def _require_epochs(self) -> None:
+        modes = [scheduler.step_mode for scheduler in self._context.lr_schedulers]
+        if self._epoch_records is None and LRScheduler.StepMode.STEP_EVERY_EPOCH in modes:
+            raise UsageError(
+                "a scheduler has STEP_EVERY_EPOCH, but the training loader has no length, so an epoch's size "
+                "is unknown. Set records_per_epoch."
+            )
+
+    @property
+    def stop_requested(self) -> bool:
+        return self._context.get_stop_requested()
+
+    @property
+    def latest_loss(self) -> float | None:
+        with suppress(TypeError, ValueError, RuntimeError):
+            return float(torch.as_tensor(self._loss).detach().double().mean())
+        return None
+
+    def restore(self, folder: Path) -> None:
+        checkpoint = self._state.read(folder)
+        self._state.load_all(checkpoint)
+        self._restored_modes = checkpoint["modes"]
+        by_rank, rank = checkpoint["rng_state"], self._context.env.rank
+        self._restored_random_state = by_rank[rank] if rank < len(by_rank) else None
+
+    def warm_start(self, folder: Path) -> None:
+        checkpoint = self._state.read(folder)
+        self._state.load_weights(checkpoint)
+        self._warm_start.load_optimizers(checkpoint)
+        self._state.load_scaler_and_callbacks(checkpoint)
+
+    def begin(self, schedule: Schedule) -> None:
+        context, env = self._context, self._context.env
+        context.progress.begin(schedule, self._epoch_records, self._batches_done)
+        self._callbacks.call("on_training_start")
+        self._modes.apply(self._restored_modes)
+        context.seeds.own_python_seed()
+        # Not the trial's seed itself, or the first dropout masks would repeat the first weights' draws.
+        torch.manual_seed(resumed_seed(rank_seed(env.trial_seed, env.rank), self._batches_done + 1))
+        if self._restored_random_state is not None:
+            set_torch_state(self._restored_random_state)
+
+    def train(self, batches: int, should_continue: Callable[[], bool]) -> tuple[int, Metrics]:
+        reset_all(self._context.reducers)
+        totals, first = BatchMetrics(), self._batches_done
+        while self._batches_done < first + batches:
+            totals.add(self._train_batch())
+            self._batches_done += 1
+            if not self._has_checked_state:
+                self._check_state()
+            if not should_continue():
+                break
+        reducers = [each for each in self._context.reducers if each.for_training]
+        with keeping_random_state():
+            metrics = with_reduced(totals.merged(self._collective), reducers, self._collective)
+        return self._batches_done - first, metrics
+
+    def _train_batch(self) -> Mapping[str, Any]:
+        context, batch_idx = self._context, self._batches_done
+        progress, updates = context.progress, context.updates
+        progress.begin_batch(batch_idx)
+        updates.exchange.begin_batch(batch_idx)
+        if progress.starts_epoch:
+            self._callbacks.call("on_training_epoch_start", progress.epoch_idx)
+        batch = context.to_device(self.feed.next())
+        returned = self._trial.train_batch(batch=batch, epoch_idx=progress.epoch_idx, batch_idx=batch_idx)
+        values = {"loss": returned} if torch.is_tensor(returned) else require_dict(returned, "train_batch")
+        loss = values.get("loss")
+        self._loss = loss.detach() if isinstance(loss, torch.Tensor) else loss
+        updates.update_scale()
+        if updates.is_due:
+            for scheduler in context.lr_schedulers:
+                for _ in range(steps_due(scheduler, progress, updates.batches_per_update)):
+                    scheduler.step()
+        if progress.ends_epoch:
+            self._callbacks.call("on_training_epoch_end", progress.epoch_idx)
+        return values
+
+    def _check_state(self) -> None:
+        """After the first batch, when the optimizers have their state."""
+        self._has_checked_state = True
+        if self._context.env.rank == 0:
+            with keeping_random_state():
+                self._state.check()
+
+    def validate(self) -> Metrics:
+        return self._validator.run()
+
+    def save(self, folder: Path | None) -> None:
+        copy_buffers_from_chief(self._collective, self._context.models)
+        # The ranks' mean of gradients that wait for a step resumes on any number of ranks.
+        self._context.updates.exchange.average()
+        by_rank = self._collective.gather(read_torch_state())
+        if folder is not None:
+            more = {"rng_state": by_rank, "modes": self._modes.changes(), **self._warm_start.description()}
+            with keeping_random_state():
+                self._state.write(folder, more)
+
+    def end_epoch(self, metrics: Metrics) -> None:
+        """Callbacks have heard of it already, before the validation."""
+
+    def end(self, metrics: Metrics) -> None:
+        """Ending changes no weights."""
+
+    def export(self, folder: Path | None) -> None:
+        if folder is None:
+            return
+        models = self._context.models
+        for number, model in enumerate(models, start=1):
+            name = "model.pt" if len(models) == 1 else f"model-{number}.pt"
+            write_file(_weights_on_cpu(model), folder / name)
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            stack.callback(self.feed.close)
+            stack.callback(self._validation_feed.close)
+            self._callbacks.call("on_trial_shutdown")
+
+
+def build_loaders(trial: Any, context: PyTorchTrialContext) -> tuple[Any, Any]:
+    """Each under the same seed, so that a random split comes out the same in both, and on all ranks."""
+    context.seeds.same_on_all_ranks()
+    training = trial.build_training_data_loader()
+    context.seeds.same_on_all_ranks()
+    return training, trial.build_validation_data_loader()
+
+
+def _weights_on_cpu(model: torch.nn.Module) -> Any:
+    # A compiled model puts a prefix before every name, which the plain class would not load.
+    state = getattr(model, "_orig_mod", model).state_dict()
+    return plain_state(map_leaves(on_cpu, state), "the model's state")

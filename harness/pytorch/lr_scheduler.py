@@ -1,0 +1,70 @@
+"""Learning-rate schedulers, and when the harness steps them."""
+
+import enum
+from typing import Any
+
+import torch
+
+from harness.errors import HarnessError
+from harness.pytorch.progress import Progress
+
+
+class LRScheduler:
+    """A scheduler with its step mode, as `context.lr_schedulers` lists it.
+
+    Example:
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, step_size=10)
+        context.wrap_lr_scheduler(scheduler, LRScheduler.StepMode.STEP_EVERY_EPOCH)
+    """
+
+    class StepMode(enum.Enum):
+        STEP_EVERY_EPOCH = 1
+        STEP_EVERY_BATCH = 2
+        MANUAL_STEP = 3
+        STEP_EVERY_OPTIMIZER_STEP = 4
+
+    def __init__(self, scheduler: Any, step_mode: StepMode, frequency: int = 1) -> None:
+        if not isinstance(step_mode, self.StepMode):
+            raise HarnessError(
+                f"step_mode is {step_mode!r}, but must be a member of LRScheduler.StepMode: "
+                f"{', '.join(self.StepMode.__members__)}."
+            )
+        if not isinstance(frequency, int) or frequency < 1:
+            raise HarnessError(
+                f"a scheduler's frequency is {frequency!r}, but must be a whole number from 1."
+            )
+        needs_metric = isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
+        if needs_metric and step_mode is not self.StepMode.MANUAL_STEP:
+            raise HarnessError(
+                f"ReduceLROnPlateau needs a metric, so it cannot have {step_mode.name}. Use MANUAL_STEP, "
+                "and call its step(metric) in a callback's on_validation_end."
+            )
+        self.scheduler, self.step_mode, self.frequency = scheduler, step_mode, frequency
+
+    def step(self, *args: Any, **kwargs: Any) -> None:
+        self.scheduler.step(*args, **kwargs)
+
+    def get_last_lr(self) -> list[float]:
+        return list(self.scheduler.get_last_lr())
+
+    def state_dict(self) -> Any:
+        return self.scheduler.state_dict()
+
+    def load_state_dict(self, state_dict: Any) -> None:
+        self.scheduler.load_state_dict(state_dict)
+
+
+def steps_due(scheduler: LRScheduler, progress: Progress, batches_per_update: int) -> int:
+    """How often to step it after the present batch, which ended with an update."""
+    modes, done = LRScheduler.StepMode, progress.batch_idx + 1
+    if scheduler.step_mode is modes.STEP_EVERY_BATCH:
+        before, after = done - batches_per_update, done
+    elif scheduler.step_mode is modes.STEP_EVERY_OPTIMIZER_STEP:
+        before, after = done // batches_per_update - 1, done // batches_per_update
+    elif scheduler.step_mode is modes.STEP_EVERY_EPOCH:
+        # The next update gets the rate of the epoch that it falls in.
+        before = progress.epoch_idx if done > batches_per_update else 0
+        after = progress.epoch_of(progress.batch_idx + batches_per_update)
+    else:
+        return 0
+    return after // scheduler.frequency - before // scheduler.frequency
