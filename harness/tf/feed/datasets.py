@@ -18,8 +18,7 @@ from harness.tf.feed.sequences import SequenceTraining, is_sequence, sequence_va
 from harness.tf.feed.tracing import WaitTimer
 from harness.tf.feed.validation import NO_LIMIT, StepLimit, ValidationFeed
 from harness.trial.env import EnvContext
-from harness.trial.feed.position import valid_for_orders
-from harness.trial.feed.revisions import descriptions_of, refuse_other_data
+from harness.trial.feed.revisions import descriptions_of, stored_position
 from harness.trial.feed.source import TrialStream
 
 log = logging.getLogger("harness")
@@ -92,10 +91,8 @@ def make_feeds(
     for warning in for_training.warnings + for_validation.warnings:
         log.warning("%s", warning)
 
-    if env.data_position is not None and "revisions" in env.data_position:
-        refuse_other_data(env.data_position, opened)  # Before a feed warns of a rewind.
     orders = [stream.order.identity for stream in for_training.streams]
-    stored = None if env.data_position is None else valid_for_orders(env.data_position, orders)
+    stored = stored_position(env, opened, orders)
     source: _Source
     if is_sequence(training):
         source = SequenceTraining(training, env, stored, shuffle, workers)

@@ -13,7 +13,7 @@ from harness.tf.feed.replayed_draws import ReplayedDraws
 from harness.tf.feed.tracing import call_python, read_one_ahead, without_autograph
 from harness.trial.env import EnvContext
 from harness.trial.feed import position
-from harness.trial.feed.position import EpochLog, EpochPosition, Position, PositionCounter
+from harness.trial.feed.position import EpochLog, EpochPosition, Position, start_counter
 
 log = logging.getLogger("harness")
 
@@ -70,7 +70,7 @@ class ReplayedPipeline:
                 stored, env.rank, env.size, env.per_slot_batch_size
             )
             if not is_exact:
-                _warn_of_rewind(start.epoch)
+                position.warn_of_rewind(start.epoch)
             elif start.batch:
                 log.info("Reading past the %d batches of this epoch that were trained before", start.batch)
             if is_exact and "draws" in stored:
@@ -150,26 +150,6 @@ class ReplayedPipeline:
 
         epochs = tf.data.Dataset.range(first_epoch, 2**62).take_while(without_autograph(may_begin))
         return epochs.flat_map(without_autograph(one_epoch))
-
-
-def start_counter(
-    env: EnvContext, stored: Position | None, unit: str, epoch_length: int | None, step_size: int
-) -> PositionCounter:
-    """Continues the checkpoint's count, although its steps may have had another size."""
-    if stored is None:
-        return PositionCounter(0, 0, step_size)
-    count, is_exact = position.resume_count(stored, unit, epoch_length)
-    if not is_exact:
-        _warn_of_rewind(stored["epoch"])
-    return PositionCounter(env.initial_batch, count, step_size)
-
-
-def _warn_of_rewind(epoch: int) -> None:
-    log.warning(
-        "the training data has another order or other batches than when the checkpoint was made, so it goes "
-        "on from the start of epoch %d. Some records are trained again.",
-        epoch + 1,
-    )
 
 
 def _with_options_of(pipeline: Any, dataset: Any) -> Any:

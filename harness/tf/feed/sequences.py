@@ -13,9 +13,8 @@ from datalayer.order.permutation import UniformShuffle
 from harness.base.random_state import GENERATORS
 from harness.errors import HarnessError
 from harness.tf.feed.arrays import as_structure, cast_like_keras
-from harness.tf.feed.pipelines import start_counter
 from harness.trial.env import EnvContext
-from harness.trial.feed.position import Position, counted_position
+from harness.trial.feed.position import Position, counted_position, start_counter
 
 _BATCHES_SAMPLED = 5
 

@@ -5,9 +5,14 @@ The other keys are more exact, and a feed uses them only if they still apply. On
 position also has "revisions", the dataset revisions that the checkpoint recorded. "data" describes those.
 """
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from harness.trial.env import EnvContext
+
+log = logging.getLogger("harness")
 
 Position = Mapping[str, Any]
 
@@ -53,11 +58,6 @@ class EpochLog:
         return EpochPosition(epochs[began], batches_done - began)
 
 
-def valid_for_orders(stored: Position, orders: list[str]) -> Position:
-    """The stored position, or only its epoch if the datasets are now read in other orders."""
-    return stored if stored.get("orders", orders) == orders else {"epoch": stored["epoch"]}
-
-
 def counted_position(unit: str, count: int, epoch_length: int | None) -> dict[str, Any]:
     """The position after `count` records or batches. An endless source has no `epoch_length`."""
     epoch = count // epoch_length if epoch_length else 0
@@ -69,6 +69,26 @@ def resume_count(stored: Position, unit: str, epoch_length: int | None) -> tuple
     if unit in stored and stored.get("epoch_length") == epoch_length:
         return int(stored[unit]), True
     return int(stored["epoch"]) * (epoch_length or 0), False
+
+
+def start_counter(
+    env: EnvContext, stored: Position | None, unit: str, epoch_length: int | None, step_size: int
+) -> PositionCounter:
+    """Continues the checkpoint's count, although its steps may have had another size."""
+    if stored is None:
+        return PositionCounter(0, 0, step_size)
+    count, is_exact = resume_count(stored, unit, epoch_length)
+    if not is_exact:
+        warn_of_rewind(stored["epoch"])
+    return PositionCounter(env.initial_batch, count, step_size)
+
+
+def warn_of_rewind(epoch: int) -> None:
+    log.warning(
+        "the training data has another order or other batches than when the checkpoint was made, so it goes "
+        "on from the start of epoch %d. Some records are trained again.",
+        epoch + 1,
+    )
 
 
 def replayed_position(by_rank: Sequence[EpochPosition], batch_size: int, epoch: int) -> dict[str, Any]:

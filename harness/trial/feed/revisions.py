@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datalayer.views.descriptions import Description, describe, differences
 from datalayer.views.resuming import checkpoint_revision, how_to_keep_earlier_members
 from harness.errors import UsageError
+from harness.trial.env import EnvContext
 from harness.trial.feed.position import Position
 from harness.trial.feed.source import TrialStream
 
@@ -37,6 +38,15 @@ def check_revisions(position: Position, opened: Sequence[TrialStream]) -> None:
     refuse_other_data(position, opened)
     for found in dict.fromkeys(found for _, found in _other_data(position, opened)):
         log.warning("%s Metrics from before and after may not be comparable.", found)
+
+
+def stored_position(env: EnvContext, opened: Sequence[TrialStream], orders: list[str]) -> Position | None:
+    """The checkpoint's position, or only its epoch if the datasets are now read in other orders."""
+    if (stored := env.data_position) is None:
+        return None
+    if "revisions" in stored:
+        refuse_other_data(stored, opened)  # Before a feed warns of a rewind.
+    return stored if stored.get("orders", orders) == orders else {"epoch": stored["epoch"]}
 
 
 def refuse_other_data(position: Position, opened: Sequence[TrialStream]) -> None:

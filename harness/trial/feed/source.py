@@ -19,7 +19,7 @@ class TrialStream(Stream):
 
     def __init__(self, ref: BaseRef, *, split: str, slot: Slot, **options: Any) -> None:
         """`options` are those of `DataRef.stream` that decide the order and the records."""
-        super().__init__(ref, **options)
+        super().__init__(ref, rank=0, world_size=1, **options)
         self.split = split
         self._slot = slot
         self._endless_from: int | None = None
