@@ -28,7 +28,7 @@ collect_ignore = [
     "unit/datalayer/sources/files/test_json_by_arrow.py",
     "unit/datalayer/sources/files/test_table_files.py",
 ] * has_estimator
-collect_ignore_glob = ["integration/test_torch_*.py"] * has_estimator
+collect_ignore_glob = ["integration/test_torch_*.py", "unit/harness/pytorch/*"] * has_estimator
 
 # A developer's own credentials, endpoints and proxies must play no part.
 for name in list(os.environ):
