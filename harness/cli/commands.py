@@ -48,5 +48,5 @@ def execute(command: Command, options: argparse.Namespace) -> int:
 
 
 def _init(options: argparse.Namespace) -> None:
-    model, config = write_quick_start(options.folder)
+    model, config = write_quick_start(options.folder, options.pytorch)
     print(f"Wrote {model} and {config}. To train it:\n\n  harness run {shlex.quote(str(config))}")

@@ -40,6 +40,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 
     init = add("init", "write a small trial and its experiment file, to start from")
     init.add_argument("folder", metavar="DIR", type=_path, help="where to write them")
+    init.add_argument("--pytorch", action="store_true", help="write a PyTorch trial, and not a Keras one")
 
     run = add("run", "run an experiment", trials)
     run.add_argument(

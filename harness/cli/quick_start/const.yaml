@@ -5,7 +5,7 @@ hyperparameters:
   rate: 1e-2
   hidden_units: 32
 resources:
-  slots_per_trial: 1  # for more workers, first run: harness install-horovod
+  slots_per_trial: 1  # for more with Keras, first run: harness install-horovod
 searcher:
   name: single
   metric: val_accuracy

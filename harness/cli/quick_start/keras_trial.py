@@ -35,7 +35,7 @@ class SpiralTrial(TFKerasTrial):
         return model
 
     def build_training_data_loader(self) -> tf.data.Dataset:
-        # The decorator caches, shuffles and shards. Change "v1" when you change make_points.
+        # The decorator caches, shuffles and shards. If you edit make_points, it runs again.
         cache = self.context.experimental.cache_train_dataset("spirals", "v1", shuffle=True)
         return cache(make_points)(3000, seed=1).batch(self.context.get_per_slot_batch_size())
 
