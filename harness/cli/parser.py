@@ -47,6 +47,12 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         "--output", metavar="DIR", type=_path, help="for results (default: a new folder in runs/)"
     )
     run.add_argument("--resume", action="store_true", help="go on from the newest checkpoints in --output")
+    run.add_argument(
+        "--slots",
+        metavar="N",
+        type=_count,
+        help="the slots that a search's trials share (default: the GPUs, or one trial's slots)",
+    )
     run.add_argument("--spark", action="store_true", help="run the ranks on the executors of a Spark cluster")
 
     add("prepare", "build and download the datasets only", trials)
@@ -68,3 +74,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 def _path(text: str) -> Path:
     """A shell leaves the tilde in `--output=~/runs`."""
     return Path(os.path.expanduser(text))
+
+
+def _count(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"found {text!r}, expected a whole number of 1 or more")
+    return int(text)

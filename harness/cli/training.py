@@ -8,21 +8,25 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager
 
 from datalayer import DataLayerError
 from datalayer.errors import explain_missing
-from harness.cli.progress_bar import ProgressBar
+from harness.cli.display import Display
 from harness.cli.settings import load_config, log_ignored
 from harness.cli.signals import Stopped
-from harness.cli.summary import describe_search, describe_trial
+from harness.cli.summary import describe_bracket, describe_search, describe_trial
+from harness.cli.views import TrialBar, TrialTable
 from harness.distributed.hosts import first_slots, parse_hosts
 from harness.distributed.stopping import Preemption
-from harness.errors import HarnessError, UsageError
+from harness.errors import ExperimentError, HarnessError, UsageError
+from harness.experiment.outcome import TrialOutcome
 from harness.experiment.runner import prepare_experiment, run_experiment
 from harness.job.history import Goal
 from harness.launch.slot_pool import Launcher
 from harness.launch.ssh import SshLauncher
+from harness.search.brackets import fewest_to_finish, plan_brackets
+from harness.search.plan import plan_trials
 from master_config import ExperimentConfig
 
 log = logging.getLogger("harness")
@@ -76,32 +80,57 @@ def _spark_launcher(slots: int) -> Launcher:
 @_wrap_storage_errors()
 def run(options: argparse.Namespace) -> int:
     config, launcher = _load(options)
-    model_dir = options.model_dir or options.config.parent
-    preemption, bar, outcomes = Preemption(), ProgressBar(), []
-    with preemption.on_sigterm(), ExitStack() as stack:
-        stack.callback(bar.clear)
-        for outcome in run_experiment(
-            config,
-            model_dir,
-            options.output,
-            resume=options.resume,
-            launcher=launcher,
-            preemption=preemption,
-            on_update=lambda update: bar.show(update.progress) if update.progress else None,
-        ):
-            bar.clear()
+    _log_brackets(config)
+    is_search = config.searcher is not None and config.searcher.name != "single"
+    display = Display(TrialTable(Goal.of(config), len(plan_trials(config))) if is_search else TrialBar())
+    preemption, outcomes = Preemption(), []
+    ending = run_experiment(
+        config,
+        options.model_dir or options.config.parent,
+        options.output,
+        resume=options.resume,
+        launcher=launcher,
+        slots=options.slots,
+        preemption=preemption,
+        on_update=display.update,
+    )
+    with preemption.on_sigterm(), closing(display):
+        for outcome in ending:
+            display.end(outcome)
             outcomes.append(outcome)
             if outcome.error:
-                print(f"error: {outcome.error}", file=sys.stderr)
+                trial = f"trial {outcome.trial_id}: " if is_search else ""
+                print(f"error: {trial}{outcome.error}", file=sys.stderr)
             _print(describe_trial(outcome))
     if len(outcomes) > 1:
         _print(describe_search(outcomes, Goal.of(config)))
-    if outcomes[-1].status == "preempted":
-        print(f"To go on, add: --resume --output {shlex.quote(str(outcomes[-1].job.output_dir))}", flush=True)
-        raise Stopped(signal.SIGTERM)
-    if all(isinstance(outcome.error, UsageError) for outcome in outcomes):
+    return _exit_status(outcomes, is_search)
+
+
+def _log_brackets(config: ExperimentConfig) -> None:
+    if config.searcher is None or not config.searcher.is_adaptive:
+        return
+    brackets = plan_brackets(config.searcher, config.searcher.max_trials or 1)
+    for bracket in brackets:
+        log.info("%s", describe_bracket(bracket))
+    if not any(fewest_to_finish(bracket, config.searcher) for bracket in brackets):
+        log.warning(
+            "With so few trials, all may be stopped before searcher.max_length. "
+            "Raise max_trials, or use fewer rungs or a smaller divisor."
+        )
+
+
+def _exit_status(outcomes: Sequence[TrialOutcome], is_search: bool) -> int:
+    errors = [outcome.error for outcome in outcomes]
+    statuses = {outcome.status for outcome in outcomes}
+    if any(isinstance(error, ExperimentError) for error in errors):
         return 2
-    return int(any(outcome.error for outcome in outcomes))
+    if "preempted" in statuses:
+        print(f"To go on, add: --resume --output {shlex.quote(str(outcomes[0].job.output_dir))}", flush=True)
+        raise Stopped(signal.SIGTERM)
+    if is_search and statuses == {"invalid"}:
+        raise HarnessError("every trial raised InvalidHP. Change the ranges, or the trial's test of them.")
+    return 2 if all(isinstance(error, UsageError) for error in errors) else int(any(errors))
 
 
 def _print(lines: Sequence[str]) -> None:

@@ -41,6 +41,15 @@ def deal_trials(brackets: list[Bracket]) -> list[int]:
     return [index for _, index in sorted(turns)]
 
 
+def fewest_to_finish(bracket: Bracket, searcher: Searcher) -> int:
+    """How many of a bracket's trials are promoted to `max_length` whatever they score."""
+    trials = bracket.trials
+    for rung in bracket.rungs:
+        if rung != searcher.max_length:
+            trials = 1 if searcher.stop_once else trials // exact_divisor(searcher)
+    return trials
+
+
 def exact_divisor(searcher: Searcher) -> Fraction:
     """From the decimals as typed: in floats, 33 / 1.1 is just under 30."""
     return Fraction(repr(searcher.divisor or 1))
