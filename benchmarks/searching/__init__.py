@@ -1,0 +1,1 @@
+"""What an adaptive search saves, and what a pause costs."""
