@@ -8,9 +8,9 @@ from typing import Any
 
 from master_config.errors import KeyPath, Origin, Problem
 from master_config.sections.checkpoints import DATA_LAYER_SPELLINGS
-from master_config.sections.data_layer import DEFAULT_TYPE
 from master_config.sections.fields import as_word
 from master_config.sections.hyperparameters import is_range_or_const
+from master_config.sections.storage import DEFAULT_TYPE
 from master_config.values import USER_SECTIONS, thaw
 
 _STORAGE_SECTIONS = {("data_layer",), ("checkpoint_storage",)}

@@ -18,10 +18,11 @@ from master_config.loading.sources import file_layer, mapping_layer, override_la
 from master_config.parsing.yaml_writer import write_yaml
 from master_config.sections.base import Mistake, Section, ValidationContext, mistakes_in
 from master_config.sections.checkpoints import DATA_LAYER_SPELLINGS
-from master_config.sections.data_layer import DataLayer, SharedFsStorage, WithKeys
+from master_config.sections.data_layer import DataLayer, SharedFsStorage
 from master_config.sections.experiment import ExperimentConfig
 from master_config.sections.ignored import MASTER_SECTIONS, split_ignored
 from master_config.sections.masking import MASK, Secrets
+from master_config.sections.storage import WithKeys
 from master_config.sections.unsupported import Unsupported
 
 File = str | os.PathLike[str]
@@ -86,8 +87,7 @@ def preview_experiment(
     """Like `load_experiment`, but also accepts settings that only Determined can run."""
     layer = _merged(path, overrides, template, master_config)
     unsupported = Unsupported(layer.settings)
-    problems = (*layer.problems, *_as_problems(ambiguous_values(layer.settings), layer))
-    config = _experiment(replace(layer, settings=unsupported.settings, problems=problems))
+    config = _experiment(_with_placeholders(layer, unsupported, refused=[]))
     return Preview(
         write_yaml(unsupported.restore(config.to_dict(), config.secrets())),
         list(dict.fromkeys(config.data_layer.mounts() + config.checkpoint_storage.mounts())),
@@ -134,8 +134,12 @@ def _merged(path: File, overrides: Iterable[str], template: File | None, master_
 
 def _supported_experiment(layer: Layer, *, for_run: bool = True) -> ExperimentConfig:
     unsupported = Unsupported(layer.settings)
-    problems = (*layer.problems, *_as_problems(unsupported.reasons + ambiguous_values(layer.settings), layer))
-    return _experiment(replace(layer, settings=unsupported.settings, problems=problems), for_run=for_run)
+    return _experiment(_with_placeholders(layer, unsupported, unsupported.reasons), for_run=for_run)
+
+
+def _with_placeholders(layer: Layer, unsupported: Unsupported, refused: list[Mistake]) -> Layer:
+    problems = _as_problems(refused + ambiguous_values(layer.settings), layer)
+    return replace(layer, settings=unsupported.settings, problems=(*layer.problems, *problems))
 
 
 def _experiment(layer: Layer, *, for_run: bool = True) -> ExperimentConfig:

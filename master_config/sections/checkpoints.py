@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, ValidationInfo, model_validator
 
 from master_config.sections.base import validation_error
-from master_config.sections.data_layer import (
+from master_config.sections.fields import Folder, Natural, expand_path
+from master_config.sections.storage import (
     Bucket,
     BucketFolder,
     Endpoint,
@@ -19,7 +20,6 @@ from master_config.sections.data_layer import (
     mount,
     visible_path,
 )
-from master_config.sections.fields import Folder, Natural, expand_path
 
 # What `data_layer` calls the same things, so that one section can be copied to the other.
 DATA_LAYER_SPELLINGS = {

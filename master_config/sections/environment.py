@@ -10,7 +10,7 @@ from pydantic import PlainValidator
 
 from master_config.errors import describe
 from master_config.sections.base import Section
-from master_config.sections.fields import read_text
+from master_config.sections.fields import VARIABLE_USE, read_text
 from master_config.values import FrozenDict
 
 VARIABLES = "environment_variables"
@@ -43,6 +43,6 @@ class Environment(Section):
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         """The variables, with `$NAME` and `${NAME}` expanded if `environ` has that name."""
         return {
-            name: re.sub(r"\$(?:\{(\w+)\}|(\w+))", lambda use: environ.get(use[1] or use[2], use[0]), value)
+            name: VARIABLE_USE.sub(lambda use: environ.get(use[1] or use[2], use[0]), value)
             for name, value in self.environment_variables.items()
         }

@@ -23,9 +23,9 @@ from master_config.errors import describe, dotted
 from master_config.parsing.yaml_writer import write_yaml
 from master_config.sections.base import MISSING, Section, validation_error
 from master_config.sections.checkpoints import CheckpointStorage, SharedFsCheckpoints
-from master_config.sections.data_layer import DataLayer, SharedFsStorage, StorageSection, WithKeys
+from master_config.sections.data_layer import DataLayer, SharedFsStorage
 from master_config.sections.environment import VARIABLES, Environment
-from master_config.sections.fields import Count, Flag, Natural, Text, read_choice, read_text
+from master_config.sections.fields import Count, Flag, Natural, Text, one_of, read_text
 from master_config.sections.hyperparameters import read_hyperparameters, smallest_batch_size
 from master_config.sections.ignored import IGNORED_SECTIONS, IGNORED_WITHIN
 from master_config.sections.length import DEFAULT_BATCHES_PER_STEP, Period
@@ -33,7 +33,10 @@ from master_config.sections.masking import Secrets, masks_in
 from master_config.sections.pickling import SectionWithSecrets, protect_secrets
 from master_config.sections.ranges import draw_values
 from master_config.sections.searcher import Searcher, check_grid, read_searcher
+from master_config.sections.storage import StorageSection, WithKeys
 from master_config.values import FrozenDict, freeze, thaw
+
+_Policy = Literal["best", "all", "none"]
 
 
 def _read_entrypoint(value: object) -> str:
@@ -95,10 +98,7 @@ class ExperimentConfig(SectionWithSecrets):
     min_validation_period: Period = None
     min_checkpoint_period: Period = None
     perform_initial_validation: Flag = False
-    checkpoint_policy: Annotated[
-        Literal["best", "all", "none"],
-        BeforeValidator(lambda value: read_choice(value, ("best", "all", "none"))),
-    ] = "best"
+    checkpoint_policy: Annotated[_Policy, one_of(_Policy)] = "best"
     checkpoint_storage: CheckpointStorage = SharedFsCheckpoints()
     max_restarts: Natural = 0
     optimizations: Optimizations = Optimizations()
@@ -122,7 +122,7 @@ class ExperimentConfig(SectionWithSecrets):
 
     @field_validator("searcher", mode="before")
     @classmethod
-    def _convert_steps(cls, given: object, info: ValidationInfo) -> object:
+    def _read_searcher(cls, given: object, info: ValidationInfo) -> object:
         if given is None or isinstance(given, Searcher):
             return given
         return read_searcher(given, info)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, WithJsonSchema
 
@@ -16,7 +16,7 @@ from master_config.errors import describe, nearest
 
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgtp])(i?)(b?)|b|bytes)?", re.IGNORECASE)
-_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))")
+VARIABLE_USE = re.compile(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))")
 
 
 def read_text(value: object) -> str:
@@ -64,6 +64,11 @@ def read_choice(value: object, choices: Collection[str]) -> str:
     return word
 
 
+def one_of(literal: object) -> BeforeValidator:
+    """Reads a word of a `Literal` type as `read_choice` does."""
+    return BeforeValidator(lambda value: read_choice(value, get_args(literal)))
+
+
 def _read_flag(value: object) -> bool:
     if str(value).lower() not in FLAGS:
         raise ValueError(f"found {describe(value)}, expected true or false.")
@@ -102,9 +107,9 @@ def expand_path(value: object) -> str:
         raise ValueError(
             f"found {describe(value)}, expected a folder. For a bucket, set `type: s3` or `gcs` and `bucket`."
         )
-    if re.search(r"\$[{(]", _VARIABLE.sub("", text)):
+    if re.search(r"\$[{(]", VARIABLE_USE.sub("", text)):
         raise ValueError(f"found {describe(value)}, but only $NAME and ${{NAME}} expand. Use one of them.")
-    expanded = os.path.expanduser(_VARIABLE.sub(_expand_variable, text))
+    expanded = os.path.expanduser(VARIABLE_USE.sub(_expand_variable, text))
     if expanded.startswith("~"):
         raise ValueError(f"found {describe(value)}, but there is no such user. Start with ~/ for your home.")
     return expanded

@@ -17,7 +17,7 @@ from master_config.sections.fields import (
     Natural,
     Text,
     as_word,
-    read_choice,
+    one_of,
     read_number,
     read_path,
     read_whole,
@@ -116,7 +116,7 @@ class SearcherInput(Section):
     divisor: Annotated[float, BeforeValidator(_read_divisor)] = 4.0
     stop_once: Flag = False
     num_rungs: _Rungs | None = None
-    mode: Annotated[Mode, BeforeValidator(lambda value: read_choice(value, get_args(Mode)))] = "standard"
+    mode: Annotated[Mode, one_of(Mode)] = "standard"
     max_rungs: _Rungs = 5
     bracket_rungs: Annotated[tuple[int, ...], BeforeValidator(_read_bracket_rungs)] = ()
 
