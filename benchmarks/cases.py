@@ -24,6 +24,8 @@ BENCHMARKS = {
     "watching": "building.watching:compare",
     "scaling": "building.scaling:compare",
     "training": "training.steps:compare",
+    "searching": "searching.digits:compare",
+    "pausing": "searching.digits:compare_pauses",
 }
 
 
