@@ -18,7 +18,8 @@ class _Stderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):  # A terminal that has gone is no reason to stop training.
-            print(self.format(record), file=sys.stderr, flush=True)
+            # In one write, so that the lines of trials that run side by side do not mix.
+            print(f"{self.format(record)}\n", end="", file=sys.stderr, flush=True)
 
 
 def send_logs_to(handler: logging.Handler) -> None:

@@ -1,9 +1,7 @@
 """`harness run` and `harness prepare`."""
 
 import argparse
-import importlib.util
 import logging
-import os
 import shlex
 import signal
 import sys
@@ -11,20 +9,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from datalayer import DataLayerError
-from datalayer.errors import explain_missing
 from harness.cli.display import Display
-from harness.cli.settings import load_config, log_ignored
+from harness.cli.placement import load_and_place
 from harness.cli.signals import Stopped
 from harness.cli.summary import describe_bracket, describe_search, describe_trial
 from harness.cli.views import TrialBar, TrialTable
-from harness.distributed.hosts import first_slots, parse_hosts
 from harness.distributed.stopping import Preemption
 from harness.errors import ExperimentError, HarnessError, UsageError
 from harness.experiment.outcome import TrialOutcome
 from harness.experiment.runner import prepare_experiment, run_experiment
 from harness.job.history import Goal
-from harness.launch.slot_pool import Launcher
-from harness.launch.ssh import SshLauncher
 from harness.search.brackets import fewest_to_finish, plan_brackets
 from harness.search.plan import plan_trials
 from master_config import ExperimentConfig
@@ -40,62 +34,24 @@ def _wrap_storage_errors() -> Iterator[None]:
         raise HarnessError(str(error)) from None
 
 
-def _load(options: argparse.Namespace) -> tuple[ExperimentConfig, Launcher | None]:
-    """With `--hosts`, an experiment that does not say how many slots it wants takes all of theirs."""
-    config = load_config(options)
-    log_ignored(config.ignored_keys)
-    if masked := config.masked_keys:
-        raise UsageError(
-            f"found masks in place of {', '.join(masked)}, as in a config that was printed or saved. "
-            f"Give the values, as in --set {masked[0]}=..."
-        )
-    os.environ.update(config.environment_variables())
-    if getattr(options, "spark", False):
-        if options.hosts is not None:
-            raise UsageError("--spark and --hosts both say where the ranks run. Give one of them.")
-        return config, _spark_launcher(config.resources.slots_per_trial)
-    if options.hosts is None:
-        return config, None
-    hosts = parse_hosts(options.hosts)
-    offered = sum(host.slots for host in hosts)
-    if "slots_per_trial" not in config.resources.model_fields_set:
-        config = load_config(options, f"resources.slots_per_trial={offered}")
-    slots = config.resources.slots_per_trial
-    if slots < offered:
-        log.warning(
-            "resources.slots_per_trial is %d, so only so many of the %d slots are used.", slots, offered
-        )
-    return config, SshLauncher(first_slots(hosts, slots))
-
-
-def _spark_launcher(slots: int) -> Launcher:
-    for package in ("pyspark", "cryptography"):
-        if importlib.util.find_spec(package) is None:
-            raise UsageError(explain_missing("--spark", package, "spark"))
-    from harness.launch.spark import SparkLauncher
-
-    return SparkLauncher(slots)
-
-
 @_wrap_storage_errors()
 def run(options: argparse.Namespace) -> int:
-    config, launcher = _load(options)
+    config, launcher = load_and_place(options)
     _log_brackets(config)
     is_search = config.searcher is not None and config.searcher.name != "single"
     display = Display(TrialTable(Goal.of(config), len(plan_trials(config))) if is_search else TrialBar())
     preemption, outcomes = Preemption(), []
-    ending = run_experiment(
-        config,
-        options.model_dir or options.config.parent,
-        options.output,
-        resume=options.resume,
-        launcher=launcher,
-        slots=options.slots,
-        preemption=preemption,
-        on_update=display.update,
-    )
     with preemption.on_sigterm(), closing(display):
-        for outcome in ending:
+        for outcome in run_experiment(
+            config,
+            options.model_dir or options.config.parent,
+            options.output,
+            resume=options.resume,
+            launcher=launcher,
+            slots=options.slots,
+            preemption=preemption,
+            on_update=display.update,
+        ):
             display.end(outcome)
             outcomes.append(outcome)
             if outcome.error:
@@ -140,6 +96,6 @@ def _print(lines: Sequence[str]) -> None:
 
 @_wrap_storage_errors()
 def prepare(options: argparse.Namespace) -> None:
-    config, launcher = _load(options)
+    config, launcher = load_and_place(options)
     prepare_experiment(config, options.model_dir or options.config.parent, launcher)
     print("The datasets are ready.")
