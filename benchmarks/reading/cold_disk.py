@@ -72,7 +72,7 @@ def _read(folder: Path, record_bytes: int, knows_limit: bool, most_s: float) -> 
     limit_bytes, limit_file = sum(path.stat().st_size for path in shards) // 4, folder.with_name("memory.max")
     limit_file.write_text(str(limit_bytes))
     told = mock.patch.object(memory, "_limit_files", return_value=[limit_file])
-    misled = mock.patch.object(InPlaceShards, "is_at_hand", lambda *_: True)
+    misled = mock.patch.object(InPlaceShards, "is_ready", lambda *_: True)
     page_cache.drop(folder)
     with (
         told if knows_limit else misled,

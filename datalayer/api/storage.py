@@ -10,6 +10,7 @@ import platformdirs
 
 from datalayer.api.ref import DataRef, StoredRef
 from datalayer.base.arguments import size_in_bytes, whole_number
+from datalayer.base.user_cache import user_cache_folder
 from datalayer.building.answering import answer
 from datalayer.building.importing.importer import Imported, Importer
 from datalayer.building.importing.options import ImportOptions
@@ -32,7 +33,7 @@ from datalayer.revisions.manifest_copies import ManifestCopies
 from datalayer.revisions.parts import checked_parts
 from datalayer.revisions.settings import Scope
 from datalayer.shards.base import ShardProvider
-from datalayer.shards.cache import CacheDirectory, default_root
+from datalayer.shards.cache import CacheDirectory
 from datalayer.shards.cached import CachedShards
 from datalayer.shards.in_place import InPlaceShards
 from datalayer.stores.shared_fs import SharedFsStore
@@ -218,7 +219,7 @@ def open_storage(
 
 def open_cache(cache_dir: PathLike | None, limit_bytes: int | None) -> CacheDirectory:
     if cache_dir is None:
-        return CacheDirectory(default_root(), limit_bytes)
+        return CacheDirectory(user_cache_folder(), limit_bytes)
     text = os.fspath(cache_dir) if isinstance(cache_dir, str | os.PathLike) else ""
     if not text or "://" in text or "\0" in text:
         raise UsageError("cache_dir must be the path of a folder on this machine, or None for the default.")

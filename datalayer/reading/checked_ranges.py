@@ -7,12 +7,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from datalayer.base import indices
 from datalayer.base.indices import Indices, distinct
 from datalayer.base.memory import fresh_bytes
 from datalayer.base.threads import reset_after_fork
 from datalayer.format.checksums import CHECKSUM_BYTES, checksums_of
 from datalayer.format.shard_header import ChecksumHeader
-from datalayer.order.arithmetic import starts_of
 from datalayer.reading.range_fetcher import LARGE_BYTES, RangeFetcher
 from datalayer.reading.range_plan import Ranges, in_rounds
 from datalayer.records.chunks import Column
@@ -23,14 +23,14 @@ from datalayer.records.values import Array
 MAX_KEPT_BYTES = 128 * 2**20
 # A larger tail is fetched only once its shard has cost this much anyway.
 _FREE_TAIL_BYTES = 2**16
-# With their chunks' overhang, large values then cost under 1.2 times their bytes.
+# Gaps may add this share. With the rest of their chunks, large values then cost under 1.2 times their bytes.
 _SHARE_FOR_GAPS = 1 / 16
 
 _LOW, _HIGH, _CHUNK_BYTES, _CHECKSUMS, _SALT, _TAIL, _TAIL_BYTES = range(7)
 
 
 class CheckedRanges:
-    """It keeps each shard's tail, which has its small columns and its checksums, while there is room.
+    """Keeps each shard's tail, which has its small columns and its checksums, while there is room.
 
     A shuffle comes back to all shards equally often, so nothing is gained by replacing a tail.
     """
@@ -39,7 +39,7 @@ class CheckedRanges:
 
     def __init__(self, fetcher: RangeFetcher, size_bytes: int) -> None:
         self._fetcher, count = fetcher, len(fetcher.spent_bytes)
-        self._facts = np.zeros((_TAIL_BYTES + 1, count), np.int64)
+        self._table = np.zeros((_TAIL_BYTES + 1, count), np.int64)
         # Its pages take memory only once they are written.
         self._kept = np.empty(min(MAX_KEPT_BYTES, size_bytes // 16 + 2**14 * count), np.uint8)
         self._kept_at = np.full(count, -1)
@@ -51,9 +51,9 @@ class CheckedRanges:
     def after_fork(self) -> None:
         self._lock = threading.Lock()
 
-    def enter(self, number: int, checks: ChecksumHeader) -> None:
+    def add_shard(self, number: int, checks: ChecksumHeader) -> None:
         tail_bytes = checks.start + CHECKSUM_BYTES * checks.count - checks.tail
-        facts = (
+        entries = (
             checks.low,
             checks.high,
             checks.chunk_bytes,
@@ -62,16 +62,16 @@ class CheckedRanges:
             checks.tail,
             tail_bytes,
         )
-        self._facts[:, number] = facts
+        self._table[:, number] = entries
 
     def read(self, ranges: Ranges) -> Column:
-        """The ranges end to end. They lie within blocks of shards that were entered, and may overlap."""
+        """The ranges end to end. They lie within blocks of shards that were added, and may overlap."""
         result = Column(fresh_bytes(int(ranges.sizes.sum())), ranges.sizes)
         if not len(result.data):
             return result
         self._keep_tails(distinct(ranges.shards))
         kept_at = self._kept_at[ranges.shards]
-        in_tail = ranges.starts - self._facts[_TAIL, ranges.shards]
+        in_tail = ranges.starts - self._table[_TAIL, ranges.shards]
         is_kept = (kept_at >= 0) & (in_tail >= 0)
         kept = np.flatnonzero(is_kept)
         strings = Strings(self._kept.data, (kept_at + in_tail)[kept], ranges.sizes[kept])
@@ -79,29 +79,28 @@ class CheckedRanges:
         rest = np.flatnonzero(~is_kept & (ranges.sizes > 0))
         if len(rest):
             rest = rest[ranges.at(rest).in_order()]
-            extra_bytes = int(self._facts[_CHUNK_BYTES, ranges.shards[rest]].max())
+            extra_bytes = int(self._table[_CHUNK_BYTES, ranges.shards[rest]].max())
             for run in in_rounds(ranges.at(rest), self._fetcher.gap_bytes + 2 * extra_bytes, extra_bytes):
                 self._checked(ranges.at(rest[run])).copy_to(result.data, result.bounds[rest[run]])
         return result
 
     def _checked(self, ranges: Ranges) -> Strings:
-        low, size = self._facts[_LOW, ranges.shards], self._facts[_CHUNK_BYTES, ranges.shards]
+        low, size = self._table[_LOW, ranges.shards], self._table[_CHUNK_BYTES, ranges.shards]
         firsts, within = np.divmod(ranges.starts - low, size)
         counts = (within + ranges.sizes - 1) // size + 1
         firsts |= ranges.shards << 32
-        bounds = starts_of(counts)
-        names = distinct(np.repeat(firsts - bounds[:-1], counts) + np.arange(bounds[-1]))
+        names = distinct(indices.ranges(firsts, counts))
         spare_bytes = ranges.sizes.sum() * _SHARE_FOR_GAPS if ranges.sizes.mean() >= LARGE_BYTES else math.inf
         data, offsets = self._chunks(names >> 32, names & 0xFFFFFFFF, spare_bytes)
         return Strings(data.data, offsets[np.searchsorted(names, firsts)] + within, ranges.sizes)
 
     def _chunks(self, shards: Indices, numbers: Indices, spare_bytes: float) -> tuple[Array, Indices]:
         """Whole chunks, and the offset of each in the bytes."""
-        facts, count = self._facts[:, shards], len(shards)
-        starts = facts[_LOW] + numbers * facts[_CHUNK_BYTES]
-        chunks = Ranges(shards, starts, np.minimum(facts[_CHUNK_BYTES], facts[_HIGH] - starts))
+        entries, count = self._table[:, shards], len(shards)
+        starts = entries[_LOW] + numbers * entries[_CHUNK_BYTES]
+        chunks = Ranges(shards, starts, np.minimum(entries[_CHUNK_BYTES], entries[_HIGH] - starts))
         checksums = Ranges(
-            shards, facts[_CHECKSUMS] + CHECKSUM_BYTES * numbers, np.full(count, CHECKSUM_BYTES)
+            shards, entries[_CHECKSUMS] + CHECKSUM_BYTES * numbers, np.full(count, CHECKSUM_BYTES)
         )
         kept_at = self._kept_at[shards]
         # The second try trusts neither the network's first reply, nor a local copy, nor a kept checksum.
@@ -112,9 +111,9 @@ class CheckedRanges:
             expected = np.empty(count, "<u4")
             expected[needed] = _words(data, offsets[count:])
             if is_kept is not None:
-                expected[is_kept] = _words(self._kept, (kept_at + checksums.starts - facts[_TAIL])[is_kept])
+                expected[is_kept] = _words(self._kept, (kept_at + checksums.starts - entries[_TAIL])[is_kept])
             spans = map(slice, offsets[:count].tolist(), (offsets[:count] + chunks.sizes).tolist())
-            is_wrong = checksums_of(map(data.data.__getitem__, spans)) != expected ^ facts[_SALT]
+            is_wrong = checksums_of(map(data.data.__getitem__, spans)) != expected ^ entries[_SALT]
             if not is_wrong.any():
                 return data, offsets[:count]
         first = int(np.argmax(is_wrong))
@@ -123,7 +122,7 @@ class CheckedRanges:
         )
 
     def _keep_tails(self, numbers: Indices) -> None:
-        sizes = self._facts[_TAIL_BYTES, numbers]
+        sizes = self._table[_TAIL_BYTES, numbers]
         is_due = (self._kept_at[numbers] < 0) & (
             sizes <= np.maximum(_FREE_TAIL_BYTES, self._fetcher.spent_bytes[numbers] // 2)
         )
@@ -133,8 +132,8 @@ class CheckedRanges:
             numbers = numbers[is_due & (self._kept_at[numbers] < 0)]
             used = self._kept_by_all[id(self)]
             room = min(len(self._kept) - used, MAX_KEPT_BYTES - sum(list(self._kept_by_all.values())))
-            numbers = numbers[np.cumsum(self._facts[_TAIL_BYTES, numbers]) <= room]
-            tails = Ranges(numbers, self._facts[_TAIL, numbers], self._facts[_TAIL_BYTES, numbers])
+            numbers = numbers[np.cumsum(self._table[_TAIL_BYTES, numbers]) <= room]
+            tails = Ranges(numbers, self._table[_TAIL, numbers], self._table[_TAIL_BYTES, numbers])
             for run in in_rounds(tails, 0, 0) if len(numbers) else ():
                 self._keep(tails.at(run))
 
@@ -149,7 +148,7 @@ class CheckedRanges:
                 self._kept_by_all[id(self)], self._kept_at[number] = used + size_bytes, used
 
     def _is_sound(self, number: int, tail: Array) -> bool:
-        low, high, size, checksums, salt, start, _ = self._facts[:, number].tolist()
+        low, high, size, checksums, salt, start, _ = self._table[:, number].tolist()
         blocks = tail[: high - start].data
         found = checksums_of(blocks[first : first + size] for first in range(0, len(blocks), size))
         stored = np.frombuffer(tail[checksums - start :], "<u4")[(start - low + size - 1) // size :]

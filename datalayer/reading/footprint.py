@@ -14,7 +14,7 @@ from datalayer.order.base import Order, Span
 from datalayer.reading.dataset import StoredDataset
 
 # Shards that are pinned all at once must leave the cache room for others.
-MOST_PINNED_SHARE = 0.5
+MAX_PINNED_SHARE = 0.5
 
 
 class ShardRef(NamedTuple):

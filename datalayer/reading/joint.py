@@ -12,7 +12,7 @@ from datalayer.format.manifest import Manifest
 from datalayer.format.record_map import RecordMap
 from datalayer.order.arithmetic import starts_of
 from datalayer.reading.dataset import StoredDataset
-from datalayer.reading.footprint import MOST_PINNED_SHARE, Footprint, ShardRef
+from datalayer.reading.footprint import MAX_PINNED_SHARE, Footprint, ShardRef
 from datalayer.reading.mapped_shards import MAX_MAPPED_SHARDS
 from datalayer.reading.reader import Reader
 from datalayer.reading.whole_shards import room_in_memory
@@ -43,7 +43,7 @@ class JointDataset:
         are_in_place = all(each.cache_limit_bytes is None for each in providers)
         return (
             (are_in_place or all(each is providers[0] for each in providers))
-            and footprint.fits_cache(MOST_PINNED_SHARE)
+            and footprint.fits_cache(MAX_PINNED_SHARE)
             and footprint.size_bytes() <= room_in_memory()
             and len(shards) <= MAX_MAPPED_SHARDS
             and all(shard.header for shard in shards)  # Those of format version 1 do not name their schema.
@@ -79,7 +79,7 @@ class _JointReader(Reader):
             segments=np.concatenate(segments),
         )
         super().__init__(manifest, datasets[0].provider)
-        self.mapped_shards.homes = [(dataset.provider, dataset.key) for dataset, _ in self._owners]
+        self.mapped_shards.locations = [(dataset.provider, dataset.key) for dataset, _ in self._owners]
 
     def select(self, indices: Indices) -> Selection:
         return self._select_whole(*self._locate(indices))

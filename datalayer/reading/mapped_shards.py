@@ -52,8 +52,8 @@ class MappedShards:
     def __init__(self, manifest: Manifest, provider: ShardProvider, table: ShardTable) -> None:
         self._manifest, self._provider, self._table = manifest, provider, table
         self._key = DatasetKey.of_manifest(manifest)
-        self.homes = [(provider, self._key)] * len(manifest.shards)
-        """Where each shard is stored. Those of a joint dataset have several homes."""
+        self.locations = [(provider, self._key)] * len(manifest.shards)
+        """Where each shard is stored. Those of a joint dataset lie in several places."""
         self._recent: dict[int, MappedShard] = {}
         self._latest: HeldShards | None = None
         self._idle_timeout_s = _IDLE_TIMEOUT_S
@@ -83,7 +83,7 @@ class MappedShards:
             shards = [self._manifest.shards[number] for number in numbers]
             size_bytes = sum({shard.digest: shard.size_bytes for shard in shards}.values())
             is_only_way = not (can_use_ranges and all(shard.header for shard in shards))
-            with self._provider.turn(size_bytes, waits_for_disk=is_only_way):
+            with self._provider.room_lock(size_bytes, waits_for_disk=is_only_way):
                 held = self._try_to_hold(numbers, wait=True)
         assert held is not None
         self._latest = held
@@ -134,7 +134,7 @@ class MappedShards:
         def status() -> Status:
             return Status(f"{len(held)} of {total} shards", len(held), total)
 
-        self._provider.add_pin_owner(self)
+        self._provider.add_holder(self)
         rest, until = collections.deque(numbers), time.monotonic() + _OPENING_ALONE_S
         while len(rest) == 1 or (rest and time.monotonic() < until and self._is_local(rest[0])):
             if not open_one(rest.popleft()):
@@ -171,7 +171,7 @@ class MappedShards:
         return bool(changed)
 
     def _open(self, number: int, wait: bool) -> MappedShard | None:
-        mapped, (provider, key) = None, self.homes[number]
+        mapped, (provider, key) = None, self.locations[number]
         while mapped is None:
             with provider.open(key, self._manifest.shards[number], wait) as file:
                 if file is None:

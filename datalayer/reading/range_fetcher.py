@@ -21,7 +21,7 @@ BUCKET_GAP_BYTES = 2**16
 _DISK_GAP_BYTES = 2**13
 # A value of this size is worth a request of its own.
 LARGE_BYTES = BUCKET_GAP_BYTES // 2
-# What the wait for a round of requests is worth.
+# The wait for a round of requests takes as long as the download of this many bytes.
 _ROUND_BYTES = 2**18
 
 

@@ -1,8 +1,9 @@
-"""Reads records by byte ranges, from shards that are not at hand. Only format version 2 allows it."""
+"""Reads records by byte ranges, from shards that are neither cached nor in memory. Needs format version 2."""
 
 import functools
 import threading
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from datalayer.reading.checked_ranges import CheckedRanges
 from datalayer.reading.range_fetcher import RangeFetcher
 from datalayer.reading.range_plan import Ranges
 from datalayer.reading.shard_schemas import ShardSchemas
+from datalayer.reading.shard_table import DATA, DATA_BYTES, FRAMES, FRAMES_BYTES, OFFSETS, STRIDE, WIDTH
 from datalayer.records.chunks import Column, Lengths
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.lazy import LazySelection, StringSlices
@@ -25,8 +27,15 @@ _HEADERS_AT_ONCE = 4096
 _COMPRESSED_SHARDS_AT_ONCE = 256
 _FRAME_BYTES_AT_ONCE = 32 * 2**20
 
-# What a table holds for each column of each shard. Locations are offsets in the file, or 0.
-_DATA, _DATA_BYTES, _WIDTH, _STRIDE, _OFFSETS, _FRAMES, _FRAMES_BYTES = range(7)
+
+class _FrameRead(NamedTuple):
+    """The frames of one shard's compressed column that hold some records."""
+
+    shard: int
+    places: Indices
+    frames: Ranges
+    bounds: Lengths
+    starts: Indices
 
 
 class RangeReader:
@@ -37,6 +46,7 @@ class RangeReader:
         self.fetcher = RangeFetcher(manifest, provider)
         self._ranges = CheckedRanges(self.fetcher, manifest.size_bytes)
         self._tables: dict[int, Lengths] = {}
+        """For each schema, a table like `ColumnTable.columns`, but with offsets in the files."""
         self._schema_numbers = np.full(len(manifest.shards), -1)
         self.after_fork()
         reset_after_fork(self)
@@ -57,7 +67,7 @@ class RangeReader:
         """How much of one shard these fields take."""
         self._read_headers(np.array([number]))
         schema = int(self._schema_numbers[number])
-        sizes = self._tables[schema][:, _DATA_BYTES, number].reshape(-1, 2).sum(axis=1)
+        sizes = self._tables[schema][:, DATA_BYTES, number].reshape(-1, 2).sum(axis=1)
         is_read = np.isin(self._schemas.shaped[schema].schema.paths, paths)
         return float(sizes[is_read].sum() / max(1, sizes.sum()))
 
@@ -67,14 +77,12 @@ class RangeReader:
         table, count = int(self._schema_numbers[number]), self._shards[number].records + 1
         schema = self._schemas.shaped[table].schema
         field = schema.paths.index(path)
-        entry, item_bytes = (
-            self._tables[table][2 * field, :, number],
-            schema.fields[field].numpy_dtype.itemsize,
-        )
-        if not entry[_OFFSETS]:
-            return np.arange(count) * int(entry[_WIDTH] // item_bytes)
-        bounds = self._ranges.read(Ranges(numbers, entry[[_OFFSETS]], np.array([8 * count]))).data.view("<i8")
-        is_outside = bounds[0] != 0 or (bounds[-1] != entry[_DATA_BYTES] and not entry[_FRAMES])
+        entry = self._tables[table][2 * field, :, number]
+        item_bytes = schema.fields[field].numpy_dtype.itemsize
+        if not entry[OFFSETS]:
+            return np.arange(count) * int(entry[WIDTH] // item_bytes)
+        bounds = self._ranges.read(Ranges(numbers, entry[[OFFSETS]], np.array([8 * count]))).data.view("<i8")
+        is_outside = bounds[0] != 0 or (bounds[-1] != entry[DATA_BYTES] and not entry[FRAMES])
         if is_outside or (bounds[1:] < bounds[:-1]).any():
             raise self.fetcher.damaged(number, "a record lies outside its block")
         return np.asarray(bounds // item_bytes)
@@ -87,13 +95,13 @@ class RangeReader:
             for low in range(0, len(numbers), _HEADERS_AT_ONCE):
                 unread = numbers[low : low + _HEADERS_AT_ONCE]
                 # The first reply may have been damaged on its way, or have come from a damaged copy.
-                if (problems := self._enter(unread, True)) and (
-                    problems := self._enter(np.array(list(problems)), False)
-                ):
+                if problems := self._fetch_headers(unread, use_copies=True):
+                    problems = self._fetch_headers(np.array(list(problems)), use_copies=False)
+                if problems:
                     raise self.fetcher.damaged(*problems.popitem())
 
-    def _enter(self, numbers: Indices, use_copies: bool) -> dict[int, str]:
-        """Returns what is wrong, by shard."""
+    def _fetch_headers(self, numbers: Indices, use_copies: bool) -> dict[int, str]:
+        """Fetch the headers of these shards. Returns what is wrong, by shard."""
         spans = np.array(
             [(self._shards[number].header or (0, 0))[:2] for number in numbers.tolist()], np.int64
         )
@@ -101,16 +109,16 @@ class RangeReader:
         problems = {}
         for number, start, size_bytes in zip(numbers.tolist(), offsets, spans[:, 1], strict=True):
             try:
-                self._enter_header(number, data[start : start + size_bytes].data)
+                self._add_header(number, data[start : start + size_bytes].data)
             except ValueError as error:
                 problems[number] = str(error)
         return problems
 
-    def _enter_header(self, number: int, data: memoryview) -> None:
+    def _add_header(self, number: int, data: memoryview) -> None:
         header = parse_header(data, self._shards[number])
         columns, schema = columns_of(header, self._shards[number]), self._schemas.number_of(header)
         if schema not in self._tables:
-            self._tables[schema] = np.zeros((len(columns), _FRAMES_BYTES + 1, len(self._shards)), np.int64)
+            self._tables[schema] = np.zeros((len(columns), FRAMES_BYTES + 1, len(self._shards)), np.int64)
         self._tables[schema][:, :, number] = [
             (
                 column.data.start,
@@ -124,7 +132,7 @@ class RangeReader:
             for column in columns
         ]
         assert header.checksums
-        self._ranges.enter(number, header.checksums)
+        self._ranges.add_shard(number, header.checksums)
         self._schema_numbers[number] = schema
 
     def _sizes(self, table: Lengths, shards: Indices, rows: Indices, column: int) -> Lengths:
@@ -132,16 +140,13 @@ class RangeReader:
 
     def _extents(self, entries: Lengths, shards: Indices, rows: Indices) -> Ranges:
         """Where each record's string lies in its column's plain bytes."""
-        starts, sizes, offsets = (
-            rows * entries[_STRIDE, shards],
-            entries[_WIDTH, shards],
-            entries[_OFFSETS, shards],
-        )
+        starts, sizes = rows * entries[STRIDE, shards], entries[WIDTH, shards]
+        offsets = entries[OFFSETS, shards]
         if len(varying := np.flatnonzero(offsets)):
             pairs = Ranges(shards[varying], offsets[varying] + 8 * rows[varying], np.full(len(varying), 16))
             bounds = self._ranges.read(pairs).data.view("<i8").reshape(-1, 2)
             starts[varying], sizes[varying] = bounds[:, 0], bounds[:, 1] - bounds[:, 0]
-        is_outside = (starts + sizes > entries[_DATA_BYTES, shards]) & (entries[_FRAMES, shards] == 0)
+        is_outside = (starts + sizes > entries[DATA_BYTES, shards]) & (entries[FRAMES, shards] == 0)
         if (is_wrong := is_outside | (starts < 0) | (sizes < 0)).any():
             raise self.fetcher.damaged(int(shards[np.argmax(is_wrong)]), "a record lies outside its block")
         return Ranges(shards, starts, sizes)
@@ -158,9 +163,9 @@ class RangeReader:
 
     def _read(self, entries: Lengths, extents: Ranges) -> Column:
         shards = extents.shards
-        is_packed = entries[_FRAMES, shards] != 0
+        is_packed = entries[FRAMES, shards] != 0
         plain = self._ranges.read(
-            Ranges(shards, entries[_DATA, shards] + extents.starts, extents.sizes * ~is_packed)
+            Ranges(shards, entries[DATA, shards] + extents.starts, extents.sizes * ~is_packed)
         )
         if not is_packed.any():
             return plain
@@ -183,23 +188,21 @@ class RangeReader:
     ) -> Iterator[tuple[Indices, Sequence[bytes]]]:
         """The strings of a compressed column. A group is a shard, and the places of its records."""
         numbers = np.array([number for number, _ in groups])
-        tables = self._ranges.read(
-            Ranges(numbers, entries[_FRAMES, numbers], entries[_FRAMES_BYTES, numbers])
-        )
-        waiting: list[tuple[int, Indices, Ranges, Lengths, Indices]] = []
+        tables = self._ranges.read(Ranges(numbers, entries[FRAMES, numbers], entries[FRAMES_BYTES, numbers]))
+        waiting: list[_FrameRead] = []
         for row, (number, places) in enumerate(groups):
             bounds = tables.slice(row, row + 1).data.view("<i8").reshape(-1, 2)
             starts, sizes, own_bounds, own_starts = compression.frames_for(bounds, extents.starts[places])
-            frames = Ranges(np.full(len(starts), number), entries[_DATA, number] + starts, sizes)
-            waiting.append((number, places, frames, own_bounds, own_starts))
-            if row == len(groups) - 1 or sum(each[3][-1, 1] for each in waiting) >= _FRAME_BYTES_AT_ONCE:
+            frames = Ranges(np.full(len(starts), number), entries[DATA, number] + starts, sizes)
+            waiting.append(_FrameRead(number, places, frames, own_bounds, own_starts))
+            if row == len(groups) - 1 or sum(each.bounds[-1, 1] for each in waiting) >= _FRAME_BYTES_AT_ONCE:
                 yield from self._extracted(waiting, extents)
                 waiting = []
 
     def _extracted(
-        self, waiting: Sequence[tuple[int, Indices, Ranges, Lengths, Indices]], extents: Ranges
+        self, waiting: Sequence[_FrameRead], extents: Ranges
     ) -> Iterator[tuple[Indices, Sequence[bytes]]]:
-        wanted = Ranges(*map(np.concatenate, zip(*(each[2] for each in waiting), strict=True)))
+        wanted = Ranges(*map(np.concatenate, zip(*(each.frames for each in waiting), strict=True)))
         data, low = self._ranges.read(wanted).data, 0
         for number, places, _, bounds, starts in waiting:
             frames, low = data[low : low + bounds[-1, 1]].data, low + bounds[-1, 1]

@@ -39,7 +39,7 @@ class ColumnTable:
         """The columns of `widths` whose rows do not all lie on the arena's grid of that width."""
         self.compressed: set[int] = set()
 
-    def enter(self, number: int, index: Sequence[ColumnIndex], base: int, records: int) -> None:
+    def add_shard(self, number: int, index: Sequence[ColumnIndex], base: int, records: int) -> None:
         for column, found in enumerate(index):
             self.columns[column, :, number] = self._describe(column, found, base, records)
 
@@ -111,7 +111,7 @@ class ShardTable:
             start = base + index[self._aligned_column].data.start
             base += (PAGE_HEADER_BYTES - start) % self._period // mmap.PAGESIZE * mmap.PAGESIZE
         self.arena.map(base, shard.size_bytes, file.descriptor, holder)
-        table.enter(number, index, base, shard.records)
+        table.add_shard(number, index, base, shard.records)
         self.table_numbers[number] = table_number
 
     def _table_for(self, header: ShardHeader) -> tuple[int, ColumnTable]:

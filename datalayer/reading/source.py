@@ -11,6 +11,7 @@ from datalayer.order.permutation import UniformShuffle
 from datalayer.order.windowed import WindowedOrder, WindowedShuffle, default_shuffle
 from datalayer.reading.footprint import Footprint
 from datalayer.records.selection.base import Selection, Shapes
+from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
 
 
@@ -51,6 +52,10 @@ class RecordSource(ABC):
     @property
     @abstractmethod
     def read_size(self) -> ReadSize: ...
+
+    @property
+    def shaped_schema(self) -> ShapedSchema:
+        return ShapedSchema(self.schema, tuple(self.common_shapes))
 
     @property
     def index_limit(self) -> int:

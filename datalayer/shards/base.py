@@ -49,10 +49,10 @@ class ShardProvider(Protocol):
     ) -> AbstractContextManager[ShardFile | None]:
         """Open and check a stored shard. A mapping of it stays valid afterwards.
 
-        Gives None if a cache has no room for it. With `wait`, inside the cache's `turn`, it waits for room.
+        Gives None if a cache has no room for it. With `wait`, inside `room_lock`, it waits for room.
         """
 
-    def is_at_hand(self, key: DatasetKey, shard: Shard) -> bool:
+    def is_ready(self, key: DatasetKey, shard: Shard) -> bool:
         """Whether `open` would need neither the network nor a cold disk."""
 
     def copy_of(self, shard: Shard) -> tuple[Store, str] | None:
@@ -69,11 +69,11 @@ class ShardProvider(Protocol):
     def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
         """Tell the cache, which evicts the least recently used shards first."""
 
-    def add_pin_owner(self, owner: ShardHolder) -> None:
-        """Ask `owner` to unmap its shards whenever the cache needs their room."""
+    def add_holder(self, holder: ShardHolder) -> None:
+        """Ask `holder` to unmap its shards whenever the cache needs their room."""
 
-    def turn(self, size_bytes: int, waits_for_disk: bool = True) -> AbstractContextManager[None]:
-        """The right to wait for this much room in the cache. The wait raises if the disk stays too full."""
+    def room_lock(self, size_bytes: int, waits_for_disk: bool = True) -> AbstractContextManager[None]:
+        """Hold this while waiting for so much room. The wait raises if the disk stays too full."""
 
 
 def write_shard(build: str, encoded: EncodedShard, path: Path) -> Shard:

@@ -1,41 +1,19 @@
-"""The cached shards of a machine, and their budget.
-
-    shards/DIGEST.mdb         a shard. Readers pin it with a shared lock
-    shards/DIGEST.used        its mtime is the shard's last use
-    shards/DIGEST-SIZE.part   SIZE bytes that are reserved, for as long as their writer holds its lock
-    shards/usage              an upper bound on the bytes of all these, to save a scan while there is room
-    shards/limit              the budget of the last process that added a shard, for `datalayer gc`
-
-Nothing with another name is ever deleted.
-"""
+"""The local cache's budget: reserves room for new shards, and evicts the least recently used ones."""
 
 import contextlib
 import fcntl
 import math
 import os
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from datalayer.base.files import ignore_absence, make_read_only, wrap_os_errors
 from datalayer.shards import disk, locks
+from datalayer.shards.cache_files import CachedFile, CacheFiles, remove_file
 
-_FILE_NAME = re.compile(r"(?P<digest>[0-9a-f]{32})(\.mdb|-(?P<reserved>\d+)\.part)")
 _MEASURE_EVERY_S = 1.0
-
-
-@dataclass(frozen=True)
-class CachedFile:
-    path: Path
-    size_bytes: int
-    used_ns: int
-    """0 for a reservation, so that an abandoned one goes first."""
-    written_bytes: int
-    """How much of its size it has taken from the disk so far."""
 
 
 @dataclass(frozen=True)
@@ -52,14 +30,9 @@ class Reservation:
     descriptor: int
 
 
-def default_root() -> Path:
-    return platformdirs.user_cache_path("datalayer")
-
-
-class CacheDirectory:
+class CacheDirectory(CacheFiles):
     def __init__(self, root: Path, limit_bytes: int | None = None) -> None:
-        self.root = root
-        self.folder = root / "shards"
+        super().__init__(root)
         self._limit_bytes = limit_bytes
         self._quota_bytes = math.inf
         self._measured = -math.inf, 0
@@ -81,48 +54,18 @@ class CacheDirectory:
         if (began := time.monotonic()) > good_until:
             capacity = self._capacity_with([])
             if capacity < self.limit_bytes:
-                with wrap_os_errors("use the local cache", self.folder), ignore_absence():
+                with self.wrap_os_errors(), ignore_absence():
                     capacity = self._capacity_with(self.files())
             self._note_capacity(capacity, began)
         return capacity
 
     def note_quota_reached(self) -> None:
-        """A quota need not show in the disk's free space, so take what is cached now for all the room."""
+        """A quota need not show in the disk's free space, so assume that no more fits than is cached now."""
         self._quota_bytes = sum(file.written_bytes for file in self.files())
         self._measured = -math.inf, 0
 
     def last_limit_bytes(self) -> int | None:
         return self._read_number("limit")
-
-    def path(self, digest: str) -> Path:
-        return self.folder / f"{digest}.mdb"
-
-    def part_path(self, digest: str, size_bytes: int) -> Path:
-        return self.folder / f"{digest}-{size_bytes}.part"
-
-    def pin(self, digest: str) -> int | None:
-        """Open a shard, if it is cached. It is not evicted while the descriptor or a mapping of it lives."""
-        descriptor = locks.open_existing(self.path(digest))
-        if descriptor is None:
-            return None
-        if locks.try_lock(descriptor, fcntl.LOCK_SH) and locks.is_at(descriptor, self.path(digest)):
-            self.note_use(digest)
-            return descriptor
-        os.close(descriptor)
-        return None
-
-    def note_use(self, digest: str, when_ns: int | None = None) -> None:
-        # In a marker file, because readers check a shard again whenever its own times change.
-        marker, when_ns = self.path(digest).with_suffix(".used"), when_ns or time.time_ns()
-        with contextlib.suppress(OSError):
-            if self.path(digest).exists() and when_ns > self.last_use_ns(digest):
-                marker.touch()
-                os.utime(marker, ns=(when_ns, when_ns))
-
-    def last_use_ns(self, digest: str) -> int:
-        with ignore_absence():
-            return self.path(digest).with_suffix(".used").stat().st_mtime_ns
-        return 0
 
     @contextlib.contextmanager
     def reserve(self, digest: str, size_bytes: int) -> Iterator[Reservation | None]:
@@ -163,12 +106,6 @@ class CacheDirectory:
                 reservation.path.rename(self.path(digest))
             return self.pin(digest)
 
-    def discard(self, descriptor: int, path: Path) -> None:
-        """Delete a damaged or stalled file, pinned or not, unless it has been replaced already."""
-        with self._locked():
-            if locks.is_at(descriptor, path):
-                _remove(path)
-
     def collect(self, dry_run: bool = False) -> GcResult:
         """Remove abandoned reservations, and then the least recently used shards until the rest fit."""
         if not self.folder.is_dir():
@@ -176,27 +113,6 @@ class CacheDirectory:
         with wrap_os_errors("collect garbage in", self.folder), self._locked():
             files = self.files()
             return self._collect(files, self._capacity_with(files), dry_run)
-
-    def files(self) -> list[CachedFile]:
-        """The shards and reservations, least recently used first."""
-        found = []
-        with os.scandir(self.folder) as items:
-            for item in items:
-                match = _FILE_NAME.fullmatch(item.name)
-                with ignore_absence():
-                    if not match or not item.is_file(follow_symlinks=False):
-                        continue
-                    path, stat = Path(item.path), item.stat()
-                    if match["reserved"]:
-                        size_bytes = int(match["reserved"])
-                        found.append(CachedFile(path, size_bytes, 0, min(size_bytes, 512 * stat.st_blocks)))
-                    else:
-                        used_ns = self.last_use_ns(match["digest"]) or stat.st_mtime_ns
-                        found.append(CachedFile(path, stat.st_size, used_ns, stat.st_size))
-        return sorted(found, key=lambda file: file.used_ns)
-
-    def _locked(self) -> contextlib.AbstractContextManager[None]:
-        return locks.exclusive(self.folder / "lock")
 
     def _capacity_with(self, files: list[CachedFile]) -> int:
         """Without the files that are cached, this is a lower bound."""
@@ -229,28 +145,9 @@ class CacheDirectory:
             with locks.lock_if_unused(file.path) as unused:
                 if unused:
                     if not dry_run:
-                        _remove(file.path)
+                        remove_file(file.path)
                     removed.append(file)
                     usage -= file.size_bytes
         if not dry_run:
             self._write_number("usage", usage)
         return GcResult(removed, usage)
-
-    def _read_number(self, name: str) -> int | None:
-        try:
-            return int((self.folder / name).read_text())
-        except (OSError, ValueError):
-            return None
-
-    def _write_number(self, name: str, number: int) -> None:
-        # Overwritten at a fixed width: that works on a full disk, and a reader never sees half a number.
-        descriptor = os.open(self.folder / name, os.O_WRONLY | os.O_CREAT, 0o666)
-        try:
-            os.write(descriptor, b"%020d" % number)
-        finally:
-            os.close(descriptor)
-
-
-def _remove(path: Path) -> None:
-    path.unlink(missing_ok=True)
-    path.with_suffix(".used").unlink(missing_ok=True)

@@ -25,7 +25,7 @@ from datalayer.shards.base import (
     write_shard,
 )
 from datalayer.shards.cache import CacheDirectory
-from datalayer.shards.eviction import Pressure, ShardHolder, pressure_on
+from datalayer.shards.eviction import EvictionSignal, ShardHolder, eviction_signal_of
 from datalayer.shards.integrity import find_damage
 from datalayer.stores.base import Store
 from datalayer.stores.shared_fs import SharedFsStore
@@ -43,18 +43,18 @@ class CachedShards:
         self.store = store
         self.cache = cache
         self._copies = SharedFsStore(cache.folder)
-        # Of the thread whose turn it is: the room that it needs, and when the disk last had that much.
+        # Of the thread that holds `room_lock`: the room that it needs, and when the disk last had that much.
         self._needed_bytes, self._had_room_at = 0, 0.0
 
     @property
-    def pressure(self) -> Pressure:
-        return pressure_on(self.cache.folder)
+    def eviction(self) -> EvictionSignal:
+        return eviction_signal_of(self.cache.folder)
 
     @property
     def cache_limit_bytes(self) -> int:
         return max(1, self.cache.capacity_bytes)
 
-    def is_at_hand(self, key: DatasetKey, shard: Shard) -> bool:
+    def is_ready(self, key: DatasetKey, shard: Shard) -> bool:
         return not self.must_download(shard)
 
     def copy_of(self, shard: Shard) -> tuple[Store, str] | None:
@@ -66,11 +66,11 @@ class CachedShards:
     def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
         self.cache.note_use(shard.digest, when_ns)
 
-    def add_pin_owner(self, owner: ShardHolder) -> None:
-        self.pressure.add(owner)
+    def add_holder(self, holder: ShardHolder) -> None:
+        self.eviction.add(holder)
 
     def status(self, key: DatasetKey, shard: Shard) -> ShardStatus:
-        with wrap_os_errors("use the local cache", self.cache.folder):
+        with self.cache.wrap_os_errors():
             return ShardStatus(self.cache.path(shard.digest).exists(), self.cache.last_use_ns(shard.digest))
 
     def require_room(self, size_bytes: int, what: str, other_remedy: str) -> None:
@@ -103,7 +103,7 @@ class CachedShards:
         with wrap_os_errors("write to", self.cache.folder), contextlib.ExitStack() as stack:
             reservation = stack.enter_context(self.cache.reserve(name, size_bytes))
             if reservation is None:
-                with self.turn(size_bytes):
+                with self.room_lock(size_bytes):
                     while (reservation := stack.enter_context(self.cache.reserve(name, size_bytes))) is None:
                         self._wait_for_room()
             shard = write_shard(build, encoded, reservation.path)
@@ -115,7 +115,7 @@ class CachedShards:
     @contextlib.contextmanager
     def open(self, key: DatasetKey, shard: Shard, wait: bool = False) -> Iterator[ShardFile | None]:
         path, damaged_downloads = self.cache.path(shard.digest), 0
-        with wrap_os_errors("use the local cache", self.cache.folder):
+        with self.cache.wrap_os_errors():
             while True:
                 descriptor, downloaded = self._pin_or_download(key, shard, wait)
                 if descriptor is None:
@@ -134,16 +134,16 @@ class CachedShards:
                     raise damaged_shard(self.store.locate(key.shard(shard)), key, reason)
 
     @contextlib.contextmanager
-    def turn(self, size_bytes: int, waits_for_disk: bool = True) -> Iterator[None]:
-        """The lock for waiting for room while holding pins. Two readers doing that could deadlock."""
-        self.pressure.release_local(only_idle=False)
+    def room_lock(self, size_bytes: int, waits_for_disk: bool = True) -> Iterator[None]:
+        """Only its holder may wait for room while it has pins. Two such readers could deadlock."""
+        self.eviction.release_local(only_idle=False)
         if not waits_for_disk and self.cache.capacity_bytes < self.cache.limit_bytes:
-            self.pressure.signal_others()
+            self.eviction.signal_others()
             raise CacheLimitError(f"Other files leave the local cache {self.cache.root} no room on its disk.")
         limit = format_size(self.cache.capacity_bytes)
         status = Status(f"downloading, or waiting for other readers to free some of its {limit}")
         with (
-            wrap_os_errors("use the local cache", self.cache.folder),
+            self.cache.wrap_os_errors(),
             locks.exclusive(self.cache.folder / "turn"),
             Progress("The local cache is full", lambda: status),
         ):
@@ -152,7 +152,7 @@ class CachedShards:
 
     def prefetch(self, key: DatasetKey, shard: Shard) -> bool:
         """Download a shard unless it is cached or being downloaded. False if there is no room."""
-        with wrap_os_errors("use the local cache", self.cache.folder), contextlib.suppress(FileExistsError):
+        with self.cache.wrap_os_errors(), contextlib.suppress(FileExistsError):
             if not self.cache.path(shard.digest).exists():
                 descriptor = self._download(key, shard)
                 if descriptor is None:
@@ -225,6 +225,6 @@ class CachedShards:
             self._had_room_at = time.monotonic()
         elif time.monotonic() - self._had_room_at > FULL_DISK_WAIT_S:
             self.require_room(self._needed_bytes, "This read", "build the dataset with a smaller shard_size")
-        self.pressure.signal_others()
-        self.pressure.release_local(only_idle=True)
+        self.eviction.signal_others()
+        self.eviction.release_local(only_idle=True)
         time.sleep(10 * _POLL_S)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from datalayer.base.files import wrap_os_errors
 
-_MOST_SPARED_BYTES = 16 * 2**30
+_MAX_SPARED_BYTES = 16 * 2**30
 
 
 def total_and_free_bytes(folder: Path) -> tuple[int, float]:
@@ -19,7 +19,7 @@ def total_and_free_bytes(folder: Path) -> tuple[int, float]:
 
 def usable_bytes(room_bytes: float) -> float:
     """What the cache may take of the room that other files leave."""
-    return room_bytes - min(room_bytes / 10, _MOST_SPARED_BYTES)
+    return room_bytes - min(room_bytes / 10, _MAX_SPARED_BYTES)
 
 
 def full_disk_errno(error: BaseException) -> int | None:

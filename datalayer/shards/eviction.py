@@ -22,12 +22,12 @@ class ShardHolder(Protocol):
         """Unmap shards. Those that a read is copying from stay until it ends."""
 
 
-class Pressure:
-    """Sends and watches the signal of one cache folder. `pressure_on` gives a process its only instance."""
+class EvictionSignal:
+    """Sends and watches the signal of one cache folder. Get it from `eviction_signal_of`."""
 
     def __init__(self, folder: Path) -> None:
         self._signal = folder / "wanted"
-        self._owners: weakref.WeakSet[ShardHolder] = weakref.WeakSet()
+        self._holders: weakref.WeakSet[ShardHolder] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._watching = False
         reset_after_fork(self)
@@ -35,18 +35,18 @@ class Pressure:
     def after_fork(self) -> None:
         self._lock, self._watching = threading.Lock(), False
 
-    def add(self, owner: ShardHolder) -> None:
+    def add(self, holder: ShardHolder) -> None:
         with self._lock:
-            self._owners.add(owner)
+            self._holders.add(holder)
             if not self._watching:
                 self._watching = True
                 threading.Thread(target=self._watch, name="datalayer-pins", daemon=True).start()
 
     def release_local(self, only_idle: bool) -> None:
         with self._lock:
-            owners = list(self._owners)
-        for owner in owners:
-            owner.release(only_idle)
+            holders = list(self._holders)
+        for holder in holders:
+            holder.release(only_idle)
 
     def signal_others(self) -> None:
         with contextlib.suppress(OSError):
@@ -57,7 +57,7 @@ class Pressure:
         while True:
             time.sleep(POLL_S)
             with self._lock:
-                if not self._owners:
+                if not self._holders:
                     self._watching = False
                     return
             if seen != (seen := self._last_signal()):
@@ -70,4 +70,4 @@ class Pressure:
             return 0
 
 
-pressure_on = functools.cache(Pressure)
+eviction_signal_of = functools.cache(EvictionSignal)

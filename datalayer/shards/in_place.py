@@ -66,7 +66,7 @@ class InPlaceShards:
                 offset += count
         return True
 
-    def is_at_hand(self, key: DatasetKey, shard: Shard) -> bool:
+    def is_ready(self, key: DatasetKey, shard: Shard) -> bool:
         return is_in_memory(self.store.path(key.shard(shard)), shard.size_bytes)
 
     def copy_of(self, shard: Shard) -> None:
@@ -81,8 +81,10 @@ class InPlaceShards:
     def note_use(self, shard: Shard, when_ns: int | None = None) -> None:
         pass
 
-    def add_pin_owner(self, owner: ShardHolder) -> None:
+    def add_holder(self, holder: ShardHolder) -> None:
         pass
 
-    def turn(self, size_bytes: int, waits_for_disk: bool = True) -> contextlib.AbstractContextManager[None]:
+    def room_lock(
+        self, size_bytes: int, waits_for_disk: bool = True
+    ) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

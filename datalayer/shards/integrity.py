@@ -6,13 +6,14 @@ import os
 import time
 from pathlib import Path
 
-import platformdirs
 import xxhash
 
 from datalayer.base.files import CLOCK_TICK_NS, replace_content
+from datalayer.base.user_cache import user_cache_folder
 from datalayer.format.manifest import Shard
 
 _READ_BYTES = 2**20
+_MEMO_FOLDER = "checked"
 _MEMO_LIFE_S = 30 * 24 * 3600
 
 
@@ -73,7 +74,7 @@ def last_checked_ns(path: Path) -> int:
 def forget_old_checks() -> None:
     """Remove the memos of files that nobody has opened for a month. Most of those files are gone."""
     with contextlib.suppress(OSError):
-        for memo in _memo_folder().glob("??/" + "[0-9a-f]" * 30):
+        for memo in user_cache_folder(_MEMO_FOLDER).glob("??/" + "[0-9a-f]" * 30):
             if time.time() - memo.stat().st_mtime > _MEMO_LIFE_S:
                 memo.unlink()
 
@@ -87,10 +88,6 @@ def boot_id() -> str:
         return ""
 
 
-def _memo_folder() -> Path:
-    return platformdirs.user_cache_path("datalayer") / "checked"
-
-
 def _memo_path(path: Path) -> Path:
     name = xxhash.xxh3_128_hexdigest(os.fsencode(path))
-    return _memo_folder() / name[:2] / name[2:]
+    return user_cache_folder(_MEMO_FOLDER) / name[:2] / name[2:]

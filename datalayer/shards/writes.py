@@ -12,7 +12,7 @@ from pathlib import Path
 from datalayer.base.threads import reset_after_fork
 
 _IN_MODIFY = 2
-_MOST_FOLDERS = 256  # All of a user's programs share as few as 8,192 watches.
+_MAX_FOLDERS = 256  # All of a user's programs share as few as 8,192 watches.
 _BUFFER_BYTES = 2**14
 _SHARD_NAME_END = b".mdb\0"
 _QUEUE_OVERFLOWED = b"\xff" * 4
@@ -41,7 +41,7 @@ class ShardWrites:
             watch = _libc.inotify_add_watch(self._descriptor, bytes(folder), _IN_MODIFY)
             self._watches.pop(watch, None)
             self._watches[watch] = None
-            if len(self._watches) > _MOST_FOLDERS:
+            if len(self._watches) > _MAX_FOLDERS:
                 del self._watches[oldest := next(iter(self._watches))]
                 _libc.inotify_rm_watch(self._descriptor, oldest)
 

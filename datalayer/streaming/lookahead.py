@@ -78,7 +78,7 @@ class Lookahead:
             whole.use = whole.use._replace(fits=self._fits(dataset))
 
         def is_needed() -> bool:
-            while absent and absent[-1].dataset.reader.whole_shards.is_at_hand(absent[-1].number):
+            while absent and absent[-1].dataset.reader.whole_shards.is_ready(absent[-1].number):
                 absent.pop()
             return bool(absent) and (self._order.is_uniform or not self._wants_whole_shards())
 

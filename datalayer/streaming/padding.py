@@ -18,7 +18,7 @@ from datalayer.records.spec import Field, Schema
 from datalayer.records.values import Array, NotAnArray, Ragged, field_of, to_value
 from datalayer.streaming.positions import without_positions
 from datalayer.streaming.transforms.mapped import MappedBatch
-from datalayer.views.fill_values import assigned, cast_exactly, family, numpy_time
+from datalayer.views.fill_values import cast_exactly, numpy_time, value_kind, values_by_field
 
 # Batches are padded together until they have this size. Each array costs a hundred NumPy calls.
 _SHARED_BYTES = 2**24
@@ -52,7 +52,7 @@ class Padding:
 
 def _values(schema: Schema, given: Any) -> dict[int, Array]:
     values, seen = {}, set()
-    for number, value, is_named in assigned("pad=", schema, given):
+    for number, value, is_named in values_by_field("pad=", schema, given):
         field, where = schema.fields[number], describe_path(schema.paths[number])
         if number in seen:
             raise UsageError(f"pad= got two values for {where}. Give one.")
@@ -87,8 +87,8 @@ def _value(field: Field, given: Any, is_named: bool) -> Array | None:
         raise UsageError("that is not a single value. Give one, such as 0, or a dict of them by field.")
     if value.dtype == bool and field.dtype != "bool" and not field.numpy_dtype.hasobject:
         raise UsageError("pad= takes the value to pad with. Give a number, such as 0.")
-    is_number = family(field) == family(Field("int64"))
-    if not (is_named or is_number) and family(field) != family(field_of(value)):
+    is_number = value_kind(field) == value_kind(Field("int64"))
+    if not (is_named or is_number) and value_kind(field) != value_kind(field_of(value)):
         return None
     value = cast_exactly(field, value)
     return None if field.stacks else value

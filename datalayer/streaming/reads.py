@@ -10,7 +10,6 @@ from datalayer.base.memory import memory_limit_bytes
 from datalayer.order.base import Order, Span
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.base import Selection, Shapes
-from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
 from datalayer.streaming.lookahead import Lookahead
 from datalayer.streaming.padding import Padding
@@ -160,7 +159,7 @@ class StreamReads:
 
     def _stacked_bytes(self) -> int:
         """About how much of a record is gathered without the GIL."""
-        return sum(ShapedSchema(self.source.schema, tuple(self.source.common_shapes)).widths.values())
+        return sum(self.source.shaped_schema.widths.values())
 
     def _most_reads_ahead(self, batch_size: int) -> int:
         size = self.source.read_size

@@ -25,7 +25,7 @@ class FractionSplit(NamedTuple):
     side: int
 
 
-class Call(NamedTuple):
+class ViewCall(NamedTuple):
     """What a user called to get a view, with the arguments as text."""
 
     name: str
@@ -40,7 +40,7 @@ class View(RecordSource):
     """
 
     split: FractionSplit | None = None
-    call: Call | None = None
+    call: ViewCall | None = None
 
     def __init__(
         self, sources: Sequence[RecordSource], length: int, shaped: ShapedSchema, *recipe: str
@@ -74,7 +74,7 @@ class View(RecordSource):
         return Footprint(name, [shard for source in self.sources for shard in source.footprint.shards])
 
     def stored_datasets(self) -> list[StoredDataset]:
-        """Those that have its records unchanged. Empty unless all its records are such."""
+        """The stored datasets that hold its records unchanged. Empty if it has any other record."""
         return []
 
     def in_stored(self, indices: Indices, starts: Starts) -> Indices:
@@ -95,16 +95,12 @@ def in_stored(source: RecordSource, indices: Indices, starts: Starts) -> Indices
     return source.in_stored(indices, starts)
 
 
-def shaped_schema_of(source: RecordSource) -> ShapedSchema:
-    return ShapedSchema(source.schema, tuple(source.common_shapes))
-
-
 def merged_schema(function: str, sources: Sequence[RecordSource]) -> ShapedSchema:
     """The schema of all their records together. `function` is what the user called."""
-    merged = shaped_schema_of(sources[0])
+    merged = sources[0].shaped_schema
     for number, source in enumerate(sources[1:], 1):
         try:
-            merged = merged.merged(shaped_schema_of(source), strict=True)
+            merged = merged.merged(source.shaped_schema, strict=True)
         except RecordError as error:
             raise RecordError(
                 f"Cannot {function} dataset {number} with those before it: {error} ref.select() picks fields."

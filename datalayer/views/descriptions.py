@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from datalayer.reading.source import RecordSource
-from datalayer.views.base import Call, View
+from datalayer.views.base import View, ViewCall
 
 Description = dict[str, Any]
 
@@ -23,14 +23,14 @@ _SHORT.maxlist = _SHORT.maxtuple = _SHORT.maxdict = _MAX_SOURCES
 def made_by(view: View, name: str, sources: list[RecordSource], **arguments: Any) -> View:
     """Note the user's call on the view that it gave. Only text is kept of the arguments."""
     given = {key: _text(value) for key, value in arguments.items() if value is not None}
-    view.call = Call(name, sources, given)
+    view.call = ViewCall(name, sources, given)
     return view
 
 
 def describe(source: RecordSource) -> Description:
     if not isinstance(source, View):
         return {"name": source.footprint.name, "id": source.revision}
-    name, sources, arguments = source.call or Call(source.recipe[0], source.sources, {})
+    name, sources, arguments = source.call or ViewCall(source.recipe[0], source.sources, {})
     inner = list(map(describe, sources)) if len(sources) <= _MAX_SOURCES else []
     return {"name": name, "id": source.recipes_id, "arguments": dict(arguments), "of": inner}
 

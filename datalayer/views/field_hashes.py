@@ -15,6 +15,7 @@ from datalayer.base.indices import Indices
 from datalayer.order.arithmetic import Words
 from datalayer.order.permutation import hashed
 from datalayer.reading.source import RecordSource
+from datalayer.records.codec import encode_text
 from datalayer.records.selection.base import Selection
 from datalayer.views.fill_values import numpy_time
 from datalayer.views.joined import Joined
@@ -65,9 +66,7 @@ def _column_words(selection: Selection, field: int) -> Indices:
 
 def _value_word(value: Any) -> int:
     if isinstance(value, str | bytes):
-        return xxhash.xxh3_64_intdigest(
-            value.encode(errors="surrogatepass") if isinstance(value, str) else value
-        )
+        return xxhash.xxh3_64_intdigest(encode_text(value))
     if value is None:
         return _NULL
     if isinstance(value, int) and -(2**63) <= value < 2**64:

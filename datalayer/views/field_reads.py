@@ -31,7 +31,7 @@ def read_fields(dataset: RecordSource, fields: Sequence[int], indices: Indices) 
         yield from read_fields(dataset.source, fields, dataset.in_source(indices))
     elif isinstance(dataset, Joined):
         for source, places, within in dataset.by_source(indices):
-            if holds_as_they_are(source, dataset, fields):
+            if has_same_fields(source, dataset, fields):
                 reads = read_fields(source, fields, within)
             else:
                 reads = _reads(dataset, fields, indices[places])
@@ -40,7 +40,7 @@ def read_fields(dataset: RecordSource, fields: Sequence[int], indices: Indices) 
         yield from _reads(dataset, fields, indices)
 
 
-def holds_as_they_are(source: RecordSource, joined: Joined, fields: Sequence[int]) -> bool:
+def has_same_fields(source: RecordSource, joined: Joined, fields: Sequence[int]) -> bool:
     """Whether one of the sources has these fields at the same numbers, and needs no conversion."""
     ours, theirs = joined.schema, source.schema
     if ours.tree != theirs.tree:

@@ -38,7 +38,7 @@ class Fill(NamedTuple):
 def fills_of(schema: Schema, given: Any) -> dict[int, Fill]:
     """The fills of the fields that have nulls, by the fields' numbers."""
     fills, seen = {}, set()
-    for number, value, is_named in assigned("fill_nulls()", schema, given):
+    for number, value, is_named in values_by_field("fill_nulls()", schema, given):
         field, where = schema.fields[number], describe_path(schema.paths[number])
         if not (is_named or field.nullable):
             continue
@@ -57,12 +57,14 @@ def fills_of(schema: Schema, given: Any) -> dict[int, Fill]:
     return dict(sorted(fills.items()))
 
 
-def assigned(call: str, schema: Schema, given: Any) -> Iterator[tuple[int, Any, bool]]:
+def values_by_field(call: str, schema: Schema, given: Any) -> Iterator[tuple[int, Any, bool]]:
     """Each field that a value or a dict of values is for, its value, and whether a key names that field."""
-    return _assigned(call, schema.tree, "", range(len(schema.fields)), given)
+    return _values_below(call, schema.tree, "", range(len(schema.fields)), given)
 
 
-def _assigned(call: str, node: Node, path: str, under: range, given: Any) -> Iterator[tuple[int, Any, bool]]:
+def _values_below(
+    call: str, node: Node, path: str, under: range, given: Any
+) -> Iterator[tuple[int, Any, bool]]:
     if node.kind == "field" or not isinstance(given, Mapping):
         is_named = node.kind == "field" and bool(path)
         yield from ((number, given, is_named) for number in under)
@@ -77,7 +79,7 @@ def _assigned(call: str, node: Node, path: str, under: range, given: Any) -> Ite
                 f"{call} got {key!r}, but the records have no such field{within}. Choose from {node.paths()}."
             )
         inner, numbers = places[key]
-        yield from _assigned(call, inner, join_path(path, key), numbers, value)
+        yield from _values_below(call, inner, join_path(path, key), numbers, value)
 
 
 def _children(node: Node, under: range) -> dict[str | int, tuple[Node, range]]:
@@ -164,7 +166,7 @@ def _shaped(field: Field, value: Value) -> Value:
 
 def cast_exactly(field: Field, array: Array) -> Array:
     dtype = field.numpy_dtype
-    if family(field_of(array)) != family(field):
+    if value_kind(field_of(array)) != value_kind(field):
         raise _other_type(field)
     if field.is_text:
         return array
@@ -180,12 +182,13 @@ def cast_exactly(field: Field, array: Array) -> Array:
 
 
 def _other_type(field: Field) -> UsageError:
-    wanted = family(field) if field.is_array else f"a datalayer.{field.kind.title()} of {field.dtype}"
+    wanted = value_kind(field) if field.is_array else f"a datalayer.{field.kind.title()} of {field.dtype}"
     lists = ", a list of such" if field.is_array and field.shape else ""
     return UsageError(f"it is of another type. Give {wanted}{lists}, or 0.")
 
 
-def family(field: Field) -> str:
+def value_kind(field: Field) -> str:
+    """What a message calls the field's values. Only a value of the same kind can be cast to it."""
     if field.is_text:
         return "a str" if field.dtype == "str" else "bytes"
     return {"M": "a date", "m": "a timedelta"}.get(field.numpy_dtype.kind, "a number")

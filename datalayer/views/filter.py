@@ -14,7 +14,6 @@ from datalayer.reading.copied import CopiedSelection
 from datalayer.reading.source import RecordSource
 from datalayer.records.selection.joined_fields import JoinedFields
 from datalayer.records.spec import Schema
-from datalayer.views.base import shaped_schema_of
 from datalayer.views.field_reads import read_fields
 from datalayer.views.select import Selected
 from datalayer.views.subset import Subset
@@ -32,36 +31,36 @@ def filtered(source: RecordSource, fn: Callable[[Any], Any], fields: Any) -> Sub
             f"filter() got {fn!r:.100}, but needs a function from a batch to a mask, {_EXAMPLE}."
         )
     try:
-        shown = source if fields is None else Selected(source, fields)
+        visible = source if fields is None else Selected(source, fields)
     except UsageError as error:
         raise UsageError(f"filter() cannot use fields={fields!r}. {error}") from None
-    kept = _kept(shown, fn)
+    kept = _kept(visible, fn)
     if isinstance(source, Subset) and isinstance(source.members, Mask):  # Two filters in a row make one.
         return Subset(source.source, Mask(len(source.source), map(source.in_source, kept)))
     return Subset(source, Mask(len(source), kept))
 
 
-def _kept(shown: RecordSource, fn: Callable[[Any], Any]) -> Iterator[Indices]:
-    total, step, low = len(shown), _batch_size(shown), 0
+def _kept(visible: RecordSource, fn: Callable[[Any], Any]) -> Iterator[Indices]:
+    total, step, low = len(visible), _batch_size(visible), 0
     with Progress("Filtering", lambda: Status(f"{low:,} of {total:,} records", low, total)):
         for low in range(0, total, step):
-            mask = _mask(shown, fn, np.arange(low, min(low + step, total)))
+            mask = _mask(visible, fn, np.arange(low, min(low + step, total)))
             if not low:
-                _require_same_answers(shown, fn, mask)
+                _require_same_answers(visible, fn, mask)
             yield low + np.flatnonzero(mask)
 
 
-def _batch_size(shown: RecordSource) -> int:
+def _batch_size(visible: RecordSource) -> int:
     """It follows from the fields alone, so that every machine makes the same calls."""
-    widths = shaped_schema_of(shown).widths
-    most = _MAX_BATCH_RECORDS if len(widths) == len(shown.schema.fields) else _BATCH_RECORDS_OF_UNKNOWN_SIZE
+    widths = visible.shaped_schema.widths
+    most = _MAX_BATCH_RECORDS if len(widths) == len(visible.schema.fields) else _BATCH_RECORDS_OF_UNKNOWN_SIZE
     return max(_MIN_BATCH_RECORDS, min(most, _BATCH_BYTES // max(1, sum(widths.values()))))
 
 
-def _batch(shown: RecordSource, indices: Indices) -> Any:
-    schema, rows = shown.schema, slice(0, len(indices))
-    copied = CopiedSelection(schema, shown.common_shapes, len(indices))
-    for selection, numbers, places in read_fields(shown, range(len(schema.fields)), indices):
+def _batch(visible: RecordSource, indices: Indices) -> Any:
+    schema, rows = visible.schema, slice(0, len(indices))
+    copied = CopiedSelection(schema, visible.common_shapes, len(indices))
+    for selection, numbers, places in read_fields(visible, range(len(schema.fields)), indices):
         own = Schema(schema.tree, tuple(selection.schema.fields[number] for number in numbers))
         group = JoinedFields(own, [(selection, number) for number in numbers])
         if len(places) == len(indices) and own == schema:
@@ -70,8 +69,8 @@ def _batch(shown: RecordSource, indices: Indices) -> Any:
     return copied.batch(rows)
 
 
-def _mask(shown: RecordSource, fn: Callable[[Any], Any], indices: Indices) -> Flags:
-    result = fn(_batch(shown, indices))
+def _mask(visible: RecordSource, fn: Callable[[Any], Any], indices: Indices) -> Flags:
+    result = fn(_batch(visible, indices))
     items = result if isinstance(result, list | tuple) else ()
     if np.ma.is_masked(result) or any(item is np.ma.masked for item in items):
         is_null = [item is np.ma.masked for item in items] or np.ma.getmaskarray(result)
@@ -97,11 +96,11 @@ def _mask(shown: RecordSource, fn: Callable[[Any], Any], indices: Indices) -> Fl
     return mask
 
 
-def _require_same_answers(shown: RecordSource, fn: Callable[[Any], Any], first: Flags) -> None:
+def _require_same_answers(visible: RecordSource, fn: Callable[[Any], Any], first: Flags) -> None:
     """Every process filters on its own, so ranks would silently disagree about what the dataset is."""
     if len(first) < _MIN_BATCH_RECORDS:
         return
-    again = np.concatenate([_mask(shown, fn, half) for half in np.array_split(np.arange(len(first)), 2)])
+    again = np.concatenate([_mask(visible, fn, half) for half in np.array_split(np.arange(len(first)), 2)])
     if len(differing := np.flatnonzero(first != again)):
         raise UsageError(
             f"filter()'s function gave two answers for record {differing[0]:,}, but it must depend on "

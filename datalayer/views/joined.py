@@ -25,7 +25,7 @@ from datalayer.records.selection.base import Selection
 from datalayer.records.selection.chunked import ChunkSelection, chunk_of
 from datalayer.records.selection.lazy import interleaved
 from datalayer.records.shaped_schema import ShapedSchema
-from datalayer.views.base import View, in_stored, shaped_schema_of, stored_datasets_of
+from datalayer.views.base import View, in_stored, stored_datasets_of
 from datalayer.views.pack_joins import can_join_packs, joined_packs, lazy_read_size
 from datalayer.views.subset import Subset
 
@@ -66,7 +66,7 @@ class Joined(View):
             with contextlib.suppress(CacheLimitError):  # Each source can still read by ranges.
                 return self._joint.select(self.in_stored(indices, self._joint.starts))
         reads = list(self.by_source(indices))
-        if len(reads) == 1 and shaped_schema_of(reads[0][0]) == shaped_schema_of(self):
+        if len(reads) == 1 and reads[0][0].shaped_schema == self.shaped_schema:
             return reads[0][0].select(reads[0][2])
         if reads and self._joins_packs and self._first_absent() is None:
             with contextlib.suppress(CacheLimitError):
@@ -84,7 +84,7 @@ class Joined(View):
         return list(dict.fromkeys(itertools.chain(*each))) if all(each) else []
 
     def in_stored(self, indices: Indices, starts: Starts) -> Indices:
-        (sources, within), (used, sides) = self._find(indices), self._as_one_split
+        (sources, within), (used, sides) = self._find(indices), self._joined_sides
         if sides is not None:
             within = sides[self._source_starts[sources] - len(self) + within]
         shifts = [starts[each.dataset] if isinstance(each, StoredSource) else -1 for each in used]
@@ -94,7 +94,7 @@ class Joined(View):
         return found
 
     @functools.cached_property
-    def _as_one_split(self) -> tuple[list[RecordSource], Share | None]:
+    def _joined_sides(self) -> tuple[list[RecordSource], Share | None]:
         """If the sources are one side of equal splits: what was split, and all their members end to end."""
         subsets = [source for source in self.used if isinstance(source, Subset)]
         shares = [subset.members for subset in subsets if isinstance(subset.members, Share)]
@@ -103,7 +103,7 @@ class Joined(View):
 
     @functools.cached_property
     def _joint(self) -> JointDataset | None:
-        joint = JointDataset(datasets := self.stored_datasets(), shaped_schema_of(self))
+        joint = JointDataset(datasets := self.stored_datasets(), self.shaped_schema)
         return joint if datasets and joint.can_read(self.footprint) else None
 
     @functools.cached_property
@@ -111,23 +111,23 @@ class Joined(View):
         return can_join_packs(self, self.used)
 
     def _expects_ranges(self) -> bool:
-        """Whether a shard has never been at hand, and no stream is about to fetch it whole."""
+        """Whether a shard has never been cached or in memory, and no stream is about to fetch it whole."""
         absent = self._first_absent()
         return absent is not None and not absent.dataset.reader.whole_shards.expected
 
     def _first_absent(self) -> ShardRef | None:
-        """A shard that has never been at hand."""
+        """A shard that has never been cached or in memory."""
         shards = self.footprint.shards
         for place in range(self._shards_seen, len(shards)):
             dataset, number = shards[place]
-            if dataset.manifest.shards[number].header and not dataset.reader.whole_shards.is_at_hand(number):
+            if dataset.manifest.shards[number].header and not dataset.reader.whole_shards.is_ready(number):
                 return shards[place]
             self._shards_seen = place + 1
         return None
 
     def _select_by_ranges(self, reads: Sequence[_Read]) -> Selection:
         """The sources wait for the network together, and a field that is not used is not fetched."""
-        shaped = shaped_schema_of(self)
+        shaped = self.shaped_schema
 
         def select(read: _Read) -> tuple[Selection, Indices]:
             source, places, within = read

@@ -85,7 +85,7 @@ class _StoredMix:
             if rest:
                 parts.append((source, rest, rest, len(samples)))
                 samples.append(((rest, length - rest), "rest of a mix"))
-        # A strand of whole laps has the sample number -1.
+        # A part made of whole laps has the sample number -1.
         self._sources, self._lengths, sizes, self._sample_numbers = np.array(parts).T
         self._partition, self._samples = Partition(tuple(sizes.tolist()), "mix"), BlockCuts(samples)
         self._blocks = BlockCache(sum(counts), sum(counts))

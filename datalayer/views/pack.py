@@ -16,7 +16,7 @@ from datalayer.records.selection.packed import PackedSelection, TokenSlices
 from datalayer.records.selection.segments import Segments
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Field, Schema
-from datalayer.views.base import View, shaped_schema_of
+from datalayer.views.base import View
 from datalayer.views.pack_cut import CutRows
 from datalayer.views.pack_fields import ADDED_FIELDS, packed_fields
 from datalayer.views.pack_rows import Rows
@@ -67,7 +67,7 @@ class Packed(View):
     def read_size(self) -> ReadSize:
         size, records_per_row = self.source.read_size, max(1, len(self.source)) / max(1, len(self))
         # The source's sizes allow for its local cache.
-        rows = min(_READ_BYTES // sum(shaped_schema_of(self).widths.values()), size.records / records_per_row)
+        rows = min(_READ_BYTES // sum(self.shaped_schema.widths.values()), size.records / records_per_row)
         # Rows that are put together a batch at a time most often take one read of the source.
         lazy_rows = max(rows, size.lazy_records / (1.25 * (records_per_row + 1)))
         records, lazy_records = (max(1, min(_MAX_READ_ROWS, int(count))) for count in (rows, lazy_rows))

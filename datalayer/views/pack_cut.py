@@ -17,7 +17,7 @@ from datalayer.views.pack_totals import Total, known_totals
 
 _READING_THREADS = 16
 
-_Marks = tuple[slice, Indices, npt.NDArray[np.uint32]]
+_RowStarts = tuple[slice, Indices, npt.NDArray[np.uint32]]
 """Some rows, the record in which each begins, and where in that."""
 
 
@@ -27,12 +27,12 @@ class CutRows:
     def __init__(self, source: RecordSource, fields: Sequence[PackedField], length: int) -> None:
         self._length, self._has_eos = length, fields[0].eos is not None
         self._blocks = list(known_totals(source, [field.number for field in fields]))
-        lows, starts, marks = [0], [0], list[_Marks]()
+        lows, starts, row_starts = [0], [0], list[_RowStarts]()
         for count, total in self._blocks:
             low, start = lows[-1], starts[-1]
             if total is None:
                 for first, lengths in lengths_between(source, fields, low, low + count):
-                    marks.append(self._marks(first, start, starts_of(lengths)))
+                    row_starts.append(self._row_starts(first, start, starts_of(lengths)))
                     start += int(lengths.sum())
             else:
                 start += total.tokens + count * self._has_eos
@@ -40,18 +40,18 @@ class CutRows:
             starts.append(start)
         self._lows, self._starts = np.array(lows), np.array(starts)
         self._first_rows = -(-self._starts // length)
-        self._new_table(marks)
+        self._new_table(row_starts)
 
     def __len__(self) -> int:
         return int(self._first_rows[-1])
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in ("_records", "_skips")}
-        return state | {"marks": list(self._known_marks())}
+        return state | {"row_starts": list(self._known_row_starts())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._new_table(vars(self).pop("marks"))
+        self._new_table(vars(self).pop("row_starts"))
 
     def pieces(self, rows: Indices) -> Pieces:
         (firsts, lasts), (skips, stops) = self._beginnings(np.add.outer((0, 1), rows))
@@ -98,29 +98,29 @@ class CutRows:
         if total.is_open() and not was_open:
             # A first batch opens many shards. Their other rows are cheap to find later.
             within, skips = find_ranges(bounds, wanted * self._length - start)
-            self._enter(wanted, first + within, skips)
+            self._set_rows(wanted, first + within, skips)
         else:
-            self._enter(*self._marks(first, start, bounds))
+            self._set_rows(*self._row_starts(first, start, bounds))
 
-    def _marks(self, first: int, start: int, bounds: Indices) -> _Marks:
+    def _row_starts(self, first: int, start: int, bounds: Indices) -> _RowStarts:
         """For the rows that begin in a run of records, whose first token has the number `start`."""
         within, skips = find_ranges(bounds, np.arange(-start % self._length, bounds[-1], self._length))
         first_row = -(-start // self._length)
         return slice(first_row, first_row + len(skips)), first + within, skips.astype(np.uint32)
 
-    def _new_table(self, marks: list[_Marks]) -> None:
+    def _new_table(self, row_starts: list[_RowStarts]) -> None:
         # Zeros take no memory until they are written. Records count from 1 here, so 0 means "not read yet".
         self._records, self._skips = np.zeros(len(self) + 1, np.int64), np.zeros(len(self) + 1, np.uint32)
         self._records[-1] = self._lows[-1] + 1
-        while marks:
-            self._enter(*marks.pop())
+        while row_starts:
+            self._set_rows(*row_starts.pop())
 
-    def _enter(self, rows: slice | Indices, records: Indices, skips: npt.ArrayLike) -> None:
+    def _set_rows(self, rows: slice | Indices, records: Indices, skips: npt.ArrayLike) -> None:
         # In this order, since another thread takes a row for known once it has a record.
         self._skips[rows] = skips
         self._records[rows] = records + 1
 
-    def _known_marks(self) -> Iterator[_Marks]:
+    def _known_row_starts(self) -> Iterator[_RowStarts]:
         """Those that cannot be worked out again when they are needed."""
         for block, (low, high) in zip(
             self._blocks, itertools.pairwise(self._first_rows.tolist()), strict=True

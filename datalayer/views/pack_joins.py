@@ -3,24 +3,24 @@
 from collections.abc import Iterable, Sequence
 
 from datalayer.base.indices import Indices
-from datalayer.reading.footprint import MOST_PINNED_SHARE
+from datalayer.reading.footprint import MAX_PINNED_SHARE
 from datalayer.reading.source import ReadSize, RecordSource
 from datalayer.records.selection.packed import PackedSelection
 from datalayer.views.base import View
 from datalayer.views.subset import Subset
 
 # While shards are still being fetched, a lazy read is held whole.
-_MOST_LAZY_SCALE = 16
+_MAX_LAZY_SCALE = 16
 
 
 def can_join_packs(joined: View, sources: Sequence[RecordSource]) -> bool:
     """Whether these sources of the view are packs with its fields, and their shards can be held together."""
     are_packs = all(_is_a_pack(source) and source.schema == joined.schema for source in sources)
-    return bool(sources) and are_packs and joined.footprint.fits_cache(MOST_PINNED_SHARE)
+    return bool(sources) and are_packs and joined.footprint.fits_cache(MAX_PINNED_SHARE)
 
 
 def lazy_read_size(sources: Sequence[RecordSource], records: int, scale: int) -> ReadSize:
-    lazy_records = min(_MOST_LAZY_SCALE * records, *(source.read_size.lazy_records for source in sources))
+    lazy_records = min(_MAX_LAZY_SCALE * records, *(source.read_size.lazy_records for source in sources))
     return ReadSize(records, max(records, lazy_records), scale, is_lazy=True)
 
 

@@ -16,7 +16,7 @@ from datalayer.views.field_reads import read_fields
 from datalayer.views.pack_fields import PackedField, checked_lengths
 from datalayer.views.pack_rows import Pieces
 
-_MOST_SKIPPED_ROWS = 2
+_MAX_SKIPPED_ROWS = 2
 
 
 class Tokens(NamedTuple):
@@ -32,7 +32,7 @@ def read_tokens(source: RecordSource, fields: Sequence[PackedField], pieces: Pie
     count = len(pieces.records)
     records = pieces.records
     numbers: Indices | slice = slice(None)
-    if pieces.starts.sum() > _MOST_SKIPPED_ROWS * length * len(pieces.totals):
+    if pieces.starts.sum() > _MAX_SKIPPED_ROWS * length * len(pieces.totals):
         # A long record may be in many of the rows, and must not be unpacked or copied for each.
         records, numbers = np.unique(records, return_inverse=True)
     lengths, starts, sizes = (np.zeros(count, np.int64) for _ in range(3))

@@ -12,7 +12,7 @@ from datalayer.reading.dataset import StoredDataset
 from datalayer.reading.source import RecordSource
 from datalayer.reading.stored import StoredSource
 from datalayer.views.concat import Concatenation
-from datalayer.views.field_reads import holds_as_they_are
+from datalayer.views.field_reads import has_same_fields
 from datalayer.views.select import Selected
 from datalayer.views.subset import Subset
 
@@ -48,7 +48,7 @@ def _blocks(source: RecordSource, fields: Sequence[int]) -> Iterator[Block]:
     elif isinstance(source, Concatenation):
         for each in source.used:
             yield from (
-                _blocks(each, fields) if holds_as_they_are(each, source, fields) else [Block(len(each))]
+                _blocks(each, fields) if has_same_fields(each, source, fields) else [Block(len(each))]
             )
     elif isinstance(source, Subset) and isinstance(source.members, range) and source.members.step == 1:
         yield from _sliced(_blocks(source.source, fields), source.members)

@@ -115,9 +115,8 @@ def _origins(dataset: RecordSource, which: range | Indices) -> Origins:
             return _origins(dataset.source, range(first, first + len(which) * step, step))
         return _origins(dataset.source, dataset.in_source(as_indices(which)))
     if isinstance(dataset, Concatenation):
-        return Origins.joined([_origins(source, range(len(source))) for source in dataset.sources]).picked(
-            which
-        )
+        each = [_origins(source, range(len(source))) for source in dataset.sources]
+        return Origins.joined(each).picked(which)
     if isinstance(dataset, Mixture) and len(which):
         shares = list(dataset.by_source(as_indices(which)))
         joined = Origins.joined([_origins(source, indices) for source, _, indices in shares])
@@ -144,6 +143,6 @@ def _by_key(dataset: RecordSource, weights: tuple[int, ...], seed: int, key: Any
     sides = np.empty(len(dataset), np.min_scalar_type(len(weights)))
     for low in range(0, len(dataset), _KEYS_AT_ONCE):
         hashes = field_hashes(keys, fields, np.arange(low, min(low + _KEYS_AT_ONCE, len(dataset))))
-        luck = unit_interval(hashed(rule, hashes.view(np.int64)))
-        sides[low : low + len(luck)] = np.searchsorted(bounds, luck, side="right")
+        draws = unit_interval(hashed(rule, hashes.view(np.int64)))
+        sides[low : low + len(draws)] = np.searchsorted(bounds, draws, side="right")
     return [Subset(dataset, np.flatnonzero(sides == number)) for number in range(len(weights))]

@@ -17,7 +17,7 @@ from datalayer.reading.footprint import Footprint
 from datalayer.reading.joint import Starts
 from datalayer.reading.source import RecordSource
 from datalayer.records.selection.base import Selection
-from datalayer.views.base import View, in_stored, shaped_schema_of, stored_datasets_of
+from datalayer.views.base import View, in_stored, stored_datasets_of
 
 _LISTED_AT_ONCE = 2**16
 
@@ -34,7 +34,7 @@ class Subset(View):
         else:
             length, recipe = len(members), ("subset", xxhash.xxh3_128_hexdigest(members.astype("<i8").data))
             self._ascends = bool((members[1:] >= members[:-1]).all())
-        super().__init__([source], length, shaped_schema_of(source), *recipe)
+        super().__init__([source], length, source.shaped_schema, *recipe)
 
     def in_source(self, indices: Indices) -> Indices:
         if isinstance(self.members, range):

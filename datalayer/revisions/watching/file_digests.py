@@ -6,14 +6,13 @@ import os
 import stat
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TypeVar
 
-import platformdirs
 import xxhash
 
 from datalayer.base.files import CLOCK_TICK_NS, replace_content
 from datalayer.base.threads import all_in_parallel
+from datalayer.base.user_cache import user_cache_folder
 
 ABSENT = -1
 """In place of a size."""
@@ -29,6 +28,7 @@ _TRIAL_FILES = 16
 _SLOW_CALL_S = 2e-4
 _REMEMBERED_BYTES = 2**20
 _COST_OF_OPENING_BYTES = 2**14
+_MEMO_FOLDER = "digests"
 _MEMO_LIFE_S = 30 * 24 * 3600
 
 
@@ -96,7 +96,9 @@ class Digests:
 
     def of(self, folder: str, names: Sequence[str]) -> list[tuple[int, int, str]]:
         """Each file's size, stamp and digest. What is no readable file has no digest."""
-        memo = _memo_folder() / xxhash.xxh3_128_hexdigest(os.fsencode(os.path.abspath(folder)))
+        memo = user_cache_folder(_MEMO_FOLDER) / xxhash.xxh3_128_hexdigest(
+            os.fsencode(os.path.abspath(folder))
+        )
         if folder not in self._known:
             self._known[folder] = {}
             with contextlib.suppress(OSError, ValueError, TypeError):
@@ -122,14 +124,10 @@ def read_digests(folder: str, names: Sequence[str]) -> list[tuple[int, int, str]
 
 def forget_old_digests() -> None:
     with contextlib.suppress(OSError):
-        for memo in _memo_folder().iterdir():
+        for memo in user_cache_folder(_MEMO_FOLDER).iterdir():
             found = memo.stat()
             if time.time() - max(found.st_atime, found.st_mtime) > _MEMO_LIFE_S:
                 memo.unlink()
-
-
-def _memo_folder() -> Path:
-    return platformdirs.user_cache_path("datalayer") / "digests"
 
 
 def _read(path: str) -> tuple[int, int, str]:

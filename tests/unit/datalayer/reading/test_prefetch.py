@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from datalayer.api.ref import StoredRef
+from datalayer.reading import whole_shards
 from datalayer.shards.in_place import InPlaceShards
 from datalayer.stores.shared_fs import SharedFsStore
 
@@ -26,3 +27,17 @@ def test_the_shards_that_a_stream_needs_next_are_asked_for_and_may_be_missing(
     stream = through(ref).stream(shuffle=shuffle)
     stream.lookahead.advance(stream.next_span(), 55, 10)
     assert sorted(asked.get(timeout=30) for _ in expected) == list(expected)
+
+
+def test_a_shard_that_is_in_memory_is_looked_at_once(storage, monkeypatch):
+    monkeypatch.setattr(whole_shards, "_TRUST_A_LOOK_S", 3600)
+    stored, looks = storage.submit(np.arange(200), "d", 1, shard_size=80), []
+
+    class Provider(InPlaceShards):
+        def is_ready(self, key, shard):
+            looks.append(stored.manifest.shards.index(shard))
+            return True
+
+    ref = StoredRef(stored.manifest, Provider(stored.source.dataset.provider.store))
+    assert np.concatenate(list(ref.stream().batches(50))).tolist() == list(range(200))
+    assert sorted(looks) == list(range(20))
