@@ -36,7 +36,7 @@ def _wrap_storage_errors() -> Iterator[None]:
 
 @_wrap_storage_errors()
 def run(options: argparse.Namespace) -> int:
-    config, launcher = load_and_place(options)
+    config, launchers = load_and_place(options)
     _log_brackets(config)
     is_search = config.searcher is not None and config.searcher.name != "single"
     display = Display(TrialTable(Goal.of(config), len(plan_trials(config))) if is_search else TrialBar())
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> int:
             options.model_dir or options.config.parent,
             options.output,
             resume=options.resume,
-            launcher=launcher,
+            launcher=launchers,
             slots=options.slots,
             preemption=preemption,
             on_update=display.update,
@@ -96,6 +96,8 @@ def _print(lines: Sequence[str]) -> None:
 
 @_wrap_storage_errors()
 def prepare(options: argparse.Namespace) -> None:
-    config, launcher = load_and_place(options)
-    prepare_experiment(config, options.model_dir or options.config.parent, launcher)
+    config, launchers = load_and_place(options)
+    prepare_experiment(
+        config, options.model_dir or options.config.parent, launchers[0] if launchers else None
+    )
     print("The datasets are ready.")

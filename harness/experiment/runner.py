@@ -42,30 +42,16 @@ def run_experiment(
     model_dir = model_dir.resolve()
     check_entrypoint(config, model_dir)
     framework_for_launcher(config, model_dir).check(config.resources.slots_per_trial)
-    trials = plan_trials(config)
-    launchers = _launchers(config, len(trials), launcher, slots)
-    with claim_output(output_dir, config, trials, resume) as output:
+    if launcher is None:
+        launcher = local_launchers(slots, config)
+    launchers = launcher if isinstance(launcher, Sequence) else [launcher]
+    with claim_output(output_dir, config, plan_trials(config), resume) as output:
 
         def job_for(trial: TrialSpec) -> Job:
             return Job(config, trial, model_dir, output.folder, resume=resume, run_id=output.run_id)
 
         state = SearchState(config, output)
         yield from SearchLoop(config, state, job_for, launchers, preemption or Preemption(), on_update).run()
-
-
-def _launchers(
-    config: ExperimentConfig, trials: int, given: Launcher | Sequence[Launcher] | None, slots: int | None
-) -> Sequence[Launcher]:
-    most_trials = min(trials, (config.searcher and config.searcher.max_concurrent_trials) or trials)
-    if given is None:
-        return local_launchers(slots, config.resources.slots_per_trial, most_trials)
-    if isinstance(given, Sequence):
-        return given[:most_trials]
-    if slots is not None:
-        log.warning("--slots has no effect: with --hosts or --spark, trials run one at a time.")
-    elif most_trials > 1:
-        log.info("With --hosts or --spark, trials run one at a time")
-    return [given]
 
 
 def prepare_experiment(config: ExperimentConfig, model_dir: Path, launcher: Launcher | None = None) -> None:

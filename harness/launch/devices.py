@@ -40,7 +40,7 @@ def device_variables(slots: int, gpus: Sequence[str], cores: int) -> list[dict[s
         return [dict(threads) for _ in range(slots)]
     if len(gpus) < slots:
         raise UsageError(
-            f"resources.slots_per_trial is {slots}, but the visible GPUs are only: {', '.join(gpus)}. "
-            "Each slot needs its own. Ask for fewer slots, or set CUDA_VISIBLE_DEVICES= to train on the CPU."
+            f"{slots} slots need a GPU each, but the visible GPUs are only: {', '.join(gpus)}. Lower "
+            "resources.slots_per_trial or --slots, or set CUDA_VISIBLE_DEVICES= to train on the CPU."
         )
     return [{"CUDA_VISIBLE_DEVICES": gpu, **threads} for gpu in gpus[:slots]]

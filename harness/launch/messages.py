@@ -19,6 +19,8 @@ class Placement:
     environ: dict[str, str]
     rendezvous: dict[str, str]
     working_dir: str
+    first_slot: int = 0
+    """Other trials have the host's slots before this one."""
 
 
 @dataclass(frozen=True)

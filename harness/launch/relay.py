@@ -10,9 +10,10 @@ import signal
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 
 from harness.distributed import hosts
-from harness.errors import HarnessError, UsageError
+from harness.errors import ExperimentError, HarnessError
 from harness.job.spec import EXPERIMENT_RECORD, Job
 from harness.launch.devices import device_variables, visible_gpus
 from harness.launch.failures import describe_error, describe_exit
@@ -55,12 +56,9 @@ def _channels(key_pipe: int | None = None) -> tuple[Connection, Connection]:
 def _start(placement: Placement) -> RankProcess:
     job, slot = placement.job, placement.slot
     if not job.model_dir.is_dir():
-        raise UsageError(f"there is no {job.model_dir}. Every host needs the trial's code at that path.")
-    if slot.sees_output and not job.prepare_only and not _sees_output(job):
-        raise UsageError(
-            f"the first host writes the results, but does not see {job.output_dir}. Run the command on one "
-            "of the hosts, or choose an --output on a shared file system."
-        )
+        raise ExperimentError(f"there is no {job.model_dir}. Every host needs the trial's code at that path.")
+    if slot.sees_output and not job.prepare_only:
+        _require_results_folders(job)
     os.chdir(placement.working_dir if os.path.isdir(placement.working_dir) else job.model_dir)
     environ = {**os.environ, **job.config.environment_variables(), **placement.environ}
     variables = dict(placement.rendezvous)
@@ -69,15 +67,31 @@ def _start(placement: Placement) -> RankProcess:
         for name in ("HOROVOD_GLOO_IFACE", "NCCL_SOCKET_IFNAME"):
             variables[name] = environ.get(name) or hosts.interface_with(address)
     devices = device_variables(placement.local_slots, visible_gpus(environ), len(os.sched_getaffinity(0)))
-    rank = RankProcess(slot.rank, rank_environment(environ, devices[slot.local_rank], variables))
+    own = devices[placement.first_slot + slot.local_rank]
+    rank = RankProcess(slot.rank, rank_environment(environ, own, variables))
     rank.send((job, slot))
     return rank
 
 
-def _sees_output(job: Job) -> bool:
+def _require_results_folders(job: Job) -> None:
+    if not _holds_run(job.output_dir, job):
+        raise ExperimentError(
+            f"the first host writes the results, but does not see {job.output_dir}. Choose an --output on a "
+            "shared file system, or run the command on one of the hosts, and one trial at a time."
+        )
+    # In a folder of this host's own, neither the launcher nor the trial's next host would find them.
+    storage = str(job.config.checkpoint_storage.location or "")
+    if storage and "://" not in storage and not _holds_run(Path(storage, job.run_id), job):
+        raise ExperimentError(
+            f"the first host writes the checkpoints, but does not see the launcher's {storage}. "
+            "Set checkpoint_storage to a bucket, or a folder on a shared file system."
+        )
+
+
+def _holds_run(folder: Path, job: Job) -> bool:
     """Whether this machine sees the folder that the launcher claimed, and not another of the same name."""
     try:
-        return bool(json.loads((job.output_dir / EXPERIMENT_RECORD).read_bytes())["run_id"] == job.run_id)
+        return bool(json.loads((folder / EXPERIMENT_RECORD).read_bytes())["run_id"] == job.run_id)
     except (OSError, ValueError, KeyError, TypeError):
         return False
 

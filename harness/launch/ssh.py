@@ -8,7 +8,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -20,6 +20,7 @@ from harness.job.spec import Job, OnProgress, Slot, TrialResult
 from harness.launch.messages import GREETING, Failure, Placement
 from harness.launch.processes import RankProcess
 from harness.launch.supervision import supervise
+from harness.launch.tagging import tagged_output
 from harness.trial.find_framework import framework_for_launcher
 
 # No option here trusts a host key. A host gets the secrets, so the user's own ssh settings decide that.
@@ -30,9 +31,14 @@ _OWN_PREFIXES = ("SSH_", "XDG_")
 
 
 class SshLauncher:
-    """Every host needs this Python environment and the trial's code at the paths that they have here."""
+    """Every host needs this Python environment and the trial's code at the paths that they have here.
 
-    def __init__(self, machines: Sequence[Host]) -> None:
+    Where trials run side by side, `shares` gives for each host this trial's first slot there, and the
+    number of slots that all trials use there.
+    """
+
+    def __init__(self, machines: Sequence[Host], shares: Mapping[str, tuple[int, int]] | None = None) -> None:
+        self._shares = shares or {}
         self._remote = [host.name for host in machines if not hosts.is_this_machine(host.name)]
         # The chief writes the output folder, so it runs here if any rank does.
         self._machines = sorted(machines, key=lambda host: host.name in self._remote)
@@ -51,14 +57,18 @@ class SshLauncher:
         }
         rendezvous = framework_for_launcher(job.config, job.model_dir).rendezvous
         alone: list[dict[str, str]] = [{} for _ in ranks]
-        with nullcontext(alone) if job.prepare_only else rendezvous(machines, self._address) as variables:
+        with (
+            nullcontext(alone) if job.prepare_only else rendezvous(machines, self._address) as variables,
+            tagged_output(job) if self._shares else nullcontext() as output,
+        ):
 
             def start() -> Iterator[RankProcess]:
                 for number, (host, local_rank) in enumerate(ranks):
-                    rank = _HostedRank(number, host.name, host.name in self._remote)
+                    rank = _HostedRank(number, host.name, host.name in self._remote, output)
                     yield rank
                     slot = Slot(number, len(ranks), local_rank, sees_output=number == 0)
-                    rank.send(Placement(job, slot, host.slots, environ, variables[number], os.getcwd()))
+                    first, used = self._shares.get(host.name, (0, host.slots))
+                    rank.send(Placement(job, slot, used, environ, variables[number], os.getcwd(), first))
 
             return supervise(start(), job, preemption, on_progress)
 
@@ -66,8 +76,8 @@ class SshLauncher:
 class _HostedRank(RankProcess):
     """A rank behind `harness.launch.relay`, whose standard input and output carry the messages."""
 
-    def __init__(self, rank: int, host: str, is_remote: bool) -> None:
-        self.host, self._is_remote = host, is_remote
+    def __init__(self, rank: int, host: str, is_remote: bool, output: int | None) -> None:
+        self.host, self._is_remote, self._output = host, is_remote, output
         self._received = b""
         super().__init__(rank, os.environ, is_ssh=is_remote)
 
@@ -77,7 +87,7 @@ class _HostedRank(RankProcess):
             path = [f"PYTHONPATH={os.environ['PYTHONPATH']}"] if "PYTHONPATH" in os.environ else []
             options = [word for option in _SSH_OPTIONS for word in ("-o", option)]
             command = ["ssh", *options, self.host, shlex.join(["env", *path, *command])]
-        return command, {"stdin": descriptor, "stdout": descriptor}
+        return command, {"stdin": descriptor, "stdout": descriptor, "stderr": self._output}
 
     def receive(self) -> Iterator[Any]:
         if self._has_greeted():

@@ -7,7 +7,8 @@ from collections import Counter
 
 import pytest
 
-from tests.support.harness_runs import Run, is_running, wait_until
+from tests.support.harness_runs import TRIALS, Run, is_running, wait_until
+from tests.support.hosts import FIRST, SECOND, two_hosts
 
 HALVING = {"name": "async_halving", "num_rungs": 2, "divisor": 2, "max_trials": 4}
 
@@ -109,3 +110,34 @@ def test_ctrl_c_ends_all_trials_and_no_more_run_than_the_searcher_allows(tmp_pat
     assert not any(is_running(each["pid"]) for each in run.noted("starts"))
     assert results(run)[1]["reason"] == "no head starts"
     assert "Only 2 of the 4 slots are used" in run.stderr and "Traceback" not in run.stderr
+
+
+def test_trials_on_hosts_get_their_own_gpus_and_need_to_see_the_results(tmp_path):
+    with two_hosts(tmp_path) as hosts:
+        hosts.environ["CUDA_VISIBLE_DEVICES"] = "5,2"
+        experiment = {
+            "entrypoint": "side_by_side:NotingTrial",
+            "hyperparameters": {"global_batch_size": 4, "handicap": one_of(1, 2, 3)},
+            "searcher": {"name": "grid", "metric": "val_loss", "max_length": {"batches": 2}},
+            "data": {"notes": str(tmp_path)},
+            "data_layer": {"host_storage_path": str(tmp_path / "storage")},
+        }
+        (tmp_path / "experiment.yaml").write_text(json.dumps(experiment))
+        command = [
+            "run",
+            tmp_path / "experiment.yaml",
+            TRIALS,
+            "--hosts",
+            f"{FIRST}:1,{SECOND}:2",
+            "--slots",
+            3,
+        ]
+        done = hosts.harness(*command, "--output", tmp_path / "out")
+        starts = map(json.loads, (tmp_path / "starts").read_text().splitlines())
+        assert sorted((each["trial"], each["gpu"]) for each in starts) == [(1, "5"), (2, "5"), (3, "2")]
+        assert (tmp_path / "builds").read_text() == "3\n"
+        assert "[trial 3] printed by 3" in done.stderr.splitlines()
+
+        private = f"checkpoint_storage.host_path={hosts.private}"
+        refused = hosts.harness(*command, "--output", tmp_path / "other", "--set", private, status=2)
+        assert f"on {SECOND}: the first host writes the checkpoints" in refused.stderr

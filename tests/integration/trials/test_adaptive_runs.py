@@ -12,8 +12,8 @@ import harness
 from harness.errors import UsageError
 from harness.experiment.runner import run_experiment
 from master_config import parse_experiment
-from tests.support.scripted import InProcess, ScriptedTrial
 from tests.support.scripted import Counter as CountingController
+from tests.support.scripted import InProcess, ScriptedTrial
 
 
 class Scored(CountingController):

@@ -23,7 +23,7 @@ def test_each_rank_sees_only_its_own_of_the_users_gpus():
 
 
 def test_ranks_do_not_share_a_gpu_but_do_share_the_cores():
-    with pytest.raises(UsageError, match="slots_per_trial is 2"):
+    with pytest.raises(UsageError, match="2 slots need a GPU each"):
         device_variables(2, ["0"], 8)
     assert device_variables(2, [], 8) == [{"TF_NUM_INTRAOP_THREADS": "4", "OMP_NUM_THREADS": "4"}] * 2
 
