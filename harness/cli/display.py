@@ -15,15 +15,20 @@ log = logging.getLogger("harness")
 
 
 class Display:
-    """Appears with the first batch, so that it leaves the line to a dataset's build until then."""
+    """Appears with a batch and goes when no trial runs, which leaves the line to a dataset's build."""
 
     def __init__(self, view: View, log_every_s: float = 30.0) -> None:
         self._view, self._log_every_s = view, log_every_s
         self._logged_at: float | None = None
         self._live: Live | None = None
+        self._running: set[int] = set()
 
     def update(self, update: TrialUpdate) -> None:
         self._view.update(update)
+        if update.state == "running":
+            self._running.add(update.job.trial.trial_id)
+        else:
+            self._note_idle(update.job.trial.trial_id)
         if update.progress is None or self._live:
             return
         now = time.monotonic()
@@ -38,12 +43,18 @@ class Display:
 
     def end(self, outcome: TrialOutcome) -> None:
         self._view.end(outcome)
+        self._note_idle(outcome.trial_id)
 
     def close(self) -> None:
         if self._live:
             with suppress(OSError):  # The terminal may have gone.
                 self._live.stop()
         self._live = None
+
+    def _note_idle(self, trial_id: int) -> None:
+        self._running.discard(trial_id)
+        if not self._running:
+            self.close()
 
     def _start_drawing(self) -> None:
         screen = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)

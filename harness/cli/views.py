@@ -68,12 +68,21 @@ class _Row:
     best: Validation | None = None
 
 
+def _describe(row: _Row) -> str:
+    return f"Trial {row.trial_id}: {row.progress}"
+
+
 class TrialTable:
-    """The trials that run, and below them the best of the others."""
+    """The trials that run, and below them the best of the others.
+
+    It is one line until trials run side by side. A lone trial's ranks print straight to the terminal, and
+    redrawing more lines would wipe that out.
+    """
 
     def __init__(self, goal: Goal, planned_trials: int) -> None:
         self._goal, self._planned_trials = goal, planned_trials
         self._rows: dict[int, _Row] = {}
+        self._is_side_by_side = False
 
     def update(self, update: TrialUpdate) -> None:
         row = self._row(update.job, update.state, update.result)
@@ -82,6 +91,7 @@ class TrialTable:
         elif update.state == "running":
             row = replace(row, pace=Pace(), progress="starting")
         self._rows[row.trial_id] = row
+        self._is_side_by_side = self._is_side_by_side or len(self._running()) > 1
 
     def end(self, outcome: TrialOutcome) -> None:
         self._rows[outcome.trial_id] = self._row(outcome.job, outcome.status, outcome.result)
@@ -92,8 +102,10 @@ class TrialTable:
     def lines(self, height: int) -> list[str]:
         """Fewer than `height`: what scrolls off the top of a terminal cannot be drawn over."""
         rows = self._ranked()
+        running = self._running()
+        if not self._is_side_by_side:
+            return ["  ".join([*map(_describe, running), self._totals(rows)])]
         varied = varied_names([row.hparams for row in rows])
-        running = sorted((row for row in rows if row.status == "running"), key=lambda row: row.trial_id)
         others = [row for row in rows if row.status != "running"]
         shown = (running + others)[: max(min(max(_MOST_ROWS, len(running)), height - 4), 1)]
         cells = [["trial", "status", f"best {self._goal.metric}", *varied, "progress"]]
@@ -103,8 +115,10 @@ class TrialTable:
         return ["", *table(cells), self._totals(rows)]
 
     def log_lines(self) -> list[str]:
-        running = (row for row in self._rows.values() if row.status == "running")
-        return [self._totals(self._ranked()), *(f"  trial {row.trial_id}: {row.progress}" for row in running)]
+        return [self._totals(self._ranked()), *(f"  {_describe(row)}" for row in self._running())]
+
+    def _running(self) -> list[_Row]:
+        return [row for _, row in sorted(self._rows.copy().items()) if row.status == "running"]
 
     def _row(self, job: Job, status: str, result: TrialResult | None) -> _Row:
         row = self._rows.get(job.trial.trial_id) or _Row(job.trial.trial_id, hparam_cells(job), Pace())

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support.harness_runs import Run
 
 
@@ -49,3 +51,31 @@ def test_ranks_whose_factories_give_different_records_are_refused(tmp_path):
         status=2
     )
     assert "rank 1 opened other train data than rank 0" in run.stderr
+
+
+def handicapped(folder, handicaps, **searcher):
+    """NumPy trials whose loss is about their handicap. One below zero is invalid."""
+    settings = {
+        "hyperparameters": {"global_batch_size": 4, "handicap": {"type": "categorical", "vals": handicaps}},
+        "searcher": {"metric": "val_loss", "max_length": {"batches": 8}, **searcher},
+    }
+    return Run(folder, "side_by_side:NotingTrial", 1, batch=4, length=None, flags=["--slots=2"], **settings)
+
+
+def test_an_adaptive_search_says_what_it_plans_and_how_each_trial_ended(tmp_path):
+    run = handicapped(
+        tmp_path, [1, 2, 3], name="async_halving", max_trials=2, num_rungs=3, divisor=2
+    ).finish()
+    assert "Bracket: 2 trials of up to 8 batches, compared after 2, 4" in run.stderr
+    assert "warning: With so few trials, all may be stopped" in run.stderr
+    *_, first, second, verdict, _ = run.stdout.splitlines()
+    poor, best = sorted((row.split() for row in (first, second)), key=lambda cells: cells[2])
+    assert (poor[1:3], best[1:3]) == (["stopped", "2"], ["stopped", "4"])
+    assert verdict.startswith(f"The best is trial {best[0]}, with val_loss={best[3]}: ")
+
+
+@pytest.mark.parametrize(("handicaps", "status"), [([-1, 1], 0), ([-1, -2], 1)])
+def test_invalid_trials_fail_a_search_only_if_there_is_no_other(tmp_path, handicaps, status):
+    run = handicapped(tmp_path, handicaps, name="grid").finish(status)
+    assert "Trial 1 has invalid hyperparameters: no head starts" in run.stdout
+    assert ("every trial raised InvalidHP" in run.stderr) == bool(status)

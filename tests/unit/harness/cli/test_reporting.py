@@ -98,6 +98,16 @@ def test_the_live_table_has_the_running_trials_and_then_the_best():
     assert [len(search_table().lines(height)) for height in (5, 12, 200)] == [4, 11, 19]
 
 
+def test_trials_that_run_one_at_a_time_get_one_line():
+    table, first, second = TrialTable(Goal("score"), 3), outcome(1, 0.1, 0.5), outcome(2, 0.2, 0.7)
+    table.update(TrialUpdate(first.job, "running"))
+    table.end(first)
+    table.update(TrialUpdate(second.job, "running", Progress(3, 20, None)))
+    assert table.lines(height=50) == [
+        "Trial 2: batch 3/20  Trials: 1 running, 1 finished, 1 to start. Best so far: trial 1, score=0.5"
+    ]
+
+
 @pytest.mark.parametrize(("make_view", "drawn"), [(TrialBar, "━"), (search_table, "[/b]40")])
 def test_a_view_is_drawn_on_a_terminal_and_logged_elsewhere(monkeypatch, make_view, drawn):
     def show():
