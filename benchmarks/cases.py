@@ -26,6 +26,7 @@ BENCHMARKS = {
     "training": "training.steps:compare",
     "searching": "searching.digits:compare",
     "pausing": "searching.digits:compare_pauses",
+    "pytorch": "training.pytorch_steps:compare",
 }
 
 

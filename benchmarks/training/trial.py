@@ -1,7 +1,6 @@
 """One small model, as a trial and as a plain script. Both write their steps a second to a file."""
 
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +8,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from benchmarks.training.rates import StepTimer
 from harness.keras import TFKerasTrial, TFKerasTrialContext
-
-_UNTIMED_SHARE = 0.1
 
 
 class Timer(keras.callbacks.Callback):  # type: ignore[misc]
-    def __init__(self, folder: Path, steps: int) -> None:
+    def __init__(self, folder: str, steps: int) -> None:
         super().__init__()
-        self._folder, self._steps, self._times = folder, steps, list[float]()
+        self._timer = StepTimer(folder, steps)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._times.append(time.perf_counter())
-        if len(self._times) == self._steps:
-            timed = self._times[int(self._steps * _UNTIMED_SHARE) :]
-            (self._folder / "rate").write_text(str((len(timed) - 1) / (timed[-1] - timed[0])))
+        self._timer.begin_step()
 
 
 def make_model() -> Any:
@@ -47,7 +42,7 @@ class Trial(TFKerasTrial):
         return make_model()
 
     def keras_callbacks(self) -> list[Any]:
-        return [Timer(Path(self.folder), self.context.get_hparam("steps"))]
+        return [Timer(self.folder, self.context.get_hparam("steps"))]
 
     def build_training_data_loader(self) -> Any:
         cached = self.context.experimental.cache_train_dataset("benchmark", "v1", shuffle=True)
@@ -65,7 +60,7 @@ class Trial(TFKerasTrial):
 def fit(folder: str, batch_size: int, steps: int) -> None:
     images, labels = load(folder)
     epochs = -(-steps // -(-len(images) // batch_size))
-    make_model().fit(images, labels, batch_size, epochs, verbose=0, callbacks=[Timer(Path(folder), steps)])
+    make_model().fit(images, labels, batch_size, epochs, verbose=0, callbacks=[Timer(folder, steps)])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Runs a trial's ranks on several machines, over ssh.
 
-Horovod assigns the ranks and serves their rendezvous, as under `horovodrun`. The ranks are started here,
-because `horovodrun` would put the whole environment, keys included, on a command line.
+The trial's framework serves their rendezvous. The ranks are started here, because a launcher such as
+`horovodrun` would put the whole environment, keys included, on a command line.
 """
 
 import os
@@ -47,7 +47,7 @@ class SshLauncher:
             raise UsageError("--hosts needs ssh, which is not on the PATH. Install an OpenSSH client.")
 
     def run(self, job: Job, preemption: Preemption, on_progress: OnProgress) -> TrialResult:
-        """The chief's result. To prepare datasets, each host runs one process of its own, without Horovod."""
+        """The chief's result. To prepare datasets, each host runs one process that joins no other."""
         machines = [Host(host.name, 1) for host in self._machines] if job.prepare_only else self._machines
         ranks = [(host, local_rank) for host in machines for local_rank in range(host.slots)]
         environ = {

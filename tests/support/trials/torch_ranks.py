@@ -1,0 +1,63 @@
+"""A PyTorch trial that notes what each rank does, and fails on cue."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from harness.pytorch import DataLoader, PyTorchTrial
+
+RECORDS = 50
+
+
+def make_model():
+    model = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.copy_(torch.arange(parameter.numel()).cos().view_as(parameter) / 2)
+    return model, torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+
+
+def loss_of(model, ids):
+    x = torch.stack([ids.sin(), ids.cos(), ids / RECORDS], dim=1)
+    return (model(x)[:, 0] - x.prod(dim=1)).square().mean()
+
+
+def clip(parameters):
+    nn.utils.clip_grad_norm_(parameters, 0.5)
+
+
+class Trial(PyTorchTrial):
+    """`data.cues` maps a batch to the signal that rank 1 sends itself there, the first time only."""
+
+    def __init__(self, context):
+        self.context, self.rank = context, context.distributed.get_rank()
+        self.notes = Path(context.get_data_config()["notes"])
+        model, optimizer = make_model()
+        model[0].bias.data += self.rank
+        self.model, self.optimizer = context.wrap_model(model), context.wrap_optimizer(optimizer)
+
+    def build_training_data_loader(self):
+        cached = self.context.experimental.cache_train_dataset("ids", "v1", shuffle=True)
+        return cached(lambda: range(RECORDS))().to_torch_loader(self.context.get_per_slot_batch_size())
+
+    def build_validation_data_loader(self):
+        return DataLoader(range(7), self.context.get_per_slot_batch_size())
+
+    def train_batch(self, batch, epoch_idx, batch_idx):
+        cue = self.context.get_data_config().get("cues", {}).get(str(batch_idx))
+        if cue and self.rank == 1 and not (self.notes / f"cue-{batch_idx}").exists():
+            (self.notes / f"cue-{batch_idx}").touch()
+            os.kill(os.getpid(), getattr(signal, cue))
+        with (self.notes / f"trained-{self.rank}").open("a") as file:
+            print(json.dumps({"batch": batch_idx, "ids": batch.tolist(), "pid": os.getpid()}), file=file)
+        loss = loss_of(self.model, batch)
+        self.context.backward(loss)
+        self.context.step_optimizer(self.optimizer, clip_grads=clip)
+        return loss
+
+    def evaluate_batch(self, batch):
+        return {"val_loss": loss_of(self.model, batch)}
