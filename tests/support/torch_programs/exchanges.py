@@ -166,8 +166,9 @@ def sparse(trainer):
         is_used = rank != trainer.batch % 4
         return head(x + table((x[:, 0].abs() * 4).long() % 9) if is_used else x)
 
-    for _ in trainer.batches():
-        trainer.backward(look_up)
+    for batch in trainer.batches():
+        for _ in range(1 + batch % 2):
+            trainer.backward(look_up)
         trainer.step(first)
         trainer.step(second)
 
