@@ -5,7 +5,7 @@ from typing import Any
 
 from harness.distributed.collective import Collective
 from harness.errors import HarnessError
-from harness.estimator.optimizer import GradientExchange
+from harness.estimator.optimizer import GradientExchange, is_optimizer
 from harness.estimator.reducers import MetricReducer, ReducedMetric
 from harness.estimator.script import distributed_optimizer
 from harness.tf.context import TFContext
@@ -41,7 +41,7 @@ class EstimatorTrialContext(TFContext):
         """
         if optimizer is None:
             return None
-        if hasattr(optimizer, "apply_gradients") and not isinstance(optimizer, type):
+        if is_optimizer(optimizer):
             self.gradient_exchange.include(type(optimizer))
         elif not (isinstance(optimizer, str) or callable(optimizer)):
             raise HarnessError(

@@ -44,7 +44,7 @@ def export_estimator(
     try:
         _export(estimator, checkpoint, _DEFAULT, lambda: _receiver_for(batch_spec), folder)
     except Exception as error:
-        # Nobody asked for this export, and many a model_fn cannot predict.
+        # The trial did not ask for this export, and a model_fn need not handle PREDICT.
         log.warning(
             f"No model is exported, because predicting from the training features failed with {error!r}. "
             "Handle ModeKeys.PREDICT in the model_fn, or define build_serving_input_receiver_fns."

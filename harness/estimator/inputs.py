@@ -42,14 +42,6 @@ class Batches:
             iterator = tf.compat.v1.data.make_initializable_iterator(dataset)
             return cls(iterator.initializer, iterator.get_next())
 
-    def count_records(self) -> Any:
-        for field in tf.nest.flatten([self.labels, self.features]):
-            if isinstance(field, tf.RaggedTensor):
-                return field.nrows()
-            if field is not None and field.shape.rank != 0:
-                return tf.shape(field)[0]
-        return tf.constant(1)
-
 
 class IteratorInitializer(tf.estimator.SessionRunHook):  # type: ignore[misc]
     """Must be the first hook, so that the others find the iterator open."""

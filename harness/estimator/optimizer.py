@@ -1,20 +1,18 @@
 """Makes the optimizers of a training graph exchange their gradients among the ranks."""
 
-import functools
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from harness.distributed.collective import Collective
 from harness.errors import HarnessError
+from harness.estimator.accumulation import Accumulator, step_counted_by
 from harness.estimator.dataflow import computed_from, writes_that_differ_by_rank
 from harness.estimator.losses import share_of_global_loss
+from harness.estimator.patches import Method, MethodPatches
 from harness.tf.collective import average_gradients
 from master_config.sections.experiment import Optimizations
-
-Method = Callable[..., Any]
 
 
 class GradientExchange:
@@ -28,32 +26,31 @@ class GradientExchange:
         self._collective = collective
         self._slots = slots
         self._options = options
-        self._classes = [tf.compat.v1.train.Optimizer, tf.keras.optimizers.legacy.Optimizer]
-        self._undo: ExitStack | None = None
-        self._replaced: set[tuple[type, str]] = set()
-        self._is_inside = False
+        self._patches = MethodPatches(
+            [tf.compat.v1.train.Optimizer, tf.keras.optimizers.legacy.Optimizer],
+            compute_gradients=self._compute_gradients,
+            get_gradients=self._get_gradients,
+            apply_gradients=self._apply_gradients,
+        )
+        self._accumulator = Accumulator(options)
         self._exchanges = 0
         self._averaged: list[Any] = []
-        self.pending: list[Any] = []
+
+    @property
+    def pending(self) -> list[Any]:
         """The variables that hold gradients, and their count, between two updates."""
+        return self._accumulator.variables
 
     def include(self, optimizer_class: type) -> None:
         """Covers a class that has another base, or that the `model_fn` has only just defined."""
-        if self._undo is None:
-            self._classes.append(optimizer_class)
-        else:
-            self._patch_class(optimizer_class, self._undo)
+        self._patches.include(optimizer_class)
 
     def build(self, call_model_fn: Callable[[], Any]) -> Any:
         """The `EstimatorSpec` that `call_model_fn` returns, with the exchange in its `train_op`."""
         if self._slots == 1 and self._options.aggregation_frequency == 1:
             return call_model_fn()
-        with ExitStack() as self._undo:
-            for base in self._classes:
-                for optimizer_class in _with_subclasses(base):
-                    self._patch_class(optimizer_class, self._undo)
+        with self._patches.applied():
             spec = call_model_fn()
-        self._undo = None
         if not self._exchanges and (writes := writes_that_differ_by_rank(spec.train_op)):
             raise HarnessError(
                 f"the model_fn's train_op updates the model (in {writes[0]}) without an optimizer that the "
@@ -61,35 +58,6 @@ class GradientExchange:
                 "optimizer to context.wrap_optimizer, or use one slot and no aggregation_frequency."
             )
         return spec
-
-    def _patch_class(self, optimizer_class: type, undo: ExitStack) -> None:
-        replacements: dict[str, Method] = {
-            "compute_gradients": self._compute_gradients,
-            "get_gradients": self._get_gradients,
-            "apply_gradients": self._apply_gradients,
-        }
-        for owner in optimizer_class.__mro__:
-            for name in replacements.keys() & vars(owner).keys():
-                if (owner, name) not in self._replaced:
-                    self._replaced.add((owner, name))
-                    original = vars(owner)[name]
-                    undo.callback(setattr, owner, name, original)
-                    setattr(owner, name, self._outermost_only(replacements[name], original))
-
-    def _outermost_only(self, replacement: Method, original: Method) -> Method:
-        """An optimizer may call its base class, or another optimizer that it wraps."""
-
-        @functools.wraps(original)
-        def method(optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-            if self._is_inside:
-                return original(optimizer, *args, **kwargs)
-            self._is_inside = True
-            try:
-                return replacement(optimizer, functools.partial(original, optimizer), *args, **kwargs)
-            finally:
-                self._is_inside = False
-
-        return method
 
     def _compute_gradients(self, _: Any, compute: Method, loss: Any, *args: Any, **kwargs: Any) -> Any:
         pairs = compute(share_of_global_loss(loss, self._slots), *args, **kwargs)
@@ -120,60 +88,19 @@ class GradientExchange:
             return apply(list(zip(gradients, variables, strict=True)), *args, **kwargs)
 
         if self._options.aggregation_frequency > 1 and pairs:
-            step = _step_counted_by(optimizer, args, kwargs)
-            return self._aggregate(pairs, update, step)
+            step = step_counted_by(optimizer, [*args, *kwargs.values()])
+            return self._accumulator.add(pairs, lambda sums: update(self._average(sums)), step)
         shared = computed_from(self._averaged)
         local = [None if _operation(gradient) in shared else gradient for gradient, _ in pairs]
         if any(gradient is not None for gradient in local):
             local = self._average(local)
         return update([pair[0] if mean is None else mean for pair, mean in zip(pairs, local, strict=True)])
 
-    def _aggregate(self, pairs: list[Any], update: Method, step: Any) -> Any:
-        frequency = self._options.aggregation_frequency
-        divisor = frequency if self._options.average_aggregated_gradients else 1
-        count = self._pending_zeros([], tf.float64)
-        totals = [self._pending_zeros(variable.shape, variable.dtype.base_dtype) for _, variable in pairs]
-        added = [
-            total.assign_add(tf.convert_to_tensor(gradient), read_value=False)
-            for total, (gradient, _) in zip(totals, pairs, strict=True)
-        ]
 
-        def update_and_clear() -> Any:
-            with tf.control_dependencies([update(self._average([total / divisor for total in totals]))]):
-                return tf.group([held.assign(tf.zeros(held.shape, held.dtype)) for held in [count, *totals]])
-
-        def only_count() -> Any:
-            return tf.no_op() if step is None else tf.group(tf.compat.v1.assign_add(step, 1))
-
-        with tf.control_dependencies(added):
-            return tf.cond(count.assign_add(1) >= frequency, update_and_clear, only_count)
-
-    def _pending_zeros(self, shape: Any, dtype: Any) -> Any:
-        # Local, so that the model's checkpoint is the same with and without aggregation.
-        with tf.init_scope():
-            variable = tf.compat.v1.Variable(
-                tf.zeros(shape, dtype),
-                trainable=False,
-                collections=[tf.compat.v1.GraphKeys.LOCAL_VARIABLES],
-                name="pending_gradient",
-                use_resource=True,
-            )
-        self.pending.append(variable)
-        return variable
-
-
-def _step_counted_by(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The global step, if this call of `apply_gradients` is what advances it."""
-    step = tf.compat.v1.train.get_global_step()
-    counters = [*args, *kwargs.values(), getattr(optimizer, "_iterations", None)]
-    return step if any(counter is step for counter in counters) else None
+def is_optimizer(value: Any) -> bool:
+    """False for an optimizer's class, its name, or a function that makes one."""
+    return hasattr(value, "apply_gradients") and not isinstance(value, type)
 
 
 def _operation(gradient: Any) -> Any:
     return (gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient).op
-
-
-def _with_subclasses(base: type[Any]) -> Iterator[type]:
-    yield base
-    for child in base.__subclasses__():
-        yield from _with_subclasses(child)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from harness.errors import HarnessError
+from harness.estimator.optimizer import is_optimizer
 from master_config.sections.experiment import Optimizations
 
 
@@ -15,7 +16,7 @@ def distributed_optimizer(optimizer: Any, options: Optimizations) -> Any:
             f"wrap_optimizer got the name {optimizer!r}, but under horovodrun needs the optimizer itself, "
             "such as tf.compat.v1.train.AdamOptimizer(), or a function that makes it."
         )
-    if isinstance(optimizer, type) or not hasattr(optimizer, "apply_gradients"):
+    if not is_optimizer(optimizer):
         return lambda *args, **kwargs: distributed_optimizer(optimizer(*args, **kwargs), options)
     return hvd.DistributedOptimizer(
         optimizer,

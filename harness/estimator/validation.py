@@ -13,6 +13,7 @@ from harness.estimator.losses import summed_part
 from harness.estimator.reducers import reduced_metrics
 from harness.estimator.replicas import Variables
 from harness.job.metrics import Metrics
+from harness.tf.batches import count_records
 from harness.tf.feed.validation import ValidationFeed
 from harness.trial.context import TrialContext
 
@@ -49,7 +50,7 @@ class _Evaluation:
                     raise HarnessError(f"eval_metric_ops has {name!r}, which Estimator reports. Rename it.")
             loss = tf.reshape(self.spec.loss, [])
             updates = tf.group([update for _, update in metrics.values()])
-            self.fetches = (updates, loss, summed_part(loss), self.batches.count_records())
+            self.fetches = (updates, loss, summed_part(loss), count_records([labels, features]))
             self.values = {name: value for name, (value, _) in metrics.items()}
             self.values["global_step"] = tf.compat.v1.train.get_global_step()
             # Both tf.compat.v1.metrics and Keras metrics keep their state in local variables.
@@ -101,7 +102,7 @@ class Validator:
                 raise
         self.stop_requested |= session.stop_requested
         final = evaluation.state.read(session.raw)
-        share.added_to_variables = [_number(end) - start for start, end in zip(initial, final, strict=True)]
+        share.added_to_variables = [_widened(end) - start for start, end in zip(initial, final, strict=True)]
         share.reducer_states = [metric.states for metric in evaluation.reduced]
         shares = self._context.collective.gather(share)
         self._check(shares)
@@ -149,7 +150,8 @@ class Validator:
             self._feed.warn_once(f"ends validation after {records:,} records and leaves the others out")
 
 
-def _number(array: Any) -> Any:
+def _widened(array: Any) -> Any:
+    """In 64 bits, so that adding up the ranks' values neither rounds nor overflows."""
     return array.astype(np.float64 if array.dtype.kind == "f" else np.result_type(array, np.int64))
 
 

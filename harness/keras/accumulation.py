@@ -13,7 +13,9 @@ class Accumulator:
     resume from it.
     """
 
-    def __init__(self, gradients: Sequence[Any], variables: Sequence[Any], batches: int, average: bool):
+    def __init__(
+        self, gradients: Sequence[Any], variables: Sequence[Any], batches: int, average: bool
+    ) -> None:
         self._batches = batches
         self._divisor = batches if average else 1
         with tf.init_scope():

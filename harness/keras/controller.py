@@ -11,13 +11,14 @@ import tensorflow as tf
 from harness.job.history import Goal
 from harness.job.metrics import Metrics
 from harness.job.schedule import Schedule
+from harness.keras.adapted_layers import restore_adapted_layers
 from harness.keras.callback_runner import CallbackRunner
 from harness.keras.class_weight import with_class_weight
 from harness.keras.context import TFKerasTrialContext
 from harness.keras.eager import call_eagerly
 from harness.keras.ending import FinalWeights, has_nan, weights_digest
 from harness.keras.export import export_model
-from harness.keras.loading import checked_model, restore_adapted_layers, save_model
+from harness.keras.loading import checked_model, save_model
 from harness.keras.metric_state import MetricTracker
 from harness.keras.optimizer import optimizers_of
 from harness.keras.replicas import copy_from_chief, reseed_random_layers, trace_step

@@ -1,6 +1,5 @@
 """The part of a checkpoint that makes a model: weights, vocabularies, and the shape of a batch."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +9,15 @@ from tensorflow.core.protobuf.struct_pb2 import StructuredValue
 from tensorflow.python.saved_model import nested_structure_coder
 
 from harness.errors import HarnessError
+from harness.keras.adapted_layers import refresh_normalizations, restore_adapted_layers, save_adapted_layers
 from harness.keras.arrays import Arrays, assign, read_arrays, values_of, write_arrays
 from harness.keras.eager import call_eagerly
 from harness.keras.replicas import trace_step
-from harness.keras.versions import is_compiled, layers_of, weights_of
+from harness.keras.versions import is_compiled, weights_of
 
 _WEIGHTS = "weights.npz"
 _FINAL_WEIGHTS = "final_weights.npz"
 _BATCH_SPEC = "batch_spec.pb"
-_ADAPTED = "adapted.json"
 
 
 def checked_model(model: Any) -> Any:
@@ -33,11 +32,7 @@ def save_model(model: Any, batch_spec: Any, folder: Path) -> None:
     write_arrays(folder / _WEIGHTS, values_of(weights_of(model)))
     encoded = nested_structure_coder.encode_structure(batch_spec)
     (folder / _BATCH_SPEC).write_bytes(encoded.SerializeToString())
-    adapted = {
-        "vocabularies": vocabularies_of(model),
-        "normalized_shapes": [_input_shape(layer) for layer in _normalizations(model)],
-    }
-    (folder / _ADAPTED).write_text(json.dumps(adapted))
+    save_adapted_layers(model, folder)
 
 
 def save_final_weights(model: Any, folder: Path) -> None:
@@ -55,20 +50,7 @@ def read_weights(folder: Path) -> Arrays:
 
 def set_weights(model: Any, weights: Arrays) -> None:
     assign(weights_of(model), weights, "the model")
-    for layer in _normalizations(model):
-        # It computes with a copy of its weights.
-        layer.finalize_state()
-
-
-def restore_adapted_layers(model: Any, folder: Path) -> None:
-    """Restores the vocabularies and shapes that `adapt` set, since the weights fit no others."""
-    adapted = json.loads((folder / _ADAPTED).read_text())
-    for layer, words in zip(_lookups(model), adapted["vocabularies"], strict=False):
-        if words != _vocabulary(layer):
-            layer.set_vocabulary(words)
-    for layer, shape in zip(_normalizations(model), adapted["normalized_shapes"], strict=False):
-        if shape is not None and not layer.built:
-            layer.build(tuple(shape))
+    refresh_normalizations(model)
 
 
 def load_model(trial: Any, context: Any, folder: Path) -> Any:
@@ -97,26 +79,3 @@ def _create_weights(model: Any, batch_spec: Any) -> None:
         return
     inputs, _, _ = keras.utils.unpack_x_y_sample_weight(batch_spec)
     model(tf.nest.map_structure(lambda spec: tf.zeros([n or 1 for n in spec.shape], spec.dtype), inputs))
-
-
-def vocabularies_of(model: Any) -> list[list[Any]]:
-    return [_vocabulary(layer) for layer in _lookups(model)]
-
-
-def _normalizations(model: Any) -> list[Any]:
-    return [each for each in layers_of(model) if isinstance(each, keras.layers.Normalization)]
-
-
-def _input_shape(layer: Any) -> list[int | None] | None:
-    shape = tf.TensorShape(getattr(layer, "_build_input_shape", None))
-    return None if shape.rank is None else list(shape.as_list())
-
-
-def _lookups(model: Any) -> list[Any]:
-    kinds = (keras.layers.StringLookup, keras.layers.IntegerLookup)
-    return [each for each in layers_of(model) if isinstance(each, kinds) and each.output_mode != "tf_idf"]
-
-
-def _vocabulary(layer: Any) -> list[Any]:
-    words = layer.get_vocabulary(include_special_tokens=False)
-    return [str(word) if isinstance(word, str) else int(word) for word in words]

@@ -9,7 +9,7 @@ import xxhash
 from datalayer.frameworks.tensorflow.private.datasets import describe
 from harness.distributed.collective import Collective
 from harness.errors import HarnessError
-from harness.keras.loading import vocabularies_of
+from harness.keras.adapted_layers import vocabularies_of
 from harness.tf.feed.shares import refuse_unshared
 
 _ROWS_COMPARED = 256

@@ -11,6 +11,7 @@ from harness.distributed.collective import Collective
 from harness.job.metrics import Metrics
 from harness.keras.callback_runner import CallbackRunner
 from harness.keras.metric_state import MetricTracker
+from harness.tf.batches import count_records
 from harness.tf.feed.validation import ValidationFeed
 
 
@@ -55,16 +56,9 @@ class Validator:
         return [f"val_{name}" for name in traced.structured_outputs[0]]
 
     def _test_step(self, batch: Any) -> tuple[Any, Any]:
-        records = _count_records(batch)
+        records = count_records(batch)
         with _output_losses_weighted(self._model, records):
             return self._model.test_step(batch), records
-
-
-def _count_records(batch: Any) -> Any:
-    first = next(field for field in tf.nest.flatten(batch) if field is not None)
-    if isinstance(first, tf.RaggedTensor):
-        return first.nrows()
-    return 1 if first.shape.rank == 0 else tf.shape(first)[0]
 
 
 @contextmanager
