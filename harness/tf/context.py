@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from harness.errors import HarnessError
-from harness.tf.feed.datasets import own_share, shard_for_rank
+from harness.tf.feed.shares import own_share, shard_for_rank
 from harness.tf.framework import TensorFlow
 from harness.trial.context import TrialContext
 from harness.trial.script import ScriptDataLayer

@@ -19,12 +19,7 @@ from harness.trial.feed.position import Position, counted_position, start_counte
 _BATCHES_SAMPLED = 5
 
 
-def is_sequence(data: Any) -> bool:
-    # In Keras 3, Sequence is another name for PyDataset.
-    return isinstance(data, tf.keras.utils.Sequence)
-
-
-class Batches:
+class SequenceReader:
     """Reads a Sequence, and calls its epoch hooks."""
 
     def __init__(self, sequence: Any, role: str, seed: int, workers: int | None) -> None:
@@ -126,45 +121,45 @@ class SequenceTraining:
     def __init__(
         self, sequence: Any, env: EnvContext, stored: Position | None, shuffle: bool, workers: int | None
     ) -> None:
-        self._batches = Batches(sequence, "training", env.trial_seed, workers)
+        self._reader = SequenceReader(sequence, "training", env.trial_seed, workers)
         self._slot = env.slot
-        length = self._batches.length
+        length = self._reader.length
         self._order = UniformShuffle(length, env.trial_seed) if shuffle and length else None
         self._count = start_counter(env, stored, "sequence_batches", length, env.size)
         self.epoch_records = length and length * env.per_slot_batch_size
 
     def batches(self, batches_done: int) -> Any:
         start = self._count.at(batches_done) + self._slot.rank
-        return tf.data.Dataset.from_generator(lambda: self._from(start), output_signature=self._batches.spec)
+        return tf.data.Dataset.from_generator(lambda: self._from(start), output_signature=self._reader.spec)
 
     def position(self, batches_done: int) -> dict[str, Any]:
-        return counted_position("sequence_batches", self._count.at(batches_done), self._batches.length)
+        return counted_position("sequence_batches", self._count.at(batches_done), self._reader.length)
 
     def _from(self, position: int) -> Iterator[Any]:
-        length = self._batches.length or MAX_POSITION
+        length = self._reader.length or MAX_POSITION
         while True:
             epoch = position // length
-            self._batches.move_to(epoch)
+            self._reader.move_to(epoch)
             positions = range(position, (epoch + 1) * length, self._slot.size)
             if self._order is None:
-                yield from self._batches.read(each % length for each in positions)
+                yield from self._reader.read(each % length for each in positions)
             else:
-                yield from self._batches.read(self._order.indices(np.array(positions, np.int64)).tolist())
+                yield from self._reader.read(self._order.indices(np.array(positions, np.int64)).tolist())
             position = positions[-1] + self._slot.size
 
 
 def sequence_validation(sequence: Any, env: EnvContext, workers: int | None) -> tuple[Any, bool]:
     """This rank's batches as a dataset, and whether it is endless. A pass is one epoch of the Sequence."""
-    batches = Batches(sequence, "validation", env.trial_seed, workers)
-    indices = range(env.rank, batches.length or MAX_POSITION, env.size)
+    reader = SequenceReader(sequence, "validation", env.trial_seed, workers)
+    indices = range(env.rank, reader.length or MAX_POSITION, env.size)
     passes_begun = 0
 
     def one_pass() -> Iterator[Any]:
         nonlocal passes_begun
         passes_begun += 1
         # A step limit may have cut the last pass short on some ranks only.
-        batches.move_to(passes_begun - 1)
-        yield from batches.read(indices)
-        batches.move_to(passes_begun)
+        reader.move_to(passes_begun - 1)
+        yield from reader.read(indices)
+        reader.move_to(passes_begun)
 
-    return tf.data.Dataset.from_generator(one_pass, output_signature=batches.spec), batches.length is None
+    return tf.data.Dataset.from_generator(one_pass, output_signature=reader.spec), reader.length is None

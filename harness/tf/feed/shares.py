@@ -1,10 +1,13 @@
-"""Refuses pipelines that would give several ranks other records than they give one."""
+"""Gives each rank its share of a dataset, and refuses pipelines whose shares would not add up."""
 
 from typing import Any
 
-from datalayer.frameworks.tensorflow.private.datasets import Stage
+import tensorflow as tf
+
+from datalayer.frameworks.tensorflow.private.datasets import Stage, describe
 from harness.errors import HarnessError
 from harness.tf.feed.analysis import streams_in
+from harness.tf.feed.kinds import is_arrays, is_sequence, stages_of
 from harness.trial.feed.source import TrialStream
 
 # Sources that may be zipped with a share of the records. `enumerate` hides its range in a "variant".
@@ -12,8 +15,26 @@ _COUNTERS = frozenset({"range", "random", "from_tensors", "variant"})
 _BATCHES = frozenset({"batch", "padded_batch", "sparse_batch", "group_by_window"})
 
 
-def marked_as_share(dataset: Any) -> Any:
-    """The same elements. `_is_share` takes a `skip(0)` to mean that the dataset is sharded."""
+def shard_for_rank(dataset: Any, rank: int, slots: int, seeds_differ: bool) -> Any:
+    """This rank's share of a dataset of the user's own. The harness shares out every other input later."""
+    if is_arrays(dataset) or is_sequence(dataset):
+        return dataset
+    stages = stages_of(dataset, "wrap_dataset")
+    if slots == 1 or streams_in(stages):
+        return dataset
+    if seeds_differ and any(stage.op == "shuffle" for stage in stages.walk()):
+        raise HarnessError(
+            "wrap_dataset got a shuffled dataset after a cached dataset was opened. From then on each rank "
+            "has its own seed, so their shares would overlap. Shuffle after wrap_dataset instead."
+        )
+    return dataset.shard(slots, rank)
+
+
+def own_share(dataset: Any, slots: int) -> Any:
+    """Marks a dataset that the user has sharded already."""
+    if slots == 1 or not isinstance(dataset, tf.data.Dataset) or streams_in(describe(dataset)):
+        return dataset
+    # The same elements. `_is_share` takes this stage to mean that they are sharded.
     return dataset.skip(0)
 
 

@@ -1,12 +1,9 @@
-"""Python's side effects inside a tf.data pipeline, and the delays that they need."""
+"""Tools for calling Python from inside a tf.data pipeline, at the right moment."""
 
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
-
-# Calling Python costs about 0.1 ms, so waits are reported only once they add up to this.
-_REPORT_AFTER_S = 0.01
 
 
 def without_autograph(function: Callable[..., Any]) -> Any:
@@ -46,33 +43,3 @@ def read_one_ahead(dataset: Any) -> Any:
 
 def _only_tensor(optional: Any) -> Any:
     return tf.nest.flatten(optional, expand_composites=True)[0]
-
-
-class WaitTimer:
-    """Adds up how long the reader of a dataset waits for its elements."""
-
-    def __init__(self, clock: Callable[[], Any]) -> None:
-        self._clock = clock
-        self.waited_s = 0.0
-
-    def timing(self, dataset: Any) -> Any:
-        def add(unreported_s: Any, timed: Any) -> Any:
-            asked_at, element = timed
-            total_s = unreported_s + tf.maximum(self._clock() - asked_at, 0.0)
-            left_s = tf.cond(
-                total_s < _REPORT_AFTER_S, lambda: total_s, lambda: total_s - call_python(self._add, total_s)
-            )
-            return tf.reshape(left_s, []), element
-
-        # zip reads its inputs in order, so the clock is read just before the wait begins.
-        clock = tf.data.Dataset.range(2**62).map(without_autograph(lambda _: self._clock()))
-        timed = tf.data.Dataset.zip((clock, dataset)).scan(
-            tf.constant(0.0, tf.float64), without_autograph(add)
-        )
-        # Behind a prefetch that TensorFlow added, this would time the reading and not the waiting.
-        options = tf.data.Options()
-        options.experimental_optimization.inject_prefetch = False
-        return timed.with_options(options)
-
-    def _add(self, seconds: float) -> None:
-        self.waited_s += seconds

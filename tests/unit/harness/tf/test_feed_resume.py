@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import datalayer
 from harness import HarnessError
-from harness.tf.feed.tracing import WaitTimer
+from harness.tf.feed.training import WaitTimer
 from harness.trial.feed.rewind import records_trained_again
 from tests.support.feeds import Ranks, cached, in_order
 
