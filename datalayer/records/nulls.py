@@ -57,7 +57,7 @@ def with_markers(layouts: Column, markers: Markers) -> Column:
 def build(node: Node, leaves: Sequence[Any], markers: Sequence[int], keep_missing: bool = True) -> Any:
     """The record with these leaves. A dict or tuple is None if a marker below it reaches its height."""
     record = _build(node, leaves, markers, keep_missing)
-    return _plain(record) if record is not MISSING else {}
+    return none_if_null(record) if record is not MISSING else {}
 
 
 def _build(node: Node, leaves: Sequence[Any], markers: Sequence[int], keep_missing: bool) -> Any:
@@ -71,9 +71,11 @@ def _build(node: Node, leaves: Sequence[Any], markers: Sequence[int], keep_missi
         for child, span in zip(node.children, node.spans, strict=True)
     ]
     if not keep_missing and node.is_dict:
-        return {key: _plain(item) for key, item in zip(node.keys, items, strict=True) if item is not MISSING}
-    return node.wrap(list(map(_plain, items)))
+        return {
+            key: none_if_null(item) for key, item in zip(node.keys, items, strict=True) if item is not MISSING
+        }
+    return node.wrap(list(map(none_if_null, items)))
 
 
-def _plain(item: Any) -> Any:
+def none_if_null(item: Any) -> Any:
     return None if type(item) is Null else item

@@ -222,7 +222,7 @@ class StreamEngine(StreamReads):
             return selection.batches(bounds, self.buffers)
 
         plan = self.plan_ahead(batch_size, drop_remainder, padding)
-        read = functools.partial(self.make_ahead, make=make, in_turn=self.gives_objects(padding))
+        read = functools.partial(self.make_ahead, make=make, on_demand=self.gives_objects(padding))
         yield from self.read_pass(plan, lambda span: read(span, plan.reads(span)))
 
     def read_pass(self, plan: ReadPlan, read: Callable[[Span], Iterator[Item]]) -> Iterator[Item]:

@@ -55,7 +55,7 @@ class HandedOut:
         return copied
 
     def tell_origins(self) -> None:
-        """This stream is being read, so those that it was made from no longer know the place."""
+        """This stream is being read, so those that it was made from no longer know the position."""
         for origin in filter(None, (reference() for reference in self._origins)):
             origin._has_a_read_copy = True
 

@@ -26,10 +26,10 @@ _BUILD_AGAIN = "Only shards that an earlier release built need that room, so you
 
 
 class Lookahead:
-    def __init__(self, source: RecordSource, order: Order, least_bytes: int = 0) -> None:
-        """`least_bytes` of shards are in use at once, whatever the order itself needs."""
+    def __init__(self, source: RecordSource, order: Order, min_bytes: int = 0) -> None:
+        """`min_bytes` of shards are in use at once, whatever the order itself needs."""
         self._source, self._footprint = source, source.footprint
-        self._order, self._least_bytes = order, least_bytes
+        self._order, self._min_bytes = order, min_bytes
         self._all_shards = by_dataset(self._footprint.shards)
         self._needed_bytes = self._footprint.size_bytes() if order.is_uniform else order.bytes_needed(1)
         self._in_use: list[StoredDataset] = []
@@ -43,17 +43,14 @@ class Lookahead:
 
     def __reduce__(self) -> tuple[object, ...]:
         sizes = {name: vars(self)[name] for name in ("_world_size", "_fits_cache", "_fits_memory")}
-        return Lookahead, (self._source, self._order, self._least_bytes), sizes
+        return Lookahead, (self._source, self._order, self._min_bytes), sizes
 
     def require_room(self, world_size: int) -> None:
         """Find out whether the shards that one rank needs at once fit. Those of format version 1 must."""
         name, version_1 = self._footprint.name, self._footprint.version_1
         if self._order.is_uniform:
-            size_bytes, whole_bytes, what = (
-                self._needed_bytes,
-                version_1.size_bytes(),
-                f"A full shuffle of {name}",
-            )
+            size_bytes, whole_bytes = self._needed_bytes, version_1.size_bytes()
+            what = f"A full shuffle of {name}"
             remedy = "use a datalayer.WindowedShuffle (data_layer.shuffle_window in an experiment file)"
         else:
             size_bytes = whole_bytes = self._order.bytes_needed(world_size)
@@ -62,7 +59,7 @@ class Lookahead:
         for dataset in by_dataset(version_1.shards):
             dataset.require_room_for_a_shard()
             dataset.provider.require_room(whole_bytes, what, f"{remedy}. {_BUILD_AGAIN}")
-        size_bytes = max(size_bytes, self._least_bytes)
+        size_bytes = max(size_bytes, self._min_bytes)
         self._world_size, self._fits_memory = world_size, size_bytes <= room_in_memory()
         self._fits_cache = all(
             max(size_bytes, *(dataset.manifest.shards[n].size_bytes for n in numbers)) <= limit_bytes
@@ -135,7 +132,7 @@ class Lookahead:
         return self._fits_memory and not (overflows and dataset.provider.cache_limit_bytes is not None)
 
     def _keep_what_fits(self, epoch: int) -> None:
-        """A shuffle that comes round again keeps its first shards in the cache, and reads ranges of those."""
+        """From its second epoch on, a shuffle keeps its first shards in the cache, and reads ranges there."""
         if epoch in (0, self._kept_in_epoch):
             return
         self._kept_in_epoch, kept_bytes = epoch, 0

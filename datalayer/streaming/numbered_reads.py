@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, Generic
 
-import numpy as np
-
 from datalayer.order.base import Span
 from datalayer.records.selection.base import Selection
 from datalayer.streaming.read_plan import Batches, ReadPlan
@@ -19,10 +17,14 @@ class NumberedReads(Generic[Item]):
     """`make` copies an item out of each read. No call waits for another, so threads may share this."""
 
     def __init__(
-        self, stream: StreamReads, plan: ReadPlan, make: Callable[[Selection, slice], Item], in_turn: int
+        self,
+        stream: StreamReads,
+        plan: ReadPlan,
+        make: Callable[[Selection, slice], Item],
+        reads_at_once: int,
     ) -> None:
-        """Unless `in_turn` is 0, so many reads are selected at once, and each is made only when it is due."""
-        self._stream, self._plan, self._make, self._in_turn = stream, plan, make, in_turn
+        """`reads_at_once` reads are selected together, and each made on demand. With 0, all is made ahead."""
+        self._stream, self._plan, self._make, self._reads_at_once = stream, plan, make, reads_at_once
         self._cursors: dict[tuple[Span, int], Iterator[Item]] = {}
         """The rest of each unfinished pass, under its next read. The one used last comes last."""
 
@@ -41,13 +43,15 @@ class NumberedReads(Generic[Item]):
         def items(selection: Any, bounds: list[int]) -> Iterator[Item]:
             return (make(selection, slice(low, high)) for low, high in itertools.pairwise(bounds))
 
-        reads = _joined(self._plan.reads(span, number), self._in_turn or 1)
-        return self._stream.make_ahead(span, reads, items, with_schema=True, in_turn=self._in_turn > 0)
+        reads = _joined(self._plan.reads(span, number), self._reads_at_once or 1)
+        return self._stream.make_ahead(
+            span, reads, items, with_schema=True, on_demand=self._reads_at_once > 0
+        )
 
 
-def _joined(reads: Iterator[Batches], most: int) -> Iterator[Batches]:
-    """The first read alone, and then so many as one, with a bound between them."""
-    for count in itertools.chain([1], itertools.repeat(most)):
+def _joined(reads: Iterator[Batches], size: int) -> Iterator[Batches]:
+    """The first read alone, and then `size` reads as one, with a bound between them."""
+    for count in itertools.chain([1], itertools.repeat(size)):
         if not (group := [read.steps for read in itertools.islice(reads, count)]):
             return
-        yield Batches(np.concatenate(group), [0, *itertools.accumulate(map(len, group))])
+        yield Batches.joined(group)

@@ -9,7 +9,7 @@ from datalayer.reading.footprint import Footprint
 from datalayer.reading.range_fetcher import BUCKET_GAP_BYTES
 from datalayer.streaming.windows import window_size
 
-_MOST_WASTE = 3
+_MAX_WASTE = 3
 _LARGEST_REQUEST_BYTES = 2**21
 
 
@@ -30,7 +30,7 @@ def warn_if_wasteful(footprint: Footprint, world_size: int) -> None:
     size_bytes = footprint.size_bytes()
     records = sum(dataset.manifest.shards[number].records for dataset, number in set(footprint.shards))
     fetched_bytes, requests = epoch_cost(size_bytes, records, world_size)
-    if fetched_bytes > _MOST_WASTE * size_bytes:
+    if fetched_bytes > _MAX_WASTE * size_bytes:
         warn(
             f"The records of {footprint.name} are small, and do not fit the local cache. An epoch of a full "
             f"shuffle delivers {format_size(size_bytes)}, but downloads about {format_size(fetched_bytes)} "

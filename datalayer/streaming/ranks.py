@@ -111,10 +111,10 @@ def _from_launcher() -> tuple[int, int] | None:
         if all(size < task[1] for _, size in found.values()):
             found[names] = task
     if len(set(found.values())) > 1:
-        told = "; ".join(
+        described = "; ".join(
             f"{' and '.join(names)} say {rank} of {size}" for names, (rank, size) in found.items()
         )
-        raise UsageError(f'rank="auto" found launchers that disagree: {told}. Pass rank and world_size.')
+        raise UsageError(f'rank="auto" found launchers that disagree: {described}. Pass rank and world_size.')
     return next(iter(found.values()), None)
 
 

@@ -16,17 +16,17 @@ from datalayer.streaming.ranks import loader_worker
 
 Item = TypeVar("Item")
 
-# With the consumer's own, these use up the speed of memory. More would only queue for the GIL.
-_MOST_THREADS = 3
+# With the consumer's thread, this many use all the memory bandwidth. More would only queue for the GIL.
+_MAX_THREADS = 3
 
 
 def _thread_count() -> int:
     """How many threads to use beside the consumer's. A DataLoader's workers are ahead of it already."""
-    return 0 if loader_worker() else min(own_cores() - 1, _MOST_THREADS)
+    return 0 if loader_worker() else min(own_cores() - 1, _MAX_THREADS)
 
 
 @dataclass
-class MadeRead(Generic[Item]):
+class PreparedRead(Generic[Item]):
     """The items of one read, and then its error, if it has one. It pins no shard between its steps."""
 
     select: Callable[[], Selection]
@@ -36,7 +36,7 @@ class MadeRead(Generic[Item]):
     room_bytes: int | None
     """Once its items take this much, the rest are made only as they are asked for."""
 
-    def begin(self, first: int = 0) -> "MadeRead[Item]":
+    def begin(self, first: int = 0) -> "PreparedRead[Item]":
         self._writes_seen = shard_writes.mark()
         self._items: collections.deque[Item] = collections.deque()
         self._errors: list[Exception] = []
@@ -63,14 +63,14 @@ class MadeRead(Generic[Item]):
             if shard_writes.mark() != self._writes_seen:
                 self.begin(handed_out)
             if self._unmade and not self._items:
-                self._make_in_turn(*self._unmade)
+                self._make_on_demand(*self._unmade)
             if not self._items:
                 break
             yield self._items.popleft()
         if self._errors:
             raise self._errors.pop()
 
-    def _make_in_turn(self, selection: Selection, items: Iterator[Item]) -> None:
+    def _make_on_demand(self, selection: Selection, items: Iterator[Item]) -> None:
         selection.pin()
         try:
             self._make_next(items)
@@ -83,14 +83,14 @@ class MadeRead(Generic[Item]):
         return len(self._items) > count
 
 
-def made_ahead(reads: Iterator[MadeRead[Item]], most_ahead: int) -> Generator[Item, None, None]:
-    """The items of each read in turn. At most so many reads are made before their turn."""
+def made_ahead(reads: Iterator[PreparedRead[Item]], max_ahead: int) -> Generator[Item, None, None]:
+    """The items of each read in turn. At most `max_ahead` reads are made before they are needed."""
     threads = _thread_count()
-    most_ahead = min(most_ahead, threads + 2) if threads else 0
-    ahead: WorkAhead[MadeRead[Item]] = WorkAhead(threads)
+    max_ahead = min(max_ahead, threads + 2) if threads else 0
+    ahead: WorkAhead[PreparedRead[Item]] = WorkAhead(threads)
     try:
         while True:
-            for read in itertools.islice(reads, 1 + most_ahead - len(ahead)):
+            for read in itertools.islice(reads, 1 + max_ahead - len(ahead)):
                 ahead.add(functools.partial(_begun, read))
             if not len(ahead):
                 return
@@ -103,6 +103,6 @@ def made_ahead(reads: Iterator[MadeRead[Item]], most_ahead: int) -> Generator[It
         ahead.close()
 
 
-def _begun(read: MadeRead[Item]) -> MadeRead[Item]:
+def _begun(read: PreparedRead[Item]) -> PreparedRead[Item]:
     """A copy, so that only the result refers to the items."""
     return replace(read).begin()

@@ -21,6 +21,10 @@ class Batches(NamedTuple):
     steps: Indices
     bounds: list[int]
 
+    @classmethod
+    def joined(cls, batches: list[Indices]) -> "Batches":
+        return cls(np.concatenate(batches), [0, *itertools.accumulate(map(len, batches))])
+
 
 @dataclass(frozen=True)
 class ReadPlan:
@@ -119,7 +123,7 @@ def grouped_reads(batches: Iterable[Indices], records: int) -> Iterator[Batches]
     rest, count = iter(batches), 1
     while group := list(itertools.islice(rest, count)):
         count = max(1, records // len(group[-1]))
-        yield Batches(np.concatenate(group), [0, *itertools.accumulate(map(len, group))])
+        yield Batches.joined(group)
 
 
 def with_bounds(

@@ -14,7 +14,7 @@ from datalayer.records.spec import Schema
 from datalayer.streaming.lookahead import Lookahead
 from datalayer.streaming.padding import Padding
 from datalayer.streaming.positions import schema_with_positions, with_positions
-from datalayer.streaming.read_ahead import MadeRead, made_ahead
+from datalayer.streaming.read_ahead import PreparedRead, made_ahead
 from datalayer.streaming.read_plan import Batches, ReadPlan, with_bounds
 from datalayer.streaming.transforms.chain import Chain
 from datalayer.streaming.transforms.mapped import MappedBatch, MappedPass, read_batches
@@ -30,14 +30,14 @@ It may run twice for a read, and on several threads at once.
 """
 
 _RECORDS_AT_ONCE = 1024
-# Large batches that are made ahead take no more than so many reads of the usual size, about 8 MiB each.
+# Large batches that are made ahead take the memory of at most this many usual reads, about 8 MiB each.
 _USUAL_READS_AHEAD = 32
 _MADE_READ_BYTES = 32 * 2**20
 # A thread with less to gather for a read would only contend for the GIL.
 _WORTH_A_THREAD_BYTES = 2**18
 _LONG_READ_FACTOR = 4
 # Each field of each batch is a Python object, which takes more memory than a few numbers do.
-_MOST_BATCHES_PER_READ = 256
+_MAX_BATCHES_PER_READ = 256
 _MAPPED_READ_BYTES = 8 * 2**20
 
 
@@ -106,12 +106,12 @@ class StreamReads:
         reads: Iterable[Batches],
         make: Make[Item],
         with_schema: bool = False,
-        in_turn: bool = False,
+        on_demand: bool = False,
     ) -> Generator[Item, None, None]:
         """What `make` gives for each read. From the second on, threads make them ahead where that is safe.
 
-        With `in_turn`, threads only call `make`, and the consumer takes its items. That suits Python objects,
-        which need the GIL, and are quickest in memory that was just freed.
+        With `on_demand`, threads only call `make`, and the consumer takes its items. That suits Python
+        objects, which need the GIL, and are quickest in memory that was just freed.
         """
         rest, read = iter(reads), self.read_with_schema if with_schema else self.read
         if self.chain:
@@ -122,13 +122,13 @@ class StreamReads:
             yield from make(self._finished(found), bounds)
             del found
 
-        in_turn = in_turn or self.source.read_size.is_lazy
+        on_demand = on_demand or self.source.read_size.is_lazy
         # The size of padded batches is known only once they are made.
-        room_bytes = 0 if in_turn else _MADE_READ_BYTES if None in self.source.common_shapes else None
+        room_bytes = 0 if on_demand else _MADE_READ_BYTES if None in self.source.common_shapes else None
 
-        def prepared(steps: Indices, bounds: list[int]) -> MadeRead[Item]:
+        def prepared(steps: Indices, bounds: list[int]) -> PreparedRead[Item]:
             self._advance(span, steps)
-            return MadeRead(
+            return PreparedRead(
                 lambda: self._finished(self._read_at(span, steps)),
                 lambda selection: make(selection, bounds),
                 len(bounds) - 1,
@@ -138,9 +138,9 @@ class StreamReads:
         if (first := next(rest, None)) is None:
             return
         yield from prepared(*first).begin()
-        is_all_python = in_turn and self._stacked_bytes() * self.records_ahead < _WORTH_A_THREAD_BYTES
-        most_ahead = 0 if is_all_python else self._most_reads_ahead(len(first.steps))
-        yield from made_ahead(itertools.starmap(prepared, rest), most_ahead)
+        is_all_python = on_demand and self._stacked_bytes() * self.records_ahead < _WORTH_A_THREAD_BYTES
+        max_ahead = 0 if is_all_python else self._max_reads_ahead(len(first.steps))
+        yield from made_ahead(itertools.starmap(prepared, rest), max_ahead)
 
     def plan_ahead(self, batch_size: int, drop_remainder: bool, padding: Padding) -> ReadPlan:
         """For `make_ahead`. A read has a fixed cost, which wide records repay only in a longer one."""
@@ -148,10 +148,10 @@ class StreamReads:
         if not self.chain and size.scale == 1 and not padding.values(self.schema):
             factor = min(_LONG_READ_FACTOR, 1 + memory_limit_bytes() // 2**30)
             records = min(factor * records, max(records, size.lazy_records))
-        return ReadPlan(batch_size, min(records, _MOST_BATCHES_PER_READ * batch_size), drop_remainder)
+        return ReadPlan(batch_size, min(records, _MAX_BATCHES_PER_READ * batch_size), drop_remainder)
 
     def gives_objects(self, padding: Padding) -> bool:
-        """Whether batches have a Python object for each stored record, and so are best made `in_turn`."""
+        """Whether batches have a Python object for each stored record, and so are best made `on_demand`."""
         if self.chain:
             return False
         padded = padding.values(self.schema)
@@ -161,7 +161,7 @@ class StreamReads:
         """About how much of a record is gathered without the GIL."""
         return sum(self.source.shaped_schema.widths.values())
 
-    def _most_reads_ahead(self, batch_size: int) -> int:
+    def _max_reads_ahead(self, batch_size: int) -> int:
         size = self.source.read_size
         # In a tight cache, the shards of later reads would push out those of earlier ones.
         if size.is_lazy or not self.source.is_thread_safe or not self.source.footprint.fits_cache():
@@ -178,7 +178,7 @@ class StreamReads:
         yield from map(functools.partial(self._read_now, span), rest)
 
     def _in_windows(self, span: Span, reads: Iterator[Indices]) -> Iterator[Read]:
-        """Takes reads for as long as their shards are not at hand."""
+        """Takes reads for as long as their shards are neither cached nor in memory."""
         lookahead = self.lookahead
         locate, is_needed = functools.partial(self._locate, span), lookahead.watch_for_windows()
         return read_in_windows(

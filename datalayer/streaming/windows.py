@@ -29,7 +29,7 @@ _SHORT_WINDOWS_AHEAD = 3
 _MAX_WINDOW_RECORDS = 2**20
 # A window has at most this many times the records that were read before it, whose sizes are known.
 _GROWTH = 16
-_MOST_OVERSHOOT = 2
+_MAX_OVERSHOOT = 2
 # What a shard may hold besides its records.
 _SHARD_OVERHEAD_BYTES = 2**16
 
@@ -92,7 +92,7 @@ def read_in_windows(
             is_first, records = not records, records + len(window.chunk)
             size_bytes += sum(len(column.data) for column in window.chunk.columns)
             if is_first and not is_uniform:  # The records so far say little about those of other shards.
-                coming_bytes = _largest_records_bytes(source) / _MOST_OVERSHOOT
+                coming_bytes = _largest_records_bytes(source) / _MAX_OVERSHOOT
             size = window_size(max(size_bytes / records, coming_bytes), is_in_a_bucket)
             if not is_first:
                 plan(size)

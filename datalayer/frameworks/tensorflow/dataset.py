@@ -134,8 +134,8 @@ class Records(_StreamDataset):
             return None
         usual, lazy = self.stream.read_size.records, self.stream.read_size.lazy_records
         records = max(usual, min(_MIN_BATCHES_PER_READ * int(size), lazy // 2))
-        most_batches = _MAX_PADDED_BATCHES_PER_READ if paddings else _MAX_BATCHES_PER_READ
-        plan = ReadPlan(int(size), min(records, most_batches * int(size)), bool(drop))
+        max_batches = _MAX_PADDED_BATCHES_PER_READ if paddings else _MAX_BATCHES_PER_READ
+        plan = ReadPlan(int(size), min(records, max_batches * int(size)), bool(drop))
         op = "padded_batch" if paddings else "batch"
         stage = Stage(op, (Stage("stream", stream=self.stream),), int(size), bool(drop))
         return _StreamDataset(lambda: pipelines.batches(plan, converters, specs), specs, pipelines, stage)

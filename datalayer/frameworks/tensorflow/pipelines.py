@@ -82,9 +82,8 @@ class Pipelines:
 
         def decoded(*tensors: Any) -> Any:
             rest = iter(tensors)
-            shared, rows = zip(
-                *((_next(rest, w.shared), _next(rest, w.sliced)) for w in converters), strict=True
-            )
+            pairs = ((_next(rest, each.shared), _next(rest, each.sliced)) for each in converters)
+            shared, rows = zip(*pairs, strict=True)
 
             def decode(*slices: Any) -> tuple[Any, ...]:
                 triples = zip(converters, shared, slices, strict=True)
@@ -121,14 +120,14 @@ class Pipelines:
     def _reads(
         self, plan: ReadPlan, to_arrays: Callable[[Selection, slice], list[Array]], specs: Sequence[Any]
     ) -> Any:
-        stream, in_turn = self.stream, 0
+        stream, reads_at_once = self.stream, 0
         if self._has_text:
             usual, lazy = stream.read_size.records, stream.read_size.lazy_records
             plan = dataclasses.replace(
                 plan, records_per_read=min(plan.records_per_read, usual // _TEXT_READ_DIVISOR)
             )
-            in_turn = max(1, lazy // max(plan.batch_size, plan.records_per_read))
-        reads = NumberedReads(stream, plan, to_arrays, in_turn)
+            reads_at_once = max(1, lazy // max(plan.batch_size, plan.records_per_read))
+        reads = NumberedReads(stream, plan, to_arrays, reads_at_once)
 
         def begin() -> tuple[Array, int]:
             span = stream.begin_pass()
@@ -141,7 +140,7 @@ class Pipelines:
         dataset = numbered_calls(begin, read, specs)
         # A prefetch has a thread of its own. A parallel map would wait for reads on the model's threads.
         # Stored text is selected ahead already, and its copies are quickest on the thread that takes them.
-        return dataset if in_turn and stream.source.is_thread_safe else dataset.prefetch(1)
+        return dataset if reads_at_once and stream.source.is_thread_safe else dataset.prefetch(1)
 
     def _flat(self, specs: Sequence[Any], leaves: Sequence[Any]) -> tuple[Any, ...]:
         return to_flat_tensors(self.schema.tree.build(specs), self.schema.tree.build(leaves))

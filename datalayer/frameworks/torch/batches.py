@@ -1,6 +1,6 @@
 """Reads the batches of a stream's loader, in the main process or in a DataLoader's worker.
 
-A turn through a worker costs far more than a small batch does. So a worker is asked for several at once.
+A round trip to a worker costs far more than a small batch does. So a worker is asked for several at once.
 """
 
 import functools
@@ -109,8 +109,8 @@ class LoaderDataset(Dataset):  # type: ignore[misc]
         if first.group_size is None and not stream.chain:
             reads = grouped_reads((read.steps for read in reads), stream.records_at_once)
         make = functools.partial(self._batcher, pool=stream.buffers) if self._batcher else _record_lists
-        in_turn = self._batcher is None or self._batcher.gives_objects
-        return stream.make_ahead(steps.span, reads, make, in_turn=in_turn)
+        on_demand = self._batcher is None or self._batcher.gives_objects
+        return stream.make_ahead(steps.span, reads, make, on_demand=on_demand)
 
 
 def _read_of(steps: Steps, numbers: range) -> Batches:

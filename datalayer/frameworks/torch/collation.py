@@ -17,7 +17,7 @@ from datalayer.base.callers import calling_frame
 from datalayer.frameworks.torch.tensors import refuse_nulls_in_tensors, tensors_of
 from datalayer.reading.refs import BaseRef, source_of
 from datalayer.records.flattening import flatten
-from datalayer.records.nulls import Null
+from datalayer.records.nulls import none_if_null
 from datalayer.records.spec import Field, Schema
 
 
@@ -69,9 +69,7 @@ def _passes_on(dataset: Any, schema: Schema) -> bool:
 
 
 def _collate_records(schema: Schema, records: list[Any]) -> Any:
-    rows = (
-        [None if type(leaf) is Null else leaf for leaf in flatten(schema.tree, record)] for record in records
-    )
+    rows = (map(none_if_null, flatten(schema.tree, record)) for record in records)
     columns = map(list, zip(*rows, strict=True))
     leaves = []
     for field, column in zip(schema.fields, columns, strict=True):

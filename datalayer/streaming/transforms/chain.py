@@ -53,7 +53,7 @@ class Chain:
                 with self._gates[number]:
                     record = step.apply(record, rng, outs.get(number))
             except Exception as error:
-                _tell(
+                _add_context(
                     error, f"in {step.name}() of {name(index)}{_own_name(stored)}, at position {position:,}"
                 )
                 raise
@@ -71,8 +71,8 @@ def _own_name(record: Any) -> str:
     return next((f" ({name!r:.200})" for name in names if isinstance(name, str)), "")
 
 
-def _tell(error: Exception, where: str) -> None:
-    """The error keeps its type and its traceback."""
+def _add_context(error: Exception, where: str) -> None:
+    """Add `where` to the error's message. It keeps its type and its traceback."""
     given = error.args
     is_message = len(given) == 1 and isinstance(given[0], str) and not isinstance(error, KeyError)
     error.args = (f"{given[0]} [{where}]",) if is_message else (*given, where)

@@ -16,7 +16,7 @@ from datalayer.streaming.transforms.base import Transform
 if TYPE_CHECKING:  # It imports the image libraries, which are optional.
     from datalayer.streaming.transforms.images import ImageDecoder
 
-_MOST_DEFAULT_THREADS = 16
+_MAX_DEFAULT_THREADS = 16
 
 
 class DecodeImages(Transform):
@@ -40,7 +40,7 @@ class DecodeImages(Transform):
         # A DataLoader's workers are there to use the other cores.
         if loader_worker():
             return 1
-        return min(own_cores(), _MOST_DEFAULT_THREADS)
+        return min(own_cores(), _MAX_DEFAULT_THREADS)
 
     def check(self, schema: Schema) -> None:
         """Raise at once if records of this schema have no encoded image there."""

@@ -11,7 +11,7 @@ from datalayer.base.indices import Indices
 from datalayer.errors import RecordError
 from datalayer.reading.source import RecordSource
 from datalayer.records.flattening import flatten
-from datalayer.records.nulls import Null
+from datalayer.records.nulls import none_if_null
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.buffers import BufferPool
 from datalayer.records.spec import Schema
@@ -78,7 +78,7 @@ class MappedBatch:
         mapping, records, positions = self._mapping, self._records[rows], self._positions[rows]
         fields = mapping.source.schema.fields
         before = {
-            path: (fields[number], [_plain(leaves[number]) for leaves in self._leaves[rows]])
+            path: (fields[number], [none_if_null(leaves[number]) for leaves in self._leaves[rows]])
             for path, number in mapping.irregular.items()
         }
         try:
@@ -122,7 +122,3 @@ def read_batches(
         for size in sizes:
             rows, low = slice(low, low + size), low + size
             yield MappedBatch(mapping, positions[rows], indices[rows], records[rows])
-
-
-def _plain(leaf: Any) -> Any:
-    return None if type(leaf) is Null else leaf

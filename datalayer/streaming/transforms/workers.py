@@ -73,10 +73,10 @@ def run_ahead(jobs: Iterable[AnyJob], threads: int) -> Iterator[AnyJob]:
     workers, rest = _Workers(threads), iter(jobs)
     waiting: collections.deque[AnyJob] = collections.deque()
     failure: Exception | None = None
-    records, least_records = 0, threads * _RECORDS_AHEAD_PER_THREAD
+    records, min_records = 0, threads * _RECORDS_AHEAD_PER_THREAD
     try:
         while True:
-            while failure is None and (len(waiting) <= _BATCHES_AHEAD or records < least_records):
+            while failure is None and (len(waiting) <= _BATCHES_AHEAD or records < min_records):
                 try:
                     waiting.append(next(rest))
                 except StopIteration:
@@ -103,7 +103,7 @@ class _Workers:
     """Its threads end when it is closed, and also when they have had nothing to do for a moment."""
 
     def __init__(self, threads: int) -> None:
-        self._most_threads = threads
+        self._max_threads = threads
         self._queue: collections.deque[_Progress] = collections.deque()
         self._is_awaited = self._is_closed = False
         self.after_fork()
@@ -158,7 +158,7 @@ class _Workers:
         if self._next() is None:
             return
         self._has_work.notify_all()
-        while len(self._threads) < self._most_threads:
+        while len(self._threads) < self._max_threads:
             self._threads.append(threading.Thread(target=self._work, name="datalayer-map", daemon=True))
             self._threads[-1].start()
 
@@ -172,7 +172,7 @@ class _Workers:
             if progress.rows:
                 if self._is_awaited and not place:
                     return progress, math.inf
-                return (progress, room_bytes / self._most_threads) if room_bytes > 0 else None
+                return (progress, room_bytes / self._max_threads) if room_bytes > 0 else None
         return None
 
     def _work(self) -> None:

@@ -28,7 +28,20 @@ _METHODS = {
 }
 
 
-class StreamBacked(tf.data.Dataset):  # type: ignore[misc]
+class _FirstStage(tf.data.Dataset):  # type: ignore[misc]
+    """A dataset without inputs."""
+
+    _spec: Any
+
+    @property
+    def element_spec(self) -> Any:
+        return self._spec
+
+    def _inputs(self) -> list[Any]:
+        return []
+
+
+class StreamBacked(_FirstStage):
     """The first stage of a pipeline: the dataset that `build` returns, under another `element_spec`.
 
     Its elements are flat tensors (see `to_flat_tensors`). In eager mode it is built only when it is needed,
@@ -51,15 +64,8 @@ class StreamBacked(tf.data.Dataset):  # type: ignore[misc]
             self._inner = outside_any_graph(self._build)
         return self._inner._variant_tensor
 
-    @property
-    def element_spec(self) -> Any:
-        return self._spec
 
-    def _inputs(self) -> list[Any]:
-        return []
-
-
-class StandIn(tf.data.Dataset):  # type: ignore[misc]
+class StandIn(_FirstStage):
     """Dense tensors that are never read. On it, a batching method checks its arguments and finds its spec."""
 
     def __init__(self, element_spec: Any) -> None:
@@ -67,13 +73,6 @@ class StandIn(tf.data.Dataset):  # type: ignore[misc]
         empty = [np.empty(0, dtype.as_numpy_dtype) for dtype in structure.get_flat_tensor_types(element_spec)]
         tensors = list(map(tf.constant, empty))
         super().__init__(tf.raw_ops.TensorDataset(components=tensors, output_shapes=[[0]] * len(tensors)))
-
-    @property
-    def element_spec(self) -> Any:
-        return self._spec
-
-    def _inputs(self) -> list[Any]:
-        return []
 
 
 @dataclass(frozen=True)

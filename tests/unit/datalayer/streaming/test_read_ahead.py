@@ -171,8 +171,8 @@ def test_a_users_reference_is_read_only_by_the_consumer_and_never_ahead(view):
     assert {thread for thread, _ in calls} == {threading.current_thread()}
 
 
-@pytest.mark.parametrize("in_turn", [False, True])
-def test_an_error_comes_at_its_batch_with_its_traceback(ref, in_turn):
+@pytest.mark.parametrize("on_demand", [False, True])
+def test_an_error_comes_at_its_batch_with_its_traceback(ref, on_demand):
     def make(selection, bounds):
         for batch in selection.batches(bounds):
             if 777 in batch["n"]:
@@ -180,7 +180,7 @@ def test_an_error_comes_at_its_batch_with_its_traceback(ref, in_turn):
             yield batch
 
     span = Span(0, COUNT)
-    batches = ref.stream().make_ahead(span, ReadPlan(10, 100).reads(span), make, in_turn=in_turn)
+    batches = ref.stream().make_ahead(span, ReadPlan(10, 100).reads(span), make, on_demand=on_demand)
     assert [batch["n"][0] for batch in itertools.islice(batches, 77)] == list(range(0, 770, 10))
     with pytest.raises(KeyError, match="unlucky") as caught:
         next(batches)
