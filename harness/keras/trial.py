@@ -62,7 +62,7 @@ class TFKerasTrial(Trial):
 
     @abstractmethod
     def build_validation_data_loader(self) -> Any:
-        """A finite `tf.data.Dataset` of batches, a `Sequence`, or a tuple of arrays."""
+        """The same kinds of data. It must end, unless `configure_fit` sets `validation_steps`."""
 
     def keras_callbacks(self) -> list[Any]:
         """Callbacks for training and validation, for example `[keras.callbacks.EarlyStopping()]`."""
