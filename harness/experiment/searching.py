@@ -80,8 +80,7 @@ class SearchLoop:
     def _fill_pool(self) -> Iterator[TrialOutcome]:
         while self._pool.has_room and not self._preemption.requested and (asked := self._search.ask()):
             job = self._job_for_assignment(asked)
-            # A stopped trial may be promoted after all, once a failed one has been tried again.
-            if (saved := saved_outcome(job)) and saved.status != "stopped":
+            if saved := saved_outcome(job):
                 log.info("Trial %d has %s already", saved.trial_id, "finished" if saved.result else "ended")
                 yield from self._tell(saved)
                 continue
