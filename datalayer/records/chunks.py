@@ -57,6 +57,19 @@ class Column:
         start, end = self.bounds[[low, high]] if self.width is None else (low * self.width, high * self.width)
         return Column(self.data[start:end], self.lengths[low:high])
 
+    def spread(self, rows: Array, count: int, width: int = 0) -> "Column":
+        """A column of `count` strings, with these at `rows` (ascending indices, or a mask).
+
+        The others are `width` zeros. Unless that is 0, these must have that width too.
+        """
+        if width:
+            padded = np.zeros(count, f"V{width}")
+            padded[rows] = self.data.view(padded.dtype)
+            return Column.of_rows(padded.view(np.uint8), count)
+        lengths = np.zeros(count, np.int64)
+        lengths[rows] = self.lengths
+        return Column(self.data, lengths)
+
 
 @dataclass(frozen=True)
 class Chunk:

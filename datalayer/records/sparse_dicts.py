@@ -141,17 +141,8 @@ def _columns(encoder: FieldEncoder, markers: nulls.Markers, is_new: bool) -> tup
         return Column.of_rows(np.zeros(count * width, np.uint8), count), Column.of_rows(markers, count)
     data, layouts = encoder.take_columns(len(rows))
 
-    def spread(column: Column) -> Column:
-        lengths = np.zeros(count, np.int64)
-        lengths[rows] = column.lengths
-        return Column(column.data, lengths)
-
     if len(layouts.data):
-        layouts = nulls.with_markers(spread(layouts), markers)
+        layouts = nulls.with_markers(layouts.spread(rows, count), markers)
     else:
         layouts = Column(markers[markers != 0], (markers != 0).astype(np.int64))
-    if not width:
-        return spread(data), layouts
-    padded = np.zeros(count, f"V{width}")
-    padded[rows] = data.data.view(padded.dtype)
-    return Column.of_rows(padded.view(np.uint8), count), layouts
+    return data.spread(rows, count, width), layouts

@@ -145,8 +145,8 @@ def _chunk(batch: Batch, first_record: int, encoder: ColumnEncoder) -> Chunk:
                 "column to a simpler type, or leave it out."
             ) from None
     record = Encoded.of_members(members)
-    shapes: Any = tuple(field.shape if field.stacks else None for field in record.fields)
-    chunk = Chunk(record.columns, ShapedSchema(Schema(record.node, tuple(record.fields)), shapes))
+    schema = Schema(record.node, tuple(record.fields))
+    chunk = Chunk(record.columns, ShapedSchema(schema, schema.static_shapes))
     return with_label_classes(chunk, batch.classes)
 
 

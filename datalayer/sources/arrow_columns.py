@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from datalayer.errors import RecordError
+from datalayer.order.arithmetic import starts_of
 from datalayer.records import nulls
 from datalayer.records.chunks import MAX_ZERO_BYTES, Column, Lengths
 from datalayer.records.field_encoder import MAX_VALUE_BYTES
@@ -18,7 +19,7 @@ from datalayer.records.widening import NULL, OBJECT
 from datalayer.sources import arrow_types
 from datalayer.sources.arrow_layouts import Level, field_of, layout_column
 from datalayer.sources.arrow_packing import packed
-from datalayer.sources.arrow_types import check_names, decoded, null_rows, sizes_of, splits_of, text_buffers
+from datalayer.sources.arrow_types import check_names, decoded, null_rows, sizes_of, text_buffers
 from datalayer.sources.arrow_values import InexactValueError
 
 
@@ -116,7 +117,7 @@ class ColumnEncoder:
                     item = int(np.searchsorted(level.splits, item, "right")) - 1
                 reason = f"does not have the declared length {size}. Pad it, or declare a list."
                 raise self._error(int(rows[item]), path, reason)
-            array, levels = arrow_types.items_of(array), (*levels, Level(splits_of(sizes), size))
+            array, levels = arrow_types.items_of(array), (*levels, Level(starts_of(sizes), size))
             declared = arrow_types.declared_shape(array.type) or (declared and declared[1:])
             array = _without_nulls(array)
         kind = array.type
@@ -193,22 +194,14 @@ def _with_nulls(present: Encoded, rows: Lengths, markers: nulls.Markers) -> Enco
     """Spread the values over their rows, and put a null in each of the others."""
     count, columns = len(markers), []
 
-    def spread(column: Column) -> Column:
-        lengths = np.zeros(count, np.int64)
-        lengths[rows] = column.lengths
-        return Column(column.data, lengths)
-
     for number, (field, depth) in enumerate(zip(present.fields, present.node.depths, strict=True)):
         data, layouts = present.columns[2 * number : 2 * number + 2]
         width = int(np.prod(field.shape)) * field.numpy_dtype.itemsize if field.stacks else 0  # type: ignore[arg-type]
         if width * (count - len(rows)) > MAX_ZERO_BYTES:
             raise TooManyRowsError
-        if width:
-            padded = np.zeros(count, f"V{width}")
-            padded[rows] = data.data.view(padded.dtype)
         columns += [
-            Column.of_rows(padded.view(np.uint8), count) if width else spread(data),
-            nulls.with_markers(spread(layouts), _raised(markers, depth)),
+            data.spread(rows, count, width),
+            nulls.with_markers(layouts.spread(rows, count), _raised(markers, depth)),
         ]
     return Encoded(
         present.node, [dataclasses.replace(field, nullable=True) for field in present.fields], columns

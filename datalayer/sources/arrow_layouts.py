@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from datalayer.base.indices import ranges
+from datalayer.order.arithmetic import starts_of
 from datalayer.records import codec
 from datalayer.records.chunks import Column, Lengths
 from datalayer.records.spec import Field
 from datalayer.records.values import Array
-from datalayer.sources.arrow_types import splits_of
 
 _LayoutPart = tuple[Array, Lengths]
 """Some of the numbers of all records' layouts, and how many of them belong to each record."""
@@ -58,9 +59,9 @@ def layout_column(field: Field, levels: Sequence[Level], bounds: Sequence[Length
 def _interleaved(parts: Sequence[_LayoutPart]) -> Column:
     """Join the parts record by record: all numbers of the first record, then those of the second."""
     totals = np.sum([counts for _, counts in parts], axis=0)
-    cursors = splits_of(totals)[:-1]
+    cursors = starts_of(totals)[:-1]
     numbers = np.empty(totals.sum(), "<i8")
     for values, counts in parts:
-        numbers[np.repeat(cursors - splits_of(counts)[:-1], counts) + np.arange(len(values))] = values
+        numbers[ranges(cursors, counts)] = values
         cursors += counts
     return Column(numbers.view(np.uint8), totals * 8)

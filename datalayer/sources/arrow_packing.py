@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datalayer.order.arithmetic import starts_of
 from datalayer.records.chunks import Lengths
 from datalayer.records.objects import pack
 from datalayer.records.values import Array
 from datalayer.sources import arrow_types
-from datalayer.sources.arrow_types import check_names, decoded, splits_of, text_buffers
+from datalayer.sources.arrow_types import check_names, decoded, text_buffers
 from datalayer.sources.arrow_values import python_values, rows_of_lists
 
 # MessagePack starts a value with a tag and a number. For each kind, from the smallest numbers up: where the
@@ -91,7 +92,7 @@ def _lists(lists: Any, path: str) -> list[Any]:
     else:
         parts = [headers]
     data, offsets = text_buffers(_joined(items))
-    return [*parts, _binaries(data, offsets[splits_of(sizes)])]
+    return [*parts, _binaries(data, offsets[starts_of(sizes)])]
 
 
 def _size_headers(sizes: Lengths, forms: _Forms) -> Any:
@@ -111,7 +112,7 @@ def _headers(numbers: Array, forms: _Forms) -> Any:
     table[:, 1:] = numbers.astype(">u8").view(np.uint8).reshape(-1, 8)
     table[:, 0] = np.array(tags, np.uint8)[form] + table[:, 8] * (width == 0)
     is_used = np.array([[place == 0 or place > 8 - size for place in range(9)] for size in widths])
-    return _binaries(table[is_used[form]], splits_of(width + 1))
+    return _binaries(table[is_used[form]], starts_of(width + 1))
 
 
 def _binaries(data: Array, offsets: Lengths) -> Any:

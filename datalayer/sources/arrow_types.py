@@ -1,4 +1,4 @@
-"""Sorts Arrow's types, and undoes the encodings that only change how an array holds its values."""
+"""Classifies Arrow's types, and undoes the encodings that only change how an array holds its values."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -89,10 +89,6 @@ def items_of(lists: Any) -> Any:
     """The items of the lists that are not null, end to end."""
     # Arrow cannot make an empty array of every type.
     return lists.flatten() if pc.max(pc.list_value_length(lists)).as_py() else lists.values[:0]
-
-
-def splits_of(sizes: Lengths) -> Lengths:
-    return np.concatenate([np.zeros(1, np.int64), np.cumsum(sizes)])
 
 
 def text_buffers(array: Any) -> tuple[Array, Lengths]:

@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from datalayer.order.arithmetic import starts_of
 from datalayer.sources import arrow_types
-from datalayer.sources.arrow_types import check_names, decoded, null_rows, sizes_of, splits_of
+from datalayer.sources.arrow_types import check_names, decoded, null_rows, sizes_of
 
 
 class InexactValueError(Exception):
@@ -66,7 +67,7 @@ def rows_of_lists(lists: Any) -> Iterator[None]:
     try:
         yield
     except InexactValueError as error:
-        place = np.searchsorted(splits_of(sizes_of(lists)), error.row, "right") - 1
+        place = np.searchsorted(starts_of(sizes_of(lists)), error.row, "right") - 1
         error.row = int(np.flatnonzero(~null_rows(lists))[place])
         raise
 
@@ -85,7 +86,7 @@ def _with_nones(array: Any, present: list[Any]) -> list[Any]:
 
 
 def _lists(array: Any, path: str, as_pairs: bool) -> list[Any]:
-    splits, flat = splits_of(sizes_of(array)), arrow_types.items_of(array)
+    splits, flat = starts_of(sizes_of(array)), arrow_types.items_of(array)
     with rows_of_lists(array):
         if as_pairs:
             items = list(

@@ -81,7 +81,7 @@ def _classes_of(values: Iterable[Any]) -> set[type]:
 
 
 def _check_classes(classes: set[type], kind: Any) -> None:
-    if len(set(map(_family, classes))) > 1:  # Arrow would turn True into 1.0, and a time into its date.
+    if len(set(map(_type_group, classes))) > 1:  # Arrow would turn True into 1.0, and a time into its date.
         raise TypeError
     if len(classes) > 1 and (np.float16 in classes or (np.uint64 in classes and pa.types.is_floating(kind))):
         raise TypeError  # Arrow reads these as integers of another type.
@@ -99,9 +99,9 @@ def _items(lists: Sequence[Any]) -> list[Any]:
     return items + list(samples.values())
 
 
-def _family(cls: type) -> Any:
-    families = (bool | np.bool_, np.timedelta64, _NUMBERS, str, bytes | bytearray, datetime.datetime)
-    return next((family for family in (*families, datetime.timedelta) if issubclass(cls, family)), cls)
+def _type_group(cls: type) -> Any:
+    groups = (bool | np.bool_, np.timedelta64, _NUMBERS, str, bytes | bytearray, datetime.datetime)
+    return next((group for group in (*groups, datetime.timedelta) if issubclass(cls, group)), cls)
 
 
 def _exact_time_type(values: Sequence[Any], kind: Any) -> Any:

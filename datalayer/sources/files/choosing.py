@@ -11,7 +11,7 @@ from datalayer.sources.files.listing import File
 
 FORMATS = ("parquet", "arrow", "jsonl", "json", "webdataset", "tfrecord", "image")
 _OTHER_NAMES = {"tar": "webdataset", "images": "image", "imagefolder": "image", "ndjson": "jsonl"}
-_MOST_NAMED = 3
+_MAX_NAMED = 3
 # What Finder, Explorer, Spark and authors leave beside the data. A camera's _DSC0001.jpg is not among them.
 _NO_DATA = re.compile(
     r"\._.*|\.DS_Store|\..*\.crc|Thumbs\.db|desktop\.ini|Icon\r|.*_\$folder\$|"
@@ -32,7 +32,7 @@ def checked_format(format: object) -> str | None:
 
 
 def choose(files: Sequence[File], format: str | None) -> tuple[str, list[File]] | None:
-    """The format and its files, or None if nothing is data. A warning tells of each that may have been."""
+    """The format and its files, or None if nothing is data. Warns of other files that may be data."""
     # Most files need only a look at their extension.
     formats = [
         (file.name[0] != "." and _format_of_extension(file.name[file.name.rfind(".") :])) or _format_of(file)
@@ -71,8 +71,8 @@ def choose(files: Sequence[File], format: str | None) -> tuple[str, list[File]] 
 
 
 def named(files: Sequence[File]) -> str:
-    more = f" and {len(files) - _MOST_NAMED:,} more" if len(files) > _MOST_NAMED else ""
-    return ", ".join(repr(file.location) for file in files[:_MOST_NAMED]) + more
+    more = f" and {len(files) - _MAX_NAMED:,} more" if len(files) > _MAX_NAMED else ""
+    return ", ".join(repr(file.location) for file in files[:_MAX_NAMED]) + more
 
 
 def _check_no_delta_table(json_files: Sequence[File]) -> None:

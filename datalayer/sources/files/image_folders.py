@@ -16,7 +16,7 @@ def class_name(folder_name: str) -> str:
 def image_paths(files: Sequence[File], known: Collection[str]) -> list[str]:
     """Each image's path from the folder of all classes on, as "cat/1.jpg". One without a class has no slash.
 
-    The folders that were given hold the classes. But `photos/*` and `photos/*/*.jpg` give the classes' own.
+    The folders that were given hold the classes. But `photos/*` and `photos/*/*.jpg` give class folders.
     """
     folders = {file.folder for file in files}
     with_images = {file.folder for file in files if "/" not in file.name}
@@ -38,7 +38,7 @@ def check_classes(found: Collection[str], paths: Sequence[str], known: Collectio
     """Refuses a folder that lies one level too high. Its labels would look right, and mean nothing."""
     new = sorted(name for name in found if name not in known)
     splits = [name for name in new if split_words(name)]
-    # A train is a class, and so is a test tube.
+    # One such name among many may be a real class, such as "train" or "test_tube".
     if len(splits) * 2 > len(found):
         raise UsageError(
             f"The folders {', '.join(map(repr, splits))} would become classes, but look like splits. Import "

@@ -57,7 +57,7 @@ def _type_of(field: Field, column: Column) -> Any:
 
 
 def _type_of_dicts(column: Column) -> Any:
-    """A guess from the longest value, if that is a list of flat dicts. Not of floats: one may be 1."""
+    """A guess from the longest value, if that is a list of flat dicts. No floats: 1 could be an int."""
     row = int(column.lengths.argmax())
     items = objects.unpack(column.slice(row, row + 1).data.data) if column.lengths[row] else None
     if not (type(items) is list and items and type(items[0]) is dict and items[0]):

@@ -1,4 +1,4 @@
-"""Encodes parsed JSON a column at a time, which takes no Python for each value.
+"""Encodes parsed JSON a column at a time, with no Python code run for each value.
 
 It gives the schema and the records that `Encoder` gives, and leaves unusual records to that.
 """
@@ -54,10 +54,9 @@ def encode_columns(records: list[Any]) -> Chunk | None:
         return None
     if any(len(leaf.data.data) + len(leaf.layouts.data) > MAX_VALUE_BYTES for leaf in leaves):
         return None
-    fields = tuple(leaf.field for leaf in leaves)
-    shapes: Any = tuple(field.shape if field.stacks else None for field in fields)
+    schema = Schema(tree, tuple(leaf.field for leaf in leaves))
     columns = [column for leaf in leaves for column in (leaf.data, leaf.layouts)]
-    return Chunk(columns, ShapedSchema(Schema(tree, fields), shapes))
+    return Chunk(columns, ShapedSchema(schema, schema.static_shapes))
 
 
 def _encode(values: list[Any], depth: int) -> tuple[Node, list[_Leaf]]:
@@ -75,21 +74,14 @@ def _encode(values: list[Any], depth: int) -> tuple[Node, list[_Leaf]]:
 
 def _with_nulls(leaf: _Leaf, height: int, markers: nulls.Markers) -> _Leaf:
     """The leaf has only the records that have no marker."""
-    present = markers == 0
-
-    def spread(column: Column) -> Column:
-        lengths = np.zeros(len(markers), np.int64)
-        lengths[present] = column.lengths
-        return Column(column.data, lengths)
-
-    data = spread(leaf.data)
-    if leaf.field.stacks and leaf.data.width:
-        if leaf.data.width * np.count_nonzero(markers) > MAX_ZERO_BYTES:
-            raise _UnusualError
-        rows = np.zeros(len(markers), f"V{leaf.data.width}")
-        rows[present] = leaf.data.data.view(rows.dtype)
-        data = Column.of_rows(rows.view(np.uint8), len(markers))
-    layouts = nulls.with_markers(spread(leaf.layouts), (markers + np.uint8(2 * height)) * ~present)
+    present, count = markers == 0, len(markers)
+    width = (leaf.data.width or 0) if leaf.field.stacks else 0
+    if width * np.count_nonzero(markers) > MAX_ZERO_BYTES:
+        raise _UnusualError
+    data = leaf.data.spread(present, count, width)
+    layouts = nulls.with_markers(
+        leaf.layouts.spread(present, count), (markers + np.uint8(2 * height)) * ~present
+    )
     return _Leaf(dataclasses.replace(leaf.field, nullable=True), data, layouts)
 
 
@@ -115,10 +107,8 @@ def _encode_dicts(records: list[dict[str, Any]], depth: int) -> tuple[Node, list
             raise KeyError
         columns: Iterable[list[Any]] = [list(map(itemgetter(key), records)) for key in keys]
     except KeyError:
-        keys, missing = (
-            list(dict.fromkeys(itertools.chain.from_iterable(records))),
-            itertools.repeat(nulls.MISSING),
-        )
+        keys = list(dict.fromkeys(itertools.chain.from_iterable(records)))
+        missing = itertools.repeat(nulls.MISSING)
         if depth and len(keys) > max(MAX_GATHERED_INNER_FIELDS, *map(len, records)):
             return Node(), [_whole(records)]
         if len(keys) * len(records) > _MAX_CELLS:

@@ -100,9 +100,8 @@ class _Text:
             try:
                 value, end = _scan(self._text, self._at)
             except json.JSONDecodeError as error:
-                unfinished = error.msg.startswith("Unterminated") or error.pos + _TOKEN_CHARS > len(
-                    self._text
-                )
+                is_near_the_end = error.pos + _TOKEN_CHARS > len(self._text)
+                unfinished = error.msg.startswith("Unterminated") or is_near_the_end
                 if unfinished and self._read_more():
                     continue
                 self._at = error.pos

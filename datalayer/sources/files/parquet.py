@@ -76,10 +76,12 @@ class _RowGroups:
             return
         # This is only a bound from below: a dictionary holds a repeated value once.
         size = sum(group.column(index).total_uncompressed_size for index in self._leaves)
-        most = _rows_that_fit(group.num_rows, size)
-        for batch in reader.iter_batches(min(self._rows, most), [number], self._leaves, use_threads=False):
+        max_rows = _rows_that_fit(group.num_rows, size)
+        for batch in reader.iter_batches(
+            min(self._rows, max_rows), [number], self._leaves, use_threads=False
+        ):
             self._rows = min(8 * self._rows, _rows_that_fit(batch.num_rows, batch.get_total_buffer_size()))
-            reader.set_batch_size(min(self._rows, most))
+            reader.set_batch_size(min(self._rows, max_rows))
             yield batch
 
 

@@ -98,9 +98,8 @@ def members(stream: BinaryIO) -> Iterator[Member]:
                 raise _no_header(offset) from None
             if zeros:
                 # A tar ends in two blocks of zeros, and may be padded. Other zeros have replaced members.
-                is_padded = (
-                    offset - begun
-                ) % tarfile.RECORDSIZE == 0 and zeros < _END_BYTES + tarfile.RECORDSIZE
+                ends_a_record = (offset - begun) % tarfile.RECORDSIZE == 0
+                is_padded = ends_a_record and zeros < _END_BYTES + tarfile.RECORDSIZE
                 if zeros != _END_BYTES and not is_padded:
                     raise _no_header(offset - zeros)
                 begun, zeros = offset, 0

@@ -55,9 +55,8 @@ class _ZlibFile:
     def read1(self, size: int) -> bytes:
         while True:
             stream = self._stream
-            packed = (stream.unused_data if stream.eof else stream.unconsumed_tail) or self._file.read(
-                _BUFFER_BYTES
-            )
+            left_over = stream.unused_data if stream.eof else stream.unconsumed_tail
+            packed = left_over or self._file.read(_BUFFER_BYTES)
             if stream.eof and not packed:
                 return b""
             self._stream = stream = zlib.decompressobj() if stream.eof else stream
