@@ -99,7 +99,7 @@ class PartIndex:
 
     def __init__(self, parts: Parts | ListedParts) -> None:
         self.ids, self.stamps = parts.id_column, parts.stamp_column
-        self._keeps_noted = parts.keeps_noted
+        self._reuses_parts_with_notes = parts.reuses_parts_with_notes
         self._sorted, self._places, inverse = np.unique(self.ids, return_index=True, return_inverse=True)
         self.first_places: Indices = self._places[inverse]
 
@@ -111,7 +111,7 @@ class PartIndex:
     def is_current(self, table: PartTable, places: Indices) -> Array:
         """For each stored part, whether it is listed, and with the stamp that it was stored with."""
         is_current = (places >= 0) & (self.stamps[places] == table.stamps)
-        if table.notes and not self._keeps_noted:
+        if table.notes and not self._reuses_parts_with_notes:
             is_current &= ~np.isin(table.ids, digests_of(table.notes))
         return np.asarray(is_current)
 

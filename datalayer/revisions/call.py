@@ -27,7 +27,7 @@ from datalayer.revisions.watching.watch import Watch
 NEVER_MATCHES = "the records"
 """A label that no call has, so a fingerprint with it matches none. See `Call.must_run`."""
 
-_MOST_LISTED = 5
+_MAX_LISTED = 5
 
 
 @dataclass
@@ -206,5 +206,5 @@ def id_of(key: DatasetKey, arguments: dict[str, str]) -> str:
 def listed(changes: list[Change]) -> str:
     """In one line, whatever a file's name holds."""
     texts = list(dict.fromkeys(map(str, changes)))
-    more = [f"and {len(texts) - _MOST_LISTED:,} more"] * (len(texts) > _MOST_LISTED)
-    return "; ".join([*(text if text.isprintable() else repr(text) for text in texts[:_MOST_LISTED]), *more])
+    more = [f"and {len(texts) - _MAX_LISTED:,} more"] * (len(texts) > _MAX_LISTED)
+    return "; ".join([*(text if text.isprintable() else repr(text) for text in texts[:_MAX_LISTED]), *more])

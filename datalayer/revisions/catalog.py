@@ -23,8 +23,8 @@ from datalayer.stores.base import Entry, Store
 Choose = Callable[[list[Manifest]], Manifest | None]
 """Picks one of a dataset's revisions, which are given newest first."""
 
-_MOST_LISTED = 20
-_FEWEST_BUNDLED = 8
+_MAX_LISTED = 20
+_MIN_BUNDLED = 8
 _BUNDLE_EVERY = 4
 
 
@@ -97,7 +97,7 @@ class Catalog:
             has_copies = None not in map(self._copies.read, _numbers(key, entries))
             found = pick(self._read(key, entries)) if has_copies else None
             if found is None:
-                return pick(self.revisions(key))  # There is nothing for it but to wait.
+                return pick(self.revisions(key))  # No copy will do, so wait for the store.
             warn(
                 f"{error}\nGoing on with revision {found.revision[:12]} of {key} from the local cache. "
                 "The storage may have a newer one, and a shard that is not cached cannot be read."
@@ -115,7 +115,7 @@ class Catalog:
 
     def bundle_manifests(self, key: DatasetKey) -> None:
         """Call this after publishing. Every few times, it stores a copy of all manifests in one object."""
-        if not self._copies or len(self._last_seen.get(key, ())) + 1 < _FEWEST_BUNDLED:
+        if not self._copies or len(self._last_seen.get(key, ())) + 1 < _MIN_BUNDLED:
             return
         with contextlib.suppress(StorageError), retries.short_retries():
             if (self.revisions(key).next_number - 1) % _BUNDLE_EVERY == 0:
@@ -165,9 +165,9 @@ class Catalog:
         except StorageError:  # Other people's folders may be closed to us.
             found = self.datasets(name)
         found.sort(key=lambda key: -difflib.SequenceMatcher(None, name, key.name).ratio())
-        lines = [f"\n  {key}" for key in found[:_MOST_LISTED]]
-        if len(found) > _MOST_LISTED:
-            lines.append(f"\n  and {len(found) - _MOST_LISTED} more")
+        lines = [f"\n  {key}" for key in found[:_MAX_LISTED]]
+        if len(found) > _MAX_LISTED:
+            lines.append(f"\n  and {len(found) - _MAX_LISTED} more")
         holds = "It holds:" + "".join(lines) if found else "It holds no datasets."
         return DatasetNotFoundError(
             f"{self.location} has no {wanted}. Check the spelling, or run its factory. {holds}"

@@ -41,7 +41,7 @@ class ListedParts:
     """
     classes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The names of the numbers in some fields. No part is read again when they change."""
-    keeps_noted: bool = True
+    reuses_parts_with_notes: bool = True
     """Whether a stored part that has notes may be reused."""
 
     @property
@@ -59,7 +59,7 @@ class ListedParts:
     @property
     def digest(self) -> str:
         columns = (xxhash.xxh3_128_hexdigest(each.tobytes()) for each in (self.id_column, self.stamp_column))
-        return digest(*columns, *self.class_tokens, str(self.keeps_noted), self.source)
+        return digest(*columns, *self.class_tokens, str(self.reuses_parts_with_notes), self.source)
 
     @property
     def class_tokens(self) -> list[str]:
@@ -73,7 +73,7 @@ class ListedParts:
         return self.names[index]
 
     def listed(self, ids: Iterable[str] | None = None) -> list[str]:
-        """For a pin's `Listing`. Files that come and go make no difference to it."""
+        """For a pin's `PartListing`. Files that come and go make no difference to it."""
         return [f"\0{self.source_digest}"]
 
 

@@ -36,7 +36,7 @@ class ManifestReads:
         """Leaves out those that have been removed since they were listed."""
         found: dict[Entry, Manifest | Unreadable] = {}
         for entry in entries:
-            if manifest := self._at_hand(entry):
+            if manifest := self._without_request(entry):
                 found[entry] = manifest
         if bundle and bundle.size_bytes <= manifest_bundle.MAX_BYTES and len(entries) - len(found) > 1:
             bundled = manifest_bundle.unpack(self._store.read(bundle.key) or b"")
@@ -59,7 +59,7 @@ class ManifestReads:
             all(map(fetch, missing))
         return found
 
-    def _at_hand(self, entry: Entry) -> Manifest | None:
+    def _without_request(self, entry: Entry) -> Manifest | None:
         known, manifest = self._parsed.get(entry.key, (None, None))
         if known == entry:
             return manifest

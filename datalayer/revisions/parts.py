@@ -22,7 +22,7 @@ MAX_PARTS = 10_000_000
 _MAX_DEPTH = 100
 
 
-class Listing(pydantic.BaseModel, frozen=True):
+class PartListing(pydantic.BaseModel, frozen=True):
     """Each name is a part's first local path, if any, a NUL, and a digest of the part."""
 
     names: list[str]
@@ -47,7 +47,7 @@ class Parts:
     values: list[Any]
     ids: list[str]
     """A part keeps its id when its files change."""
-    keeps_noted = True
+    reuses_parts_with_notes = True
 
     @property
     def count(self) -> int:
@@ -70,7 +70,7 @@ class Parts:
         return f"{index:,}"
 
     def listed(self, ids: Iterable[str] | None = None) -> list[str]:
-        """As a `Listing` has them."""
+        """As a `PartListing` has them."""
         names = []
         for value, part_id in zip(self.values, ids or self.ids, strict=True):
             texts = (os.fsdecode(leaf) for leaf in leaves(value) if isinstance(leaf, str | os.PathLike))

@@ -6,7 +6,7 @@ from types import FunctionType
 from datalayer.base.files import CLOCK_TICK_NS
 from datalayer.format.manifest import Fingerprint, Manifest
 from datalayer.revisions.call import Call, id_of
-from datalayer.revisions.parts import Listing
+from datalayer.revisions.parts import PartListing
 from datalayer.revisions.pins import Pin, Pins
 
 _VARIABLE = "variable "
@@ -20,7 +20,9 @@ def pin_for(call: Call, manifest: Manifest, now_ns: int) -> Pin:
     return Pin(
         inputs=call.inputs(manifest.inputs.settings),
         revision=manifest.revision,
-        listing=Listing(names=call.parts.listed(), taken_ns=now_ns - CLOCK_TICK_NS) if call.parts else None,
+        listing=PartListing(names=call.parts.listed(), taken_ns=now_ns - CLOCK_TICK_NS)
+        if call.parts
+        else None,
         fingerprint=Fingerprint(items=items),
     )
 

@@ -8,7 +8,7 @@ import pydantic
 
 from datalayer.errors import DamagedDataError
 from datalayer.format.manifest import Fingerprint, Inputs
-from datalayer.revisions.parts import Listing
+from datalayer.revisions.parts import PartListing
 
 
 class PinStore(Protocol):
@@ -26,7 +26,7 @@ class Pin(pydantic.BaseModel, frozen=True):
 
     inputs: Inputs
     revision: str
-    listing: Listing | None = None
+    listing: PartListing | None = None
     fingerprint: Fingerprint | None = None
     """The values and environment variables of the call that made the pin."""
 

@@ -157,7 +157,7 @@ class Importer:
             options=json.dumps([_READERS_VERSION, options.columns]),
             source=json.dumps([options.files, options.format, options.classes, options.skips]),
             classes=classes or {},
-            keeps_noted=options.skips,
+            reuses_parts_with_notes=options.skips,
         )
         return self._setup.of_listed(parts, self._building)
 

@@ -27,7 +27,7 @@ class CurrentFingerprint:
     texts: list[Collection[Any]] = field(default_factory=list)
     """The strings in its values, any of which may be a path."""
     findings: Findings = field(default_factory=Findings)
-    self_filling: set[str] = field(default_factory=set)
+    lazily_filled: set[str] = field(default_factory=set)
     """The labels of values that a run may fill in without a different result next time."""
 
     @property
@@ -35,7 +35,7 @@ class CurrentFingerprint:
         return Fingerprint(items=self.items, left_out=sorted(self.left_out, key=lambda text: "," in text))
 
     def changes(self, stored: Fingerprint) -> list[str]:
-        """The labels whose items differ, edits first: what came or went is mostly their consequence."""
+        """The labels whose items differ, edits first: new and removed items mostly follow from those."""
         old, new = stored.items, self.items
         labels = [
             label
@@ -57,9 +57,8 @@ class CurrentFingerprint:
         old, new = stored.items.get(label), self.items.get(label)
         if not (old and new):
             return self.name_of(label), "is new" if new else "is gone"
-        return self.name_of(label), describe_change(old[0], new[0]) if label.startswith(
-            "value "
-        ) else "changed"
+        how = describe_change(old[0], new[0]) if label.startswith("value ") else "changed"
+        return self.name_of(label), how
 
 
 def describe_change(old: str, new: str) -> str:
@@ -73,7 +72,7 @@ def with_effects(before: CurrentFingerprint, after: CurrentFingerprint) -> tuple
     """
     items, changed = dict(before.items), []
     for label in after.changes(before.fingerprint):
-        if label in before.self_filling or label not in before.items or label not in after.items:
+        if label in before.lazily_filled or label not in before.items or label not in after.items:
             items[label] = [*before.items.get(label, [ABSENT]), *after.items.get(label, [ABSENT])]
         elif label.startswith("value "):
             changed.append(label)

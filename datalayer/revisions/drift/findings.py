@@ -38,9 +38,9 @@ class Findings:
     """The user's functions that have a `functools.cache`."""
     has_optional_files: bool = False
     reads_a_context: bool = False
-    unplaced_getters: dict[str, Any] = field(default_factory=dict)
+    untracked_getters: dict[str, Any] = field(default_factory=dict)
     """What is got from an unknown object. It counts if a context goes where the walk cannot follow it."""
-    read_of: dict[int, dict[Any, Any]] = field(default_factory=dict)
+    attributes_by_object: dict[int, dict[Any, Any]] = field(default_factory=dict)
     """By an object's id: the attributes that are read of it."""
 
 

@@ -18,7 +18,8 @@ from datalayer.revisions.drift.current import CurrentFingerprint
 from datalayer.revisions.drift.findings import Captured
 from datalayer.revisions.drift.hosts import HostContext, SettingsView, holds_a_context
 from datalayer.revisions.drift.own_code import is_own
-from datalayer.revisions.drift.tokens import Hashed, Hasher, names_an_output
+from datalayer.revisions.drift.tokens import Hasher
+from datalayer.revisions.drift.value_parts import Hashed, names_an_output
 from datalayer.revisions.drift.walk import Walk
 
 _OWNERS = ("self", "cls", "context")
@@ -55,7 +56,7 @@ class _Fingerprinter:
         self._current = CurrentFingerprint(anchors, name, self._walk.ignored, findings=self._walk.found)
         self._hasher = Hasher(anchors.fixed_spelling, self._stand_in, functools.cache(self._memos_of), False)
         self._hashed: dict[int, tuple[Any, Hashed, list[str]]] = {}
-        self._has_lost_a_context = False
+        self._has_untracked_context = False
         self._escaped: set[int] = set()
         self._opened: dict[int, str] = {}
 
@@ -82,8 +83,7 @@ class _Fingerprinter:
         if len(self._layers) != 1 or syntax.find_definition(self._layers[0]) is None:
             return False
         code = self._layers[0].__code__
-        is_named = name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        return is_named and "locals" not in code.co_names
+        return name in lookup.parameter_names(code) and "locals" not in code.co_names
 
     def _hash_values(self) -> None:
         """Values hold code, and code reads more values."""
@@ -92,8 +92,8 @@ class _Fingerprinter:
             for label in todo:
                 done[label] = len(values[label])
                 self._hash_label(label)
-            while self._has_lost_a_context and self._walk.found.unplaced_getters:
-                self._walk.visit(*self._walk.found.unplaced_getters.popitem())
+            while self._has_untracked_context and self._walk.found.untracked_getters:
+                self._walk.visit(*self._walk.found.untracked_getters.popitem())
 
     def _is_input(self, captured: Captured) -> bool:
         if not captured.is_input or captured.appended_to is None:
@@ -137,7 +137,7 @@ class _Fingerprinter:
                 current.unstable.append(_with_type(label, hashed.unstable[0]))
             is_opaque = not is_own(type(value)) and not isinstance(value, Collection | int | float)
             if value is None or (is_opaque and not hashed.has_random_state):
-                current.self_filling.add(f"value {label}")
+                current.lazily_filled.add(f"value {label}")
         # One variant for data that stays where it is, and one for data that moves with the code.
         variants = [[tokens[variant % len(tokens)] for _, tokens in results] for variant in (0, 1)]
         tokens = (variant[0] if len(variant) == 1 else "#" + digest(*variant) for variant in variants)
@@ -182,7 +182,7 @@ class _Fingerprinter:
             return value
         if id(value) in ancestors or isinstance(value, Collection):
             return value
-        read = sorted(self._walk.found.read_of.get(id(value), {}).items())
+        read = sorted(self._walk.found.attributes_by_object.get(id(value), {}).items())
         inner = (*ancestors, id(value))
         return [type(value).__name__, {name: self._what_is_read(member, inner) for name, member in read}]
 
@@ -190,7 +190,7 @@ class _Fingerprinter:
         if isinstance(value, SettingsView):
             return value.identity()
         if isinstance(value, HostContext):
-            self._walk.found.reads_a_context = self._has_lost_a_context = True
+            self._walk.found.reads_a_context = self._has_untracked_context = True
             return None  # What is read of it counts: its settings as they are read, its getters by name.
         return self._subject.stand_in(value)
 

@@ -45,6 +45,11 @@ def visible_names(function: types.FunctionType, with_defaults: bool) -> dict[str
     return names
 
 
+def parameter_names(code: types.CodeType) -> tuple[str, ...]:
+    """Without `*args` and `**kwargs`."""
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
 def all_names(code: types.CodeType) -> set[str]:
     inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
     return set(code.co_names).union(*map(all_names, inner))
@@ -68,7 +73,7 @@ def usage_without_source(code: types.CodeType, names: Mapping[str, Any]) -> Usag
     """Bytecode does not tell what is done with a name, so each counts whole. A list or dict that the
     code may only be adding to, such as a count of calls, does not.
     """
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    parameters = parameter_names(code)
     found = [name for name in sorted({*all_names(code), *code.co_freevars, *parameters}) if name in names]
     written = set(_only_added_to(code))
     return Usage([Mention(Use(name), ast.Name(name), name not in written) for name in found])

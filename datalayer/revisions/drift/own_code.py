@@ -14,19 +14,19 @@ OUR_PACKAGES = {"datalayer", "harness", "master_config"}
 INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
-def is_own(visit: Any) -> bool:
+def is_own(value: Any) -> bool:
     """Whether a function, class or module is the user's."""
-    name = visit.__name__ if isinstance(visit, types.ModuleType) else getattr(visit, "__module__", None)
+    name = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
     if str(name).partition(".")[0] in OUR_PACKAGES:
         return False
     if name == "builtins":
         return False
-    if isinstance(visit, types.FunctionType):
-        return is_own_file(visit.__code__.co_filename)
-    if isinstance(visit, type) and name not in sys.modules:  # Its file was run, and not imported.
-        functions = [member for member in vars(visit).values() if isinstance(member, types.FunctionType)]
+    if isinstance(value, types.FunctionType):
+        return is_own_file(value.__code__.co_filename)
+    if isinstance(value, type) and name not in sys.modules:  # Its file was run, and not imported.
+        functions = [member for member in vars(value).values() if isinstance(member, types.FunctionType)]
         return any(map(is_own, functions))
-    names = vars(visit if isinstance(visit, types.ModuleType) else sys.modules.get(str(name), types))
+    names = vars(value if isinstance(value, types.ModuleType) else sys.modules.get(str(name), types))
     place = names.get("__file__") or next(iter(names.get("__path__") or ()), None)
     return name == "__main__" or (isinstance(place, str) and is_own_file(place))
 

@@ -1,6 +1,5 @@
 """Follows a factory into the user's functions that it calls and the values that it captures."""
 
-import ast
 import functools
 import inspect
 import types
@@ -9,11 +8,11 @@ from typing import Any
 
 from datalayer.revisions.drift import lookup, memos, syntax
 from datalayer.revisions.drift.findings import FACTORY, Captured, Findings, is_ignored
-from datalayer.revisions.drift.hosts import HostContext, SettingsView
+from datalayer.revisions.drift.hosts import HostContext
 from datalayer.revisions.drift.lookup import UNKNOWN
 from datalayer.revisions.drift.own_code import import_if_own, is_own
-from datalayer.revisions.drift.path_names import has_optional_files, path_names, write_mode
-from datalayer.revisions.drift.usage import Mention, Usage, Use, usage, use_of
+from datalayer.revisions.drift.resolving import Resolver
+from datalayer.revisions.drift.usage import Mention, Use, usage
 
 _IMPLICIT_METHODS = ("__call__", "__iter__", "__next__", "__len__", "__getitem__", "__enter__")
 
@@ -24,7 +23,7 @@ class Walk:
     def __init__(self, getters: Mapping[str, Any], ignored: Collection[str]) -> None:
         self.found = Findings()
         self.ignored = set(ignored)
-        self._getters = getters
+        self._resolver = Resolver(getters, self.found, self.ignored)
         self._seen: dict[tuple[Any, ...], Any] = {}
         self._labels: dict[types.CodeType, str] = {}
 
@@ -104,7 +103,7 @@ class Walk:
             names[name] = import_if_own(module, member, function.__globals__.get("__package__")) or UNKNOWN
         for name in used.in_queries - {*code.co_varnames, *code.co_freevars, *code.co_cellvars}:
             names[name] = function.__globals__.get(name, UNKNOWN)
-        self._note_source(function, node, used, names)
+        self._resolver.note_source(function, node, used, names)
         own_memos = memos.memos_in(used, function) if node else []
         followed = [mention for mention in used.mentions if self._follow_into_callee(mention, names)]
         for mention in (each for each in used.mentions if each not in followed):
@@ -114,10 +113,10 @@ class Walk:
             if use.name in ("globals", "eval") and use.name not in names:
                 self._globals(function, where)
             is_input = mention.is_input and not any(map(use.starts_with, own_memos))
-            is_input &= not self._labels_a_log(mention, names)
-            reached, value = self._resolve(use, names, is_input)
+            is_input &= not self._resolver.labels_a_log(mention, names)
+            reached, value = self._resolver.resolve(use, names, is_input)
             if value is UNKNOWN and is_input:
-                self._note_unplaced_getters(use, where)
+                self._resolver.note_untracked_getters(use, where)
             sink = names.get(mention.appended_to.name) if mention.appended_to else None
             if type(sink) is list and lookup.is_data(value) and value is not UNKNOWN:
                 self.found.values.setdefault(f"{reached}{where}", []).append(
@@ -125,81 +124,6 @@ class Walk:
                 )
             else:
                 self.visit(f"{reached}{where}", value, is_input, is_spelled=node is not None)
-
-    def _note_source(
-        self,
-        function: types.FunctionType,
-        node: syntax.Definition | None,
-        used: Usage,
-        names: Mapping[str, Any],
-    ) -> None:
-        found, code = self.found, function.__code__
-        found.files.add(code.co_filename)
-        constants = list(lookup.texts_in(code))
-        found.words.update(constants, lookup.all_names(code), code.co_freevars)
-        for text, is_input in used.texts.items() if node else dict.fromkeys(constants, True).items():
-            found.texts[text] = is_input or found.texts.get(text, False)
-        if node is None:
-            found.path_names += constants
-            found.attributes_read |= lookup.all_names(code)
-            return
-
-        def value_of(expression: ast.AST) -> Any:
-            if (use := use_of(expression, used.parents, with_calls=True)) is None:
-                return UNKNOWN
-            if use == Use("__file__"):
-                return function.__globals__.get("__file__")
-            reached, value = self._resolve(use, names, is_input=False, into_settings=True)
-            return value if reached == use and not is_ignored(str(use), self.ignored) else UNKNOWN
-
-        found.path_names += path_names(node, value_of)
-        found.has_optional_files |= has_optional_files(node)
-        attributes = (part for part in syntax.walk_body(node) if isinstance(part, ast.Attribute))
-        found.attributes_read.update(part.attr for part in attributes if isinstance(part.ctx, ast.Load))
-
-    def _resolve(
-        self, use: Use, names: Mapping[str, Any], is_input: bool = True, into_settings: bool = False
-    ) -> tuple[Use, Any]:
-        """As much of a use as can be followed without running anything, and what that stands for."""
-        value, done = names.get(use.name, UNKNOWN), 0
-        while value is not UNKNOWN and done < len(use.steps):
-            if isinstance(value, SettingsView) and not into_settings:
-                break
-            step = use.steps[done]
-            if self._getter_at(use, done):
-                value, done = self._getters[str(step)], done + 2
-                continue
-            self.found.reads_a_context |= is_input and isinstance(value, HostContext)
-            following = lookup.follow(
-                dict(dict.items(value)) if isinstance(value, SettingsView) else value, step
-            )
-            if following is UNKNOWN:
-                if isinstance(step, str) and (lookup.lacks(value, step) or isinstance(value, HostContext)):
-                    value = UNKNOWN
-                break
-            if is_input and lookup.is_data(following):
-                self.found.read_of.setdefault(id(value), {})[str(step)] = following
-            value, done = following, done + 1
-        return Use(use.name, use.steps[:done]), value
-
-    def _getter_at(self, use: Use, place: int) -> bool:
-        return use.steps[place] in self._getters and use.steps[place + 1 : place + 2] == (None,)
-
-    def _note_unplaced_getters(self, use: Use, where: str) -> None:
-        for place in (place for place in range(len(use.steps)) if self._getter_at(use, place)):
-            reached, value = self._resolve(Use("context", use.steps[place:]), {"context": self})
-            self.found.unplaced_getters[f"{reached}{where}"] = value
-
-    def _labels_a_log(self, mention: Mention, names: Mapping[str, Any]) -> bool:
-        """Whether this is a host's getter, such as the trial's id, for a helper that only adds to a file."""
-        if mention.passed_to is None or self._getters.keys().isdisjoint(mention.use.steps[-2:-1]):
-            return False
-        layers = lookup.layers(self._resolve(mention.passed_to[0], names)[1])
-        node = syntax.find_definition(layers[0]) if len(layers) == 1 else None
-        parts = list(syntax.walk_body(node)) if node else []
-        return "a" in map(write_mode, parts) and not any(
-            isinstance(part, ast.Return | ast.Yield) for part in parts
-        )
 
     def _method(self, label: str, method: types.MethodType, is_input: bool) -> None:
         owner, layers = method.__self__, lookup.layers(method.__func__)
@@ -256,12 +180,12 @@ class Walk:
         """Follow an object such as `self` into a helper. True if all that is read of it has been seen."""
         if mention.passed_to is None:
             return False
-        reached, argument = self._resolve(mention.use, names, mention.is_input)
+        reached, argument = self._resolver.resolve(mention.use, names, mention.is_input)
         if argument is UNKNOWN or reached != mention.use or is_ignored(str(reached), self.ignored):
             return False
         if not (lookup.has_attributes(argument) or type(argument) is dict):
             return False
-        callee, place = self._resolve(mention.passed_to[0], names)[1], mention.passed_to[1]
+        callee, place = self._resolver.resolve(mention.passed_to[0], names)[1], mention.passed_to[1]
         is_class = isinstance(callee, type)
         owner = [callee.__self__] if inspect.ismethod(callee) else [UNKNOWN] * is_class
         layers = lookup.layers(callee.__init__ if is_class else getattr(callee, "__func__", callee))
@@ -270,7 +194,7 @@ class Walk:
         code = layers[0].__code__
         parameters = code.co_varnames[: code.co_argcount]
         name = place if isinstance(place, str) else "".join(parameters[len(owner) + place :][:1])
-        if name not in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+        if name not in lookup.parameter_names(code):
             return False
         self._function(layers[0], {**dict(zip(parameters, owner, strict=False)), name: argument})
         # A constructor may keep it, and then any method may read from it unseen.

@@ -11,7 +11,7 @@ from datalayer.base.hashing import digest
 from datalayer.revisions.version1 import tokens
 from datalayer.revisions.watching.buckets import Buckets, fixed_part, is_url
 
-_MOST_NAMED_FILES = 10_000
+_MAX_NAMED_FILES = 10_000
 
 
 class File(NamedTuple):
@@ -48,7 +48,7 @@ def files_of(source: str, buckets: Buckets, is_pattern: bool = True) -> list[Fil
 def file_items(files: Iterable[File], skipped: Collection[str]) -> dict[str, list[str]]:
     """A fingerprint's items for files. Very many were told apart only by folder."""
     kept = list({file.location: file for file in files if file.location not in skipped}.values())
-    if len(kept) > _MOST_NAMED_FILES:
+    if len(kept) > _MAX_NAMED_FILES:
         folders: dict[str, list[File]] = {}
         for file in kept:
             folders.setdefault(os.path.dirname(file.location), []).append(file)

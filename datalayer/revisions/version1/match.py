@@ -20,7 +20,7 @@ from datalayer.revisions.version1 import tokens as old
 from datalayer.revisions.watching.buckets import Buckets
 from datalayer.revisions.watching.plan import WatchPlan
 
-_MOST_SEARCHED = 1000
+_MAX_SEARCHED = 1000
 
 
 class Version1:
@@ -122,7 +122,7 @@ class Version1:
 def _contents(value: Any, seen: set[int]) -> Iterator[Any]:
     if isinstance(value, dict | list | tuple) and id(value) not in seen:
         seen.add(id(value))
-        for item in itertools.islice(value.values() if isinstance(value, dict) else value, _MOST_SEARCHED):
+        for item in itertools.islice(value.values() if isinstance(value, dict) else value, _MAX_SEARCHED):
             yield item
             yield from () if is_own(type(item)) else _contents(item, seen)
         yield getattr(value, "default_factory", None)

@@ -45,10 +45,10 @@ _BY_TEXT = (
     np.dtype,
 )
 _MAX_DEPTH = 40
-_MOST_CYCLES = 10_000
+_MAX_CYCLES = 10_000
 _MAX_REDUCED_DEPTH = 20
-_MOST_ITEMS = 20_000
-_MOST_ARRAY_BYTES = 2**30
+_MAX_ITEMS = 20_000
+_MAX_ARRAY_BYTES = 2**30
 _SAMPLE = 256
 
 
@@ -97,12 +97,12 @@ def _reduced(value: Any, rewrite: Callable[[str], str], ancestors: tuple[int, ..
         return value
     if id(value) in ancestors:
         cycles.append(id(value))
-        if len(cycles) > _MOST_CYCLES:
+        if len(cycles) > _MAX_CYCLES:
             raise _TooTangledError
     ancestors = (*ancestors, id(value))
     if dataclasses.is_dataclass(value):
         value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    if isinstance(value, dict | list | tuple) and len(value) > _MOST_ITEMS:
+    if isinstance(value, dict | list | tuple) and len(value) > _MAX_ITEMS:
         items = value.items() if isinstance(value, dict) else value
         value = [len(value), *itertools.islice(items, 0, None, len(value) // _SAMPLE)]
     if isinstance(value, Mapping):
@@ -116,9 +116,9 @@ def _reduced(value: Any, rewrite: Callable[[str], str], ancestors: tuple[int, ..
 
 def _is_large(array: Any) -> bool:
     if isinstance(array, np.ndarray) and not array.dtype.hasobject:
-        return array.nbytes > _MOST_ARRAY_BYTES
+        return array.nbytes > _MAX_ARRAY_BYTES
     # Any other kind of array may be on a disk, or hold objects.
-    return math.prod(size or 0 for size in getattr(array, "shape", ())) > _MOST_ITEMS
+    return math.prod(size or 0 for size in getattr(array, "shape", ())) > _MAX_ITEMS
 
 
 def _token(value: Any, ancestors: tuple[int, ...], cycles: list[int]) -> str | None:
@@ -132,7 +132,7 @@ def _token(value: Any, ancestors: tuple[int, ...], cycles: list[int]) -> str | N
         return plain if str(value) == plain else f"{plain} ({value!s})"
     if id(value) in ancestors or len(ancestors) > _MAX_DEPTH:
         cycles.append(id(value))
-        if len(cycles) > _MOST_CYCLES:
+        if len(cycles) > _MAX_CYCLES:
             raise _TooTangledError
         return None
     parts = _parts(value, (*ancestors, id(value)), cycles)

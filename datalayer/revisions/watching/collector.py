@@ -40,27 +40,27 @@ class Collector:
         if files.get((name, owner)) is None:
             files[name, owner] = stamp_when_read
 
-    def add_path(self, path: str, owner: str, spared: Collection[str] | None = None) -> None:
-        """A file, or a folder with all below it. `spared` are the paths of parts, to be left out."""
+    def add_path(self, path: str, owner: str, part_paths: Collection[str] | None = None) -> None:
+        """A file, or a folder with all below it. The `part_paths` are left out."""
         if os.path.isdir(path):
-            self._add_tree(path, owner, spared)
-        elif os.path.exists(path) and not (spared and self._rules.absolute(path) in spared):
+            self._add_tree(path, owner, part_paths)
+        elif os.path.exists(path) and not (part_paths and self._rules.absolute(path) in part_paths):
             self.add_file(path, owner)
 
     def add_listing(self, folder: str, owner: str, names: list[str]) -> None:
         """As the factory saw it. A native reader may have opened any file of it."""
         entries = entries_of(folder)
         seen = {name: entries.get(name, False) for name in names}
-        kept = self._list(Listing(folder, owner, "", [], []), seen, is_of_now=False)
+        kept = self._list(Listing(folder, owner, "", [], []), seen, is_current=False)
         for name in () if self._rules.holds_the_program(folder) else kept:
             if not seen[name] and not is_placeholder(name):
                 self.add_file(join(folder, name), owner)
 
-    def add_matches(self, pattern: str, owner: str, spared: Collection[str] | None = None) -> list[str]:
+    def add_matches(self, pattern: str, owner: str, part_paths: Collection[str] | None = None) -> list[str]:
         """Notes the listings that decide what a pattern matches, and gives the matches."""
         start, segments = ("/", pattern[1:].split("/")) if pattern[0] == "/" else (".", pattern.split("/"))
         self._searched.clear()
-        return list(self._matches(start, segments, owner, spared))
+        return list(self._matches(start, segments, owner, part_paths))
 
     def is_own_work(self, path: str) -> bool:
         """Whether the factory wrote this, or made a folder above it."""
@@ -104,7 +104,7 @@ class Collector:
             return found.st_size > 0 and self._began_ns < found.st_mtime_ns
         return stamp_when_read is not None or self._began_ns < found.st_ctime_ns
 
-    def _add_tree(self, top: str, owner: str, spared: Collection[str] | None) -> None:
+    def _add_tree(self, top: str, owner: str, part_paths: Collection[str] | None) -> None:
         folders = [top]
         while folders:
             folder = folders.pop()
@@ -112,15 +112,15 @@ class Collector:
                 continue
             self._walked.add(real)
             entries = entries_of(folder)
-            listing = Listing(folder, owner, "*", [], [], spared is not None)
-            for name in self._list(listing, entries, spared):
+            listing = Listing(folder, owner, "*", [], [], part_paths is not None)
+            for name in self._list(listing, entries, part_paths):
                 if entries[name]:
                     folders.append(join(folder, name))
                 elif not is_placeholder(name):
                     self.add_file(join(folder, name), owner)
 
     def _matches(
-        self, folder: str, segments: list[str], owner: str, spared: Collection[str] | None
+        self, folder: str, segments: list[str], owner: str, part_paths: Collection[str] | None
     ) -> Iterator[str]:
         if not segments:
             yield folder
@@ -129,7 +129,7 @@ class Collector:
         path = join(folder, segment)
         is_literal = not is_pattern(segment) or os.path.lexists(path)
         if is_literal and (os.path.lexists(path) and (rest or segment == "..")):
-            yield from self._matches(path, rest, owner, spared)
+            yield from self._matches(path, rest, owner, part_paths)
             return
         if not os.path.isdir(folder) or (segment == "**" and os.path.realpath(folder) in self._searched):
             return
@@ -137,19 +137,21 @@ class Collector:
         pattern = segment.replace("[", "[[]") if is_literal else segment
         if segment == "**":
             self._searched.add(os.path.realpath(folder))
-            yield from self._matches(folder, rest or ["*"], owner, spared)
+            yield from self._matches(folder, rest or ["*"], owner, part_paths)
         candidates = {name: is_folder for name, is_folder in entries.items() if is_folder or segment != "**"}
         for name in self._list(
-            Listing(folder, owner, pattern, [], [], spared is not None), candidates, spared
+            Listing(folder, owner, pattern, [], [], part_paths is not None), candidates, part_paths
         ):
-            yield from self._matches(join(folder, name), segments if segment == "**" else rest, owner, spared)
+            yield from self._matches(
+                join(folder, name), segments if segment == "**" else rest, owner, part_paths
+            )
 
     def _list(
         self,
         listing: Listing,
         entries: dict[str, bool],
-        spared: Collection[str] | None = None,
-        is_of_now: bool = True,
+        part_paths: Collection[str] | None = None,
+        is_current: bool = True,
     ) -> list[str]:
         """Notes a listing, and gives those of its names that count."""
         folder, absolute = listing.folder, self._rules.absolute(listing.folder)
@@ -159,7 +161,7 @@ class Collector:
             for name in (filter(listing.admits, entries) if listing.pattern else entries)
             if name not in left_out
             and (not entries[name] or self._rules.watches_entry(folder, name))
-            and not (spared and join(absolute, name) in spared)
+            and not (part_paths and join(absolute, name) in part_paths)
         ]
         is_own_folder = self.is_own_work(folder)
         written = set(names) if is_own_folder else self._written_in.get(absolute, set())
@@ -167,7 +169,7 @@ class Collector:
             names=[name for name in names if name not in written], optional=sorted(written)
         )
         # What came during the build shows by its own time. What went shows only in the folder's.
-        is_plain_tree = listing.pattern == "*" and spared is None and len(names) == len(entries)
-        if is_of_now and is_plain_tree and not written and not is_own_folder and self._has_changed(folder):
+        is_plain_tree = listing.pattern == "*" and part_paths is None and len(names) == len(entries)
+        if is_current and is_plain_tree and not written and not is_own_folder and self._has_changed(folder):
             self._unsettled.append((folder, listing.owner))
         return names

@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 _READ_BYTES = 2**18
 _THREADS = 16
-_TRIAL_FILES = 16
+_FIRST_TIMED_FILES = 16
 # A local disk answers in microseconds, and threads would only fight over the interpreter.
 _SLOW_CALL_S = 2e-4
 _REMEMBERED_BYTES = 2**20
@@ -66,7 +66,7 @@ def in_parallel_if_slow(
 ) -> list[Result]:
     """The results for all names, in order. On a network file system most of the time is spent waiting."""
     done: list[Result] = []
-    low, step = 0, _TRIAL_FILES
+    low, step = 0, _FIRST_TIMED_FILES
     while low < len(names):
         began, worked = time.monotonic(), time.thread_time()
         done += work(names[low : low + step])

@@ -117,10 +117,10 @@ class Inventory:
 
     def _add_names(self, seen: Recording, collector: Collector) -> Sources:
         """Gives the rest: the names that are no local files."""
-        plan, spared = self._plan, self._plan.parts.all_paths if self._plan.parts else None
+        plan, part_paths = self._plan, self._plan.parts.all_paths if self._plan.parts else None
         for name in (name for name in plan.declared if not is_url(name)):
-            for path in collector.add_matches(name, SHARED, spared) if is_pattern(name) else [name]:
-                collector.add_path(path, SHARED, spared)
+            for path in collector.add_matches(name, SHARED, part_paths) if is_pattern(name) else [name]:
+                collector.add_path(path, SHARED, part_paths)
             if not plan.exists(name):
                 warn(f"sources= names {name}, but there is no such file. Check the path.")
         touched = itertools.chain((path for _, path in seen.reads), seen.written)
@@ -130,8 +130,8 @@ class Inventory:
                 if self._is_watchable(name) and not self._give_to_parts([name] * os.path.isdir(name)):
                     collector.add_path(name, SHARED)
                 continue
-            trial = Collector(self._rules, {}, self._began_ns)
-            matches = list(filter(self._is_watchable, trial.add_matches(self._as_glob(name), SHARED)))
+            probe = Collector(self._rules, {}, self._began_ns)
+            matches = list(filter(self._is_watchable, probe.add_matches(self._as_glob(name), SHARED)))
             # If Python opened one match, no native reader is behind the pattern.
             is_seen = UNKNOWN_TEXT in name and not opened().isdisjoint(map(self._rules.absolute, matches))
             if matches and not self._give_to_parts(matches) and (plan.has_optional_files or not is_seen):

@@ -18,7 +18,7 @@ from datalayer.revisions.watching.paths import PathRules, is_placeholder, join, 
 Words = tuple[str, ...]
 
 _NEAREST_FOLDERS = 3
-_MOST_WORDS = 12
+_MAX_WORDS = 12
 
 
 class PartFiles:
@@ -99,7 +99,7 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def _words(name: str) -> Words:
-    return tuple(word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", name))[:_MOST_WORDS]
+    return tuple(word.lstrip("0") or "0" for word in re.findall(r"\d+|[^\W\d_]+", name))[:_MAX_WORDS]
 
 
 def _runs(name: str) -> Iterator[Words]:

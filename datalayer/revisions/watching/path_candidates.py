@@ -11,7 +11,7 @@ from datalayer.revisions.watching.buckets import is_url
 from datalayer.revisions.watching.paths import normalized, split
 
 _SHORT_LIST = 64
-_MOST_NAMES = 1000
+_MAX_NAMES = 1000
 _LONGEST_PATH = 4096
 _HAS_SUFFIX = re.compile(r"[^./]\.[A-Za-z]\w{0,9}$")
 
@@ -31,8 +31,8 @@ class PathCandidates:
         short = (text for each in texts if len(each) <= _SHORT_LIST for text in each)
         literal = (text for text in short if isinstance(text, str) and UNKNOWN_TEXT not in text)
         every = list(dict.fromkeys([*spelled, *literal]))
-        self._usual = every[:_MOST_NAMES]
-        self._long = [every[_MOST_NAMES:], *(each for each in texts if len(each) > _SHORT_LIST)]
+        self._usual = every[:_MAX_NAMES]
+        self._long = [every[_MAX_NAMES:], *(each for each in texts if len(each) > _SHORT_LIST)]
 
     @functools.cached_property
     def usual(self) -> list[str]:

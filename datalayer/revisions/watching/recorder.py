@@ -32,7 +32,7 @@ _OUR_IO = tuple(
 )
 _CHECKPOINT_UPLOADS = f"{os.path.dirname(_LIBRARY)}/harness/checkpoints/uploads"
 _NO_DATA = ("linecache", "tokenize", "logging", "mimetypes", "zipimport", "pkgutil")
-_GO_BETWEENS = {
+_FORWARDING_MODULES = {
     "os",
     "posixpath",
     "genericpath",
@@ -88,7 +88,7 @@ def _recording_stat(stat: Callable[..., os.stat_result]) -> Callable[..., os.sta
     @functools.wraps(stat)
     def recorded(path: Any, *arguments: Any, **options: Any) -> os.stat_result:
         if RUNNING and options.get("dir_fd") is None and _is_called_by_the_user():
-            _tell(_on_open, (path, "r", os.O_RDONLY))
+            _notify(_on_open, (path, "r", os.O_RDONLY))
         return stat(path, *arguments, **options)
 
     return recorded
@@ -107,15 +107,17 @@ def _set_wrappers(on: bool) -> None:
     for owner, plain, recorded in _STATS:
         if owner.stat is (plain if on else recorded):
             owner.stat = recorded if on else plain
-    for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):  # shutil asks these.
-        able.add(_STATS[0][2])
+    for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):  # shutil asks these.
+        functions.add(_STATS[0][2])
 
 
 def _is_called_by_the_user() -> bool:
     """Whether the user's own code called our caller, directly or through `os`, `os.path` or `pathlib`."""
     frame: FrameType | None = sys._getframe(2)
     while (
-        frame and frame.f_globals.get("__name__") in _GO_BETWEENS and frame.f_code.co_name not in _NO_PROBES
+        frame
+        and frame.f_globals.get("__name__") in _FORWARDING_MODULES
+        and frame.f_code.co_name not in _NO_PROBES
     ):
         frame = frame.f_back
     return frame is not None and _kind(frame.f_code.co_filename) == "own"
@@ -152,10 +154,10 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if not RUNNING or (handler := _HANDLERS.get(event)) is None:
         return
     if _is_for_the_factory(sys._getframe().f_back, handler is _on_listing):
-        _tell(handler, arguments)
+        _notify(handler, arguments)
 
 
-def _tell(handler: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+def _notify(handler: Callable[..., None], arguments: tuple[Any, ...]) -> None:
     for each in active():
         try:  # noqa: SIM105
             handler(each, *arguments)

@@ -65,7 +65,7 @@ class Recording:
 
 
 def active() -> list[Recording]:
-    """The recordings that this thread works for. A factory may use threads, so one without its own, all."""
+    """This thread's recordings. A thread without any works for all, since a factory may have started it."""
     if len(RUNNING) < 2:
         return RUNNING[:]
     own = [each for each in RUNNING if each._thread is threading.current_thread()]

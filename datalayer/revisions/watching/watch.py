@@ -17,7 +17,7 @@ from datalayer.revisions.watching.paths import join
 from datalayer.revisions.watching.plan import WatchPlan
 from datalayer.revisions.watching.sources import SHARED, Files, Sources, merged
 
-_MOST_INLINE_BYTES = 2**14
+_MAX_INLINE_BYTES = 2**14
 
 
 class Watch:
@@ -80,7 +80,7 @@ class Watch:
         text = sources.to_json(self.plan.rules.anchors)
         digest = xxhash.xxh3_128_hexdigest(text.encode())
         self._loaded[digest] = sources
-        if inline or len(text) <= _MOST_INLINE_BYTES:
+        if inline or len(text) <= _MAX_INLINE_BYTES:
             return (SourceTable(digest, text),)
         if digest not in self._saved:
             self._catalog.store.write(self._key.source_table(digest), zstandard.compress(text.encode(), 1))

@@ -125,7 +125,7 @@ def test_notes_options_and_class_names_decide_what_is_reused(storage, kind):
     ref, asked = imported(storage, values | {"d": 2}, kind, classes={"": ["x", "y", "z"]})
     assert asked == [2] and ref.spec.classes == ("x", "y", "z")
     assert list(storage._catalog.parts_of(ref.manifest).notes.values()) == [["skipped -5"]]
-    assert imported(storage, values, kind, keeps_noted=False)[1] == [-5]
+    assert imported(storage, values, kind, reuses_parts_with_notes=False)[1] == [-5]
     assert imported(storage, values, kind, options="other")[1] == [0, -5, 1]
     assert read(imported(storage, {}, kind, source="here")[0]) == [0, 1]
 
