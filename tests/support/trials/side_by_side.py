@@ -5,7 +5,6 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 from notes import note
 from numpy_only import Descent, LineTrial, X
 
@@ -28,10 +27,10 @@ class Noting(Descent):
             if (crash := Path(data["notes"], f"crash-{trial}")).exists():
                 crash.unlink()
                 os._exit(3)
-            if self.batches == data.get("hold_at") and Path(data["notes"], "hold").exists():
-                note(self.context, "held", trial)
-            if self.batches >= data.get("hold_at", np.inf) and Path(data["notes"], "hold").exists():
-                time.sleep(0.1)
+            if self.batches >= data.get("hold_at", 1) and Path(data["notes"], "hold").exists():
+                if self.batches == data["hold_at"]:
+                    note(self.context, "held", trial)
+                time.sleep(0.4)
             return should_continue()
 
         return super().train(batches, after_batch)
