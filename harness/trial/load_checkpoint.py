@@ -28,7 +28,7 @@ from harness.checkpoints.store import CheckpointStore, fetch
 from harness.distributed.collective import Alone
 from harness.errors import HarnessError
 from harness.job.spec import Slot, TrialSpec
-from harness.search.plan import plan_trials
+from harness.search.plan import draw_trial, plan_trials
 from harness.trial.entrypoint import load_trial_class
 from harness.trial.env import EnvContext
 from master_config import ExperimentConfig
@@ -46,7 +46,7 @@ def load_checkpoint(
     access_key: str | None = None,
     secret_key: str | None = None,
 ) -> Any:
-    """The Keras model or the Estimator of a checkpoint, whatever number of slots trained it.
+    """The Keras model, Estimator or PyTorch model of a checkpoint, whatever number of slots trained it.
 
     `path` is the folder or the s3:// or gs:// URL of a checkpoint, or of a trial for its newest whole one.
     It runs the trial's code (the checkpoint's copy, or that in `model_dir`): load only what you trust.
@@ -68,7 +68,10 @@ def load_checkpoint(
     with _importing_from(code, files_in(folder / CODE)):
         trial_class = load_trial_class(config, code)
         context = trial_class.context_class(env, Alone())
-        return trial_class.load_model(trial_class(context), context, folder / STATE)
+        # Under the trial's seed where a framework can lend it, for random tensors that no state dict holds.
+        with context.seeds.opening_cached_dataset():
+            trial = trial_class(context)
+        return trial_class.load_model(trial, context, folder / STATE)
 
 
 def _remove(folder: Path, owner: int) -> None:
@@ -109,7 +112,10 @@ def _read_config(path: Path, overrides: Iterable[str]) -> ExperimentConfig:
 def _trial(config: ExperimentConfig, manifest: Manifest) -> TrialSpec:
     # The planned trial keeps what JSON loses, such as the spelling of 1.10 and keys that are numbers.
     secrets = config.secrets()
-    for trial in plan_trials(config):
+    trials = plan_trials(config)
+    if manifest.trial["trial_id"] > len(trials):  # It replaced an invalid one.
+        trials = [draw_trial(config, manifest.trial["trial_id"])]
+    for trial in trials:
         if (planned := trial.to_dict(secrets)) == align_saved(planned, manifest.trial):
             return trial
     return TrialSpec(**manifest.trial)
