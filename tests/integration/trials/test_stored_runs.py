@@ -18,6 +18,7 @@ SAMPLES = Path(__file__).parent / "samples" / "format-1"
 KINDS = [
     "keras3",
     "draws",
+    "pytorch",
     pytest.param("keras2", marks=pytest.mark.estimator_env),
     pytest.param("estimator", marks=pytest.mark.estimator_env),
 ]
@@ -43,7 +44,7 @@ def run(folder, kind, output, batches):
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield shutil.copytree(SAMPLES, tmp_path / "samples")
-    for name in ("sample_keras", "sample_draws", "sample_estimator"):
+    for name in ("sample_keras", "sample_draws", "sample_pytorch", "sample_estimator"):
         sys.modules.pop(name, None)
 
 
@@ -56,8 +57,9 @@ def test_a_stored_run_ends_where_an_unbroken_one_does(folder, kind):
     assert lines_in(folder / kind)[:2] == stored and stored[-1]["batches"] == 3
 
 
-def test_stored_generators_and_callback_state_lead_to_the_loss_that_their_release_reached(folder):
-    assert run(folder, "draws", "draws", 8).metrics["val_loss"] == pytest.approx(1.0699113607, rel=1e-5)
+@pytest.mark.parametrize(("kind", "loss"), [("draws", 1.0699113607), ("pytorch", 0.2961649299)])
+def test_stored_generators_and_callback_state_lead_to_the_loss_that_their_release_reached(folder, kind, loss):
+    assert run(folder, kind, kind, 8).metrics["val_loss"] == pytest.approx(loss, rel=1e-5)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -65,6 +67,8 @@ def test_a_stored_checkpoint_gives_the_model_that_was_validated(folder, kind):
     model = harness.load_checkpoint(folder / kind / "trial-1")
     if kind == "estimator":
         guess, name = model.get_variable_value("line").sum(), "loss"
+    elif kind == "pytorch":
+        guess, name = (model.weight + model.bias).item(), "val_loss"
     else:
         guess, name = np.sum(model.get_weights()[0]) + np.sum(model.get_weights()[1]), "val_loss"
     result = json.loads((folder / kind / "trial-1" / "result.json").read_text())["result"]
