@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from torch.utils.data import SubsetRandomSampler
 
 from tests.support.torch_feeds import Noisy, Ranks, cached_loader, loader_of, noisy_collation
 
@@ -51,3 +53,12 @@ def test_a_worker_outlives_the_sigterm_that_a_scheduler_sends_to_every_process(c
     worker.join(timeout=60)
     assert worker.exitcode == 0
     ranks.close()
+
+
+def test_a_sampler_that_runs_ahead_for_workers_leaves_numpys_spare_normal(config):
+    ranks = Ranks(config, 1, loader_of(range(10), sampler=SubsetRandomSampler(range(10)), num_workers=1))
+    np.random.seed(1)
+    first = np.random.normal()
+    ranks.train(3)
+    ranks.close()
+    assert [first, np.random.normal()] == np.random.RandomState(1).normal(size=2).tolist()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 import xxhash
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 T = TypeVar("T")
 
@@ -27,16 +28,16 @@ _SPARE_BITS = np.random.MT19937(0)
 
 
 def _borrow_numpy() -> Any:
-    # To copy NumPy's state out and in takes a hundred times as long.
-    own = np.random.get_bit_generator()
-    np.random.set_bit_generator(_SPARE_BITS)
+    # To copy NumPy's state out and in takes a hundred times as long. A swap only drops its spare normal.
+    own = get_bit_generator()
+    set_bit_generator(_SPARE_BITS)
     return own
 
 
 _TORCH = torch.default_generator
 _GENERATORS = {
     "python": _Generator(random.getstate, random.setstate, random.seed, random.random),
-    "numpy": _Generator(_borrow_numpy, np.random.set_bit_generator, np.random.seed, np.random.random),
+    "numpy": _Generator(_borrow_numpy, set_bit_generator, np.random.seed, np.random.random),
     "torch": _Generator(
         _TORCH.get_state,
         _TORCH.set_state,

@@ -13,6 +13,7 @@ from datalayer.order.base import Order, StoredOrder
 from datalayer.order.permutation import UniformShuffle
 from harness.errors import HarnessError
 from harness.pytorch.feed.draws import seeded
+from harness.pytorch.random_state import keeping_random_state
 
 _POSITIONS_AT_ONCE = 8192
 _ITEMS_COMPARED = 4096
@@ -57,8 +58,9 @@ class SampledSeries:
 
     def _epoch(self, epoch: int) -> list[Any]:
         sampler = self._sampler
-        with seeded(f"{self._key}/{epoch}"):
-            for each in (sampler, getattr(sampler, "sampler", None)):
+        # Workers read ahead, so this runs at another batch after a resume, and must leave no trace at all.
+        with keeping_random_state(), seeded(f"{self._key}/{epoch}"):
+            for each in (sampler, getattr(sampler, "sampler", ())):
                 if hasattr(each, "set_epoch"):
                     each.set_epoch(epoch)
             # A batch sampler's length is often an estimate, and it may fill the same list again.
