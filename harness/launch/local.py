@@ -8,6 +8,7 @@ from harness.distributed.hosts import LOOPBACK, Host
 from harness.distributed.stopping import Preemption
 from harness.job.spec import Job, OnProgress, Slot, TrialResult
 from harness.launch.devices import device_variables, visible_gpus
+from harness.launch.forking import RankStarter
 from harness.launch.processes import RankProcess
 from harness.launch.supervision import supervise
 from harness.launch.tagging import tagged_output
@@ -29,10 +30,14 @@ _FIXED_VARIABLES = {"HOROVOD_STALL_CHECK_DISABLE": "1"}
 class LocalLauncher:
     """Checks at once that this machine can run `slots` ranks. `run` then starts them for each trial.
 
-    Where trials run side by side, `share` has the device variables of each of these ranks.
+    Where trials run side by side, `share` has the device variables of each of these ranks, and all
+    launchers have the same `starter`.
     """
 
-    def __init__(self, slots: int, share: Sequence[Mapping[str, str]] | None = None) -> None:
+    def __init__(
+        self, slots: int, share: Sequence[Mapping[str, str]] | None = None, starter: RankStarter | None = None
+    ) -> None:
+        self._starter = starter or RankStarter()
         self._slots, self._is_alone = slots, share is None
         cores = len(os.sched_getaffinity(0))
         self._devices = share or device_variables(slots, visible_gpus(os.environ), cores)
@@ -48,7 +53,8 @@ class LocalLauncher:
             def start() -> Iterator[RankProcess]:
                 for number, devices in enumerate(self._devices):
                     environ = rank_environment(os.environ, devices, variables[number])
-                    rank = RankProcess(number, environ, output=output)
+                    own = {*variables[number], "CUDA_VISIBLE_DEVICES"}
+                    rank = self._starter.start(number, environ, own, framework, preemption, output)
                     yield rank
                     rank.send((job, Slot(rank=number, size=self._slots, local_rank=number)))
 

@@ -24,6 +24,14 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class ForkRequest:
+    """To a fork server: start a rank with these variables. Its socket follows, and perhaps its output."""
+
+    variables: dict[str, str]
+    keeps_stdin: bool
+
+
+@dataclass(frozen=True)
 class PinRequest:
     """From a rank: read a revision pin, or create it if there is `data`."""
 

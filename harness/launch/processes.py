@@ -6,13 +6,25 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, Protocol
 
 from harness.launch.failures import describe_exit
 from harness.launch.messages import Failure
+
+
+class Process(Protocol):
+    """The part of `subprocess.Popen` that a rank needs."""
+
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+    def wait(self, timeout: float) -> int: ...
+
+    def send_signal(self, sig: int) -> None: ...
 
 
 class RankProcess:
@@ -21,28 +33,30 @@ class RankProcess:
     The job travels over that socket because it holds secrets, which a command line or the
     environment would show to `ps`. The rank ends itself when the socket closes.
     `output` is a descriptor that takes the rank's stdout and stderr. It then has no stdin.
+    `fork` is given the rank's end of the socket. If it starts no process, a new program is run.
     """
 
     host = ""
 
     def __init__(
-        self, rank: int, environ: Mapping[str, str], is_ssh: bool = False, output: int | None = None
+        self,
+        rank: int,
+        environ: Mapping[str, str],
+        is_ssh: bool = False,
+        output: int | None = None,
+        fork: Callable[[int], Process | None] = lambda descriptor: None,
     ) -> None:
         self.rank = rank
         ours, theirs = socket.socketpair()
-        self.channel = Connection(ours.detach())
-        with theirs, _interrupts_blocked(not is_ssh):
-            command, popen_options = self._command(theirs.fileno())
-            if output is not None:
-                popen_options |= {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            self._process = subprocess.Popen(
-                command,
-                env=environ,
-                **popen_options,
-                # In its own session, a rank can be ended together with whatever it has started,
-                # and Ctrl-C reaches the launcher alone.
-                start_new_session=True,
-            )
+        with ours, theirs:
+            process = fork(theirs.fileno())
+            if process is None:
+                command, popen_options = self._command(theirs.fileno())
+                if output is not None:
+                    popen_options |= {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+                process = start_program(command, environ, is_ssh, **popen_options)
+            self._process = process
+            self.channel = Connection(ours.detach())
 
     def _command(self, descriptor: int) -> tuple[list[str], dict[str, Any]]:
         """The command, and the arguments of `Popen` that connect it to its end of the socket."""
@@ -83,12 +97,14 @@ class RankProcess:
             os.killpg(self._process.pid, signal.SIGKILL)
 
 
-@contextmanager
-def _interrupts_blocked(blocked: bool) -> Iterator[None]:
-    """A child inherits the block. Without it, an interrupt during its imports would print a traceback."""
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT] if blocked else [])
+def start_program(
+    command: list[str], environ: Mapping[str, str], is_ssh: bool = False, **options: Any
+) -> "subprocess.Popen[bytes]":
+    """In its own session it can be ended with whatever it has started, and Ctrl-C does not reach it."""
+    # A child inherits the block. Without it, an interrupt during its imports would print a traceback.
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, [] if is_ssh else [signal.SIGINT])
     try:
-        yield
+        return subprocess.Popen(command, env=environ, start_new_session=True, **options)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 

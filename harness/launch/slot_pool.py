@@ -11,6 +11,7 @@ from harness.distributed.stopping import Preemption
 from harness.errors import UsageError
 from harness.job.spec import Job, OnProgress, TrialResult
 from harness.launch.devices import device_variables, visible_gpus
+from harness.launch.forking import RankStarter
 from harness.launch.local import LocalLauncher
 from harness.launch.ssh import SshLauncher
 from harness.search.plan import plan_trials
@@ -38,7 +39,8 @@ def local_launchers(slots: int | None, config: ExperimentConfig) -> list[Launche
     if used == size:
         return [LocalLauncher(size)]
     devices = device_variables(used, gpus, len(os.sched_getaffinity(0)))
-    return [LocalLauncher(size, devices[first : first + size]) for first in range(0, used, size)]
+    starter = RankStarter()
+    return [LocalLauncher(size, devices[first : first + size], starter) for first in range(0, used, size)]
 
 
 def host_launchers(hosts: Sequence[Host], slots: int, config: ExperimentConfig) -> list[Launcher]:

@@ -22,6 +22,11 @@ class PyTorch(Framework):
     def rendezvous(self, hosts: Sequence[Host], address: str) -> AbstractContextManager[list[dict[str, str]]]:
         return rendezvous(hosts, address)
 
+    def preload(self) -> None:
+        # The first optimizer imports torch._dynamo, which takes as long as torch itself.
+        for module in ("torch", "torch._dynamo"):
+            importlib.import_module(module)
+
     def start(self) -> None:
         self.check(slots=1)
         import torch

@@ -1,5 +1,6 @@
 """TensorFlow as the harness's core sees it. The launcher imports this file, so TensorFlow loads late."""
 
+import importlib
 import os
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from harness.distributed.collective import Collective
 from harness.job.spec import Slot
 from harness.tf.keras_backend import require_tensorflow_backend
-from harness.tf.startup import load_tensorflow
+from harness.tf.startup import import_tensorflow, load_tensorflow
 from harness.trial.feed.source import TrialStream
 from harness.trial.framework import Framework, T
 
@@ -16,6 +17,10 @@ class TensorFlow(Framework):
     def check(self, slots: int) -> None:
         require_tensorflow_backend()
         super().check(slots)
+
+    def preload(self) -> None:
+        import_tensorflow()
+        importlib.import_module("keras")
 
     def start(self) -> None:
         load_tensorflow()

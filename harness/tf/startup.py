@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from datalayer.errors import explain_missing
 from harness.errors import HarnessError
@@ -19,13 +20,16 @@ def require_tensorflow(purpose: str, requirement: str = "tensorflow", extra: str
     require_tensorflow_backend()
 
 
-def load_tensorflow() -> None:
-    """Imports TensorFlow and finds its devices. `TF_CPP_MIN_LOG_LEVEL=0` shows what it prints meanwhile."""
+def import_tensorflow() -> Any:
     require_tensorflow("a trial")
-    with _stderr_only_on_error(enabled=os.environ.get("TF_CPP_MIN_LOG_LEVEL") not in ("0", "1")):
-        with _without_garbage_collection():
-            import tensorflow as tf
+    with _stderr_only_on_error(), _without_garbage_collection():
+        return importlib.import_module("tensorflow")
 
+
+def load_tensorflow() -> None:
+    """Imports TensorFlow and finds its devices."""
+    tf = import_tensorflow()
+    with _stderr_only_on_error():
         for gpu in tf.config.list_physical_devices("GPU"):
             with suppress(RuntimeError):  # The trial's module was imported first, and has used the GPU.
                 tf.config.experimental.set_memory_growth(gpu, True)
@@ -46,9 +50,10 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 @contextmanager
-def _stderr_only_on_error(enabled: bool) -> Iterator[None]:
+def _stderr_only_on_error() -> Iterator[None]:
+    """`TF_CPP_MIN_LOG_LEVEL=0` shows what TensorFlow prints as it loads."""
     # Some lines are written from C++ before TensorFlow reads its log level, so redirect the descriptor.
-    if not enabled:
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") in ("0", "1"):
         yield
         return
     original = os.dup(2)

@@ -27,6 +27,12 @@ class Framework:
         """Lets the ranks find each other, and yields for each the environment variables that `join` reads."""
         return rendezvous(hosts, address)
 
+    def preload(self) -> None:
+        """Imports the framework in a process from which ranks are then forked.
+
+        It must open no device, start no thread, and read no variable that differs among ranks.
+        """
+
     def start(self) -> None:
         """Loads the framework and sets up its devices."""
 
