@@ -1,6 +1,5 @@
-"""One rank's part in saving and resuming a trial. Only the chief touches the storage or the output folder."""
+"""One rank's part in saving a trial. Only the chief touches the storage or the output folder."""
 
-import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,7 +13,6 @@ from datalayer.base.files import flush, replace_content, temporary_beside, wrap_
 from datalayer.errors import StorageError
 from harness.base.folder_lock import locked
 from harness.base.heartbeat import heartbeat
-from harness.checkpoints.broadcast import broadcast_folder
 from harness.checkpoints.code import imported_sources
 from harness.checkpoints.full_disk import explain_full_disk
 from harness.checkpoints.manifest import (
@@ -28,14 +26,13 @@ from harness.checkpoints.manifest import (
     files_in,
 )
 from harness.checkpoints.random_state import save_random_state
+from harness.checkpoints.restoring import Restorer
 from harness.checkpoints.retention import Retention
 from harness.checkpoints.store import CheckpointStore
 from harness.checkpoints.uploads import OnUpload, Uploader
 from harness.distributed.collective import Collective
 from harness.job.history import History
 from harness.job.spec import Job
-
-log = logging.getLogger("harness")
 
 # The ranks of a launcher that was killed take a moment to notice.
 _WAIT_FOR_OLD_CHIEF_S = 30.0
@@ -56,40 +53,11 @@ class CheckpointManager:
         self._uploader = uploader
         self._sources: dict[str, bytes] = {}
         self.retention = Retention.of(job.config)
-        self.restored_state = scratch / "restored" / STATE
+        self.restorer = Restorer(job, collective, is_chief, scratch / "restored")
 
     @cached_property
     def _store(self) -> CheckpointStore:
         return CheckpointStore.of(self._job)
-
-    def resume(self) -> Manifest | None:
-        """Takes the trial back to its newest whole checkpoint, whose state is then in `restored_state`."""
-        if not self._job.resume:
-            return None
-        manifest = self._collective.gather(self._rewind() if self._is_chief else None)[0]
-        if manifest is not None:
-            self.restored_state.mkdir(parents=True, exist_ok=True)
-            broadcast_folder(self.restored_state, self._collective, self._is_chief)
-        return manifest
-
-    def _rewind(self) -> Manifest | None:
-        job, folder = self._job, self.restored_state.parent
-        manifest = self._store.fetch_newest(folder)
-        batches = manifest.history.batches if manifest else 0
-        for number in self._store.numbers():
-            if number > batches:
-                self._store.remove(number)
-        with wrap_os_errors("write to", job.output_dir):
-            # The lines after the checkpoint are about to be written again.
-            replace_content(job.metrics_path, (folder / METRICS).read_bytes() if manifest else b"")
-            for name in files_in(folder / REVISIONS):
-                if not (job.revisions_dir / name).exists():
-                    replace_content(job.revisions_dir / name, (folder / REVISIONS / name).read_bytes())
-        if manifest:
-            log.info("Resuming after batch %d, from %s", batches, self._store.locate(batches))
-        else:
-            log.info("Trial %d has no checkpoint, so it starts from its first batch", job.trial.trial_id)
-        return manifest
 
     def snapshot_code(self) -> None:
         """Reads the trial's files as soon as it has imported them, since they may be edited while it runs."""

@@ -137,3 +137,22 @@ def fetch(store: Store, prefix: str, folder: Path) -> Manifest | None:
             if file_digest(folder / name) != digest:
                 raise DamagedCheckpointError(f"{store.locate(prefix + name)} is not what was written")
     return manifest
+
+
+def fetch_any(store: Store, folder: Path) -> Manifest:
+    """Copies the checkpoint that a user names: `store` is one, or a trial, or a run with one trial."""
+    try:
+        if manifest := fetch(store, "", folder):
+            return manifest
+    except DamagedCheckpointError as error:
+        raise HarnessError(f"the checkpoint is damaged: {error}. Use another one.") from None
+    trials = [name for name in store.folders("") if name.startswith("trial-")]
+    if len(trials) > 1:
+        raise HarnessError(f"{store.locate('')} holds {len(trials)} trials. Add one's name, such as trial-1.")
+    for inner in ("checkpoints", "", *(f"{name}/checkpoints" for name in trials)):
+        if manifest := CheckpointStore(store, inner).fetch_newest(folder):
+            return manifest
+    raise HarnessError(
+        f"there is no checkpoint at {store.locate('')}. Give the location that the run printed at its end, "
+        "which is also in the trial's result.json."
+    )

@@ -84,6 +84,11 @@ class EstimatorController:
         for hook in self._run_hooks:
             hook.on_checkpoint_load(str(folder))
 
+    def warm_start(self, folder: Path) -> None:
+        self._training.warm_start(folder)
+        for hook in self._run_hooks:
+            hook.on_checkpoint_load(str(folder))
+
     def begin(self, schedule: Schedule) -> None:
         self._training.start(self._restored)
 

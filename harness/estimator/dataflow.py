@@ -21,11 +21,15 @@ def computed_from_records(graph: Any) -> set[Any]:
     return computed_from(op for op in graph.get_operations() if op.type == _BATCH)
 
 
+def needed_for(fetches: Iterable[Any]) -> set[Any]:
+    """The operations of the default graph that a session runs for these."""
+    last = map(tf.compat.v1.get_default_graph().as_graph_element, fetches)
+    return _reachable([getattr(each, "op", each) for each in last], _prerequisites)
+
+
 def writes_that_differ_by_rank(train_op: Any) -> list[str]:
     """The names of the operations by which `train_op` may store what comes from records or random numbers."""
-    graph = tf.compat.v1.get_default_graph()
-    last = graph.as_graph_element(train_op)
-    needed = _reachable([getattr(last, "op", last)], _prerequisites)
+    needed = needed_for([train_op])
     differing = computed_from(op for op in needed if any(part in op.type for part in _RANKS_OWN))
     return sorted(op.name for op in needed & differing if _may_write(op))
 

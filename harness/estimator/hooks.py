@@ -19,7 +19,7 @@ class RunHook(tf.estimator.SessionRunHook):  # type: ignore[misc]
     """
 
     def on_checkpoint_load(self, checkpoint_dir: str) -> None:
-        """Called on every rank when a trial resumes, before `begin`."""
+        """Called on every rank when a trial resumes or has a warm start, before `begin`."""
 
     def on_checkpoint_end(self, checkpoint_dir: str) -> None:
         """Called on the chief. What it writes to the folder becomes part of the checkpoint."""
@@ -66,10 +66,10 @@ class HookedSession:
     def stop_requested(self) -> bool:
         return any(hook.stop_requested for hook in self._hooks)
 
-    def step(self, fetches: Any) -> Any:
+    def step(self, fetches: Any, feed: Any = None) -> Any:
         """Runs `fetches` with the hooks. `raw.run` does so without them."""
         with self._graph.as_default():
-            return self._session.run(fetches)
+            return self._session.run(fetches, feed)
 
     def close(self) -> None:
         """Calls the hooks' `end`, and frees the session."""

@@ -1,4 +1,4 @@
-"""The only file that relies on private names of Estimator, whose last release no longer changes."""
+"""The only file that relies on private names of Estimator and its TensorFlow, which no longer change."""
 
 from typing import Any
 
@@ -19,3 +19,21 @@ def warm_start(estimator: Any) -> None:
 def move_model_dir(estimator: Any, folder: str) -> None:
     estimator._model_dir = folder
     estimator._config = estimator._config.replace(model_dir=folder)
+
+
+def saved_name_and_shape(variable: Any) -> tuple[str, Any]:
+    """A checkpoint holds the parts of a partitioned variable as one."""
+    if whole := variable._save_slice_info:
+        return whole.full_name, tf.TensorShape(whole.full_shape)
+    return variable.op.name, variable.shape
+
+
+def is_in_control_flow(op: Any) -> bool:
+    return op._control_flow_context is not None
+
+
+def replace_uses(old: Any, new: Any) -> None:
+    for user in old.consumers():
+        for index, tensor in enumerate(list(user.inputs)):
+            if tensor is old:
+                user._update_input(index, new)

@@ -14,7 +14,9 @@ from harness.estimator.hooks import HookedSession
 from harness.estimator.inputs import Batches, IteratorInitializer
 from harness.estimator.losses import share_of_global_loss
 from harness.estimator.private import warm_start
+from harness.estimator.random_ops import draw_by_batch
 from harness.estimator.replicas import Variables
+from harness.estimator.warm_start import WarmStartHook
 from harness.trial.seeding import rank_seed, resumed_seed
 
 _PREFIX = "model.ckpt"
@@ -30,6 +32,7 @@ class Training:
     ) -> None:
         self._estimator = estimator
         self._graph = graph
+        self._has_source = False
         self._collective = context.collective
         env, exchange = context.env, context.gradient_exchange
         config = estimator.config
@@ -46,6 +49,8 @@ class Training:
             )
             loss = share_of_global_loss(tf.reshape(self._spec.loss, []), env.size)
             self._fetches = (self._spec.train_op, loss)
+            self._batch_number = draw_by_batch(self._fetches, rank_seed(seed, env.rank))
+            self._batches_done = env.initial_batch
             everything = tf.compat.v1.global_variables()
             trainable = {variable.ref() for variable in tf.compat.v1.trainable_variables()}
             self._everything = Variables(everything)
@@ -59,9 +64,15 @@ class Training:
         chief_hooks = self._spec.training_chief_hooks if env.rank == 0 else ()
         self.hooks = [*hooks, *self._spec.training_hooks, *chief_hooks]
 
+    def warm_start(self, source: Path) -> None:
+        """Takes effect in `start`."""
+        with self._graph.as_default():
+            self._own_hooks.insert(0, WarmStartHook(checkpoint_in(source)))
+        self._has_source = True
+
     def start(self, saved: Path | None) -> None:
         """Opens the session, with new weights or with those that `save` wrote."""
-        if saved is None:
+        if saved is None and not self._has_source:
             with self._graph.as_default():
                 warm_start(self._estimator)
         self.session = HookedSession(
@@ -80,7 +91,8 @@ class Training:
 
     def step(self) -> float:
         """Trains on one batch, and returns its loss."""
-        return float(self.session.step(self._fetches)[1])
+        self._batches_done += 1
+        return float(self.session.step(self._fetches, {self._batch_number: self._batches_done})[1])
 
     def save(self, folder: Path) -> None:
         """Writes the same on every rank, so all must call it."""

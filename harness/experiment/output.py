@@ -16,6 +16,7 @@ from datalayer.stores.base import Store
 from datalayer.stores.shared_fs import SharedFsStore
 from harness.base.folder_lock import locked
 from harness.checkpoints.saved_settings import align_saved
+from harness.checkpoints.source import keep_source
 from harness.checkpoints.store import open_run_store
 from harness.errors import UsageError
 from harness.experiment.resume_check import check_resumable
@@ -78,6 +79,8 @@ def claim_output(
         # The storage goes first: one that takes no writes is found out now, and not after hours of training.
         copies = [open_run_store(config, folder, run_id)] if config.checkpoint_storage.location else []
         output = Output(folder, run_id, [*copies, SharedFsStore(folder)])
+        # Before the record, so that a mistyped source leaves the folder free for the corrected command.
+        keep_source(config, folder, run_id, is_resumed=bool(earlier))
         for store in output.stores:
             store.write(EXPERIMENT_RECORD, json.dumps(record, indent=1).encode())
         yield output

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from numpy.typing import NDArray
 
 from harness.errors import HarnessError
@@ -25,6 +26,13 @@ def read_arrays(path: Path) -> Arrays:
         return [stored[f"arr_{index}"] for index in range(len(stored.files))]
 
 
+def fits(variables: Sequence[Any], arrays: Arrays) -> bool:
+    return len(variables) == len(arrays) and all(
+        tf.TensorShape(variable.shape).is_compatible_with(array.shape)
+        for variable, array in zip(variables, arrays, strict=True)
+    )
+
+
 def assign(variables: Sequence[Any], arrays: Arrays, what: str) -> None:
     """Changes nothing unless all of them fit."""
     advice = "Use the code and the settings that wrote the checkpoint, or start a new run."
@@ -34,12 +42,9 @@ def assign(variables: Sequence[Any], arrays: Arrays, what: str) -> None:
             + advice
         )
     for variable, array in zip(variables, arrays, strict=True):
-        shape = tuple(variable.shape)
-        if len(shape) != array.ndim or any(
-            size not in (None, stored) for size, stored in zip(shape, array.shape, strict=True)
-        ):
+        if not fits([variable], [array]):
             raise HarnessError(
-                f"{getattr(variable, 'path', variable.name)} of {what} has shape {shape}, "
+                f"{getattr(variable, 'path', variable.name)} of {what} has shape {tuple(variable.shape)}, "
                 f"but {array.shape} in the checkpoint. {advice}"
             )
     for variable, array in zip(variables, arrays, strict=True):

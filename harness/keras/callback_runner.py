@@ -9,7 +9,7 @@ import keras
 
 from harness.job.metrics import Metrics
 from harness.job.schedule import Schedule
-from harness.keras.callback_state import dump_state, keys_for, load_state
+from harness.keras.callback_state import dump_state, keys_for, load_state, own_part
 from harness.keras.callbacks import Callback, EarlyStopping, ReduceLROnPlateau, TensorBoard
 from harness.keras.csv_rows import drop_rows_after, mark_rows
 
@@ -68,6 +68,14 @@ class CallbackRunner:
             logger.append = True
             if mark := state.get("rows", {}).get(key):
                 drop_rows_after(logger, mark)
+
+    def warm_start(self, folder: Path) -> None:
+        """Gives callbacks only what their `get_state` returned. Epochs and patience count from the start."""
+        dumped = pickle.loads((folder / _STATE).read_bytes())["callbacks"]
+        self._restored = {
+            "validation": {},
+            "callbacks": {key: own_part(each) for key, each in dumped.items()},
+        }
 
     def _loggers(self) -> dict[str, Any]:
         return {key: each for key, each in self._kept.items() if isinstance(each, keras.callbacks.CSVLogger)}

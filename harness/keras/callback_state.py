@@ -51,5 +51,10 @@ def load_state(callback: Any, dumped: bytes) -> bool:
     return own is not None
 
 
+def own_part(dumped: bytes) -> bytes:
+    """A dumped state without what Keras's callbacks remember of the trial's epochs."""
+    return pickle.dumps(({}, pickle.loads(dumped)[1]))
+
+
 def _keeps_own_state(callback: Any) -> bool:
     return hasattr(callback, "get_state") and hasattr(callback, "load_state")

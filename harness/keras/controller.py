@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from harness.keras.context import TFKerasTrialContext
 from harness.keras.eager import call_eagerly
 from harness.keras.ending import FinalWeights, has_nan, weights_digest
 from harness.keras.export import export_model
-from harness.keras.loading import checked_model, save_model
+from harness.keras.loading import checked_model, require_keras_checkpoint, save_model
 from harness.keras.metric_state import MetricTracker
 from harness.keras.optimizer import optimizers_of
 from harness.keras.replicas import copy_from_chief, reseed_random_layers, trace_step
@@ -26,6 +27,7 @@ from harness.keras.session import apply_session_config
 from harness.keras.training_state import Snapshot, TrainingState
 from harness.keras.validation import Validator
 from harness.keras.versions import random_state_in_variables, random_states_of, set_batch_counter, weights_of
+from harness.keras.warm_start import WarmStart
 from harness.tf.feed.datasets import make_feeds
 from harness.tf.feed.validation import StepLimit
 from harness.trial.seeding import rank_seed, resumed_seed
@@ -69,7 +71,7 @@ class KerasController:
         )
         self._validator = Validator(self._model, validation_feed, self._collective)
         self._state = TrainingState(self._model, context.averaging, self._collective, env.rank)
-        self._restored: Snapshot | None = None
+        self._set_state: Callable[[], None] | None = None
         self._batches_done = env.initial_batch
         self._logs: Any = None
 
@@ -128,18 +130,31 @@ class KerasController:
         return None if loss is None else float(np.mean(loss))
 
     def restore(self, folder: Path) -> None:
-        self._restored = Snapshot.read(folder)
+        snapshot = Snapshot.read(folder)
+        self._create_variables(folder)
+        self._set_state = partial(self._state.set, snapshot)
+        self._set_state()
+        set_batch_counter(self._model, self._batches_done)
+        self._callbacks.restore(folder)
+
+    def warm_start(self, folder: Path) -> None:
+        require_keras_checkpoint(folder)
+        self._create_variables(folder)
+        self._state.drop_gradient_sums()
+        self._set_state = WarmStart(self._model, self._context.averaging.optimizers, folder).apply
+        reseed_random_layers(self._context.env.rank)
+        set_batch_counter(self._model, 0)
+        self._callbacks.warm_start(folder)
+
+    def _create_variables(self, folder: Path) -> None:
         restore_adapted_layers(self._model, folder)
         if not self._model.run_eagerly:
             trace_step(self._model, self._batch_spec)
         else:
-            # Only a step makes an eager model's variables. What it learns is overwritten below.
+            # Only a step makes an eager model's variables. What it learns is overwritten.
             self._step()
             self._batches = iter(self._training_batches())
-        self._state.set(self._restored)
         self._variables_synchronized = self._count_variables()
-        set_batch_counter(self._model, self._batches_done)
-        self._callbacks.restore(folder)
 
     def _check_goal(self) -> None:
         """By default the first validation comes at the trial's end, which is late to find a typing error."""
@@ -152,10 +167,10 @@ class KerasController:
         if not self._batches_done:
             self._check_goal()
         self._callbacks.begin_training(schedule, self._batches_done)
-        if self._restored is not None:
+        if self._set_state is not None:
             # Again, because callbacks set first weights and learning rates when they begin.
-            self._state.set(self._restored)
-            self._restored = None
+            self._set_state()
+            self._set_state = None
 
     def train(self, batches: int, should_continue: Callable[[], bool]) -> tuple[int, Metrics]:
         self._callbacks.begin_workload(self._batches_done, batches)

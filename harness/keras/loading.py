@@ -40,12 +40,22 @@ def save_final_weights(model: Any, folder: Path) -> None:
     write_arrays(folder / _FINAL_WEIGHTS, values_of(weights_of(model)))
 
 
-def read_weights(folder: Path) -> Arrays:
+def require_keras_checkpoint(folder: Path) -> None:
     if not (folder / _WEIGHTS).is_file():
         raise HarnessError(
             f"the checkpoint has no {_WEIGHTS}, so no Keras trial wrote it. Use the trial that did."
         )
+
+
+def read_weights(folder: Path) -> Arrays:
+    require_keras_checkpoint(folder)
     return read_arrays(folder / _WEIGHTS)
+
+
+def read_final_weights(folder: Path) -> Arrays:
+    """Those that the trial ended with, if its end changed them."""
+    final = folder / _FINAL_WEIGHTS
+    return read_arrays(final) if final.is_file() else read_weights(folder)
 
 
 def set_weights(model: Any, weights: Arrays) -> None:
@@ -55,8 +65,7 @@ def set_weights(model: Any, weights: Arrays) -> None:
 
 def load_model(trial: Any, context: Any, folder: Path) -> Any:
     """The trial's model with the weights in `folder`. It reads data only if `build_model` depends on that."""
-    final = folder / _FINAL_WEIGHTS
-    weights = read_arrays(final) if final.is_file() else read_weights(folder)
+    weights = read_final_weights(folder)
     try:
         model = call_eagerly(trial.build_model)
     except AttributeError as error:

@@ -1,5 +1,6 @@
 """The variables that training needs to resume exactly: weights, optimizers, gradient sums, random layers."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from harness.tf.collective import average_gradients
 from harness.trial.seeding import rank_seed
 
 _OPTIMIZERS = "optimizers.npz"
+_OPTIMIZER_NAMES = "optimizers.json"
 _GRADIENT_SUMS = "gradient_sums.npz"
 _RANDOM_STATES = "random_states.npz"
 
@@ -53,6 +55,7 @@ class TrainingState:
         by_rank = self._collective.gather(values_of(random_states_of(self._model)))
         if folder is not None:
             write_arrays(folder / _OPTIMIZERS, values_of(self._optimizer_variables()))
+            (folder / _OPTIMIZER_NAMES).write_text(json.dumps(optimizer_names(self._averaging.optimizers)))
             write_arrays(folder / _GRADIENT_SUMS, values_of(sums))
             write_arrays(folder / _RANDOM_STATES, [np.stack(rows) for rows in zip(*by_rank, strict=True)])
 
@@ -66,19 +69,32 @@ class TrainingState:
     def _optimizer_variables(self) -> list[Any]:
         return [variable for each in self._averaging.optimizers for variable in optimizer_variables(each)]
 
-    def _set_gradient_sums(self, stored: Arrays) -> None:
-        accumulators = self._averaging.accumulators.values()
-        for accumulator in accumulators:
+    def drop_gradient_sums(self) -> None:
+        for accumulator in self._averaging.accumulators.values():
             for variable in (accumulator.count, *accumulator.sums):
                 variable.assign(np.zeros_like(variable.numpy()))
+
+    def _set_gradient_sums(self, stored: Arrays) -> None:
+        self.drop_gradient_sums()
         # With nothing pending, aggregation_frequency is free to change.
         if not any(array.any() for array in stored):
             return
         variables: list[Any] = []
-        for accumulator in accumulators:
+        for accumulator in self._averaging.accumulators.values():
             is_pending = len(variables) < len(stored) and stored[len(variables)].any()
             variables += [accumulator.count, *(accumulator.sums if is_pending else [])]
         assign(variables, stored, "the gradients that aggregation_frequency has added up")
+
+
+def optimizer_names(optimizers: list[Any]) -> list[str]:
+    """Shapes alone do not tell one optimizer's momentum from another's variances."""
+    return [type(getattr(each, "inner_optimizer", each)).__name__ for each in optimizers]
+
+
+def read_optimizers(folder: Path) -> tuple[Arrays, list[str] | None]:
+    """Their variables' values, and their names if the checkpoint has those."""
+    names = folder / _OPTIMIZER_NAMES
+    return read_arrays(folder / _OPTIMIZERS), json.loads(names.read_text()) if names.exists() else None
 
 
 def random_state_for(rank: int, rows: Any) -> Any:

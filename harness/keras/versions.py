@@ -85,6 +85,13 @@ def optimizer_variables(optimizer: Any) -> list[Any]:
     return [each for each in _distinct(found) if isinstance(each, tf.Variable)]
 
 
+def optimizer_settings(optimizer: Any) -> list[Any]:
+    """What the trial has set and the optimizer may keep in variables: the learning rate and its like."""
+    inner = getattr(optimizer, "inner_optimizer", None)
+    own = [getattr(optimizer, "_learning_rate", None), *vars(optimizer).get("_hyper", {}).values()]
+    return own if inner is None else own + optimizer_settings(inner)
+
+
 def build_optimizer(optimizer: Any, variables: list[Any], with_gradient: list[Any]) -> None:
     """Creates the variables that the optimizer's first update would."""
     if not IS_KERAS_2:

@@ -24,7 +24,7 @@ class PyTorch(Framework):
 
     def preload(self) -> None:
         # The first optimizer imports torch._dynamo, which takes as long as torch itself.
-        for module in ("torch", "torch._dynamo"):
+        for module in ("torch", "torch._dynamo", "harness.pytorch.trial"):
             importlib.import_module(module)
 
     def start(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from harness.job.metrics import Metrics
 from harness.job.schedule import Schedule
@@ -71,3 +71,19 @@ class Controller(Protocol):
 
     def end(self, metrics: Metrics) -> Ending | None:
         """Returns None unless ending the trial has changed its weights."""
+
+
+@runtime_checkable
+class WarmStarting(Protocol):
+    """A controller whose state holds settings, such as a learning rate. Any other is simply restored."""
+
+    def warm_start(self, folder: Path) -> None:
+        """Instead of `restore`, for another trial's state: takes what was learned, and no setting."""
+
+
+@runtime_checkable
+class Closing(Protocol):
+    """A controller with something to do whenever its rank leaves the trial."""
+
+    def close(self) -> None:
+        """Called once: after the trial's end, a pause, a preemption or an error."""

@@ -12,21 +12,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from datalayer.stores.base import Store
 from datalayer.stores.urls import open_store
 from harness.checkpoints.manifest import (
     CODE,
     EXPERIMENT,
     REVISIONS,
     STATE,
-    DamagedCheckpointError,
     Manifest,
     files_in,
 )
 from harness.checkpoints.saved_settings import align_saved
-from harness.checkpoints.store import CheckpointStore, fetch
+from harness.checkpoints.store import fetch_any
 from harness.distributed.collective import Alone
-from harness.errors import HarnessError
 from harness.job.spec import Slot, TrialSpec
 from harness.search.plan import draw_trial, plan_trials
 from harness.trial.entrypoint import load_trial_class
@@ -60,7 +57,7 @@ def load_checkpoint(
     folder = Path(tempfile.mkdtemp(prefix="harness-checkpoint-"))
     # An Estimator reads its weights, and TensorFlow the model's source, long after this returns.
     atexit.register(_remove, folder, os.getpid())
-    manifest = _fetch(store, folder)
+    manifest = fetch_any(store, folder)
     config = _read_config(folder / EXPERIMENT, overrides)
     code = Path(model_dir).resolve() if model_dir else _code_folder(folder / CODE, Path(manifest.model_dir))
     history = manifest.history
@@ -77,24 +74,6 @@ def load_checkpoint(
 def _remove(folder: Path, owner: int) -> None:
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _fetch(store: Store, folder: Path) -> Manifest:
-    try:
-        if manifest := fetch(store, "", folder):
-            return manifest
-    except DamagedCheckpointError as error:
-        raise HarnessError(f"the checkpoint is damaged: {error}. Load another one.") from None
-    trials = [name for name in store.folders("") if name.startswith("trial-")]
-    if len(trials) > 1:
-        raise HarnessError(f"{store.locate('')} holds {len(trials)} trials. Add one's name, such as trial-1.")
-    for inner in ("checkpoints", "", *(f"{name}/checkpoints" for name in trials)):
-        if manifest := CheckpointStore(store, inner).fetch_newest(folder):
-            return manifest
-    raise HarnessError(
-        f"there is no checkpoint at {store.locate('')}. Give the location that the run printed at its end, "
-        "which is also in the trial's result.json."
-    )
 
 
 def _read_config(path: Path, overrides: Iterable[str]) -> ExperimentConfig:

@@ -3,20 +3,22 @@
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from datalayer.revisions.pins import PinStore
 from harness.base.heartbeat import heartbeat
 from harness.checkpoints.manager import open_checkpoint_manager
 from harness.checkpoints.random_state import restore_random_state
+from harness.checkpoints.source import source_of
 from harness.checkpoints.uploads import OnUpload
 from harness.distributed.collective import Alone, Collective
 from harness.distributed.stopping import Preemption, StopVote
-from harness.errors import UsageError
+from harness.errors import HarnessError, UsageError
 from harness.job.history import History
 from harness.job.metrics import MetricsWriter
 from harness.job.schedule import Schedule, plan_schedule
 from harness.job.spec import Job, OnProgress, Slot, TrialResult
-from harness.trial.controller import Controller
+from harness.trial.controller import Closing, Controller, WarmStarting
 from harness.trial.entrypoint import load_trial_class
 from harness.trial.env import EnvContext
 from harness.trial.feed.revisions import check_revisions, revisions_of
@@ -43,7 +45,9 @@ def run_rank(
         with heartbeat("setting up the trial"):
             collective = _join(_start_framework(job), slot)
             checkpoints = stack.enter_context(open_checkpoint_manager(job, collective, is_chief, on_upload))
-            resumed = checkpoints.resume()
+            restorer = checkpoints.restorer
+            resumed = restorer.resume()
+            is_warm = resumed is None and restorer.fetch_source()
             history = resumed.history if resumed else History()
             position = resumed.data_position | {"revisions": resumed.revisions} if resumed else None
             env = EnvContext(
@@ -54,13 +58,17 @@ def run_rank(
             context = trial_class.context_class(env, collective)
             context.seeds.same_on_all_ranks()
             controller = trial_class.make_controller(trial_class(context), context)
+            if isinstance(controller, Closing):
+                stack.callback(controller.close)
             history = _rewound(history, env, controller)
             schedule = _plan(job, env, controller, history)
             revisions = partial(revisions_of, context.data_layer.opened)
             _check_same_data(collective.gather(revisions()))
             if position is not None:
                 check_revisions(position, context.data_layer.opened)
-                controller.restore(checkpoints.restored_state)
+                controller.restore(restorer.state)
+            if is_warm:
+                _warm_start(job, controller, restorer.state)
         # Where a callback may ask to stop, the batch at which that happens must not depend on timing.
         every_batch = any(collective.gather(controller.may_stop))
         vote = StopVote(
@@ -72,9 +80,7 @@ def run_rank(
 
         def resume_random_state() -> None:
             if resumed:
-                restore_random_state(
-                    checkpoints.restored_state, slot.rank, slot.size, context.seeds.python_differs
-                )
+                restore_random_state(restorer.state, slot.rank, slot.size, context.seeds.python_differs)
 
         return loop.run(job.config.perform_initial_validation, after_begin=resume_random_state)
 
@@ -90,6 +96,14 @@ def _prepare_datasets(job: Job) -> None:
     trial_class.open_datasets(trial_class(context), context)
     for stream in context.data_layer.opened if job.downloads else ():
         stream.source.footprint.warm()
+
+
+def _warm_start(job: Job, controller: Controller, state: Path) -> None:
+    load = controller.warm_start if isinstance(controller, WarmStarting) else controller.restore
+    try:
+        load(state)
+    except HarnessError as error:
+        raise type(error)(f"cannot start from {source_of(job.config)}: {error}") from None
 
 
 def _rewound(history: History, env: EnvContext, controller: Controller) -> History:
@@ -142,6 +156,7 @@ def _start_framework(job: Job) -> Framework:
 def _join(framework: Framework, slot: Slot) -> Collective:
     if slot.size == 1:
         return Alone()
+    framework.check(slot.size)
     joined, collective = framework.join()
     if joined.size != slot.size:
         raise UsageError(f"this trial's framework cannot train on {slot.size} slots. Use one slot.")

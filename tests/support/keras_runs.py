@@ -7,18 +7,22 @@ from unittest import mock
 
 from sklearn import metrics
 
+from harness.checkpoints.source import keep_source
 from harness.job.spec import Job, Slot
 from harness.search.plan import plan_trials
 from harness.worker.rank import run_rank
 from master_config import parse_experiment
 
 
-def run_here(trial_class, config, output, preemption=None):
+def run_here(trial_class, config, output, preemption=None, pause_at=None):
     """Goes on from the newest checkpoint in `output`, if there is one."""
     experiment = parse_experiment({"entrypoint": "under_test:Trial"} | config)
     model_dir = output.parent / "code"
     model_dir.mkdir(parents=True, exist_ok=True)
-    job = Job(experiment, plan_trials(experiment)[0], model_dir, output, resume=output.exists())
+    job = Job(
+        experiment, plan_trials(experiment)[0], model_dir, output, resume=output.exists(), pause_at=pause_at
+    )
+    keep_source(experiment, output, job.run_id, job.resume)
     job.trial_dir.mkdir(parents=True, exist_ok=True)
     sys.modules["under_test"] = types.SimpleNamespace(Trial=trial_class)
     try:
