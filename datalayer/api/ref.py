@@ -115,7 +115,7 @@ class DataRef(BaseRef):
         """
         view = subset(source_of(self), which)
         shown = which if isinstance(which, slice | range) else f"{len(view):,} indices"
-        return _made(self, view, "subset", argument=shown)
+        return _view_ref(self, view, "subset", argument=shown)
 
     def split(
         self, shares: Sequence[float], seed: int = 0, *, key: str | int | Sequence[str | int] | None = None
@@ -127,7 +127,8 @@ class DataRef(BaseRef):
         """
         sides = enumerate(split(source_of(self), shares, seed, key))
         return [
-            _made(self, view, "split", shares=shares, seed=seed, key=key, side=side) for side, view in sides
+            _view_ref(self, view, "split", shares=shares, seed=seed, key=key, side=side)
+            for side, view in sides
         ]
 
     def select(self, fields: str | int | Sequence[str | int]) -> "DataRef":
@@ -135,7 +136,7 @@ class DataRef(BaseRef):
 
         labelled = ref.select(["image", "label"])
         """
-        return _made(self, Selected(source_of(self), fields), "select", fields=fields)
+        return _view_ref(self, Selected(source_of(self), fields), "select", fields=fields)
 
     def fill_nulls(self, value: Any) -> "DataRef":
         """The same records with a value in place of each null. 0 fits any field: in text, it is "".
@@ -143,7 +144,7 @@ class DataRef(BaseRef):
         complete = ref.fill_nulls(0)
         with_ages = ref.fill_nulls({"age": -1})  # Other fields keep their nulls.
         """
-        return _made(self, Filled(source_of(self), value), "fill_nulls", value=value)
+        return _view_ref(self, Filled(source_of(self), value), "fill_nulls", value=value)
 
     def filter(
         self, fn: Callable[[Any], Any], fields: str | int | Sequence[str | int] | None = None
@@ -152,7 +153,7 @@ class DataRef(BaseRef):
 
         good = ref.filter(lambda batch: batch["score"] > 0.5, fields=["score"])
         """
-        return _made(self, filtered(source_of(self), fn, fields), "filter", fields=fields)
+        return _view_ref(self, filtered(source_of(self), fn, fields), "filter", fields=fields)
 
     def pack(
         self,
@@ -169,10 +170,10 @@ class DataRef(BaseRef):
         rows = ref.pack(["tokens", "mask"], length=2048, whole=True)  # No record is cut.
         """
         view = Packed(source_of(self), fields, length, whole, pad, eos)
-        return _made(self, view, "pack", fields=fields, length=length, whole=whole, pad=pad, eos=eos)
+        return _view_ref(self, view, "pack", fields=fields, length=length, whole=whole, pad=pad, eos=eos)
 
 
-def _made(ref: DataRef, view: View, name: str, **arguments: Any) -> DataRef:
+def _view_ref(ref: DataRef, view: View, name: str, **arguments: Any) -> DataRef:
     return ViewRef(made_by(view, name, [source_of(ref)], **arguments))
 
 

@@ -96,8 +96,7 @@ class Stream(StreamEngine):
 
     def to_tf_dataset(self) -> Any:
         """A `tf.data.Dataset` of records. Call its `batch` first and `map` after it, where you can."""
-        if importlib.util.find_spec("tensorflow") is None:
-            raise MissingDependencyError("to_tf_dataset()", "tensorflow", "tensorflow")
+        _require("tensorflow", "to_tf_dataset()")
         from datalayer.frameworks.tensorflow.dataset import as_dataset
 
         self.handed_out.tell_origins()
@@ -109,8 +108,7 @@ class Stream(StreamEngine):
         loader = ref.stream(shuffle=True, rank="auto").to_torch_loader(64, num_workers=2)
         torch.save({"model": model.state_dict(), "loader": loader.state_dict()}, path)
         """
-        if importlib.util.find_spec("torch") is None:
-            raise MissingDependencyError("to_torch_loader()", "torch", "torch")
+        _require("torch", "to_torch_loader()")
         from datalayer.frameworks.torch.loader import make_loader
 
         self.handed_out.tell_origins()
@@ -123,8 +121,7 @@ class Stream(StreamEngine):
 
         loader = DataLoader(Augmented(stream.to_torch(batch_size=256)), batch_size=None, num_workers=2)
         """
-        if importlib.util.find_spec("torch") is None:
-            raise MissingDependencyError("to_torch()", "torch", "torch")
+        _require("torch", "to_torch()")
         from datalayer.frameworks.torch.dataset import TorchDataset
 
         if isinstance(self.passes, Passes):
@@ -172,3 +169,9 @@ class Stream(StreamEngine):
         if self.epochs == 1 and (self.reshuffles or any(step.draws for step in self.chain.steps)):
             self.lineage.refuse_to_repeat(span.start)
         return map(self.lineage.count, super()._mapped(span, batches, declared))
+
+
+def _require(package: str, purpose: str) -> None:
+    """The package's extra has the same name."""
+    if importlib.util.find_spec(package) is None:
+        raise MissingDependencyError(purpose, package, package)

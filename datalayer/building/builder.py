@@ -13,7 +13,6 @@ from datalayer.base.hashing import digest
 from datalayer.base.progress import Progress, say
 from datalayer.base.threads import every
 from datalayer.building import commit, explaining
-from datalayer.building.explaining import reused
 from datalayer.building.lease import Lease
 from datalayer.building.writing import Writer
 from datalayer.errors import DamagedDataError, RecordError, StorageError, UnsupportedFormatError, UsageError
@@ -34,7 +33,7 @@ _in_this_thread = threading.local()
 
 class Builder:
     # A factory never runs twice: it may read from an iterator that its first run has used up.
-    _most_attempts = 1
+    _max_attempts = 1
 
     def __init__(self, catalog: Catalog, provider: ShardProvider, call: Call) -> None:
         self._catalog, self._provider, self._call = catalog, provider, call
@@ -80,7 +79,7 @@ class Builder:
 
     def _build(self, build: str, lease: Lease) -> Manifest | BaseRef | None:
         """None if somebody aborted the build."""
-        if self._attempts == self._most_attempts:
+        if self._attempts == self._max_attempts:
             raise StorageError(
                 f"The build of {self._key} was removed from {self._catalog.location} before it could be "
                 "published. Build it again."
@@ -113,7 +112,7 @@ class Builder:
         self._clean_up(build)
         self.has_built = True
         if same_records and manifest.shards == same_records.shards:
-            say(advice or reused(manifest, self._call))
+            say(advice or explaining.reuse_message(manifest, self._call))
         else:
             say(
                 f"Cached {self._key}: {manifest.records:,} records, {format_size(manifest.size_bytes)}, "
@@ -215,4 +214,4 @@ def _run_and_announce(call: Call, message: str) -> Any:
 
 
 def say_reused(manifest: Manifest, call: Call) -> None:
-    say(reused(manifest, call))
+    say(explaining.reuse_message(manifest, call))

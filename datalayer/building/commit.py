@@ -144,15 +144,14 @@ def _discard_unless_used(store: Store, key: DatasetKey, build: str, published: M
     if build not in published.builds:
         discard(store, key, build)
     elif all(shard.build != build for shard in published.shards):
-        for location in {entry.key for entry in store.entries(key.build_folder(build))} - key.files(
-            published
-        ):
+        stored = {entry.key for entry in store.entries(key.build_folder(build))}
+        for location in stored - key.files(published):
             store.delete(location)
     return published
 
 
 def _with_shards_of(same_records: Manifest, manifest: Manifest) -> Manifest:
-    layout = (
+    of_storage = (
         "features",
         "record",
         "common_shapes",
@@ -163,7 +162,8 @@ def _with_shards_of(same_records: Manifest, manifest: Manifest) -> Manifest:
         "shard_states",
     )
     fields = {
-        name: getattr(same_records if name in layout else manifest, name) for name in Manifest.model_fields
+        name: getattr(same_records if name in of_storage else manifest, name)
+        for name in Manifest.model_fields
     }
     return Manifest(**fields)
 

@@ -5,7 +5,7 @@ from datalayer.revisions.call import Call, listed
 from datalayer.revisions.watching.comparison import Change
 
 
-def reused(manifest: Manifest, call: Call) -> str:
+def reuse_message(manifest: Manifest, call: Call) -> str:
     text = f"Reusing cached {call.key}: {manifest.records:,} records, revision {manifest.revision[:12]}."
     if absent := call.source_differences(manifest.fingerprint).absent if call.subject else []:
         more = f" and {len(absent) - 1:,} more of its sources are" if len(absent) > 1 else " is"

@@ -20,6 +20,7 @@ from datalayer.base.progress import Progress, Status, say
 from datalayer.errors import StorageError
 from datalayer.format.manifest import Digest
 from datalayer.format.paths import DatasetKey
+from datalayer.shards.integrity import boot_id
 from datalayer.stores import interrupts, retries
 from datalayer.stores.base import Store
 
@@ -183,8 +184,8 @@ def _holder() -> str:
 
 
 def _process_space() -> str:
+    """The same for processes that see each other's ids. Empty if that cannot be told."""
     try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')}"
+        return f"{socket.gethostname()} {boot_id()} {os.readlink('/proc/self/ns/pid')}" if boot_id() else ""
     except OSError:
         return ""

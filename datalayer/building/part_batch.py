@@ -28,17 +28,17 @@ from datalayer.revisions.watching.recording import Recording
 from datalayer.sources.base import Source
 from datalayer.sources.registry import is_spark_frame
 
-_MOST_READ_TOGETHER = 1024
+_MAX_READ_TOGETHER = 1024
 
 
-class Batch:
+class PartBatch:
     """A part that fails ends the batch, and those before it are stored all the same."""
 
     def __init__(self, call: Call, index: PartIndex, writer: Writer) -> None:
         self._call, self._index, self._writer = call, index, writer
         reader = call.parts.reader if isinstance(call.parts, ListedParts) else None
         self._read_together: ReadTogether | None = getattr(reader, "read_together", None)
-        self.most_at_once = _MOST_READ_TOGETHER if self._read_together else 1
+        self.max_at_once = _MAX_READ_TOGETHER if self._read_together else 1
         self.places: list[int] = []
         """Those of the finished parts, in the call's list."""
         self.plain_bytes = 0
@@ -167,9 +167,8 @@ class Batch:
     ) -> Receipt | None:
         if not self.places:
             return None
-        call, store, ids, count = self._call, self._writer.provider.store, self._index.ids, len(self.places)
-        entries = store.entries(call.key.build_folder(self._writer.build)) if shards else []
-        tags = {entry.key: entry.tag for entry in entries}
+        call, ids, count = self._call, self._index.ids, len(self.places)
+        tags = self._writer.stored_tags() if shards else {}
         header = ReceiptHeader(
             build=self._writer.build,
             inputs=call.inputs(settings_read),

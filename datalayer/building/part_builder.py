@@ -15,8 +15,8 @@ from datalayer.building.assembly import arrange, repack
 from datalayer.building.builder import Builder
 from datalayer.building.part_cleanup import delete_receipts
 from datalayer.building.part_places import PartIndex, PartPlaces, StoredParts
-from datalayer.building.part_reuse import EarlierParts, Offer
-from datalayer.building.part_schemas import SchemaList, holds, schema_of, with_class_names
+from datalayer.building.part_reuse import EarlierParts, ReusableParts
+from datalayer.building.part_schemas import SchemaList, holds, schema_of
 from datalayer.building.part_sources import sources_of
 from datalayer.building.part_work import PartWork
 from datalayer.building.verification import tags_of_whole_shards
@@ -24,6 +24,7 @@ from datalayer.building.writing import Writer
 from datalayer.errors import DamagedDataError, StorageError, UnsupportedFormatError, UsageError
 from datalayer.format.manifest import Manifest, PartTables, Shard, TableFile
 from datalayer.format.part_table import PartTable, pack_split_keys, texts_of
+from datalayer.records.classes import with_classes
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.struct_lists import loses_struct_lists
 from datalayer.revisions.call import Call, listed
@@ -31,7 +32,7 @@ from datalayer.revisions.catalog import Catalog
 from datalayer.revisions.listed_parts import ListedParts
 from datalayer.shards.base import ShardProvider
 
-_MOST_INLINE_BYTES = 2**14
+_MAX_INLINE_BYTES = 2**14
 _DIGESTS_AT_ONCE = 2**14
 
 
@@ -39,7 +40,7 @@ class PartBuilder(Builder):
     """Everybody who wants the dataset builds parts. Whoever then gets the call's lease assembles them."""
 
     # An attempt that finds shards to be of no use leaves their parts to the next.
-    _most_attempts = 3
+    _max_attempts = 3
     _index: PartIndex
     _earlier: EarlierParts
     _places: PartPlaces
@@ -63,10 +64,10 @@ class PartBuilder(Builder):
         work, revisions = self._work, self._catalog.revisions(self._key).newest_first
         self._earlier = EarlierParts(self._catalog, call, self._index, revisions)
         self._places = places = PartPlaces(self._index)
-        total, offers = int(places.is_missing.sum()), list(self._earlier.offers())
-        if self._earlier.drifted and not offers and call.options.on_change == "error":
+        total, reusables = int(places.is_missing.sum()), list(self._earlier.reusables())
+        if self._earlier.drifted and not reusables and call.options.on_change == "error":
             call.report_drift(self._earlier.drifted.fingerprint)
-        self._take(offers)
+        self._take(reusables)
         call.forget_memos()
         self._sweep()
         work.start(places.is_missing, self._unusable)
@@ -80,40 +81,42 @@ class PartBuilder(Builder):
             return Status(f"{done:,} of {missing:,} parts, {work.status().text}", done, missing)
 
         with (
-            workers.helping(work, min(call.options.workers, missing) - 1),
+            workers.running_workers(work, min(call.options.workers, missing) - 1),
             Progress(f"Building {self._key.name}", status),
         ):
             work.run(wait=True)
-        self._take([offer for offer in work.offers.values() if offer])
+        self._take([reusable for reusable in work.reusables.values() if reusable])
 
-    def _take(self, offers: Sequence[Offer]) -> None:
+    def _take(self, reusables: Sequence[ReusableParts]) -> None:
         """Use stored parts, unless they lie in a shard that is missing or damaged."""
-        offers = [each for each in offers if (each.is_usable & self._places.is_missing[each.places]).any()]
-        known = {shard: facts.tag for each in offers for shard, facts in each.stored.shards.items()}
+        reusables = [
+            each for each in reusables if (each.is_usable & self._places.is_missing[each.places]).any()
+        ]
+        known = {shard: state.tag for each in reusables for shard, state in each.stored.shards.items()}
         self._tags |= (whole := tags_of_whole_shards(self._store, self._key, known))
         self._unusable |= known.keys() - whole.keys()
-        for stored, places, is_usable in offers:
+        for stored, places, is_usable in reusables:
             self._places.fill(stored, places, is_usable & ~stored.lies_in(self._unusable))
 
     def _make_manifest(self, writer: Writer) -> Manifest | None:
         call = self._call
         if self._places.is_missing.any():
             return None
-        holders, rows = self._places.chosen()
-        shaped, table = schema_of(call, PartTable.joined([each.table for each in holders]).picked(rows))
-        if unmarked := _with_unmarked_struct_lists(holders, shaped) - self._unusable:
+        groups, rows = self._places.chosen()
+        shaped, table = schema_of(call, PartTable.joined([each.table for each in groups]).picked(rows))
+        if unmarked := _with_unmarked_struct_lists(groups, shaped) - self._unusable:
             self._unusable |= unmarked
             return None
         try:
-            packed = repack(holders, rows, writer)
+            packed = repack(groups, rows, writer)
         except DamagedDataError:
-            self._unusable |= {shard for stored in holders if stored.build for shard in stored.shards}
+            self._unusable |= {shard for stored in groups if stored.build for shard in stored.shards}
             return None
-        shards, layout = arrange(packed, rows)
+        shards, record_map = arrange(packed, rows)
         if not all(self._keep(stored) for stored in packed if stored.build and stored.shards):
             return None
         held = SchemaList()
-        numbers = {id(facts.shaped_schema): facts.shaped_schema for facts in shards.values()}
+        numbers = {id(state.shaped_schema): state.shaped_schema for state in shards.values()}
         numbered = {name: held.number(each) for name, each in numbers.items()}
         bare = [stored.bare_schema for stored in packed if stored.bare_schema]
         # Shards are read fastest in their own shapes. What only a part that has gone needed is left out.
@@ -122,26 +125,26 @@ class PartBuilder(Builder):
         )
         imported = call.parts if isinstance(call.parts, ListedParts) else None
         compressed = any(stored.compressed for stored in packed)
-        segments = layout.for_manifest()
+        segments = record_map.for_manifest()
         keys = self._earlier.split_keys(table.digests)
         return self._manifest(
             features=(*("zstd",) * compressed, *("segments",) * (segments is not None)),
             revision=_revision_of(table, imported.class_tokens if imported else []),
-            inputs=call.inputs(name for stored in holders for name in stored.inputs.settings),
-            sources=sources_of(call, holders, rows),
-            shaped_schema=with_class_names(shaped, imported.classes) if imported else shaped,
+            inputs=call.inputs(name for stored in groups for name in stored.inputs.settings),
+            sources=sources_of(call, groups, rows),
+            shaped_schema=with_classes(shaped, imported.classes) if imported else shaped,
             bare_schema=functools.reduce(ShapedSchema.merged, bare) if bare else None,
             plain_bytes=int(table.plain_bytes.sum()),
             shards=tuple(shards),
             segments=segments,
             held_schemas=tuple(held.schemas),
             shard_states=tuple(
-                (self._tags.get(shard, facts.tag or ""), numbered[id(facts.shaped_schema)])
-                for shard, facts in shards.items()
+                (self._tags.get(shard, state.tag or ""), numbered[id(state.shaped_schema)])
+                for shard, state in shards.items()
             ),
             part_tables=PartTables(
                 count=len(table),
-                records=layout.records,
+                records=record_map.records,
                 parts=self._store_table(table.to_bytes(), writer.build),
                 splits=self._store_table(pack_split_keys(keys, table.records), writer.build),
                 source=imported.source_digest if imported else "",
@@ -158,7 +161,7 @@ class PartBuilder(Builder):
 
     def _store_table(self, data: bytes, build: str) -> TableFile:
         table = TableFile(build, xxhash.xxh3_128_hexdigest(data), None)
-        if len(data) <= _MOST_INLINE_BYTES:
+        if len(data) <= _MAX_INLINE_BYTES:
             return table._replace(text=base64.b64encode(data).decode())
         self._store.write(self._key.table(table), data)
         return table
@@ -170,14 +173,14 @@ class PartBuilder(Builder):
         super()._clean_up(build)
 
 
-def _with_unmarked_struct_lists(holders: Sequence[StoredParts], whole: ShapedSchema) -> set[Shard]:
+def _with_unmarked_struct_lists(groups: Sequence[StoredParts], whole: ShapedSchema) -> set[Shard]:
     """Format version 1 did not note which dicts were lists of structs. Only building them again tells."""
     return {
         shard
-        for stored in holders
+        for stored in groups
         if stored.bare_schema and loses_struct_lists(stored.bare_schema.schema, whole.schema)
-        for shard, facts in stored.shards.items()
-        if loses_struct_lists(facts.shaped_schema.schema, whole.schema)
+        for shard, state in stored.shards.items()
+        if loses_struct_lists(state.shaped_schema.schema, whole.schema)
     }
 
 

@@ -31,7 +31,7 @@ class Claims:
         self._stale: dict[str, LeaseRecord] = {}
         self.others: list[LeaseRecord] = []
         """The live leases of other processes, at the last look."""
-        self.has_met_a_stranger = False
+        self.has_seen_other_callers = False
 
     def look(self) -> None:
         leases = lease.leases_of(self._store, self._key, but={each.location for each in self._held})
@@ -45,20 +45,20 @@ class Claims:
         }
         self.others = [record for location, record in ours if location not in self._stale]
         live = (record for location, record in leases.items() if location not in self._stale)
-        self.has_met_a_stranger |= any(map(self.is_of_a_stranger, live))
+        self.has_seen_other_callers |= any(map(self.is_of_another_caller, live))
 
-    def is_of_a_stranger(self, record: LeaseRecord) -> bool:
+    def is_of_another_caller(self, record: LeaseRecord) -> bool:
         """Whether a lease is that of a live process, other than the caller and its workers."""
         return not (record.claim and record.claim.caller == self._caller) and not record.holder_is_dead()
 
-    def free_run(self, is_wanted: Array, most: int) -> Indices:
+    def free_run(self, is_wanted: Array, limit: int) -> Indices:
         """The first wanted parts that nobody holds, as far as the next that somebody does."""
         is_held = np.zeros(len(is_wanted), bool)
         claims = [record.claim for record in self.others if record.claim]
         starts = self._index.places(digests_of(claim.first_part for claim in claims))
         for start, claim in zip(starts.tolist(), claims, strict=True):
             is_held[start : start + claim.length] = start >= 0
-        free = np.flatnonzero(is_wanted & ~is_held)[:most]
+        free = np.flatnonzero(is_wanted & ~is_held)[:limit]
         if not len(free):
             return free
         held = np.flatnonzero(is_held[free[0] : free[-1]])

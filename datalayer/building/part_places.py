@@ -19,7 +19,7 @@ from datalayer.revisions.parts import Parts
 
 
 @dataclass(frozen=True)
-class ShardFacts:
+class ShardState:
     tag: str | None
     """The store's, when the shard was last known to be whole."""
     shaped_schema: ShapedSchema
@@ -31,7 +31,7 @@ class StoredParts:
     """Stored parts, end to end: a revision's, or a receipt's."""
 
     table: PartTable
-    shards: dict[Shard, ShardFacts]
+    shards: dict[Shard, ShardState]
     segments: Segments | None
     inputs: Inputs
     fingerprint: Fingerprint | None
@@ -43,9 +43,9 @@ class StoredParts:
 
     @classmethod
     def of_manifest(cls, found: Manifest, table: PartTable) -> "StoredParts":
-        facts = [ShardFacts(tag, found.held_schemas[number]) for tag, number in found.shard_states]
-        unknown = [ShardFacts(None, found.shaped_schema)] * len(found.shards)
-        shards = dict(zip(found.shards, facts or unknown, strict=True))
+        states = [ShardState(tag, found.held_schemas[number]) for tag, number in found.shard_states]
+        unknown = [ShardState(None, found.shaped_schema)] * len(found.shards)
+        shards = dict(zip(found.shards, states or unknown, strict=True))
         segments = _without_repeats(found.shards, found.segments)
         has_bare_shards = any(shard.header is None for shard in found.shards)
         bare = (found.bare_schema or found.shaped_schema) if has_bare_shards else None
@@ -57,14 +57,14 @@ class StoredParts:
     def of_receipt(cls, receipt: Receipt) -> "StoredParts":
         found, shaped = receipt.header, receipt.header.shaped_schema
         pairs = zip(found.shards, found.tags, strict=True)
-        shards = {shard: ShardFacts(tag, shaped) for shard, tag in pairs} if shaped else {}
+        shards = {shard: ShardState(tag, shaped) for shard, tag in pairs} if shaped else {}
         segments = _without_repeats(found.shards, None)
         return cls(
             receipt.parts, shards, segments, found.inputs, found.fingerprint, found.compressed, found.build
         )
 
     @functools.cached_property
-    def layout(self) -> RecordMap:
+    def record_map(self) -> RecordMap:
         return RecordMap(list(self.shards), self.segments)
 
     @functools.cached_property
@@ -77,11 +77,11 @@ class StoredParts:
         is_named = np.array([shard in shards for shard in self.shards], bool)
         if not is_named.any():
             return np.zeros(len(self.table), bool)
-        layout = self.layout
-        is_hit = is_named[layout.shards]
-        segments = np.searchsorted(layout.firsts, self.starts, side="right") - 1
-        within = is_hit[segments] * (self.starts - layout.firsts[segments])
-        return np.asarray(np.diff(starts_of(layout.counts * is_hit)[segments] + within) > 0)
+        record_map = self.record_map
+        is_hit = is_named[record_map.shards]
+        segments = np.searchsorted(record_map.firsts, self.starts, side="right") - 1
+        within = is_hit[segments] * (self.starts - record_map.firsts[segments])
+        return np.asarray(np.diff(starts_of(record_map.counts * is_hit)[segments] + within) > 0)
 
 
 def _without_repeats(shards: Sequence[Shard], segments: Segments | None) -> Segments | None:
@@ -89,8 +89,10 @@ def _without_repeats(shards: Sequence[Shard], segments: Segments | None) -> Segm
     numbers = {shard: number for number, shard in enumerate(dict.fromkeys(shards))}
     if len(numbers) == len(shards):
         return segments
-    layout = RecordMap(shards, segments)
-    rows = zip(layout.shards.tolist(), layout.first_rows.tolist(), layout.counts.tolist(), strict=True)
+    record_map = RecordMap(shards, segments)
+    rows = zip(
+        record_map.shards.tolist(), record_map.first_rows.tolist(), record_map.counts.tolist(), strict=True
+    )
     return [(numbers[shards[number]], first_row, count) for number, first_row, count in rows]
 
 
@@ -122,7 +124,7 @@ class PartPlaces:
     def __init__(self, index: PartIndex) -> None:
         self._first_places = index.first_places
         self.is_missing = index.first_places == np.arange(len(index.ids))
-        self._holders: list[StoredParts] = []
+        self._groups: list[StoredParts] = []
         self._numbers = np.zeros(len(index.ids), np.int64)
         self._rows = np.zeros(len(index.ids), np.int64)
 
@@ -131,11 +133,11 @@ class PartPlaces:
         rows = np.flatnonzero(is_usable & self.is_missing[places])
         if len(rows):
             filled = places[rows]
-            self._numbers[filled], self._rows[filled] = len(self._holders), rows
+            self._numbers[filled], self._rows[filled] = len(self._groups), rows
             self.is_missing[filled] = False
-            self._holders.append(stored)
+            self._groups.append(stored)
 
     def chosen(self) -> tuple[list[StoredParts], Indices]:
-        """The holders, and each listed part's row in all their tables end to end. None may be missing."""
-        starts = starts_of(np.array([len(stored.table) for stored in self._holders]))
-        return self._holders, (starts[self._numbers] + self._rows)[self._first_places]
+        """The groups, and each listed part's row in all their tables end to end. None may be missing."""
+        starts = starts_of(np.array([len(stored.table) for stored in self._groups]))
+        return self._groups, (starts[self._numbers] + self._rows)[self._first_places]

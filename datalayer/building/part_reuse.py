@@ -20,10 +20,10 @@ from datalayer.revisions.watching.comparison import Change
 from datalayer.revisions.watching.sources import SHARED
 
 # A call looks at the newest revisions whatever their size, and at older ones up to this many parts in all.
-_MOST_OLDER_PARTS = 100_000
+_MAX_OLDER_PARTS = 100_000
 
 
-class Offer(NamedTuple):
+class ReusableParts(NamedTuple):
     """Stored parts, the place of each in the call's list, and whether it can serve there."""
 
     stored: StoredParts
@@ -42,7 +42,7 @@ class EarlierParts:
         self.drifted: Manifest | None = None
         """The newest revision that has some of the parts, but from other code or values."""
 
-    def offers(self) -> Iterator[Offer]:
+    def reusables(self) -> Iterator[ReusableParts]:
         call, wanted = self._call, np.ones(len(self._index.ids), bool)
         is_first, bare = True, None
         for found in () if call.must_run else self._fitting:
@@ -62,7 +62,7 @@ class EarlierParts:
             bare = bare or stored.bare_schema
             is_usable &= ~_is_changed(table, call.source_differences(found.fingerprint).changes)
             wanted[places[is_usable]], is_first = False, False
-            yield Offer(stored, places, is_usable)
+            yield ReusableParts(stored, places, is_usable)
 
     def split_keys(self, digests: Array) -> Array:
         """A part that is built again keeps the key of its splits, so that its records keep their sides."""
@@ -84,7 +84,7 @@ class EarlierParts:
         if self._fitting and found is self._fitting[0]:
             return True
         place = next(place for place, each in enumerate(self._revisions) if each is found)
-        return sum(each.part_count or 0 for each in self._revisions[1 : place + 1]) <= _MOST_OLDER_PARTS
+        return sum(each.part_count or 0 for each in self._revisions[1 : place + 1]) <= _MAX_OLDER_PARTS
 
     def _load(self, found: Manifest) -> tuple[PartTable, Indices] | None:
         if id(found) not in self._tables:
@@ -102,7 +102,7 @@ class EarlierParts:
         return dataclasses.replace(table, ids=digests_of(today.get(old, old) for old in texts_of(table.ids)))
 
 
-def offer_of(receipt: Receipt, call: Call, index: PartIndex, is_own: bool) -> Offer:
+def reusable_parts_of(receipt: Receipt, call: Call, index: PartIndex, is_own: bool) -> ReusableParts:
     """What this process has just built serves it, even if the files have changed again."""
     header, places = receipt.header, index.places(receipt.parts.ids)
     is_usable = places >= 0 if is_own else index.is_current(receipt.parts, places)
@@ -111,7 +111,7 @@ def offer_of(receipt: Receipt, call: Call, index: PartIndex, is_own: bool) -> Of
             is_usable &= ~_is_changed(receipt.parts, call.watch.changes_since(header.fingerprint.sources))
         else:
             is_usable[:] = False
-    return Offer(StoredParts.of_receipt(receipt), places, is_usable)
+    return ReusableParts(StoredParts.of_receipt(receipt), places, is_usable)
 
 
 def _is_changed(table: PartTable, changes: list[Change]) -> Array:

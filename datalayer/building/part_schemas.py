@@ -1,14 +1,12 @@
 """Works out the schema of a dataset from those of its parts, as if it had been built in one go."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable
 
 import numpy as np
 
 from datalayer.errors import RecordError
 from datalayer.format.part_table import PartTable
-from datalayer.records.chunks import Chunk
-from datalayer.records.classes import with_classes
 from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.records.spec import Schema
 from datalayer.revisions.call import Call
@@ -71,10 +69,6 @@ def holds(whole: ShapedSchema, other: ShapedSchema) -> bool:
 
 def differ_only_in_sizes(one: ShapedSchema, other: ShapedSchema) -> bool:
     return _without_sizes(one.schema) == _without_sizes(other.schema)
-
-
-def with_class_names(shaped: ShapedSchema, names: Mapping[str, Sequence[str]]) -> ShapedSchema:
-    return with_classes(Chunk((), shaped), names).shaped_schema
 
 
 def are_identical(one: ShapedSchema, other: ShapedSchema) -> bool:

@@ -15,16 +15,16 @@ from datalayer.revisions.watching.recorder import recording
 from datalayer.revisions.watching.sources import SHARED, Sources, merged
 
 
-def sources_of(call: Call, holders: Sequence[StoredParts], rows: Indices) -> Sources:
-    """`rows` are those of the revision's parts, in the holders' tables end to end."""
+def sources_of(call: Call, groups: Sequence[StoredParts], rows: Indices) -> Sources:
+    """`rows` are those of the revision's parts, in the groups' tables end to end."""
     if isinstance(call.parts, ListedParts):
         return Sources()
-    starts = starts_of([len(stored.table) for stored in holders])
+    starts = starts_of([len(stored.table) for stored in groups])
     is_used = np.zeros(starts[-1], bool)
     is_used[rows] = True
     owners: dict[SourceTable, set[str]] = {}
     watch, several, version1_parts = call.watch, list[Sources](), list[str]()
-    for stored, is_own in zip(holders, np.split(is_used, starts[1:-1]), strict=True):
+    for stored, is_own in zip(groups, np.split(is_used, starts[1:-1]), strict=True):
         ids = texts_of(stored.table.ids[is_own])
         if stored.fingerprint is None or stored.fingerprint.version == 1:
             version1_parts += ids

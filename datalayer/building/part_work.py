@@ -8,10 +8,10 @@ import numpy as np
 from datalayer.base.indices import Indices
 from datalayer.base.progress import Status, say
 from datalayer.building import commit
-from datalayer.building.part_batch import Batch
+from datalayer.building.part_batch import PartBatch
 from datalayer.building.part_claims import Claims
 from datalayer.building.part_places import PartIndex
-from datalayer.building.part_reuse import Offer, offer_of
+from datalayer.building.part_reuse import ReusableParts, reusable_parts_of
 from datalayer.building.receipts import Receipt, Receipts
 from datalayer.building.writing import Writer
 from datalayer.errors import StorageError
@@ -48,23 +48,23 @@ class PartWork:
         self.id = caller * 2 if call.must_run else call.id
         self.claims = Claims(catalog.store, call.key, index, self.id, caller)
         self._receipts = Receipts(catalog.store, call.key)
-        self.offers: dict[str, Offer | None] = {}
+        self.reusables: dict[str, ReusableParts | None] = {}
         """By a receipt's location. None for a damaged one."""
         self.is_missing = np.zeros(len(index.ids), bool)
         self._unusable: set[Shard] = set()
         self._writer: Writer | None = None
-        self._batch: Batch | None = None
+        self._batch: PartBatch | None = None
         self._batch_s, self._part_s = BATCH_S, 0.0
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"offers": dict.fromkeys(self.offers), "_writer": None}
+        return vars(self) | {"offers": dict.fromkeys(self.reusables), "_writer": None}
 
     def start(self, is_missing: Array, unusable: set[Shard]) -> None:
         """These parts are wanted, unless a receipt has them outside those shards."""
         self.is_missing, self._unusable = is_missing.copy(), unusable
-        for location, offer in self.offers.items():
-            if offer:
-                self._note(location, offer)
+        for location, reusable in self.reusables.items():
+            if reusable:
+                self._note(location, reusable)
         self._read_receipts()
 
     def parts_left(self) -> int:
@@ -73,7 +73,7 @@ class PartWork:
 
     def status(self) -> Status:
         writer = self._writer
-        if writer and self._batch and self._batch.most_at_once > 1:  # Small parts bypass the writer's meter.
+        if writer and self._batch and self._batch.max_at_once > 1:  # Small parts bypass the writer's meter.
             return Status("reading")
         return writer.status() if writer else Status("starting")
 
@@ -95,16 +95,18 @@ class PartWork:
             if self.claims.others and not has_waited:
                 has_waited = True
                 say(f"Waiting for {self._call.key}, which {self.claims.others[0].holder} is building.")
-            is_cheap = isinstance(self._catalog.store, SharedFsStore) and not self.claims.has_met_a_stranger
+            is_cheap = (
+                isinstance(self._catalog.store, SharedFsStore) and not self.claims.has_seen_other_callers
+            )
             time.sleep(pause_s := min(pause_s * 1.5, _WORKER_POLL_S if is_cheap else _LONGEST_POLL_S))
 
-    def _claim(self, most: int, writer: Writer) -> Indices:
+    def _claim(self, limit: int, writer: Writer) -> Indices:
         """Take a lease on some missing parts. There are none if others have all that are left."""
         while self._wanted().any():
             self.claims.look()
             builders = max(self._call.options.workers, len({each.holder for each in self.claims.others}) + 1)
-            share = most if builders == 1 else max(1, int(self._wanted().sum()) // (2 * builders))
-            run = self.claims.free_run(self._wanted(), min(most, share))
+            share = limit if builders == 1 else max(1, int(self._wanted().sum()) // (2 * builders))
+            run = self.claims.free_run(self._wanted(), min(limit, share))
             if len(run) and not self.claims.take(run, writer.build, writer.status):
                 continue
             # Somebody may have finished them meanwhile. Receipts are deleted after the manifest appears.
@@ -134,27 +136,27 @@ class PartWork:
         is_cheap = count <= _CHEAP_BATCHES or isinstance(self._catalog.store, SharedFsStore)
         return -(-count // _CHEAP_BATCHES) if is_cheap and isinstance(self._call.parts, Parts) else None
 
-    def _runs(self, run: Indices, batch: Batch, writer: Writer) -> Iterator[list[int]]:
+    def _runs(self, run: Indices, batch: PartBatch, writer: Writer) -> Iterator[list[int]]:
         """The places of the next few parts to build, again and again, until the batch is full."""
         began, cheap_parts, claiming_s = time.monotonic(), self._cheap_batch_parts(), 0.0
         while len(run):
             done = len(batch)
-            yield run[: batch.most_at_once].tolist()
+            yield run[: batch.max_at_once].tolist()
             run, now = run[len(batch) - done :], time.monotonic()
             self._part_s = max((now - began - claiming_s) / len(batch), 1e-7)
             left_s = began + self._batch_s - now
-            most = self._parts_within(left_s)
+            limit = self._parts_within(left_s)
             if cheap_parts and (cheap_parts == 1 or batch.plain_bytes < _CHEAP_BYTES):
-                most = min(most, cheap_parts - len(batch))
-            if left_s <= 0 or most <= 0:
+                limit = min(limit, cheap_parts - len(batch))
+            if left_s <= 0 or limit <= 0:
                 return
             if not len(run):
-                run = self._claim(most, writer)
+                run = self._claim(limit, writer)
                 claiming_s += time.monotonic() - now
 
     def _build(self, first: Indices, writer: Writer) -> None:
         store, key = self._catalog.store, self._call.key
-        self._batch = batch = Batch(self._call, self._index, writer)
+        self._batch = batch = PartBatch(self._call, self._index, writer)
         try:
             receipt = batch.write(self._runs(first, batch, writer))
         except BaseException as error:
@@ -179,15 +181,15 @@ class PartWork:
 
     def _read_receipts(self) -> None:
         for location in self._receipts.builds(self.id):
-            if location not in self.offers:
+            if location not in self.reusables:
                 self._add(location, self._receipts.read(location), is_own=False)
 
     def _add(self, location: str, receipt: Receipt | None, is_own: bool) -> None:
-        self.offers[location] = None
+        self.reusables[location] = None
         if receipt:
-            self._note(location, offer_of(receipt, self._call, self._index, is_own))
+            self._note(location, reusable_parts_of(receipt, self._call, self._index, is_own))
 
-    def _note(self, location: str, offer: Offer) -> None:
-        offer = offer._replace(is_usable=offer.is_usable & ~offer.stored.lies_in(self._unusable))
-        self.offers[location] = offer
-        self.is_missing[offer.places[offer.is_usable]] = False
+    def _note(self, location: str, reusable: ReusableParts) -> None:
+        reusable = reusable._replace(is_usable=reusable.is_usable & ~reusable.stored.lies_in(self._unusable))
+        self.reusables[location] = reusable
+        self.is_missing[reusable.places[reusable.is_usable]] = False

@@ -21,8 +21,8 @@ from datalayer.format.shard_writer import EncodedShard, digest_of_pieces, encode
 from datalayer.records.chunks import Chunk, Column
 
 # While one write runs, chunks collect for the next. At the larger size, the factory waits.
-_LEAST_WRITE_BYTES, _MOST_WRITE_BYTES = 2**22, 2**24
-_LEAST_SHARE = 2 / 3
+_MIN_WRITE_BYTES, _MAX_WRITE_BYTES = 2**22, 2**24
+_MIN_SHARE = 2 / 3
 
 
 class ShardDraft:
@@ -42,7 +42,7 @@ class ShardDraft:
         self._waiting.append(chunk)
         self._waiting_bytes += sum(len(column.data) for column in chunk.columns)
         is_busy = self._writing is not None and not self._writing.done()
-        enough_bytes = _MOST_WRITE_BYTES if is_busy else _LEAST_WRITE_BYTES
+        enough_bytes = _MAX_WRITE_BYTES if is_busy else _MIN_WRITE_BYTES
         if self._folder is None or self._waiting_bytes < enough_bytes:
             return
         if not self._has_large_column():
@@ -93,7 +93,7 @@ class ShardDraft:
         sizes = [sum(len(each.data) for each in slices) for slices in columns]
         if not self._written:
             self._large = sizes.index(max(sizes))
-        return sizes[self._large] >= _LEAST_SHARE * self._waiting_bytes
+        return sizes[self._large] >= _MIN_SHARE * self._waiting_bytes
 
     def _with_data(self, chunk: Chunk, data: Piece) -> Chunk:
         columns = list(chunk.columns)

@@ -23,14 +23,14 @@ from datalayer.stores.base import Store
 
 
 @dataclass(frozen=True)
-class _Receipt:
+class _Partition:
     """What one partition held, and where it is now."""
 
     content: Content
     shards: list[Shard]
 
 
-_RECEIPT = pydantic.TypeAdapter(_Receipt)
+_PARTITION = pydantic.TypeAdapter(_Partition)
 
 
 def write_frame(
@@ -43,13 +43,13 @@ def write_frame(
     keep = uploads.open()
     try:
         with translate_executor_errors():
-            receipts = [_RECEIPT.validate_json(bytes(row[0])) for row in job.collect()]
-        content = _combined(receipts)
+            partitions = [_PARTITION.validate_json(bytes(row[0])) for row in job.collect()]
+        content = _combined(partitions)
     except BaseException:
         with contextlib.suppress(StorageError):
             uploads.close(keep)
         raise
-    shards = [shard for receipt in receipts for shard in receipt.shards]
+    shards = [shard for written in partitions for shard in written.shards]
     uploads.close(keep | set(map(key.shard, shards)))
     return shards, content
 
@@ -65,12 +65,12 @@ def _write_partition(
     except RecordError as error:
         raise RecordError(f"partition {partition}, {error}") from None
     if shards:
-        receipt = _Receipt(meter.content(), shards)
-        yield one_value_batch("receipt", _RECEIPT.dump_json(receipt))
+        written = _Partition(meter.content(), shards)
+        yield one_value_batch("receipt", _PARTITION.dump_json(written))
 
 
-def _combined(receipts: Sequence[_Receipt]) -> Content:
-    contents = [receipt.content for receipt in receipts]
+def _combined(partitions: Sequence[_Partition]) -> Content:
+    contents = [written.content for written in partitions]
     if len(contents) == 1:
         return contents[0]
     schemas = [content.shaped_schema for content in contents if content.shaped_schema]

@@ -27,7 +27,7 @@ _PROGRAM = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); imp
 
 
 @contextlib.contextmanager
-def helping(work: Any, count: int) -> Iterator[None]:
+def running_workers(work: Any, count: int) -> Iterator[None]:
     """Have `count` processes run `work.run(wait=False)` meanwhile."""
     processes: list[subprocess.Popen[bytes]] = []
     try:

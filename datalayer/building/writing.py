@@ -103,6 +103,11 @@ class Writer:
                 pending.append(pool.submit(self._store_shard, draft, functools.cache(room.release)))
             return shards + [pool.result(future, self.interrupt) for future in pending]
 
+    def stored_tags(self) -> dict[str, str]:
+        """The store's tag of each file of this build, by its key."""
+        entries = self.provider.store.entries(self.key.build_folder(self.build))
+        return {entry.key: entry.tag for entry in entries}
+
     def _full_drafts(
         self, chunks: Iterable[Chunk], pool: RequestPool, drafts: contextlib.ExitStack
     ) -> Iterator[ShardDraft]:

@@ -7,7 +7,8 @@ from typing import Any
 from datalayer.api.storage import open_storage
 from datalayer.building.importing.options import ImportOptions
 from datalayer.building.importing.readers import count_skipped
-from datalayer.cli import commands, text
+from datalayer.cli import inspecting, text
+from datalayer.cli.base import Report, storage_arguments
 from datalayer.format.paths import DatasetKey
 from datalayer.sources.files.choosing import FORMATS
 
@@ -27,15 +28,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--classes", metavar="A,B", type=_names, help="the classes of images, in their order")
 
 
-def run(options: Namespace) -> commands.Report:
+def run(options: Namespace) -> Report:
     key = DatasetKey.of(options.name, options.version, options.split)
     on_error = "skip" if options.skip_bad else "raise"
     asked = ImportOptions.of(options.files, options.format, options.columns, options.classes, on_error)
-    location, keywords = commands.storage_arguments(options, may_be_new=True)
+    location, keywords = storage_arguments(options, may_be_new=True)
     manifest, skipped = open_storage(location, **keywords)._import(
         asked, key, options.workers, needs_files=True
     )
-    return commands.Report(
+    return Report(
         {
             **vars(key),
             "revision": manifest.revision,
@@ -43,7 +44,7 @@ def run(options: Namespace) -> commands.Report:
             "size_bytes": manifest.size_bytes,
             "skipped": count_skipped(skipped),
             "skipped_places": skipped,
-            "spec": commands.spec_of(manifest),
+            "spec": inspecting.spec_of(manifest),
             "python": _opening_line(os.fspath(location), keywords.get("endpoint_url"), key),
         }
     )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from datalayer.base.command_start import finish_loading
 from datalayer.base.version import installed_version
-from datalayer.cli import commands, importing, text
+from datalayer.cli import cleaning, importing, inspecting, text
 from datalayer.errors import DataLayerError, UsageError
 from master_config import ConfigError
 
@@ -58,12 +58,12 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
             importing.show,
             "store the records of files, or a folder of images",
         ),
-        ("ls", datasets, commands.ls, text.listing, "list the datasets"),
-        ("info", datasets, commands.info, text.details, "show specs, revisions, and what is cached"),
-        ("show", stored, commands.show, text.records, "print a few records, or draw their images"),
-        ("verify", datasets, commands.verify, text.verdicts, "check every stored byte"),
-        ("rm", datasets, commands.rm, text.removal, "remove datasets, with all their revisions"),
-        ("gc", shared, commands.gc, text.collection, "shrink the local cache to its limit"),
+        ("ls", datasets, inspecting.ls, text.listing, "list the datasets"),
+        ("info", datasets, inspecting.info, text.details, "show specs, revisions, and what is cached"),
+        ("show", stored, inspecting.show, text.records, "print a few records, or draw their images"),
+        ("verify", datasets, inspecting.verify, text.verdicts, "check every stored byte"),
+        ("rm", datasets, cleaning.rm, text.removal, "remove datasets, with all their revisions"),
+        ("gc", shared, cleaning.gc, text.collection, "shrink the local cache to its limit"),
     ):
         added = choices.add_parser(name, parents=[parent], help=summary, description=summary)
         added.set_defaults(command=command, show=show)
@@ -101,8 +101,8 @@ def _add_show_arguments(show: argparse.ArgumentParser) -> None:
         "-n",
         metavar="N",
         type=int,
-        help=f"how many records (default: {commands.PRINTED_RECORDS}, or {commands.DRAWN_RECORDS} with "
-        f"--png; at most {commands.MAX_RECORDS})",
+        help=f"how many records (default: {inspecting.PRINTED_RECORDS}, or {inspecting.DRAWN_RECORDS} with "
+        f"--png; at most {inspecting.MAX_RECORDS})",
     )
     show.add_argument("--png", metavar="FILE", help="draw a contact sheet instead (needs the images extra)")
     show.add_argument("--field", help="the field to draw, as info names it (default: the first image)")

@@ -8,13 +8,12 @@ import numpy as np
 
 from datalayer.base.indices import Indices
 from datalayer.errors import DamagedDataError
-from datalayer.format.manifest import Manifest
 from datalayer.format.record_map import RecordMap
 from datalayer.order.arithmetic import starts_of
 from datalayer.reading.dataset import StoredDataset
 from datalayer.reading.footprint import MAX_PINNED_SHARE, Footprint, ShardRef
 from datalayer.reading.mapped_shards import MAX_MAPPED_SHARDS
-from datalayer.reading.reader import Reader
+from datalayer.reading.reader import Reader, manifest_for_reading
 from datalayer.reading.whole_shards import room_in_memory
 from datalayer.records.casting import same_bytes
 from datalayer.records.selection.base import Selection
@@ -70,14 +69,8 @@ class _JointReader(Reader):
                 record_maps, starts_of([len(each.sizes) for each in record_maps]), strict=False
             )
         ]
-        # As much of a manifest as a reader needs.
-        manifest = Manifest.model_construct(
-            **vars(datasets[0].key),
-            record=shaped.schema,
-            common_shapes=shaped.common_shapes,
-            shards=tuple(dataset.manifest.shards[number] for dataset, number in self._owners),
-            segments=np.concatenate(segments),
-        )
+        shards = (dataset.manifest.shards[number] for dataset, number in self._owners)
+        manifest = manifest_for_reading(datasets[0].key, shaped, shards, np.concatenate(segments))
         super().__init__(manifest, datasets[0].provider)
         self.mapped_shards.locations = [(dataset.provider, dataset.key) for dataset, _ in self._owners]
 

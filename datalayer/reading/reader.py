@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
+from collections.abc import Iterable
 
 import numpy as np
 
 from datalayer.base.indices import Indices, distinct
 from datalayer.errors import CacheLimitError, DamagedDataError
-from datalayer.format.manifest import Manifest
-from datalayer.format.record_map import RecordMap
+from datalayer.format.manifest import Manifest, Shard
+from datalayer.format.paths import DatasetKey
+from datalayer.format.record_map import RecordMap, Segments
 from datalayer.order.arithmetic import grouped
 from datalayer.reading import mapped_shards, shard_table
 from datalayer.reading.copied import CopiedSelection, shard_groups
@@ -22,6 +24,7 @@ from datalayer.records.casting import cast_selection
 from datalayer.records.chunks import Lengths
 from datalayer.records.selection.base import Selection
 from datalayer.records.selection.lazy import LazySelection, interleaved
+from datalayer.records.shaped_schema import ShapedSchema
 from datalayer.shards.base import ShardProvider
 
 
@@ -126,3 +129,16 @@ class Reader:
         bounds = np.frombuffer(table.arena.view(entry[OFFSETS], 8 * (records + 1)), "<i8") // item_bytes
         del held  # Only now may the shard be unmapped.
         return np.asarray(bounds)
+
+
+def manifest_for_reading(
+    key: DatasetKey, shaped: ShapedSchema, shards: Iterable[Shard], segments: Segments | None
+) -> Manifest:
+    """As much of a manifest as a Reader needs, for shards that are not those of one revision."""
+    return Manifest.model_construct(
+        **vars(key),
+        record=shaped.schema,
+        common_shapes=shaped.common_shapes,
+        shards=tuple(shards),
+        segments=segments,
+    )

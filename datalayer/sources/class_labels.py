@@ -42,4 +42,5 @@ def with_label_classes(chunk: Chunk, classes: Classes) -> Chunk:
     schema = chunk.shaped_schema.schema
     pairs = zip(schema.paths, schema.fields, strict=True)
     labels = {path for path, field in pairs if field.numpy_dtype.kind in "iu" or field.is_object}
-    return with_classes(chunk, {path: names for path, names in classes.items() if path in labels})
+    kept = {path: names for path, names in classes.items() if path in labels}
+    return Chunk(chunk.columns, with_classes(chunk.shaped_schema, kept))

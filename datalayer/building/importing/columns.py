@@ -59,11 +59,11 @@ def _has_values(schema: Schema, name: str) -> bool:
     return name not in fields or fields[name].dtype != "null"
 
 
-def _schemas(file: File, format: str, columns: Sequence[str] | None, most: int = -1) -> Iterator[Schema]:
+def _schemas(file: File, format: str, columns: Sequence[str] | None, limit: int = -1) -> Iterator[Schema]:
     with wrap_os_errors("read", file.location), file.place.opener(file.path) as open_binary:
         for count, chunk in enumerate(read_file(open_binary, file.location, format, columns, _ignore), 1):
             yield chunk.shaped_schema.schema
-            if count == most:
+            if count == limit:
                 return
 
 

@@ -11,7 +11,7 @@ from datalayer.building.importing import dependents
 from datalayer.building.importing.class_numbers import Numbering, OtherSplits
 from datalayer.building.importing.columns import check_columns, stored_columns, unknown_columns
 from datalayer.building.importing.options import ImportOptions
-from datalayer.building.importing.part_names import Owners, lasting_names
+from datalayer.building.importing.part_names import PartLocations, lasting_names
 from datalayer.building.importing.readers import IMAGE_FIELDS, FileReader, ImageReader, count_skipped
 from datalayer.building.importing.stamps import Stamps, take_stamps
 from datalayer.errors import UsageError
@@ -30,7 +30,7 @@ from datalayer.sources.files.split_names import warn_of_mixed_splits
 
 # Raise it when a file would give other records than before, so that it is read again.
 _READERS_VERSION = 1
-_MOST_REPORTED = 20
+_MAX_REPORTED = 20
 
 
 class Imported(NamedTuple):
@@ -59,7 +59,7 @@ class Importer:
             manifest = self._answer(call)
         skipped = [note for notes in self._catalog.parts_of(manifest).notes.values() for note in notes]
         if skipped:
-            count, shown = count_skipped(skipped), skipped[:_MOST_REPORTED]
+            count, shown = count_skipped(skipped), skipped[:_MAX_REPORTED]
             lines = [note if note.isprintable() else repr(note) for note in shown]
             lines += ["and more, which `datalayer import --json` lists"] * (len(skipped) > len(shown))
             first = f"Skipped {count:,} broken {'input' if count == 1 else 'inputs'} of {self._key}:"
@@ -94,8 +94,9 @@ class Importer:
             for content, own in zip(stamps.contents, values, strict=True)
         ]
         newest = next((each for each in catalog.newest_first(self._key) if each.part_tables), None)
-        earlier, owners = catalog.parts_of(newest) if newest else None, Owners(catalog.store, self._key)
-        names = lasting_names(files, tokens, earlier, owners.locations)
+        earlier = catalog.parts_of(newest) if newest else None
+        remembered = PartLocations(catalog.store, self._key)
+        names = lasting_names(files, tokens, earlier, remembered.locations)
         if options.columns:
             known = stored_columns(earlier, names, tokens).union(*values)
             readable = [file for file, content in zip(files, stamps.contents, strict=True) if content]
@@ -105,7 +106,7 @@ class Importer:
         call = self._call(names, tokens, reader)
         manifest = self._answer(call)
         if call.choose([manifest]):
-            owners.save(names, files)
+            remembered.save(names, files)
         warn_of_mixed_splits(names)
         return manifest
 

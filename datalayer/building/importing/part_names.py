@@ -13,7 +13,7 @@ from datalayer.sources.files.listing import File, unique_names
 from datalayer.stores.base import Store
 
 
-class Owners:
+class PartLocations:
     """Where the file of each part was at the last import. A part's name and stamp do not tell."""
 
     def __init__(self, store: Store, key: DatasetKey) -> None:

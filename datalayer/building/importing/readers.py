@@ -27,7 +27,7 @@ from datalayer.stores.interrupts import RequestPool
 IMAGE_FIELDS = {"image": Field("bytes"), "label": Field("int64"), "path": Field("str")}
 _CHUNK_BYTES = 2**24
 _DOWNLOADS = 16
-_MOST_NOTES = 1000
+_MAX_NOTES = 1000
 _MORE = " more places of "
 _BROKEN_LINK = "it is a link that leads to no file. Mend or remove it."
 _NO_CLASS = (
@@ -59,25 +59,23 @@ class FileReader:
             nonlocal skipped
             if not self.skips:
                 raise _refusal(problem)
-            if (skipped := skipped + 1) <= _MOST_NOTES:
+            if (skipped := skipped + 1) <= _MAX_NOTES:
                 note(str(BadInput(self.names[index], problem.place, problem.reason)))
 
         if not self.stamps.contents[index]:
             bad(BadInput(file.location, "", _BROKEN_LINK))
             return
         with wrap_os_errors("read", file.location), file.place.opener(file.path) as open_binary:
-            chunks, values = (
-                read_file(open_binary, file.location, self.format, self.columns, bad),
-                self.partitions[index],
-            )
+            chunks = read_file(open_binary, file.location, self.format, self.columns, bad)
+            values = self.partitions[index]
             for chunk in with_values(chunks, values, file.location) if values else chunks:
                 if self.other_splits:
                     self.other_splits.check(chunk.shaped_schema.schema, file.location)
                 yield chunk
             if not file.place.url and stamp_of(os.stat(file.path)) != self.stamps.times[index]:
                 raise _changed(file)
-        if skipped > _MOST_NOTES:
-            note(f"{skipped - _MOST_NOTES}{_MORE}{self.names[index]}")
+        if skipped > _MAX_NOTES:
+            note(f"{skipped - _MAX_NOTES}{_MORE}{self.names[index]}")
 
 
 @dataclass
@@ -141,7 +139,7 @@ class ImageReader:
                 columns += Column.of_strings(texts), no_layout
         fields = tuple(IMAGE_FIELDS[name] for name in self.columns)
         schema = Schema(Node.of(dict.fromkeys(self.columns)), fields)
-        return Chunk(columns, ShapedSchema(schema, tuple(() if each.stacks else None for each in fields)))
+        return Chunk(columns, ShapedSchema(schema, schema.static_shapes))
 
 
 def _refusal(problem: BadInput) -> RecordError:

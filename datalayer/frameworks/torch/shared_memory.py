@@ -27,7 +27,7 @@ _LENT_ARRAY_BYTES = 2**16
 # A smaller message is quicker through the DataLoader's pipe.
 _SHARED_MESSAGE_BYTES = 2**17
 # Each buffer that the user keeps takes descriptors. Beyond these limits, all arrays are copied out.
-_MAX_LENT_BUFFERS, _MOST_SHARE_OF_DESCRIPTORS = 64, 1 / 16
+_MAX_LENT_BUFFERS, _MAX_SHARE_OF_DESCRIPTORS = 64, 1 / 16
 
 
 class Message:
@@ -113,7 +113,7 @@ def _received(
     weakref.finalize(whole, _give_back, memory, _forks).atexit = False
     _lent[id(whole)] = whole
     parts = [whole[place] for place in places]
-    limit = min(_MAX_LENT_BUFFERS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * _MOST_SHARE_OF_DESCRIPTORS)
+    limit = min(_MAX_LENT_BUFFERS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] * _MAX_SHARE_OF_DESCRIPTORS)
     return _loaded(finish, parts if len(_lent) <= limit else [part.copy() for part in parts])
 
 

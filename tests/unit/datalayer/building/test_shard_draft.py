@@ -23,8 +23,8 @@ COUNT = 900
 def small_chunks_and_writes(monkeypatch):
     monkeypatch.setattr("datalayer.records.encoder.CHUNK_BYTES", 2**13)
     monkeypatch.setattr("datalayer.records.record_loop.CHUNK_BYTES", 2**13)
-    monkeypatch.setattr(shard_draft, "_LEAST_WRITE_BYTES", 2**14)
-    monkeypatch.setattr(shard_draft, "_MOST_WRITE_BYTES", 2**15)
+    monkeypatch.setattr(shard_draft, "_MIN_WRITE_BYTES", 2**14)
+    monkeypatch.setattr(shard_draft, "_MAX_WRITE_BYTES", 2**15)
 
 
 def noise(number, size):
