@@ -20,7 +20,7 @@ from harness.pytorch.modes import Modes
 from harness.pytorch.plain_state import plain_state
 from harness.pytorch.random_state import TorchState, keeping_random_state, read_torch_state, set_torch_state
 from harness.pytorch.reducers import reset_all, with_reduced
-from harness.pytorch.replicas import copy_buffers_from_chief, copy_weights_from_chief
+from harness.pytorch.replicas import copy_weights_from_chief, match_chief
 from harness.pytorch.saved_state import SavedState, write_file
 from harness.pytorch.validation import Validator
 from harness.pytorch.warm_start import WarmStart
@@ -158,7 +158,7 @@ class PyTorchController:
         return self._validator.run()
 
     def save(self, folder: Path | None) -> None:
-        copy_buffers_from_chief(self._collective, self._context.models)
+        match_chief(self._collective, self._context.models)
         # The ranks' mean of gradients that wait for a step resumes on any number of ranks.
         self._context.updates.exchange.average()
         by_rank = self._collective.gather(read_torch_state())

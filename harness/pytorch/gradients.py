@@ -7,91 +7,24 @@ before, and send that as it gets ready. Afterwards they compare notes, and send 
 Averaging a gradient again changes nothing, so passes may add to gradients that are averaged already.
 """
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import cast
 
 import torch
 
 from harness.distributed.collective import Alone, Collective
-from harness.distributed.torch.buckets import Bucket, average_sparse, fill_buckets
-from harness.distributed.torch.collective import TorchCollective
+from harness.distributed.torch.buckets import FLAGS, average_sparse, fill_buckets
+from harness.distributed.torch.collective import TorchCollective, out_of_step_error
+from harness.distributed.torch.sending import Plan, Seen, Sending
 from harness.pytorch.replicas import parameters_of
 
 _DENSE = 0
 _MOST_EXCHANGES_PER_BATCH = 1 << 20
 # Each plan holds a copy of its gradients. A batch's later exchanges share the last one.
 _MOST_PLANS = 4
-
-
-class _Seen:
-    """Remembers gradients, to tell later whether they were replaced or changed in place."""
-
-    def __init__(self) -> None:
-        self._gradients: dict[torch.Tensor, tuple[torch.Tensor, int]] = {}
-
-    def note(self, parameters: Sequence[torch.Tensor]) -> None:
-        for parameter in parameters:
-            if (gradient := parameter.grad) is not None:
-                self._gradients[parameter] = gradient, gradient._version
-
-    def forget(self, parameters: Sequence[torch.Tensor]) -> None:
-        for parameter in parameters:
-            self._gradients.pop(parameter, None)
-
-    def changed(self, parameters: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """Those that have a gradient, and not the one that was noted."""
-        found = []
-        for parameter in parameters:
-            if (gradient := parameter.grad) is not None:
-                noted, version = self._gradients.get(parameter, (None, 0))
-                if gradient is not noted or gradient._version != version:
-                    found.append(parameter)
-        return found
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """The gradients that an exchange is expected to carry. It is the same on all ranks."""
-
-    buckets: list[Bucket] = field(default_factory=list)
-    parameters: set[torch.Tensor] = field(default_factory=set)
-
-
-class _Sending:
-    """One exchange's planned buckets. All ranks start them in the same order."""
-
-    def __init__(self, plan: _Plan) -> None:
-        self.plan = plan
-        self.ready: dict[torch.Tensor, None] = {}
-        self.sent = _Seen()
-        self._started = 0
-        self._found_ready = 0
-        # Autograd has a thread for each device.
-        self._lock = threading.Lock()
-
-    def on_ready(self, parameter: torch.Tensor) -> None:
-        with self._lock:
-            self.ready[parameter] = None
-            while self._started < len(self.plan.buckets):
-                members = self.plan.buckets[self._started].parameters
-                if members[self._found_ready] not in self.ready:
-                    return
-                self._found_ready += 1
-                if self._found_ready == len(members):
-                    self._start_next()
-
-    def start_the_rest(self) -> None:
-        while self._started < len(self.plan.buckets):
-            self._start_next()
-
-    def _start_next(self) -> None:
-        bucket = self.plan.buckets[self._started]
-        bucket.start()
-        self.sent.note(bucket.parameters)
-        self._started, self._found_ready = self._started + 1, 0
+# A bucket's last flag. Of the others a rank raises one, which tells where in its training it is.
+_SURPRISED = FLAGS - 1
 
 
 class GradientExchange:
@@ -110,10 +43,12 @@ class GradientExchange:
         self._parameters: list[torch.Tensor] = []
         self._listed_for: list[int] = []
         self._hooked: set[torch.Tensor] = set()
-        self._averaged = _Seen()
-        self._plans: dict[int, _Plan] = {}
-        self._sending: _Sending | None = None
+        self._averaged = Seen()
+        self._plans: dict[int, Plan] = {}
+        self._sending: Sending | None = None
         self._batch = self._exchanges = 0
+        single = torch.eye(FLAGS, device="cpu")
+        self._flags = {False: list(single), True: list(single + single[_SURPRISED])}
 
     def begin_batch(self, batch_idx: int) -> None:
         self._batch, self._exchanges = batch_idx, 0
@@ -126,7 +61,7 @@ class GradientExchange:
             return
         self._watch_parameters()
         number = min(self._exchanges, _MOST_PLANS - 1)
-        self._sending = sending = _Sending(self._plans.get(number, _Plan()))
+        self._sending = sending = Sending(self._plans.get(number, Plan()))
         try:
             yield
         finally:
@@ -148,7 +83,7 @@ class GradientExchange:
         """Makes all gradients means now, so that the chief's stand for those of all ranks."""
         if not self._is_alone:
             self._watch_parameters()
-            self._finish(_Sending(_Plan()))
+            self._finish(Sending(Plan()))
 
     def _watch_parameters(self) -> None:
         """Walking the models is slow, so it is done only when there is something new to train."""
@@ -165,27 +100,42 @@ class GradientExchange:
         if self._sending:
             self._sending.on_ready(parameter)
 
-    def _finish(self, sending: _Sending) -> _Plan:
+    def _finish(self, sending: Sending) -> Plan:
         """Returns the plan for the next time."""
         plan = sending.plan
-        sending.start_the_rest()
+        sending.start_all_but_last()
         changed = self._averaged.changed(self._parameters)
         # Not planned, or changed again after it was sent, as under reentrant activation checkpointing.
         unsent = sending.sent.changed(changed)
         is_surprised = bool(unsent) or len(changed) != len(plan.parameters)
         is_surprised = is_surprised or any(parameter.grad.is_sparse for parameter in changed)
-        occasion = self._batch * _MOST_EXCHANGES_PER_BATCH + self._exchanges
-        self._exchanges += 1
-        if any(self._collective.gather_number(int(is_surprised), occasion)):
+        if self._send_last_bucket(plan, is_surprised):
             return self._finish_unplanned(sending, changed, unsent)
         for bucket in plan.buckets:
             bucket.finish(plan.parameters)
         self._averaged.note(changed)
         return plan
 
+    def _send_last_bucket(self, plan: Plan, is_surprised: bool) -> bool:
+        """Returns whether any rank is surprised."""
+        occasion = self._batch * _MOST_EXCHANGES_PER_BATCH + self._exchanges
+        self._exchanges += 1
+        if plan.buckets and not self._collective.has_gpus:
+            last = plan.buckets[-1]
+            last.start(self._flags[is_surprised][occasion % _SURPRISED])
+            self._collective.wait_for_gradients(last.work)
+            raised = last.raised_flags()
+            if len(raised - {_SURPRISED}) > 1:
+                raise out_of_step_error()
+            return _SURPRISED in raised
+        # To read a bucket's flags would wait for the GPU, so the answer gets a message between the CPUs.
+        if plan.buckets:
+            plan.buckets[-1].start()
+        return any(self._collective.gather_number(int(is_surprised), occasion))
+
     def _finish_unplanned(
-        self, sending: _Sending, changed: list[torch.Tensor], unsent: list[torch.Tensor]
-    ) -> _Plan:
+        self, sending: Sending, changed: list[torch.Tensor], unsent: list[torch.Tensor]
+    ) -> Plan:
         plan, group = sending.plan, self._collective.gradient_group
         sparse_dims, late = self._compare_notes(sending, changed, unsent)
         dense = [parameter for parameter, dims in sparse_dims.items() if dims == _DENSE]
@@ -203,10 +153,10 @@ class GradientExchange:
         self._averaged.note(list(sparse_dims))
         if set(dense) == plan.parameters:
             return plan
-        return _Plan(fill_buckets(dense, group, self._compress), set(dense))
+        return Plan(fill_buckets(dense, group, self._compress), set(dense))
 
     def _compare_notes(
-        self, sending: _Sending, changed: list[torch.Tensor], unsent: list[torch.Tensor]
+        self, sending: Sending, changed: list[torch.Tensor], unsent: list[torch.Tensor]
     ) -> tuple[dict[torch.Tensor, int], set[torch.Tensor]]:
         """What changed on any rank, in the order of the backward pass, and what is still to be sent."""
         index = {parameter: number for number, parameter in enumerate(self._parameters)}

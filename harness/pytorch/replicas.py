@@ -31,7 +31,7 @@ def copy_weights_from_chief(
         _copy(collective, [buffer for model in models for buffer in model.buffers()], "buffers")
 
 
-def copy_buffers_from_chief(collective: Collective, models: Sequence[torch.nn.Module]) -> None:
+def match_chief(collective: Collective, models: Sequence[torch.nn.Module]) -> None:
     """Statistics such as BatchNorm's differ between ranks, and all must validate the model that is saved.
 
     For that reason a parameter is copied too, with a warning, if it has come to differ.

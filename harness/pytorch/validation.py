@@ -17,7 +17,7 @@ from harness.pytorch.metrics import BatchMetrics, Reducer, as_metrics, require_d
 from harness.pytorch.modes import evaluating
 from harness.pytorch.random_state import keeping_random_state
 from harness.pytorch.reducers import reset_all, with_reduced
-from harness.pytorch.replicas import copy_buffers_from_chief
+from harness.pytorch.replicas import match_chief
 
 log = logging.getLogger("harness")
 
@@ -41,7 +41,7 @@ class Validator:
 
     def run(self) -> Metrics:
         context = self._context
-        copy_buffers_from_chief(context.collective, context.models)
+        match_chief(context.collective, context.models)
         with keeping_random_state(), evaluating(context.models):
             reset_all(context.reducers)
             self._callbacks.call("on_validation_start")

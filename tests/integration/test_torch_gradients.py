@@ -21,16 +21,17 @@ def ended(tmp_path):
 
 
 # One test, because tests may run in different processes, and each would start the ranks again.
-def test_ranks_train_as_one_process_does_or_are_told_why_not(ended):
+def test_ranks_train_as_one_process_does_or_are_told_why_not(ended, tmp_path):
     ranks, stderr = ended
     found = ranks[0]
     assert ranks == [found] * 3
     assert found["gathered"] == ["", "x" * 1000, "x" * 2000]
     assert found["broadcast"] == [[[0, 3], [1, 4], [2, 5]], [], 0]
 
-    assert len(found["ways"]) == 13
+    assert len(found["ways"]) == 14
     assert [name for name, way in found["ways"].items() if not way["error"] < 1e-6] == []
     assert 1e-6 < found["compressed"]["error"] < 1e-3
+    assert found["as on GPUs"] == found["ways"]["gan"]
     assert found["exact"]
     assert found["events"] == ["bucket", "first layer", "bucket"]
 
@@ -40,4 +41,6 @@ def test_ranks_train_as_one_process_does_or_are_told_why_not(ended):
     mistakes = found["mistakes"]
     assert "rank 2's model differs from rank 0's" in mistakes["other model"]
     assert "Call the model on one batch" in mistakes["lazy model"]
-    assert "rank 1 and rank 0 are out of step" in mistakes["one more pass"]
+    in_vain = (tmp_path / "0.txt").read_text()
+    assert mistakes["one more pass"] == mistakes["a pass during a gather"] == in_vain
+    assert "the ranks are out of step" in in_vain

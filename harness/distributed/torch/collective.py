@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from harness.distributed import hosts
 from harness.distributed.torch import rendezvous
 from harness.errors import HarnessError
+from harness.job.spec import Slot
 
 T = TypeVar("T")
 
 # A rank may wait this long for another that builds a dataset. It is the launcher that notices a dead rank.
 _TIMEOUT = timedelta(days=14)
+_SOON = timedelta(seconds=1)
 _INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
 _GATHERING = -1
 
@@ -36,32 +38,40 @@ class TorchCollective:
             # torchrun shows a rank all GPUs, and the harness only its own.
             torch.cuda.set_device(self.slot.local_rank % torch.cuda.device_count())
         self._owns_default_group = not dist.is_initialized()
-        if self._owns_default_group:
-            _start_default_group(self.slot.rank, self.slot.size)
+        self._store = _start_default_group(self.slot) if self._owns_default_group else None
+        self._meetings = 0
         # Apart, because a rank starts to exchange gradients whenever its own are ready.
         self.gradient_group = dist.new_group(timeout=_TIMEOUT)
         self._group = dist.new_group(backend="gloo", timeout=_TIMEOUT)
         atexit.register(self._leave)
+        self.has_gpus = any(self.gather(torch.cuda.is_available()))
 
     def gather(self, value: T) -> list[T]:
         pickled = pickle.dumps(value)
         lengths = self.gather_number(len(pickled), _GATHERING)
         own = torch.frombuffer(bytearray(pickled.ljust(max(lengths))), dtype=torch.uint8)
-        return [pickle.loads(each.numpy()) for each in self._all_gather(own)]
+        gathered, work = self._all_gather(own)
+        work.wait()
+        return [pickle.loads(each.numpy()) for each in gathered]
 
     def gather_number(self, number: int, occasion: int) -> list[int]:
         """Every rank's `number`. Raises, and does not wait for ever, if a rank is at another `occasion`."""
-        gathered = [
-            each.tolist() for each in self._all_gather(torch.tensor([occasion, number], device="cpu"))
-        ]
-        for rank, (other_occasion, _) in enumerate(gathered):
-            if other_occasion != gathered[0][0]:
-                raise HarnessError(
-                    f"rank {rank} and rank 0 are out of step: one of them exchanges gradients where the "
-                    "other does not. In each batch, every rank must call context.backward() and "
-                    "context.step_optimizer() equally often. To leave out a loss, multiply it by 0."
-                )
-        return [number for _, number in gathered]
+        self._meetings += 1
+        gathered, work = self._all_gather(torch.tensor([occasion, number], device="cpu"))
+        if not _ends_soon(work) and self._store is not None:
+            self._store.set(f"gathering/{self._meetings}", "")
+        work.wait()
+        occasions, numbers = zip(*(each.tolist() for each in gathered), strict=True)
+        if len(set(occasions)) > 1:
+            raise out_of_step_error()
+        return list(numbers)
+
+    def wait_for_gradients(self, work: Any) -> None:
+        """For an exchange that takes the place of `gather_number`. Raises if a rank waits there instead."""
+        self._meetings += 1
+        while not _ends_soon(work):
+            if self._store is not None and self._store.check([f"gathering/{self._meetings}"]):
+                raise out_of_step_error()
 
     def broadcast(self, array: NDArray[Any]) -> NDArray[Any]:
         # As bytes, because PyTorch knows only some dtypes.
@@ -70,24 +80,45 @@ class TorchCollective:
             dist.broadcast(torch.from_numpy(copy.reshape(-1).view(np.uint8)), 0, self._group)
         return copy
 
-    def _all_gather(self, own: torch.Tensor) -> list[torch.Tensor]:
+    def _all_gather(self, own: torch.Tensor) -> tuple[list[torch.Tensor], Any]:
         gathered = [torch.empty_like(own) for _ in range(self.slot.size)]
-        dist.all_gather(gathered, own, self._group)
-        return gathered
+        return gathered, dist.all_gather(gathered, own, self._group, async_op=True)
 
     def _leave(self) -> None:
         """A group's threads can abort the process if they outlive the interpreter."""
-        del self.gradient_group, self._group
+        del self.gradient_group, self._group, self._store
         if self._owns_default_group and dist.is_initialized():
             dist.destroy_process_group()
 
 
-def _start_default_group(rank: int, size: int) -> None:
+def out_of_step_error() -> HarnessError:
+    return HarnessError(
+        "the ranks are out of step: one exchanges gradients where another does not. In each batch, every "
+        "rank must call context.backward() and context.step_optimizer() equally often. To leave out a loss, "
+        "multiply it by 0."
+    )
+
+
+def _ends_soon(work: Any) -> bool:
+    """Raises if the work has failed."""
+    try:
+        work.wait(_SOON)
+    except RuntimeError:
+        if not work.is_completed():
+            return False
+        work.wait()
+    return True
+
+
+def _start_default_group(slot: Slot) -> Any:
+    """Returns its store."""
+    rank, size = slot.rank, slot.size
     store = _open_store(rank, size)
     store.set(f"has nccl/{rank}", str(torch.cuda.is_available() and dist.is_nccl_available()))
     has_nccl = all(store.get(f"has nccl/{each}") == b"True" for each in range(size))
     backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)
+    return store
 
 
 def _open_store(rank: int, size: int) -> Any:

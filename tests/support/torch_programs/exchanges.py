@@ -21,10 +21,11 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from harness.distributed.hosts import LOOPBACK, Host
+from harness.distributed.torch.buckets import Bucket
 from harness.errors import HarnessError
 from harness.pytorch.framework import PyTorch
 from harness.pytorch.gradients import GradientExchange
-from harness.pytorch.replicas import copy_buffers_from_chief, copy_weights_from_chief
+from harness.pytorch.replicas import copy_weights_from_chief, match_chief
 
 RANKS = 3
 BATCHES = 6
@@ -69,7 +70,7 @@ class Trainer:
 
     def weights(self):
         groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
-        return torch.cat([each.detach().double().flatten() for group in groups for each in group["params"]])
+        return torch.cat([each.detach().flatten() for group in groups for each in group["params"]])
 
 
 def layers(count=3):
@@ -210,6 +211,13 @@ def overflow_on_one_rank(trainer):
         scaler.update()
 
 
+def complex_numbers(trainer):
+    model, optimizer = trainer.add(nn.Linear(4, 2, dtype=torch.complex64))
+    for _ in trainer.batches():
+        trainer.backward(lambda x, rank: model(x * 1j).abs())
+        trainer.step(optimizer)
+
+
 def channels_last(trainer):
     model, optimizer = trainer.add(nn.Conv2d(5, 3, 2).to(memory_format=torch.channels_last))
     for _ in trainer.batches():
@@ -230,6 +238,7 @@ WAYS = [
     gradients_set_by_hand,
     one_rank_without_a_backward_pass,
     overflow_on_one_rank,
+    complex_numbers,
     channels_last,
 ]
 
@@ -240,7 +249,13 @@ def compare(way, collective, compress=False):
         trainer = Trainer(each, compress)
         way(trainer)
         weights.append(trainer.weights())
-    return {"error": (weights[0] - weights[1]).abs().max().item(), "sum": weights[0].sum().item()}
+    return {"error": (weights[0] - weights[1]).abs().max().item(), "sum": weights[0].abs().sum().item()}
+
+
+def compare_as_on_gpus(collective):
+    """There the ranks compare notes in a message of its own."""
+    with mock.patch.object(collective, "has_gpus", True):
+        return compare(gan, collective)
 
 
 def is_exact_after_a_pause(collective):
@@ -265,13 +280,13 @@ def order_of_events(collective):
     model = wide()
     _, optimizer = trainer.add(nn.ModuleList([model[4], model[2], model[0]]))
     model[0].weight.register_hook(lambda gradient: events.append("first layer"))
-    all_reduce = torch.distributed.all_reduce
+    start = Bucket.start
 
     def noting(*arguments, **options):
         events.append("bucket")
-        return all_reduce(*arguments, **options)
+        return start(*arguments, **options)
 
-    with mock.patch.object(torch.distributed, "all_reduce", noting):
+    with mock.patch.object(Bucket, "start", noting):
         for _ in trainer.batches(3):
             events.clear()
             trainer.backward(lambda x, rank: model(x))
@@ -299,7 +314,7 @@ def copy_replicas(collective):
         model(torch.full((2, 2, 3, 3), rank + 1.0))
     chiefs(torch.ones(2, 2, 3, 3))
     model[1].bias.data += rank == 2
-    copy_buffers_from_chief(collective, [model])
+    match_chief(collective, [model])
     return found | {"buffers": equal(model, chiefs)}
 
 
@@ -321,11 +336,23 @@ def make_mistakes(collective):
         trainer = Trainer(collective)
         model, optimizer = trainer.add(layers())
         for batch in trainer.batches(3):
-            for _ in range(1 + (batch == 2 and rank == 1)):
+            for _ in range(2 - (batch == 1 and rank == 1)):
                 trainer.backward(lambda x, rank: model(x))
             trainer.step(optimizer)
-        collective.gather("a vote")
+    with noting_error(found, "a pass during a gather"):
+        collective.gather("") if rank else Trainer(collective).exchange.average()
     return found
+
+
+def wait_in_vain(collective):
+    """The chief's planned exchange meets the others' gather. They cannot go on afterwards."""
+    trainer = Trainer(collective)
+    model, optimizer = trainer.add(layers())
+    for batch in trainer.batches(2):
+        if batch and collective.slot.rank:
+            collective.gather("a vote")
+        trainer.backward(lambda x, rank: model(x))
+        trainer.step(optimizer)
 
 
 def run_rank(variables, folder):
@@ -338,6 +365,7 @@ def run_rank(variables, folder):
         "broadcast": [collective.broadcast(each).tolist() for each in (array, array[:0], array[0, 0, ...])],
         "ways": {way.__name__: compare(way, collective) for way in WAYS},
         "compressed": compare(gan, collective, compress=True),
+        "as on GPUs": compare_as_on_gpus(collective),
         "exact": is_exact_after_a_pause(collective),
         "events": order_of_events(collective),
         "replicas": copy_replicas(collective),
@@ -345,6 +373,11 @@ def run_rank(variables, folder):
     }
     Path(folder, f"{slot.rank}.json").write_text(json.dumps(found))
     torch.distributed.barrier()
+    try:
+        wait_in_vain(collective)
+    except (HarnessError, RuntimeError) as error:
+        Path(folder, f"{slot.rank}.txt").write_text(str(error))
+    os._exit(0)
 
 
 if __name__ == "__main__":
