@@ -58,7 +58,7 @@ class PyTorchController:
         self._state = SavedState(context, self._callbacks)
         self._batches_done = env.initial_batch
         self._restored_random_state: TorchState | None = None
-        self._restored_modes: dict[str, bool] = {}
+        self._modes = Modes(context.models)
         self._loss: Any = None
         self._has_checked_state = False
         checkpoint_name = f"batch-{env.initial_batch:09d}" if env.initial_batch else None
@@ -66,7 +66,6 @@ class PyTorchController:
         copy_weights_from_chief(self._collective, context.models, context.optimizers)
         for model in context.models:
             model.train()
-        self._modes = Modes(context.models)
         self._warm_start = WarmStart(context)
 
     def _require_epochs(self) -> None:
@@ -90,7 +89,7 @@ class PyTorchController:
     def restore(self, folder: Path) -> None:
         checkpoint = self._state.read(folder)
         self._state.load_all(checkpoint)
-        self._restored_modes = checkpoint["modes"]
+        self._modes.restored = checkpoint["modes"]
         by_rank, rank = checkpoint["rng_state"], self._context.env.rank
         self._restored_random_state = by_rank[rank] if rank < len(by_rank) else None
 
@@ -104,7 +103,7 @@ class PyTorchController:
         context, env = self._context, self._context.env
         context.progress.begin(schedule, self._epoch_records, self._batches_done)
         self._callbacks.call("on_training_start")
-        self._modes.apply(self._restored_modes)
+        self._modes.begin()
         context.seeds.own_python_seed()
         # Not the trial's seed itself, or the first dropout masks would repeat the first weights' draws.
         torch.manual_seed(resumed_seed(rank_seed(env.trial_seed, env.rank), self._batches_done + 1))
@@ -121,9 +120,10 @@ class PyTorchController:
                 self._check_state()
             if not should_continue():
                 break
-        reducers = [each for each in self._context.reducers if each.for_training]
-        with keeping_random_state():
-            metrics = with_reduced(totals.merged(self._collective), reducers, self._collective)
+        metrics = totals.merged(self._collective)
+        if reducers := [each for each in self._context.reducers if each.for_training]:
+            with keeping_random_state():
+                metrics = with_reduced(metrics, reducers, self._collective)
         return self._batches_done - first, metrics
 
     def _train_batch(self) -> Mapping[str, Any]:

@@ -26,15 +26,18 @@ class Modes:
 
     def __init__(self, models: Sequence[torch.nn.Module]) -> None:
         self._models = models
-        self._first = self._read()
+        self._first: dict[str, bool] = {}
+        self.restored: dict[str, bool] = {}
 
     def changes(self) -> dict[str, bool]:
         return {key: flag for key, flag in self._read().items() if flag != self._first.get(key)}
 
-    def apply(self, changes: dict[str, bool]) -> None:
+    def begin(self) -> None:
+        """Once the set-up has ended, which a resumed trial goes through again."""
+        self._first = self._read()
         for key, owner, attribute in self._switches():
-            if key in changes:
-                setattr(owner, attribute, changes[key])
+            if key in self.restored:
+                setattr(owner, attribute, self.restored[key])
 
     def _read(self) -> dict[str, bool]:
         return {key: getattr(owner, attribute) for key, owner, attribute in self._switches()}

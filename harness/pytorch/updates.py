@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -49,12 +49,11 @@ class Updates:
 
     def backward(self, loss: torch.Tensor, gradient: Any, retain_graph: bool, create_graph: bool) -> None:
         if self.scales_loss:
-            self._update_scale_in_script()
+            if not self._progress.has_begun:
+                # In a script, only the next backward pass shows that a batch has ended.
+                self.update_scale()
             loss = self.scaler.scale(loss)
-        if self.is_due:
-            with self.exchange.during_backward():
-                loss.backward(gradient, retain_graph or create_graph, create_graph)
-        else:
+        with self.exchange.during_backward() if self.is_due else nullcontext():
             loss.backward(gradient, retain_graph or create_graph, create_graph)
 
     def step(
@@ -69,9 +68,7 @@ class Updates:
             return
         self.exchange.before_step(optimizer)
         if self._divisor > 1:
-            for parameter in _parameters_of(optimizer):
-                if parameter.grad is not None:
-                    parameter.grad.detach().div_(self._divisor)
+            _divide_gradients(optimizer, self._divisor)
         if self.scales_loss:
             scaler, self._has_scaled_step = self.scaler, True
         if clip_grads is not None:
@@ -92,10 +89,6 @@ class Updates:
             self._has_scaled_step = False
             self.scaler.update()
 
-    def _update_scale_in_script(self) -> None:
-        if not self._progress.has_begun:
-            self.update_scale()
-
     def _takes_step(self, optimizer: Any) -> bool:
         if self._progress.has_begun:
             return self.is_due
@@ -106,6 +99,13 @@ class Updates:
 
 def _parameters_of(optimizer: Any) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _divide_gradients(optimizer: Any, divisor: int) -> None:
+    with torch.no_grad():
+        for parameter in _parameters_of(optimizer):
+            if parameter.grad is not None:
+                parameter.grad.div_(divisor)
 
 
 def _unscale_once(scaler: Any, optimizer: Any) -> None:

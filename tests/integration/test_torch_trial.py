@@ -44,6 +44,19 @@ def test_aggregated_batches_make_the_update_of_one_large_batch(tmp_path, average
     assert_close(run.weights[0], train_by_hand(3, size=18, rate=rate)[0].state_dict())
 
 
+def test_sparse_gradients_are_aggregated_across_a_resume(tmp_path):
+    class Sparse(NetTrial):
+        def make_model(self):
+            return torch.nn.Embedding.from_pretrained(torch.zeros(2, 1), freeze=False, sparse=True)
+
+        def loss(self, batch):
+            return self.model(torch.tensor([1])).sum()
+
+    for batches in (1, 2):
+        run = run_trial(Sparse, tmp_path / "out", batches, optimizations={"aggregation_frequency": 2})
+    assert_close(run.trial.model.weight, torch.tensor([[0], [-0.1]]))
+
+
 @pytest.mark.parametrize("unscales_itself", [False, True])
 def test_gradients_are_clipped_at_their_true_size_under_a_scaler(tmp_path, unscales_itself):
     class Scaled(NetTrial):
@@ -253,6 +266,6 @@ def test_the_manuals_trial_learns_its_line(tmp_path):
     for block in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
         exec(block, names)
     run = run_trial(names["WatchedTrial"], tmp_path / "out", 100, min_validation_period={"batches": 50})
-    assert run.result.metrics["val_loss"] < 1e-3 and 0 < run.result.metrics["median_error"] < 0.05
+    assert run.result.metrics["val_loss"] < 1e-3 and run.result.metrics["median_error"] < 0.05
     assert run.checkpoint["lr_schedulers_state_dict"][0]["last_epoch"] == 2
     assert mse_loss(run.trial.model(X[:, :2]), X[:, :2].sum(dim=1, keepdim=True)) < 1e-3

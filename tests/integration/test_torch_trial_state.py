@@ -20,14 +20,18 @@ AGGREGATED = {"optimizations": {"aggregation_frequency": 2}, "batches_per_step":
 
 
 class Freezer(PyTorchCallback):
-    """Freezes the first layers once, and counts epochs in a NumPy number."""
+    """Trains the first layers and then the last, and counts epochs in a NumPy number."""
 
     def __init__(self, model):
         self.model, self.epochs = model, np.float64(0)
 
+    def on_training_start(self):
+        self.model[3].requires_grad_(False)
+
     def on_training_epoch_start(self, epoch_idx):
         self.epochs += 1
         if epoch_idx == 1:
+            self.model[3].requires_grad_(True)
             self.model[:2].requires_grad_(False).eval()
 
     def state_dict(self):
