@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from harness.errors import HarnessError
 
@@ -15,10 +16,11 @@ TorchData: TypeAlias = dict[str, torch.Tensor] | Sequence[torch.Tensor] | torch.
 
 def map_leaves(function: Callable[[Any], Any], data: Any) -> Any:
     """A copy of `data` with the same containers, and `function` applied to all that is inside them."""
-    if isinstance(data, torch.Tensor | torch.nn.utils.rnn.PackedSequence):
+    kind = type(data)
+    if kind is list or kind is tuple:
+        return kind([map_leaves(function, item) for item in data])
+    if kind is torch.Tensor or isinstance(data, PackedSequence):
         return function(data)
-    if type(data) in (list, tuple):
-        return type(data)([map_leaves(function, item) for item in data])
     if isinstance(data, tuple) and hasattr(data, "_make"):
         return data._make([map_leaves(function, item) for item in data])
     if isinstance(data, dict):
@@ -40,11 +42,11 @@ def to_device(data: Any, device: Any) -> Any:
         images, labels = to_device((images, labels), torch.device("cuda"))
     """
     device = device if isinstance(device, torch.device) else torch.device(device)
-    is_gpu = device.type == "cuda"
+    kind = device.type
 
     def move(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            return value.to(device, non_blocking=is_gpu)
+            return value if kind == "cpu" and value.is_cpu else value.to(device, non_blocking=kind == "cuda")
         if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
             # A tensor can share only memory that is writable and has no negative strides.
             return move(torch.from_numpy(np.require(value, requirements=["C", "W"])))
@@ -80,7 +82,7 @@ def data_length(data: Any) -> int:
 def _first_length(data: Any) -> int | None:
     if isinstance(data, torch.Tensor | np.ndarray):
         return len(data) if data.ndim else None
-    if isinstance(data, torch.nn.utils.rnn.PackedSequence):
+    if isinstance(data, PackedSequence):
         return int(data.batch_sizes[0])
     if _is_dataclass(data):
         data = [getattr(data, field.name) for field in dataclasses.fields(data)]

@@ -50,7 +50,7 @@ class PyTorchTrialContext(TrialContext):
         self.progress = Progress()
         options = env.config.optimizations
         exchange = GradientExchange(collective, self.models, self.optimizers, options.gradient_compression)
-        self.updates = Updates(exchange, options, self.progress)
+        self.updates = Updates(exchange, options, self.progress, env.slot.size)
 
     def _set_up_script(self) -> None:
         self._set_experimental(ScriptExperimental(self.env, self.framework, self.seeds, self.collective))

@@ -136,13 +136,11 @@ class PyTorchController:
         batch = context.to_device(self.feed.next())
         returned = self._trial.train_batch(batch=batch, epoch_idx=progress.epoch_idx, batch_idx=batch_idx)
         values = {"loss": returned} if torch.is_tensor(returned) else require_dict(returned, "train_batch")
-        loss = values.get("loss")
-        self._loss = loss.detach() if isinstance(loss, torch.Tensor) else loss
+        self._loss = values.get("loss")
         updates.update_scale()
-        if updates.is_due:
-            for scheduler in context.lr_schedulers:
-                for _ in range(steps_due(scheduler, progress, updates.batches_per_update)):
-                    scheduler.step()
+        for scheduler in context.lr_schedulers:
+            for _ in range(steps_due(scheduler, progress, updates.batches_per_update)):
+                scheduler.step()
         if progress.ends_epoch:
             self._callbacks.call("on_training_epoch_end", progress.epoch_idx)
         return values

@@ -55,8 +55,10 @@ class LRScheduler:
 
 
 def steps_due(scheduler: LRScheduler, progress: Progress, batches_per_update: int) -> int:
-    """How often to step it after the present batch, which ended with an update."""
+    """How often to step it after the present batch. None steps between two updates."""
     modes, done = LRScheduler.StepMode, progress.batch_idx + 1
+    if done % batches_per_update:
+        return 0
     if scheduler.step_mode is modes.STEP_EVERY_BATCH:
         before, after = done - batches_per_update, done
     elif scheduler.step_mode is modes.STEP_EVERY_OPTIMIZER_STEP:

@@ -2,6 +2,7 @@
 
 import enum
 import logging
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -45,14 +46,25 @@ class BatchMetrics:
     def __init__(self, reducers: Reducer | Mapping[str, Reducer] = Reducer.AVG) -> None:
         self._reducers = reducers
         self._totals: dict[str, _Total] = {}
+        # Single numbers on the CPU add up much faster in Python.
+        self._sums: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
 
     def add(self, values: Mapping[str, Any], weight: float = 1) -> None:
         for name, value in values.items():
-            if value is not None and (numbers := as_numbers(name, value)) is not None:
+            is_single = type(value) is torch.Tensor and value.is_cpu and not value.ndim
+            number = value.item() if is_single else value
+            if type(number) is float and self._is_mean(name):
+                sums = self._sums[name]
+                sums[0] += number * weight
+                sums[1] += weight
+            elif value is not None and (numbers := as_numbers(name, value)) is not None:
                 self._add(name, numbers, weight, weight)
 
     def merged(self, collective: Collective) -> Metrics:
         """The same on every rank."""
+        for name, (number, weight) in self._sums.items():
+            self._add(name, torch.tensor(number, dtype=torch.float64), 1, weight)
+        self._sums.clear()
         own = {
             name: (None if total.value is None else total.value.cpu().numpy(), total.weight)
             for name, total in self._totals.items()

@@ -16,11 +16,14 @@ from master_config.sections.experiment import Optimizations
 class Updates:
     """`scaler` is the one that checkpoints hold. With `scales_loss` the harness drives it, not the trial."""
 
-    def __init__(self, exchange: GradientExchange, options: Optimizations, progress: Progress) -> None:
+    def __init__(
+        self, exchange: GradientExchange, options: Optimizations, progress: Progress, slots: int
+    ) -> None:
         self.exchange = exchange
         self.batches_per_update = options.aggregation_frequency
         self._divisor = options.aggregation_frequency if options.average_aggregated_gradients else 1
         self._progress = progress
+        self._has_peers = slots > 1
         self.scaler: Any = None
         self.scales_loss = False
         self._is_stepping = self._has_scaled_step = False
@@ -33,9 +36,10 @@ class Updates:
 
     def watch(self, optimizer: Any) -> None:
         """A trial's own `optimizer.step()` must not let the ranks drift apart."""
-        # An optimizer that only wraps another may have no hooks.
-        with suppress(AttributeError):
-            optimizer.register_step_pre_hook(self._before_any_step)
+        if self._has_peers or self.batches_per_update > 1:
+            # An optimizer that only wraps another may have no hooks.
+            with suppress(AttributeError):
+                optimizer.register_step_pre_hook(self._before_any_step)
 
     def _before_any_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if self._is_stepping:
@@ -53,7 +57,7 @@ class Updates:
                 # In a script, only the next backward pass shows that a batch has ended.
                 self.update_scale()
             loss = self.scaler.scale(loss)
-        with self.exchange.during_backward() if self.is_due else nullcontext():
+        with self.exchange.during_backward() if self._has_peers and self.is_due else nullcontext():
             loss.backward(gradient, retain_graph or create_graph, create_graph)
 
     def step(
