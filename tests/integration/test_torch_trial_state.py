@@ -12,6 +12,7 @@ from torch.testing import assert_close
 from harness.distributed.stopping import Preemption
 from harness.errors import HarnessError
 from harness.pytorch import LRScheduler, PyTorchCallback
+from master_config.sections.length import Length
 from tests.support.torch_trials import run_trial
 from tests.support.trials.torch_net import NetTrial
 
@@ -91,6 +92,26 @@ def test_a_resume_after_every_batch_changes_nothing(tmp_path):
     assert_same_training(run, unbroken)
     assert run.result.metrics == unbroken.result.metrics
     assert run.checkpoint["callbacks"] == {"freezer": {"epochs": 3}}
+
+
+def test_a_promoted_trial_goes_on_as_if_it_had_never_paused(tmp_path):
+    class Halver(PyTorchCallback):
+        def __init__(self, optimizer):
+            self.optimizer = optimizer
+
+        def on_validation_end(self, metrics):
+            self.optimizer.param_groups[0]["lr"] /= 2
+
+    class Watched(Everything):
+        def build_callbacks(self):
+            return super().build_callbacks() | {"halver": Halver(self.optimizer)}
+
+    settings = AGGREGATED | {"min_validation_period": {"batches": 6}}
+    for rung in (3, 6):
+        result = run_trial(Watched, tmp_path / "out", 10, pause_at=Length(batches=rung), **settings).result
+        assert (result.batches, result.paused, result.export) == (rung, True, None)
+    promoted = run_trial(Watched, tmp_path / "out", 10, **settings)
+    assert_same_training(promoted, run_trial(Watched, tmp_path / "unbroken", 10, **settings))
 
 
 def test_validations_do_not_change_training(tmp_path):

@@ -27,7 +27,9 @@ class Run:
         return {line["batches"]: line["metrics"] for line in lines_in(self.output) if line["kind"] == kind}
 
 
-def run_trial(trial_class, output, batches, preemption=None, rate=0.1, searcher=None, **settings):
+def run_trial(
+    trial_class, output, batches, preemption=None, rate=0.1, searcher=None, pause_at=None, **settings
+):
     """Resumes if `output` holds a run."""
     made = []
 
@@ -41,5 +43,5 @@ def run_trial(trial_class, output, batches, preemption=None, rate=0.1, searcher=
         "searcher": {"name": "single", "max_length": {"batches": batches}} | (searcher or {}),
         "data_layer": {"host_storage_path": str(output.parent / "storage")},
     }
-    result = run_here(Watched, config | settings, output, preemption)
+    result = run_here(Watched, config | settings, output, preemption, pause_at=pause_at)
     return Run(made[0], result, output)
