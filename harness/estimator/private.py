@@ -26,14 +26,3 @@ def saved_name_and_shape(variable: Any) -> tuple[str, Any]:
     if whole := variable._save_slice_info:
         return whole.full_name, tf.TensorShape(whole.full_shape)
     return variable.op.name, variable.shape
-
-
-def is_in_control_flow(op: Any) -> bool:
-    return op._control_flow_context is not None
-
-
-def replace_uses(old: Any, new: Any) -> None:
-    for user in old.consumers():
-        for index, tensor in enumerate(list(user.inputs)):
-            if tensor is old:
-                user._update_input(index, new)

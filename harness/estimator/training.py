@@ -10,13 +10,14 @@ import tensorflow as tf
 
 from harness.errors import HarnessError
 from harness.estimator.context import EstimatorTrialContext
+from harness.estimator.dataflow import needed_for
 from harness.estimator.hooks import HookedSession
 from harness.estimator.inputs import Batches, IteratorInitializer
 from harness.estimator.losses import share_of_global_loss
 from harness.estimator.private import warm_start
-from harness.estimator.random_ops import draw_by_batch
 from harness.estimator.replicas import Variables
 from harness.estimator.warm_start import WarmStartHook
+from harness.tf.random_ops import draw_by_batch, stateful_draws
 from harness.trial.seeding import rank_seed, resumed_seed
 
 _PREFIX = "model.ckpt"
@@ -49,7 +50,11 @@ class Training:
             )
             loss = share_of_global_loss(tf.reshape(self._spec.loss, []), env.size)
             self._fetches = (self._spec.train_op, loss)
-            self._batch_number = draw_by_batch(self._fetches, rank_seed(seed, env.rank))
+            # Not the variables' initializers.
+            needed = needed_for(self._fetches)
+            draws = stateful_draws(op for op in graph.get_operations() if op in needed)
+            self._batch_number = tf.compat.v1.placeholder_with_default(tf.constant(0, tf.int64), [])
+            draw_by_batch(draws, rank_seed(seed, env.rank), self._batch_number)
             self._batches_done = env.initial_batch
             everything = tf.compat.v1.global_variables()
             trainable = {variable.ref() for variable in tf.compat.v1.trainable_variables()}

@@ -24,6 +24,7 @@ from harness.keras.metric_state import MetricTracker
 from harness.keras.optimizer import optimizers_of
 from harness.keras.replicas import copy_from_chief, reseed_random_layers, trace_step
 from harness.keras.session import apply_session_config
+from harness.keras.step_draws import draw_by_batch_in_step
 from harness.keras.training_state import Snapshot, TrainingState
 from harness.keras.validation import Validator
 from harness.keras.versions import random_state_in_variables, random_states_of, set_batch_counter, weights_of
@@ -113,6 +114,8 @@ class KerasController:
             log.warning("steps_per_execution has no effect in a trial, which counts every batch.")
             model.steps_per_execution = 1
         model.stop_training = False
+        env = self._context.env
+        draw_by_batch_in_step(model, rank_seed(env.trial_seed, env.rank), env.initial_batch)
         model.make_train_function(force=True)
         return model
 

@@ -42,8 +42,8 @@ def load_trial_class(config: ExperimentConfig, model_dir: Path) -> type[Trial]:
         found = getattr(found, name)
     if not (isinstance(found, type) and issubclass(found, Trial)):
         raise UsageError(
-            f"entrypoint: {class_name} is not a trial class. Derive it from harness.keras.TFKerasTrial "
-            "or harness.estimator.EstimatorTrial."
+            f"entrypoint: {class_name} is not a trial class. Derive it from harness.pytorch.PyTorchTrial, "
+            "harness.keras.TFKerasTrial or harness.estimator.EstimatorTrial."
         )
     if inspect.isabstract(found):
         missing = ", ".join(sorted(found.__abstractmethods__))

@@ -7,25 +7,12 @@ import tensorflow as tf
 from harness import HarnessError
 from master_config.sections.length import Length
 from tests.support.keras_runs import run_here
+from tests.support.tf_draws import check_draws, random_draws
 
 pytestmark = pytest.mark.estimator_env
 
 v1 = tf.compat.v1
 X = np.random.default_rng(0).normal(size=(20, 2)).astype("float32")
-
-
-def random_draws():
-    draws = [
-        tf.nn.dropout(tf.ones([3]), 0.5),
-        tf.random.normal([3]),
-        tf.random.truncated_normal([3]),
-        tf.random.uniform([3], 0, 1000, tf.int32),
-        tf.random.categorical(tf.zeros([1, 1000]), 3)[0],
-        tf.random.shuffle(tf.range(1000))[:3],
-        tf.random.normal([3], seed=5),
-        tf.random.normal([3], seed=5),
-    ]
-    return tf.stack([tf.cast(each, tf.float32) for each in draws])
 
 
 @pytest.fixture
@@ -94,9 +81,7 @@ def test_a_promoted_trial_ends_as_one_that_never_paused_even_with_dropout(run):
     assert run("paused", 8, pause_at=3, noise=0.5).paused
     assert stored(run("paused", 8, noise=0.5)) == stored(unbroken)
     assert run.drawn["paused"] == run.drawn["unbroken"]
-    dropped, *others, same_seed = np.transpose(run.drawn["unbroken"], (1, 0, 2))
-    assert set(dropped.ravel()) == {0, 2} and np.array_equal(same_seed, others[-1])
-    assert len({tuple(batch) for kind in others for batch in kind}) == 6 * 8
+    check_draws(run.drawn["unbroken"])
 
 
 def test_a_warm_start_takes_what_was_learned_and_no_setting(run, warnings_logged):

@@ -13,6 +13,7 @@ from harness.keras.arrays import read_arrays
 from harness.launch.failures import describe_error
 from master_config.sections.length import Length
 from tests.support.keras_runs import lines_in, run_here
+from tests.support.tf_draws import check_draws, random_draws
 
 pytestmark = pytest.mark.both_envs
 
@@ -82,6 +83,33 @@ def test_a_promoted_trial_ends_as_one_that_never_paused(run):
     promoted = run("paused", 12, **settings)
     assert (promoted.metrics, Counting.last) == (unbroken.metrics, 12)
     assert stored(promoted, "weights", "optimizers") == stored(unbroken, "weights", "optimizers")
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_tf_random_in_the_step_goes_on_after_a_pause(run, jit_compile):
+    drawn = []
+
+    class Drawing(keras.Sequential):
+        def train_step(self, data):
+            return super().train_step(data) | {"drawn": random_draws()}
+
+    class DrawingTrial(Trial):
+        def build_model(self):
+            model = Drawing([keras.Input((2,)), keras.layers.Dense(1)])
+            model.compile("sgd", loss="mse", jit_compile=jit_compile)
+            return model
+
+        def keras_callbacks(self):
+            class Noting(keras.callbacks.Callback):
+                def on_train_batch_end(self, batch, logs=None):
+                    drawn.append(np.asarray(logs["drawn"]).tolist())
+
+            return [Noting()]
+
+    for name, pause_at in [("unbroken", None), ("paused", 2), ("paused", None)]:
+        run(name, 4, pause_at, trial=DrawingTrial)
+    assert drawn[:4] == drawn[4:]
+    check_draws(drawn[:4])
 
 
 def test_a_warm_start_takes_what_was_learned_and_no_setting(run, tmp_path, warnings_logged):
