@@ -4,7 +4,9 @@ import json
 import shutil
 import signal
 from importlib.util import find_spec
+from itertools import pairwise
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -12,45 +14,50 @@ import torch
 from tests.support.harness_runs import TRIALS, Run, is_running, wait_until
 from tests.support.hosts import FIRST, SECOND, two_hosts
 from tests.support.records import Integers
-from tests.support.trials.torch_ranks import RECORDS, clip, loss_of, make_model
+from tests.support.trials.torch_ranks import RECORDS, VALIDATION_RECORDS, clip, loss_of, make_model
 
 BATCH = 6
 TRIAL = "torch_ranks:Trial"
 
 
-def assert_trained_as_a_plain_loop(output, batches):
+def assert_trained_as_a_plain_loop(output, batches, aggregation=1):
     seed = json.loads((output / "experiment.json").read_text())["trials"][0]["seed"]
     stream = Integers(RECORDS).stream(shuffle=True, seed=seed, epochs=None).batches(BATCH)
     model, optimizer = make_model()
     losses = []
-    for _ in range(batches):
+    for batch in range(1, batches + 1):
         loss = loss_of(model, torch.tensor(next(stream)))
-        loss.backward()
-        clip(model.parameters())
-        optimizer.step()
-        optimizer.zero_grad()
+        (loss / aggregation).backward()
+        if batch % aggregation == 0:
+            clip(model.parameters())
+            optimizer.step()
+            optimizer.zero_grad()
         losses.append(loss.item())
-    lines = map(json.loads, (output / "trial-1" / "metrics.jsonl").read_text().splitlines())
-    last = {line["kind"]: line for line in lines}
-    assert last["validation"]["batches"] == batches
-    val_loss = loss_of(model, torch.arange(7)).item()
-    assert last["validation"]["metrics"] == pytest.approx({"val_loss": val_loss}, rel=1e-4)
-    assert last["training"]["metrics"] == pytest.approx({"loss": sum(losses) / batches}, rel=1e-4)
+    lines = list(map(json.loads, (output / "trial-1" / "metrics.jsonl").read_text().splitlines()))
+    training = {line["batches"]: line["metrics"]["loss"] for line in lines if line["kind"] == "training"}
+    means = {end: np.mean(losses[start:end]) for start, end in pairwise([0, *training])}
+    assert training == pytest.approx(means, rel=1e-4)
+    ids = torch.arange(VALIDATION_RECORDS)
+    expected = {"val_loss": loss_of(model, ids).item(), "id_sum": ids.sum().item()}
+    assert (lines[-1]["batches"], lines[-1]["metrics"]) == (batches, pytest.approx(expected, rel=1e-4))
 
 
 def test_a_trial_outlives_a_killed_rank_saves_on_sigterm_and_goes_on_with_more_slots(tmp_path):
     options = {"batch": BATCH, "length": {"batches": 40}}
-    options |= {"data": {"cues": {"2": "SIGKILL", "4": "SIGTERM"}}, "max_restarts": 1}
+    options |= {"data": {"cues": {"8": "SIGKILL", "9": "SIGTERM"}}, "max_restarts": 1}
+    # The restart is from batch 7, whose gradients are still waiting for their step.
+    options |= {"min_checkpoint_period": {"batches": 7}, "optimizations": {"aggregation_frequency": 4}}
     run = Run(tmp_path, TRIAL, 2, **options).finish(128 + signal.SIGTERM)
     assert "rank 1 of 2 failed: the process was ended by signal 9" in run.stderr
+    assert "Resuming after batch 7" in run.stderr
     assert "Traceback" not in run.stderr and "gloo" not in run.stderr.lower()
     last = [run.noted(f"trained-{rank}")[-1]["batch"] for rank in (0, 1)]
-    (checkpoint,) = (run.output / "trial-1" / "checkpoints").iterdir()
+    checkpoint = max((run.output / "trial-1" / "checkpoints").iterdir())
     assert last[0] == last[1] and checkpoint.name == f"batch-{last[0] + 1:09}"
 
     resumed = Run(tmp_path, TRIAL, 3, resume=True, **options).finish()
     assert [each["batch"] for each in resumed.noted("trained-2")] == list(range(last[0] + 1, 40))
-    assert_trained_as_a_plain_loop(resumed.output, 40)
+    assert_trained_as_a_plain_loop(resumed.output, 40, aggregation=4)
 
 
 def test_one_machine_listens_on_loopback_only_whatever_interface_is_set_for_clusters(tmp_path):

@@ -11,6 +11,8 @@ from torch import nn
 from harness.pytorch import DataLoader, PyTorchTrial
 
 RECORDS = 50
+# So few that a rank gets none.
+VALIDATION_RECORDS = 3
 
 
 def make_model():
@@ -39,13 +41,14 @@ class Trial(PyTorchTrial):
         model, optimizer = make_model()
         model[0].bias.data += self.rank
         self.model, self.optimizer = context.wrap_model(model), context.wrap_optimizer(optimizer)
+        self.id_sum = context.wrap_reducer(sum, "id_sum", for_training=False)
 
     def build_training_data_loader(self):
         cached = self.context.experimental.cache_train_dataset("ids", "v1", shuffle=True)
         return cached(lambda: range(RECORDS))().to_torch_loader(self.context.get_per_slot_batch_size())
 
     def build_validation_data_loader(self):
-        return DataLoader(range(7), self.context.get_per_slot_batch_size())
+        return DataLoader(range(VALIDATION_RECORDS), self.context.get_per_slot_batch_size())
 
     def train_batch(self, batch, epoch_idx, batch_idx):
         cue = self.context.get_data_config().get("cues", {}).get(str(batch_idx))
@@ -53,11 +56,12 @@ class Trial(PyTorchTrial):
             (self.notes / f"cue-{batch_idx}").touch()
             os.kill(os.getpid(), getattr(signal, cue))
         with (self.notes / f"trained-{self.rank}").open("a") as file:
-            print(json.dumps({"batch": batch_idx, "ids": batch.tolist(), "pid": os.getpid()}), file=file)
+            print(json.dumps({"batch": batch_idx}), file=file)
         loss = loss_of(self.model, batch)
         self.context.backward(loss)
         self.context.step_optimizer(self.optimizer, clip_grads=clip)
         return loss
 
     def evaluate_batch(self, batch):
+        self.id_sum.update(batch.sum().item())
         return {"val_loss": loss_of(self.model, batch)}
