@@ -19,42 +19,48 @@ T = TypeVar("T")
 
 class _Generator(NamedTuple):
     borrow: Callable[[], Any]
+    """Gives what the other functions take."""
+    was_used: Callable[[Any], bool]
     give_back: Callable[[Any], object]
     seed: Callable[[int], object]
-    draw: Callable[[], float]
 
 
 _SPARE_BITS = np.random.MT19937(0)
+_FIRST_DRAW = np.random.RandomState(0).random()
 
 
 def _borrow_numpy() -> Any:
-    # To copy NumPy's state out and in takes a hundred times as long. A swap only drops its spare normal.
+    # To copy NumPy's state out and in takes twenty times as long. A swap only drops its spare normal.
     own = get_bit_generator()
     set_bit_generator(_SPARE_BITS)
+    np.random.seed(0)
     return own
 
 
 _TORCH = torch.default_generator
 _GENERATORS = {
-    "python": _Generator(random.getstate, random.setstate, random.seed, random.random),
-    "numpy": _Generator(_borrow_numpy, set_bit_generator, np.random.seed, np.random.random),
+    "python": _Generator(
+        random.getstate, lambda state: random.getstate() != state, random.setstate, random.seed
+    ),
+    "numpy": _Generator(
+        _borrow_numpy, lambda _: np.random.random() != _FIRST_DRAW, set_bit_generator, np.random.seed
+    ),
     "torch": _Generator(
         _TORCH.get_state,
+        lambda state: not _TORCH.get_state().equal(state),
         _TORCH.set_state,
         _TORCH.manual_seed,
-        lambda: torch.rand((), dtype=torch.float64, device="cpu").item(),
     ),
 }
 
 
-@contextmanager
-def _borrowed() -> Iterator[None]:
-    states = [generator.borrow() for generator in _GENERATORS.values()]
-    try:
-        yield
-    finally:
-        for generator, state in zip(_GENERATORS.values(), states, strict=True):
-            generator.give_back(state)
+def _borrow() -> dict[str, Any]:
+    return {name: generator.borrow() for name, generator in _GENERATORS.items()}
+
+
+def _give_back(states: dict[str, Any]) -> None:
+    for name, state in states.items():
+        _GENERATORS[name].give_back(state)
 
 
 def _seed(name: str, key: str) -> None:
@@ -65,10 +71,13 @@ def _seed(name: str, key: str) -> None:
 @contextmanager
 def seeded(key: str) -> Iterator[None]:
     """Within the block, the draws depend on `key` alone."""
-    with _borrowed():
+    states = _borrow()
+    try:
         for name in _GENERATORS:
             _seed(name, key)
         yield
+    finally:
+        _give_back(states)
 
 
 class RecordSeeds:
@@ -80,12 +89,6 @@ class RecordSeeds:
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         self._used: list[str] = []
-        self._unused: dict[str, float] = {}
-        """The first draw of each, from the seed 0. Any other draw shows that it was used."""
-        with _borrowed():
-            for name, generator in _GENERATORS.items():
-                generator.seed(0)
-                self._unused[name] = generator.draw()
 
     @property
     def are_needed(self) -> bool:
@@ -98,13 +101,14 @@ class RecordSeeds:
 
     def run(self, load: Callable[[], T]) -> T:
         """Calls `load` again if it drew from a generator that `seed` had left out."""
-        with _borrowed():
-            while True:
-                for name in self._unused:
-                    _GENERATORS[name].seed(0)
+        while True:
+            states = _borrow()
+            try:
                 batch = load()
-                found = [name for name, first in self._unused.items() if _GENERATORS[name].draw() != first]
-                if not found:
-                    return batch
-                self._used += found
-                self._unused = {name: first for name, first in self._unused.items() if name not in found}
+                unseeded = (name for name in states if name not in self._used)
+                found = [name for name in unseeded if _GENERATORS[name].was_used(states[name])]
+            finally:
+                _give_back(states)
+            if not found:
+                return batch
+            self._used += found

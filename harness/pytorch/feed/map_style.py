@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import BatchSampler, Subset
+from torch.utils.data import BatchSampler, Subset, TensorDataset, default_collate
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from datalayer.frameworks.torch.tensors import unchanged
@@ -55,21 +55,31 @@ class _Batches:
             self.subsets.append(inner.indices)
             inner = inner.dataset
         self._fetcher = _MapDatasetFetcher(inner, self._collates, loader.collate_fn, False)
+        is_plain = type(inner) is TensorDataset and self._collates and loader.collate_fn is default_collate
+        self._plain = inner if is_plain and all(map(_is_dense, inner.tensors)) else None
 
     def __getitem__(self, request: Request) -> Any:
-        try:
-            return self._seeds.run(lambda: self._load(request))
-        except StopIteration as error:
-            raise stop_iteration_error() from error
-
-    def _load(self, request: Request) -> Any:
         indices = request.indices
         for subset in self.subsets:
             indices = [subset[index] for index in indices]
+        if self._plain is not None and all(type(index) is int and index >= 0 for index in indices):
+            # Nothing draws here, and one gather gives the batch that stacking the rows would.
+            rows = torch.tensor(indices, dtype=torch.int64, device="cpu")
+            return [tensor.index_select(0, rows) for tensor in self._plain.tensors]
+        try:
+            return self._seeds.run(lambda: self._load(indices, request))
+        except StopIteration as error:
+            raise stop_iteration_error() from error
+
+    def _load(self, indices: Any, request: Request) -> Any:
         if self._seeds.are_needed:
             self._seeds.seed(f"batch {request.first_position}")
             indices = _SeedingIndices(indices, request, self._seeds) if self._collates else indices
         return self._fetcher.fetch(indices)
+
+
+def _is_dense(tensor: Any) -> bool:
+    return type(tensor) is torch.Tensor and tensor.is_cpu and tensor.layout is torch.strided
 
 
 class MapStyleSource:

@@ -269,3 +269,15 @@ def test_a_stored_dataset_gives_the_batches_that_it_gives_torch(config, tmp_path
     batch = Ranks(config, 1, loader_of(ref)).feeds[0].next()
     assert batch["n"].tolist() == list(range(6))
     assert list(map(list, batch["tags"])) == [record["tags"] for record in records]
+
+
+@pytest.mark.parametrize("chosen", [[5, 0, 3, 3, 1, 2], [-1, 0, 1, 2, 3, 4], torch.arange(6)])
+def test_tensors_give_the_batch_that_they_give_torch(config, chosen):
+    images = torch.rand(6, 2, 3).transpose(1, 2)
+    dataset = data.Subset(data.TensorDataset(images, torch.arange(6), images[:, 0, 0] > 0.5), chosen)
+    batch, expected = (
+        Ranks(config, 1, loader_of(dataset)).feeds[0].next(),
+        next(iter(data.DataLoader(dataset, 6))),
+    )
+    assert type(batch) is type(expected)
+    torch.testing.assert_close(batch, expected, rtol=0, atol=0, check_stride=True)
