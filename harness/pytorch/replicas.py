@@ -54,15 +54,18 @@ def match_chief(collective: Collective, models: Sequence[torch.nn.Module]) -> No
 
 
 def _hash(tensor: torch.Tensor) -> int:
-    return xxhash.xxh3_64_intdigest(
-        tensor.detach().to_dense().cpu().contiguous().view(-1).view(torch.uint8).numpy()
-    )
+    return xxhash.xxh3_64_intdigest(_bytes_of(tensor.detach().to_dense().cpu().contiguous()).numpy())
 
 
 def _saved_buffers(model: torch.nn.Module) -> Iterator[torch.Tensor]:
     """The others are caches, whose size may depend on the batches that a rank has seen."""
     saved = {id(value) for value in model.state_dict(keep_vars=True).values()}
     return (buffer for buffer in model.buffers() if id(buffer) in saved)
+
+
+def _bytes_of(contiguous: torch.Tensor) -> torch.Tensor:
+    # `view(-1)` would keep the stride of a single element, which may be any.
+    return contiguous.as_strided([contiguous.numel()], [1]).view(torch.uint8)
 
 
 def _copy(collective: Collective, tensors: Sequence[torch.Tensor], what: str) -> None:
@@ -78,6 +81,6 @@ def _copy(collective: Collective, tensors: Sequence[torch.Tensor], what: str) ->
         if tensor.layout == torch.strided and tensor.numel():
             values = tensor.detach().contiguous()
             # As bytes, because Gloo and NCCL know only some dtypes.
-            dist.broadcast(values.view(-1).view(torch.uint8), 0)
+            dist.broadcast(_bytes_of(values), 0)
             if not tensor.is_contiguous() and not torch.equal(tensor, values):
                 tensor.detach().copy_(values)

@@ -301,6 +301,7 @@ def copy_replicas(collective):
         torch.manual_seed(seed)
         model = nn.Sequential(nn.Conv2d(2, 3, 2), nn.BatchNorm2d(3)).to(memory_format=torch.channels_last)
         model.register_buffer("mask", torch.rand(9) > 0.5)
+        model.register_buffer("corner", torch.rand(2, 2)[1:, 1])
         return model, torch.rand(2, dtype=torch.bfloat16, requires_grad=True)
 
     def equal(model, other):
