@@ -67,7 +67,7 @@ class TrialContext(HostContext, ABC):
     def from_config(cls: type[ContextT], config: Mapping[str, Any]) -> ContextT:
         """A context for a script or notebook. `config` is an experiment file's content.
 
-        It has one slot, or under `horovodrun` one for each process, all of which must call this.
+        It has one slot, or under `torchrun` or `horovodrun` one for each process. All must call this.
 
         Example:
             context = TFKerasTrialContext.from_config({"hyperparameters": {"global_batch_size": 32}})
@@ -78,7 +78,8 @@ class TrialContext(HostContext, ABC):
         if (asked := experiment.resources.slots_per_trial) not in (1, slot.size):
             log.warning(
                 f"resources.slots_per_trial is {asked}, but a script has a slot for each of its processes, "
-                f"here {slot.size}. Start it with `horovodrun --gloo -np {asked} python SCRIPT`."
+                f"here {slot.size}. Start it with `torchrun --nproc-per-node {asked} SCRIPT` for PyTorch, or "
+                f"with `horovodrun --gloo -np {asked} python SCRIPT` for TensorFlow."
             )
         context = cls(EnvContext(experiment, plan_trials(experiment)[0], slot), collective)
         if slot.size > 1:

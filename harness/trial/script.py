@@ -1,4 +1,4 @@
-"""The ranks of a plain script that `horovodrun` started, where the user's own loop reads the data."""
+"""The ranks of a plain script under `torchrun` or `horovodrun`, where the user's own loop reads the data."""
 
 from harness.distributed.collective import Collective
 from harness.errors import HarnessError
