@@ -61,9 +61,7 @@ class EstimatorController:
             Goal.of(env.config).require_among(self._validator.metric_names)
         hooks = dict.fromkeys([*self._training.hooks, *parts.eval_spec.hooks])
         self._run_hooks = [hook for hook in hooks if isinstance(hook, RunHook)]
-        if not context.has_sharded_a_dataset:
-            # Otherwise a generator that shuffles in Python would give the ranks overlapping shares.
-            context.seeds.own_python_seed()
+        context.seed_python_by_rank()
         self._evaluation_name = parts.eval_spec.name
         self._snapshot_is_current = False
         self._restored: Path | None = None

@@ -28,7 +28,7 @@ class Pipeline:
         _check(self.dataset, role)
 
 
-class Batches:
+class BatchTensors:
     """The tensors of a dataset's next batch, in the default graph."""
 
     def __init__(self, initializer: Any, batch: Any) -> None:
@@ -37,7 +37,7 @@ class Batches:
         self.features, self.labels = batch if isinstance(batch, tuple | list) else (batch, None)
 
     @classmethod
-    def of(cls, dataset: Any) -> "Batches":
+    def of(cls, dataset: Any) -> "BatchTensors":
         with tf.device("/cpu:0"):
             iterator = tf.compat.v1.data.make_initializable_iterator(dataset)
             return cls(iterator.initializer, iterator.get_next())
@@ -63,13 +63,13 @@ class PipelineCopier:
         # The copies call Python functions that this graph keeps alive.
         self._graph = graph
         with graph.as_default():
-            self._batches = Batches.of(dataset)
+            self._batches = BatchTensors.of(dataset)
             self._definition = tf.compat.v1.train.export_meta_graph(
                 collection_list=[*_TO_INITIALISE, _KEYS.GLOBAL_STEP]
             )
 
     @contextmanager
-    def in_new_graph(self) -> Iterator[Batches]:
+    def in_new_graph(self) -> Iterator[BatchTensors]:
         def counterpart(tensor: Any) -> Any:
             return None if tensor is None else graph.as_graph_element(tensor.name)
 
@@ -78,7 +78,7 @@ class PipelineCopier:
             # The import adds a saver that knows only the variables so far.
             graph.clear_collection(_KEYS.SAVERS)
             batch = tf.nest.map_structure(counterpart, self._batches.batch, expand_composites=True)
-            yield Batches(counterpart(self._batches.initializer), batch)
+            yield BatchTensors(counterpart(self._batches.initializer), batch)
 
 
 def _check(dataset: Any, role: str) -> None:

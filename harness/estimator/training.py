@@ -12,7 +12,7 @@ from harness.errors import HarnessError
 from harness.estimator.context import EstimatorTrialContext
 from harness.estimator.dataflow import needed_for
 from harness.estimator.hooks import HookedSession
-from harness.estimator.inputs import Batches, IteratorInitializer
+from harness.estimator.inputs import BatchTensors, IteratorInitializer
 from harness.estimator.losses import share_of_global_loss
 from harness.estimator.private import warm_start
 from harness.estimator.replicas import Variables
@@ -38,7 +38,7 @@ class Training:
         env, exchange = context.env, context.gradient_exchange
         config = estimator.config
         with graph.as_default():
-            self._batches = Batches.of(dataset)
+            self._batches = BatchTensors.of(dataset)
             # An operation's seed comes from its number, which must not depend on the pipeline's length.
             for _ in range(-len(graph.get_operations()) % _OPERATIONS_FOR_INPUT):
                 tf.no_op()

@@ -22,12 +22,12 @@ from harness.keras.export import export_model
 from harness.keras.loading import checked_model, require_keras_checkpoint, save_model
 from harness.keras.metric_state import MetricTracker
 from harness.keras.optimizer import optimizers_of
-from harness.keras.replicas import copy_from_chief, reseed_random_layers, trace_step
-from harness.keras.session import apply_session_config
+from harness.keras.replicas import Replica, reseed_random_layers, trace_step
+from harness.keras.session_config import apply_session_config
 from harness.keras.step_draws import draw_by_batch_in_step
 from harness.keras.training_state import Snapshot, TrainingState
 from harness.keras.validation import Validator
-from harness.keras.versions import random_state_in_variables, random_states_of, set_batch_counter, weights_of
+from harness.keras.versions import random_state_in_variables, set_batch_counter
 from harness.keras.warm_start import WarmStart
 from harness.tf.feed.datasets import make_feeds
 from harness.tf.feed.validation import StepLimit
@@ -84,11 +84,9 @@ class KerasController:
         if not self._model.built and not self._model.run_eagerly:
             with random_state_in_variables():
                 trace_step(self._model, self._batch_spec)
-        self._variables_synchronized = 0
-        self._synchronize_ranks()
-        if not context.has_sharded_a_dataset:
-            # Otherwise a generator that shuffles in Python would give the ranks overlapping shares.
-            context.seeds.own_python_seed()
+        self._replica = Replica(self._model, self._collective, env)
+        self._replica.synchronize()
+        context.seed_python_by_rank()
         self._batches = iter(dataset)
 
     def _training_batches(self) -> Any:
@@ -157,7 +155,7 @@ class KerasController:
             # Only a step makes an eager model's variables. What it learns is overwritten.
             self._step()
             self._batches = iter(self._training_batches())
-        self._variables_synchronized = self._count_variables()
+        self._replica.mark_synchronized()
 
     def _check_goal(self) -> None:
         """By default the first validation comes at the trial's end, which is late to find a typing error."""
@@ -200,22 +198,11 @@ class KerasController:
 
     def _first_step(self) -> Any:
         logs = self._step()
-        # Some layers create their variables only when they first run.
-        if self._count_variables() != self._variables_synchronized:
-            self._synchronize_ranks()
+        self._replica.synchronize_if_grown()
         return logs
 
-    def _synchronize_ranks(self) -> None:
-        copy_from_chief(weights_of(self._model), self._collective)
-        reseed_random_layers(self._context.env.rank, self._context.env.initial_batch)
-        self._variables_synchronized = self._count_variables()
-
-    def _count_variables(self) -> int:
-        return len(weights_of(self._model)) + len(random_states_of(self._model))
-
     def validate(self) -> Metrics:
-        # Each rank keeps its own batch-norm statistics, but the metrics must describe one model.
-        copy_from_chief([each for each in weights_of(self._model) if not each.trainable], self._collective)
+        self._replica.copy_statistics()
         return self._validator.run(self._callbacks)
 
     def save(self, folder: Path | None) -> None:

@@ -13,7 +13,7 @@ from harness.trial.script import ScriptDataLayer
 
 class TFContext(TrialContext):
     framework = TensorFlow()
-    has_sharded_a_dataset = False
+    _has_sharded_a_dataset = False
 
     def wrap_dataset(self, dataset: Any, shard_dataset: bool = True) -> Any:
         """This rank's share of a `tf.data.Dataset` that does not come from a cache decorator.
@@ -31,5 +31,11 @@ class TFContext(TrialContext):
                 f"wrap_dataset got a {type(dataset).__name__}, but in a script it can only share out a "
                 "tf.data.Dataset. Make one, for example with tf.data.Dataset.from_tensor_slices."
             )
-        self.has_sharded_a_dataset |= share is not dataset
+        self._has_sharded_a_dataset |= share is not dataset
         return share
+
+    def seed_python_by_rank(self) -> None:
+        """For the controller. Gives this rank its own `random` and `np.random`, where that is safe."""
+        # A generator that shuffles in Python before `wrap_dataset` would give the ranks overlapping shares.
+        if not self._has_sharded_a_dataset:
+            self.seeds.own_python_seed()
