@@ -8,13 +8,22 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler
 
 from benchmarks.training.rates import StepTimer
 
 
-def make_data(records: int = 60_000) -> Any:
-    return TensorDataset(torch.rand(records, 1, 28, 28), torch.randint(10, (records,)))
+class Images:
+    """Read record by record on both sides. The harness has a faster way for a `TensorDataset`."""
+
+    def __init__(self, records: int = 60_000) -> None:
+        self._images, self._labels = torch.rand(records, 1, 28, 28), torch.randint(10, (records,))
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._images[index], self._labels[index]
 
 
 def make_model(name: str) -> Any:
@@ -28,7 +37,7 @@ def make_model(name: str) -> Any:
 def train(rank: int, store: str, folder: str, name: str, batch_size: int, steps: int, slots: int) -> None:
     has_gpu = torch.cuda.is_available()
     device = torch.device(f"cuda:{rank}" if has_gpu else "cpu")
-    data, model, sampler = make_data(), make_model(name).to(device), None
+    data, model, sampler = Images(), make_model(name).to(device), None
     if slots > 1:
         torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // slots))
         backend = "nccl" if has_gpu else "gloo"

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.training.pytorch_loop import make_data, make_model
+from benchmarks.training.pytorch_loop import Images, make_model
 from benchmarks.training.rates import StepTimer
 from harness.pytorch import DataLoader, PyTorchTrial, PyTorchTrialContext
 
@@ -18,10 +18,10 @@ class Trial(PyTorchTrial):
         self.is_chief = context.distributed.get_rank() == 0
 
     def build_training_data_loader(self) -> Any:
-        return DataLoader(make_data(), self.context.get_per_slot_batch_size(), shuffle=True, drop_last=True)
+        return DataLoader(Images(), self.context.get_per_slot_batch_size(), shuffle=True, drop_last=True)
 
     def build_validation_data_loader(self) -> Any:
-        return DataLoader(make_data(2), self.context.get_per_slot_batch_size())
+        return DataLoader(Images(2), self.context.get_per_slot_batch_size())
 
     def train_batch(self, batch: Any, epoch_idx: int, batch_idx: int) -> Any:
         if self.is_chief:
