@@ -26,6 +26,8 @@ _POLL_S = 0.1
 _POLL_FOR_EXIT_S = 0.005
 _WAIT_FOR_FORK_S = 60.0
 _PR_SET_CHILD_SUBREAPER = 36
+# That flag belongs to the whole process.
+_adopting = threading.Lock()
 
 
 class RankStarter:
@@ -127,11 +129,12 @@ def _adopting_orphans() -> Iterator[None]:
         if ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(enabled)):
             raise OSError("this system cannot adopt orphans")
 
-    adopt(True)
-    try:
-        yield
-    finally:
-        adopt(False)
+    with _adopting:
+        adopt(True)
+        try:
+            yield
+        finally:
+            adopt(False)
 
 
 class _AdoptedChild:

@@ -47,16 +47,21 @@ class RankProcess:
         fork: Callable[[int], Process | None] = lambda descriptor: None,
     ) -> None:
         self.rank = rank
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            process = fork(theirs.fileno())
-            if process is None:
-                command, popen_options = self._command(theirs.fileno())
-                if output is not None:
-                    popen_options |= {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-                process = start_program(command, environ, is_ssh, **popen_options)
-            self._process = process
-            self.channel = Connection(ours.detach())
+
+        def run_program(descriptor: int) -> Process:
+            command, popen_options = self._command(descriptor)
+            if output is not None:
+                popen_options |= {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            return start_program(command, environ, is_ssh, **popen_options)
+
+        for start in (fork, run_program):
+            # A socket for each attempt, so that a rank which is forked too late gets no job, and ends.
+            ours, theirs = socket.socketpair()
+            with ours, theirs:
+                if process := start(theirs.fileno()):
+                    self._process: Process = process
+                    self.channel = Connection(ours.detach())
+                    return
 
     def _command(self, descriptor: int) -> tuple[list[str], dict[str, Any]]:
         """The command, and the arguments of `Popen` that connect it to its end of the socket."""

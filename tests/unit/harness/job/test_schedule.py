@@ -1,5 +1,6 @@
 import json
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from harness.errors import HarnessError, UsageError
 from harness.job.metrics import MetricsWriter
-from harness.job.schedule import Schedule, plan_schedule
+from harness.job.schedule import Boundary, Schedule, plan_schedule
 from master_config import parse_experiment
 
 
@@ -98,3 +99,14 @@ def test_after_batches_of_another_size_each_length_keeps_its_own_unit():
     pauses = [(b.batches, b.validates, b.checkpoints) for b in schedule.boundaries(after=10)]
     assert pauses == [(14, True, True), (21, True, False), (24, True, True)]
     assert schedule.records_after(24) == 80 + 14 * 6
+
+
+@given(st.integers(1, 7), st.lists(st.integers(1, 60), min_size=6, max_size=6))
+def test_a_pause_adds_one_boundary_and_moves_no_other(batch_size, records):
+    *lengths, pause_records = records
+    whole = Schedule(batch_size, *lengths)
+    paused = replace(whole, pause_records=pause_records)
+    at = math.ceil(min(pause_records, whole.total_records) / batch_size)
+    expected = {at: Boundary(at, False, False)} | {each.batches: each for each in whole.boundaries()}
+    assert [*paused.boundaries(), *whole.boundaries(after=at)] == [expected[key] for key in sorted(expected)]
+    assert list(paused.boundaries(after=at)) == []

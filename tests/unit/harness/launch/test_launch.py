@@ -1,6 +1,7 @@
 import pytest
 
-from harness.errors import HarnessError, UsageError
+import datalayer
+from harness.errors import HarnessError, InvalidHP, UsageError
 from harness.launch.devices import device_variables, visible_gpus
 from harness.launch.failures import as_error, describe_error, describe_exit, first_cause
 from harness.launch.local import rank_environment
@@ -45,3 +46,31 @@ def test_a_secret_in_a_traceback_is_masked():
     secrets = Secrets({}, ["hunter2hunter2"])
     error = as_error(describe_error(0, ValueError("bad key hunter2hunter2")), 1, secrets)
     assert str(error) == "the trial failed: ValueError: bad key **********"
+
+
+def refuse(*_):
+    raise InvalidHP("bad key hunter2hunter2")
+
+
+@pytest.mark.parametrize("place", ["trial", "factory", "map"])
+def test_invalid_hp_beats_other_failures_wherever_it_is_raised(place, tmp_path):
+    storage = datalayer.open_storage(tmp_path)
+    action = {
+        "trial": refuse,
+        "factory": storage.cacheable("refused", 1)(lambda: map(refuse, [1])),
+        "map": lambda: list(storage.cacheable("numbers", 1)(lambda: [1])().stream().map(refuse, threads=2)),
+    }[place]
+    with pytest.raises(Exception, match="bad key") as raised:
+        action()
+    cause = first_cause([describe_error(0, ValueError()), describe_error(1, raised.value)])
+    error = as_error(cause, 2, Secrets({}, ["hunter2hunter2"]))
+    assert type(error) is InvalidHP and "bad key **********" in str(error)
+
+
+def test_an_error_in_handling_invalid_hp_is_a_failure():
+    with pytest.raises(KeyError) as raised:
+        try:
+            refuse()
+        except InvalidHP:
+            {}["fallback"]
+    assert describe_error(0, raised.value).kind is not InvalidHP
