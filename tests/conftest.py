@@ -45,6 +45,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 # Idle threads would spin, and take the cores from the other tests.
 os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="passive")
+# Asking for work each millisecond costs an idle Horovod rank a tenth of a core.
+os.environ["HOROVOD_CYCLE_TIME"] = "5"
 
 settings.register_profile(
     "repeatable",

@@ -1,8 +1,6 @@
 """The examples in the README and the docs run, and their links lead somewhere."""
 
 import importlib.util
-import json
-import os
 import re
 import subprocess
 import sys
@@ -14,7 +12,9 @@ import yaml
 
 from harness.search.plan import plan_trials
 from master_config import load_experiment, parse_experiment
+from tests.support.environments import tensorflow_only, with_modules
 from tests.support.feeds import Ranks
+from tests.support.harness_runs import lines_in
 from tests.support.horovod_scripts import MORE_KERAS, horovodrun
 from tests.support.records import Integers, output_of, start_python
 
@@ -83,7 +83,7 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
 def test_the_pytorch_jax_and_grain_examples_run(tmp_path):
     program = "\n".join(examples("library/frameworks.md"))
-    assert output_of(start_python(program + "print(len(labels))", cwd=tmp_path)) == "10"
+    assert output_of(start_python(program + "print(len(labels))", cwd=tmp_path, env=with_modules())) == "10"
 
 
 def test_the_example_experiment_file_loads(tmp_path):
@@ -96,9 +96,9 @@ def test_the_keras_trial_trains_from_its_experiment_file(tmp_path):
     (tmp_path / "model_def.py").write_text(examples("training/trials.md")[0])
     (tmp_path / "line.yaml").write_text(examples("training/trials.md", "yaml")[0])
     command = [sys.executable, "-m", "harness", "run", "line.yaml", "--output", "out"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=tmp_path, env=tensorflow_only(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    last = json.loads((tmp_path / "out/trial-1/metrics.jsonl").read_text().splitlines()[-1])
+    last = lines_in(tmp_path / "out")[-1]
     assert last["metrics"]["val_loss"] < 1e-3
 
 
@@ -164,9 +164,9 @@ def test_the_manuals_grid_has_the_trials_that_it_says():
 
 
 @pytest.mark.both_envs
-def test_keras_ranks_share_the_records_and_keep_the_same_weights(tmp_path, require):
+def test_keras_ranks_share_the_records_and_keep_the_same_weights(tmp_path):
     script, _ = examples("training/scripts.md")
-    chief, other = horovodrun(tmp_path, require, script, MORE_KERAS)
+    chief, other = horovodrun(tmp_path, script, MORE_KERAS)
     assert chief["size"] == 2 and (tmp_path / "sums.keras").exists()
     np.testing.assert_allclose(chief["weights"], [1, 1, 0], atol=0.01)
     for name in ("weights", "built_late", "own_loop"):
@@ -187,10 +187,10 @@ def test_keras_ranks_share_the_records_and_keep_the_same_weights(tmp_path, requi
 
 
 @pytest.mark.estimator_env
-def test_estimator_ranks_learn_the_same_slope(tmp_path, require):
+def test_estimator_ranks_learn_the_same_slope(tmp_path):
     _, script = examples("training/scripts.md")
     more = "notes = [float(estimator.get_variable_value(name)) for name in ('slope', 'global_step')]\n"
-    chief, other = horovodrun(tmp_path, require, script, more)
+    chief, other = horovodrun(tmp_path, script, more)
     assert chief == other == [pytest.approx(2, abs=0.01), 40]
 
 
@@ -216,7 +216,7 @@ def test_a_notebook_trains_reuses_its_dataset_and_sees_an_edit(tmp_path, require
         again.replace("x.sum", "x.mean"),
         "print(model.get_weights()[0].sum())",
     ]
-    environment = os.environ | {"IPYTHONDIR": str(tmp_path / "ipython")}
+    environment = tensorflow_only() | {"IPYTHONDIR": str(tmp_path / "ipython")}
     output = output_of(start_python(notebook, *cells, cwd=tmp_path, env=environment))
     *_, repeated, edited, weights = output.split("CELL\n")
     assert "Reusing" in repeated and "changed" not in repeated

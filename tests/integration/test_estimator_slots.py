@@ -5,14 +5,15 @@ import pytest
 from sklearn import metrics
 
 from tests.support.harness_runs import Run
+from tests.support.quick_runs import quick_run
 
 pytestmark = pytest.mark.estimator_env
 
 
-def run(folder, trial, slots, **settings):
+def run(folder, trial, slots, start=quick_run, **settings):
     searcher = {"metric": "loss", "max_length": {"batches": 12}}
     settings = {"min_validation_period": {"batches": 5}, "searcher": searcher} | settings
-    return Run(folder / str(slots), f"estimators:{trial}", slots, batch=12, length=None, **settings).finish()
+    return start(folder / str(slots), f"estimators:{trial}", slots, batch=12, length=None, **settings)
 
 
 def global_batches(run, slots):
@@ -69,7 +70,8 @@ def test_an_unwrapped_optimizer_aggregates_and_compresses_and_one_ranks_hook_sto
         "optimizations": {"aggregation_frequency": 2, "gradient_compression": True},
         "data": {"steps": 2, "stop_at": 10},
     }
-    alone, shared = (run(tmp_path, "CannedTrial", slots, **settings) for slots in (1, 2))
+    alone = run(tmp_path, "CannedTrial", 1, **settings)
+    shared = run(tmp_path, "CannedTrial", 2, Run, **settings).finish()
     last, expected = (each.lines("validation")[-1] for each in (shared, alone))
     assert last["batches"] == last["metrics"]["global_step"] == 10
     # 16-bit gradients show in the last digits, which can move a record across one of the AUC's thresholds.

@@ -3,8 +3,6 @@
 import functools
 import gzip
 import http.server
-import importlib.util
-import json
 import shutil
 import struct
 import subprocess
@@ -15,19 +13,25 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support.environments import tensorflow_only, with_modules
+from tests.support.harness_runs import lines_in
+from tests.support.requirements import require_horovod
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+NEEDED = dict.fromkeys(["digits", "own_data"], ("scipy", "sklearn"))
 
 
-def run_example(name, output, *overrides, status=0, resume=False):
+def run_example(name, output, *overrides, status=0, resume=False, env=None):
     """The run's text, and its last line of metrics."""
     command = [sys.executable, "-m", "harness", "run", EXAMPLES / name / "const.yaml", "--output", output]
     command += [f"--set={override}" for override in overrides] + ["--resume"] * resume
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    env = env or tensorflow_only(*NEEDED.get(name, ()))
+    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert done.returncode == status, done.stdout
     if status:
         return done.stdout, None
-    return done.stdout, json.loads((output / "trial-1" / "metrics.jsonl").read_text().splitlines()[-1])
+    return done.stdout, lines_in(output)[-1]
 
 
 def write_idx_files(folder, count, *, zipped):
@@ -60,7 +64,9 @@ def test_an_edit_of_the_digits_factory_rebuilds_and_says_why(tmp_path):
     def lines_after_edit(old, new):
         (folder / "model_def.py").write_text((folder / "model_def.py").read_text().replace(old, new))
         command = [sys.executable, "-m", "harness", "prepare", folder / "const.yaml"]
-        done = subprocess.run(command, capture_output=True, text=True, check=True)
+        done = subprocess.run(
+            command, env=tensorflow_only(*NEEDED["digits"]), capture_output=True, text=True, check=True
+        )
         return [line for line in (done.stdout + done.stderr).splitlines() if "uilding dataset" in line]
 
     assert len(lines_after_edit("", "")) == 2
@@ -70,7 +76,7 @@ def test_an_edit_of_the_digits_factory_rebuilds_and_says_why(tmp_path):
 
 
 def test_digits_reaches_95_percent_and_a_second_run_reuses_the_cache(tmp_path):
-    first_text, first = run_example("digits", tmp_path / "first")
+    first_text, first = run_example("digits", tmp_path / "first", env=with_modules())
     second_text, second = run_example("digits", tmp_path / "second")
     assert first["metrics"]["val_accuracy"] >= 0.95
     assert second["metrics"]["val_loss"] == pytest.approx(first["metrics"]["val_loss"], rel=1e-4)
@@ -81,7 +87,7 @@ def test_digits_reaches_95_percent_and_a_second_run_reuses_the_cache(tmp_path):
 
 def test_mnist_reaches_88_percent_on_fashion_mnist_with_two_slots(tmp_path, require):
     require(FASHION_MNIST.is_dir(), "install Debian's dataset-fashion-mnist")
-    require(importlib.util.find_spec("horovod"), "run `harness install-horovod`")
+    require_horovod()
     _, last = run_example(
         "mnist_keras", tmp_path / "run", f"data.path={FASHION_MNIST}", "resources.slots_per_trial=2"
     )
@@ -115,10 +121,8 @@ def test_mnist_names_a_truncated_file(tmp_path):
     assert f"{file.name} in {folder} is not a whole IDX file" in text
 
 
-def test_a_split_of_the_user_s_own_ref_trains_alike_on_one_slot_two_slots_and_after_a_resume(
-    tmp_path, require
-):
-    require(importlib.util.find_spec("horovod"), "run `harness install-horovod`")
+def test_a_split_of_the_user_s_own_ref_trains_alike_on_one_slot_two_slots_and_after_a_resume(tmp_path):
+    require_horovod()
     _, alone = run_example("own_data", tmp_path / "alone")
     run_example(
         "own_data", tmp_path / "run", "resources.slots_per_trial=2", "searcher.max_length={batches: 70}"

@@ -1,6 +1,5 @@
 import itertools
 import json
-import os
 import pickle
 
 import grain
@@ -11,6 +10,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import datalayer
+from tests.support.environments import tensorflow_only
 from tests.support.records import output_of, start_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
@@ -170,5 +170,6 @@ def test_numpy_batches_train_on_keras_s_other_back_ends(tmp_path, backend):
         history = model.fit(batches, steps_per_epoch=20, epochs=3, verbose=0, shuffle=False)
         print(keras.backend.backend(), history.history["loss"][-1] < 1e-4)
     """
-    environ = os.environ | {"KERAS_BACKEND": backend, "KERAS_HOME": str(tmp_path)}
+    needed = ("jax", "scipy") if backend == "jax" else ()
+    environ = tensorflow_only(*needed) | {"KERAS_BACKEND": backend, "KERAS_HOME": str(tmp_path)}
     assert output_of(start_python(program, tmp_path, env=environ)) == f"{backend} True"

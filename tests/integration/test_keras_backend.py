@@ -1,10 +1,11 @@
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.support.environments import tensorflow_only
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "digits" / "const.yaml"
 COMMANDS = {
@@ -17,7 +18,7 @@ CHECK = ["-c", "from harness.tf.keras_backend import require_tensorflow_backend 
 
 def python(arguments, folder, variable="", in_file="tensorflow"):
     (folder / "keras.json").write_text(json.dumps({"backend": in_file}))
-    environ = os.environ | {"KERAS_BACKEND": variable, "KERAS_HOME": str(folder)}
+    environ = tensorflow_only() | {"KERAS_BACKEND": variable, "KERAS_HOME": str(folder)}
     return subprocess.run(
         [sys.executable, *arguments], cwd=folder, env=environ, capture_output=True, text=True, timeout=120
     )

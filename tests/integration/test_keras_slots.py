@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 
 import harness
-from tests.support.harness_runs import Run
 from tests.support.keras_runs import run_here, two_heads_metrics
+from tests.support.quick_runs import quick_run
 from tests.support.saved_models import serve
 from tests.support.trials.two_heads import TwoHeadsTrial, records
 
@@ -38,8 +38,8 @@ def runs(tmp_path_factory):
     def launch(slots, batches, **options):
         length = {"batches": batches}
         trial = "two_heads:TwoHeadsTrial"
-        run = Run(folder, trial, slots, batch=12, length=length, optimizations=OPTIMIZATIONS, **options)
-        last = run.finish().lines("validation")[-1]
+        run = quick_run(folder, trial, slots, batch=12, length=length, optimizations=OPTIMIZATIONS, **options)
+        last = run.lines("validation")[-1]
         return SimpleNamespace(**last, predicted=predictions_of(run), run=run)
 
     config = {

@@ -4,6 +4,7 @@ import sys
 import yaml
 
 import datalayer
+from tests.support.environments import tensorflow_only
 from tests.support.harness_runs import TRIALS
 from tests.support.records import read
 
@@ -22,7 +23,9 @@ def test_prepare_builds_and_downloads_and_trains_nothing(s3_bucket, tmp_path):
     }
     (tmp_path / "experiment.yaml").write_text(yaml.safe_dump(experiment))
     command = [sys.executable, "-m", "harness", "prepare", "experiment.yaml", TRIALS]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=240)
+    done = subprocess.run(
+        command, cwd=tmp_path, env=tensorflow_only(), capture_output=True, text=True, timeout=240
+    )
     assert done.returncode == 0, done.stderr
     assert s3_bucket.options["secret_key"] not in done.stdout + done.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cache", "experiment.yaml", "other"]

@@ -1,10 +1,10 @@
 """Real libraries' objects count by what they do, and not by where, when or how often they were used."""
 
 import json
-import os
 
 import pytest
 
+from tests.support.environments import tensorflow_only, with_modules
 from tests.support.records import output_of, start_python
 
 SCRIPT = """
@@ -123,7 +123,7 @@ def test_another_state_builds_and_use_or_another_process_does_not(tmp_path, fami
     """A capital letter stands for an object that has been used before the call."""
 
     def builds(variants, hash_seed):
-        environ = os.environ | {"PYTHONHASHSEED": hash_seed}
+        environ = (tensorflow_only() if family == "keras" else with_modules()) | {"PYTHONHASHSEED": hash_seed}
         process = start_python(SCRIPT, tmp_path / "storage", family, variants, env=environ, cwd=tmp_path)
         return json.loads(output_of(process, timeout_s=400))
 

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.support.harness_runs import Run, wait_until
+from tests.support.quick_runs import quick_run
 
 BATCHES = 20
 
@@ -41,13 +42,13 @@ class Experiment:
         (folder / "notes").mkdir(parents=True)
         (folder / "notes" / "cues").write_text(json.dumps(cues))
 
-    def start(self, slots, **settings):
+    def start(self, slots, start=Run, **settings):
         for path in (self.folder / "notes").glob("trained-*"):
             path.unlink()
         searcher = {"metric": self.kind.loss, "max_length": {"batches": BATCHES}}
         periods = {"min_validation_period": {"batches": 10}, "min_checkpoint_period": {"batches": 5}}
         settings = {"searcher": searcher, "batches_per_step": 3, **periods, **settings}
-        return Run(self.folder, self.kind.entrypoint, slots, batch=12, length=None, resume=True, **settings)
+        return start(self.folder, self.kind.entrypoint, slots, batch=12, length=None, resume=True, **settings)
 
 
 def global_batches(run, slots):
@@ -55,10 +56,6 @@ def global_batches(run, slots):
     ranks = [{each["step"]: each["ids"] for each in run.noted(f"trained-{rank}")} for rank in range(slots)]
     steps = set.intersection(*map(set, ranks))
     return {step: sorted(number for rank in ranks for number in rank[step]) for step in steps}
-
-
-def all_lines(run):
-    return list(map(json.loads, (run.output / "trial-1" / "metrics.jsonl").read_text().splitlines()))
 
 
 def assert_draws_go_on(run, unbroken, slots):
@@ -84,7 +81,7 @@ def kind(request):
 
 @pytest.fixture(scope="module")
 def unbroken(kind, tmp_path_factory):
-    return Experiment(tmp_path_factory.mktemp("unbroken"), kind, {}).start(1).finish()
+    return Experiment(tmp_path_factory.mktemp("unbroken"), kind, {}).start(1, quick_run)
 
 
 def test_a_run_killed_twice_and_resumed_on_other_slot_counts_matches_an_unbroken_one(
@@ -95,24 +92,23 @@ def test_a_run_killed_twice_and_resumed_on_other_slot_counts_matches_an_unbroken
     assert sorted(expected) == list(range(1, BATCHES + 1))
 
     # Both checkpoints lie exactly at an epoch's end, and each kill comes after further lines of metrics.
-    for slots, status, first, last in [
-        (2, -signal.SIGKILL, 1, 7),
-        (3, -signal.SIGKILL, 6, 14),
-        (1, 0, 11, 20),
-    ]:
-        run = experiment.start(slots).finish(status)
+    for slots, first, last in [(2, 1, 7), (3, 6, 14), (1, 11, 20)]:
+        if last < BATCHES:
+            run = experiment.start(slots).finish(-signal.SIGKILL)
+        else:
+            run = experiment.start(slots, quick_run)
         assert global_batches(run, slots) == {step: expected[step] for step in range(first, last + 1)}
 
     assert run.noted("starts") == [0, 5, 10]
     assert_draws_go_on(run, unbroken, 3)
-    assert_same_lines(all_lines(run), all_lines(unbroken))
+    assert_same_lines(run.lines(), unbroken.lines())
     assert [line["batches"] for line in run.lines("validation")] == [10, 20]
     assert (run.output / "trial-1" / "saved_model" / "saved_model.pb").exists()
 
-    before = all_lines(run)
+    before = run.lines()
     again = experiment.start(2).finish()
     assert again.noted("starts") == [0, 5, 10]
-    assert all_lines(again) == before
+    assert again.lines() == before
 
 
 def test_sigterm_a_dead_rank_and_one_ranks_wish_to_stop_lose_nothing(kind, unbroken, tmp_path):
@@ -125,11 +121,11 @@ def test_sigterm_a_dead_rank_and_one_ranks_wish_to_stop_lose_nothing(kind, unbro
     assert global_batches(run, 2) == {step: expected[step] for step in range(1, 8)}
 
     # Prefetching has read far beyond batch 7, but batch 8 comes next.
-    run = experiment.start(2, max_restarts=1).finish()
+    run = experiment.start(2, quick_run, max_restarts=1)
     assert run.noted("starts") == [0, 7, 10]
     assert "Restart 1 of 1" in run.stderr
     assert_draws_go_on(run, unbroken, 2)
     assert global_batches(run, 2) == {step: expected[step] for step in range(8, 18)}
-    *lines, training, validation = all_lines(run)
-    assert_same_lines(lines, [line for line in all_lines(unbroken) if line["batches"] < 17])
+    *lines, training, validation = run.lines()
+    assert_same_lines(lines, [line for line in unbroken.lines() if line["batches"] < 17])
     assert (training["batches"], validation["batches"], validation["kind"]) == (17, 17, "validation")

@@ -1,8 +1,7 @@
-import json
-
 import pytest
 
 from tests.support.harness_runs import Run
+from tests.support.quick_runs import quick_run
 
 
 def test_a_searchs_trials_share_one_dataset_and_go_on_after_a_failure(tmp_path):
@@ -20,10 +19,7 @@ def test_a_searchs_trials_share_one_dataset_and_go_on_after_a_failure(tmp_path):
     assert run.noted("builds") == [1]
     assert "no negative rates" in run.stderr
     assert "warning" not in run.stderr.lower()
-    good, poor = (
-        json.loads((run.output / f"trial-{number}" / "metrics.jsonl").read_text().splitlines()[-1])
-        for number in (2, 3)
-    )
+    good, poor = (run.lines(trial_id=number)[-1] for number in (2, 3))
     assert good["batches"] == poor["batches"] == 20
     assert good["metrics"]["val_loss"] < 0.01 < 1 < poor["metrics"]["val_loss"]
 
@@ -37,11 +33,11 @@ def test_each_value_that_a_trial_keeps_in_an_attribute_has_its_own_data(tmp_path
         },
         "searcher": {"name": "grid", "metric": "val_loss", "max_length": {"batches": 20}},
     }
-    run = Run(tmp_path, "searched:ScaledTrial", 1, batch=4, length=None, **settings).finish()
+    run = quick_run(tmp_path, "searched:ScaledTrial", 1, batch=4, length=None, **settings)
 
     assert run.noted("builds") == [5, 2]
     for number, scale in enumerate([5, 2, 5, 2], 1):
-        last = json.loads((run.output / f"trial-{number}" / "metrics.jsonl").read_text().splitlines()[-1])
+        last = run.lines(trial_id=number)[-1]
         assert (last["metrics"]["val_loss"] < 0.01) == (scale == 2)
 
 

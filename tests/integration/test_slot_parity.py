@@ -1,13 +1,11 @@
 """The number of slots changes nothing but the speed."""
 
-import os
-import sys
-
 import numpy as np
 import pytest
 from sklearn.metrics import log_loss, mean_squared_error, precision_score
 
 import datalayer
+from tests.support.environments import tensorflow_only
 from tests.support.harness_runs import Run
 
 SLOTS = (1, 2, 3)
@@ -20,7 +18,7 @@ def runs(tmp_path_factory):
     (folder / "horovod.py").write_text("raise ImportError('no Horovod here')")
     special = {
         2: {"env": {"HOROVOD_GLOO_TIMEOUT_SECONDS": "8"}, "data": {"build_s": 9}},
-        1: {"env": {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}},
+        1: {"env": {"PYTHONPATH": f"{folder}:{tensorflow_only()['PYTHONPATH']}"}},
         3: {},
     }
     return {

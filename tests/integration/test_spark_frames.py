@@ -1,10 +1,8 @@
 """Factories that return a Spark DataFrame, on one local Spark."""
 
 import decimal
-import shutil
 import sys
 import time
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -13,19 +11,20 @@ import datalayer
 from datalayer import Field
 from datalayer.errors import RecordError
 from datalayer.sources.registry import open_source
+from tests.support.local_spark import spark_variables
 from tests.support.servers import ACCESS_KEY, SECRET_KEY
 
 
 @pytest.fixture(scope="module")
-def spark(require):
-    require(find_spec("pyspark") and shutil.which("java"), "install Java and the spark extra")
+def spark():
+    # Two cores, and two attempts for each task.
+    variables = spark_variables("local[2,2]") | {"PYSPARK_PYTHON": sys.executable}
     from pyspark.sql import SparkSession
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYSPARK_PYTHON", sys.executable)
-        settings = {"spark.ui.enabled": "false", "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"}
-        # Two cores, and two attempts for each task.
-        with SparkSession.builder.master("local[2,2]").config(map=settings).getOrCreate() as session:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        with SparkSession.builder.getOrCreate() as session:
             yield session
 
 

@@ -2,14 +2,12 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from importlib.util import find_spec
 from multiprocessing import Pipe
 from pathlib import Path
 
@@ -19,28 +17,28 @@ import pytest
 from harness.launch import handshake
 from harness.launch.encryption import EncryptedConnection
 from harness.launch.messages import GREETING
-from tests.support import servers
-from tests.support.harness_runs import TRIALS, Run, is_running, wait_until
+from tests.support import local_spark, servers
+from tests.support.environments import tensorflow_only
+from tests.support.harness_runs import TRIALS, Run, is_running, lines_in, wait_until
 from tests.support.hosts import FIRST, two_hosts
+from tests.support.requirements import require_horovod
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "spark"
-SPARK = "--master local[2] --conf spark.ui.enabled=false --driver-java-options -XX:TieredStopAtLevel=1"
 
 
 @pytest.fixture
-def spark_variables(require):
-    require(find_spec("pyspark") and shutil.which("java"), "install Java and the spark extra")
-    require(find_spec("horovod"), "run `harness install-horovod`")
-    return {"PYSPARK_SUBMIT_ARGS": f"{SPARK} pyspark-shell", "CUDA_VISIBLE_DEVICES": ""}
+def spark_variables():
+    require_horovod()
+    return local_spark.spark_variables("local[2]")
 
 
 def test_the_example_trains_from_parquet_on_two_executor_slots(tmp_path, spark_variables):
     subprocess.run([sys.executable, EXAMPLE / "write_parquet.py"], cwd=tmp_path, check=True)
     command = [sys.executable, "-m", "harness", "run", EXAMPLE / "const.yaml", "--spark", "--output", "out"]
-    environ = os.environ | spark_variables
+    environ = tensorflow_only() | spark_variables
     done = subprocess.run(command, cwd=tmp_path, env=environ, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr
-    last = json.loads((tmp_path / "out/trial-1/metrics.jsonl").read_text().splitlines()[-1])
+    last = lines_in(tmp_path / "out")[-1]
     assert last["metrics"]["val_accuracy"] >= 0.93
     assert last["records"] >= 6 * 1437
 

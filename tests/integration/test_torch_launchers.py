@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.installs import python_with
 from tests.support.torch_runs import RECORDS, STEPS, assert_are_epochs, numbers, reports, run
 
 
@@ -20,10 +21,12 @@ def test_ddp_reads_each_record_once_and_resumes(tmp_path, torchrun):
 
 def test_lightning_reads_each_record_once_and_resumes(tmp_path):
     numbers(tmp_path)
-    run("lightning_fit.py", tmp_path, "ddp")
+    # Lightning would import SciPy and Transformers too, which doubles the start of each process.
+    python = python_with(tmp_path / "venv", also=["lightning"])
+    run("lightning_fit.py", tmp_path, "ddp", python=python)
     first = reports(tmp_path, "first")
     assert assert_are_epochs(first, tmp_path) == 3
-    run("lightning_fit.py", tmp_path, "ddp_spawn")
+    run("lightning_fit.py", tmp_path, "ddp_spawn", python=python)
     assert reports(tmp_path, "ddp") == reports(tmp_path, "ddp_spawn") == [batches[10:] for batches in first]
 
 

@@ -1,7 +1,5 @@
 """Every kind of trial trains on 2 workers from every kind of storage, with the same result."""
 
-import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,6 +8,8 @@ import pytest
 import harness
 from tests.support.harness_runs import Run
 from tests.support.keras_runs import run_here, two_heads_metrics
+from tests.support.quick_runs import quick_run
+from tests.support.saved_models import serve
 
 # 9 records and 4 a slot: one rank has a batch more than the other, in training and in validation.
 KERAS = {
@@ -54,18 +54,6 @@ ESTIMATOR = {
     "data": {"held_out": 9},
 }
 
-# Names neither our packages nor the trial's code.
-SERVE = """
-import json, sys
-import tensorflow.compat.v1 as tf
-
-with tf.Session(graph=tf.Graph()) as session:
-    signature = tf.saved_model.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
-    feeds = {signature.inputs[name].name: value for name, value in json.load(sys.stdin).items()}
-    print(session.run(signature.outputs["chance"].name, feeds)[:, 0].tolist())
-assert not {"harness", "datalayer", "horovod"} & set(sys.modules)
-"""
-
 
 def check_estimator(run):
     import tensorflow as tf
@@ -75,12 +63,11 @@ def check_estimator(run):
     expected = estimator.evaluate(lambda: tf.data.Dataset.from_tensors((features, labels)))
     assert run.lines("validation")[-1]["metrics"] == pytest.approx(expected, rel=1e-5)
 
-    command = [sys.executable, "-I", "-c", SERVE, run.output / "trial-1" / "saved_model"]
-    inputs = json.dumps({name: array.tolist() for name, array in features.items()})
-    served = subprocess.run(command, input=inputs, capture_output=True, text=True, timeout=120)
-    assert served.returncode == 0, served.stderr
+    [served] = serve((run.output / "trial-1" / "saved_model", "serving_default", features))
     predicted = estimator.predict(lambda: tf.data.Dataset.from_tensors(features))
-    assert json.loads(served.stdout) == pytest.approx([each["chance"][0] for each in predicted], rel=1e-5)
+    assert [row[0] for row in served["chance"]] == pytest.approx(
+        [each["chance"][0] for each in predicted], rel=1e-5
+    )
 
 
 # A kind is the arguments of `Run`, and a check of its run on shared_fs.
@@ -95,10 +82,11 @@ KINDS = [
 def test_two_workers_get_the_same_metrics_from_every_storage(
     tmp_path, s3_bucket, gcs_bucket, arguments, check
 ):
-    on_disk = Run(tmp_path / "shared_fs", slots=2, **arguments).finish()
-    for bucket in (s3_bucket, gcs_bucket):
-        run = Run(tmp_path / bucket.kind, slots=2, data_layer=bucket.config, **arguments).finish()
-        assert not (tmp_path / bucket.kind / "storage").exists()
+    on_disk = quick_run(tmp_path / "shared_fs", slots=2, **arguments)
+    on_s3 = quick_run(tmp_path / "s3", slots=2, data_layer=s3_bucket.config, **arguments)
+    on_gcs = Run(tmp_path / "gcs", slots=2, data_layer=gcs_bucket.config, **arguments).finish()
+    for run in (on_s3, on_gcs):
+        assert not (run.folder / "storage").exists()
         for kind in ("training", "validation"):
             assert run.lines(kind) == on_disk.lines(kind) != []
     check(on_disk)

@@ -4,21 +4,21 @@ from collections import Counter
 
 import pytest
 
-from tests.support.harness_runs import Run
+from tests.support.quick_runs import quick_run
 
 
 @pytest.fixture(scope="module")
 def four_ranks(tmp_path_factory):
     data = {"records": 103, "errors": [0, 0, 9]}
     folder = tmp_path_factory.mktemp("four")
-    return Run(folder, "counting:CountingTrial", 4, batch=20, length={"epochs": 20}, data=data).finish()
+    return quick_run(folder, "counting:CountingTrial", 4, batch=20, length={"epochs": 20}, data=data)
 
 
 @pytest.fixture(scope="module")
 def filtered(tmp_path_factory):
     data = {"records": 9, "errors": [0, 0, 0, 0, 10]}
     folder = tmp_path_factory.mktemp("filtered")
-    return Run(folder, "counting:FilteredTrial", 2, batch=5, length={"epochs": 50}, data=data).finish()
+    return quick_run(folder, "counting:FilteredTrial", 2, batch=5, length={"epochs": 50}, data=data)
 
 
 def trained(run, rank, field):

@@ -1,8 +1,6 @@
 """Runs the real `harness` command on the trials in `tests/support/trials`."""
 
-import importlib.util
 import json
-import os
 import subprocess
 import sys
 import time
@@ -11,39 +9,19 @@ from pathlib import Path
 import psutil
 import yaml
 
-from tests.support.requirements import require
+from tests.support.environments import tensorflow_only
+from tests.support.requirements import require_horovod
 
 TRIALS = Path(__file__).parent / "trials"
-NOT_INSTALLED = Path(__file__).parent / "not_installed"
 
 
-def tensorflow_only():
-    """The environment of a user with no GPU, and none of the large packages that Keras imports if it can.
+class RunFolder:
+    """Writes an experiment into `folder`, and reads what its run and its trial's notes leave there."""
 
-    They take a third of a rank's start. The examples are run with them.
-    """
-    path = os.pathsep.join(filter(None, [str(NOT_INSTALLED), os.environ.get("PYTHONPATH")]))
-    return os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": path}
-
-
-class Run:
-    """One `harness run` in `folder`. The trial leaves its notes in `folder / "notes"`."""
-
-    def __init__(
-        self,
-        folder,
-        entrypoint,
-        slots,
-        *,
-        batch,
-        length,
-        env=None,
-        data=None,
-        resume=False,
-        flags=(),
-        **settings,
-    ):
-        require(slots == 1 or importlib.util.find_spec("horovod"), "run `harness install-horovod`")
+    def __init__(self, folder, entrypoint, slots, *, batch, length, data=None, **settings):
+        if slots > 1:
+            require_horovod()
+        self.folder = folder
         self.output = folder / "output"
         self.notes = folder / "notes"
         self.notes.mkdir(parents=True, exist_ok=True)
@@ -57,11 +35,29 @@ class Run:
             "data_layer": {"type": "shared_fs", "host_storage_path": str(folder / "storage")},
         }
         (folder / "experiment.yaml").write_text(yaml.safe_dump(config | settings))
-        self._stdout, self._stderr = folder / "stdout", folder / "stderr"
+
+    @property
+    def stderr(self):
+        return (self.folder / "stderr").read_text()
+
+    def lines(self, kind=None, trial_id=1):
+        return [line for line in lines_in(self.output, trial_id) if kind in (None, line["kind"])]
+
+    def noted(self, name):
+        """What the trial noted under `name`, in order."""
+        path = self.notes / name
+        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+class Run(RunFolder):
+    """One `harness run`. Where the command is not what is tested, `quick_run` takes seconds less."""
+
+    def __init__(self, folder, entrypoint, slots, *, env=None, resume=False, flags=(), **settings):
+        super().__init__(folder, entrypoint, slots, **settings)
         command = [sys.executable, "-m", "harness", "run", "experiment.yaml", "--output", "output", TRIALS]
         command += [*flags, *["--resume"] * resume]
         environ = tensorflow_only() | (env or {})
-        with self._stdout.open("w") as stdout, self._stderr.open("w") as stderr:
+        with (folder / "stdout").open("w") as stdout, (folder / "stderr").open("w") as stderr:
             self.process = subprocess.Popen(
                 command, cwd=folder, env=environ, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
             )
@@ -75,25 +71,12 @@ class Run:
 
     @property
     def stdout(self):
-        return self._stdout.read_text()
-
-    @property
-    def stderr(self):
-        return self._stderr.read_text()
+        return (self.folder / "stdout").read_text()
 
     def finish(self, status=0):
         with self:
             assert self.process.wait(timeout=240) == status, self.stderr
         return self
-
-    def lines(self, kind):
-        text = (self.output / "trial-1" / "metrics.jsonl").read_text()
-        return [line for line in map(json.loads, text.splitlines()) if line["kind"] == kind]
-
-    def noted(self, name):
-        """What the trial noted under `name`, in order."""
-        path = self.notes / name
-        return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
     def wait_for_note(self, name, count):
         def arrived():
@@ -102,6 +85,11 @@ class Run:
 
         wait_until(arrived, timeout_s=240)
         return self.noted(name)
+
+
+def lines_in(output, trial_id=1):
+    text = (output / f"trial-{trial_id}" / "metrics.jsonl").read_text()
+    return [json.loads(line) for line in text.splitlines()]
 
 
 def wait_until(condition, timeout_s):

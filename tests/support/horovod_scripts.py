@@ -1,13 +1,13 @@
 """Runs a script on two ranks under the real `horovodrun`, with more code that takes notes."""
 
-import importlib.util
 import json
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
-from tests.support.harness_runs import tensorflow_only
+from tests.support.environments import tensorflow_only
+from tests.support.requirements import require_horovod
 
 MORE_KERAS = """
     import tensorflow as tf
@@ -66,9 +66,9 @@ MORE_KERAS = """
 """
 
 
-def horovodrun(folder, require, example, more):
+def horovodrun(folder, example, more):
     """Each rank's `notes`."""
-    require(importlib.util.find_spec("horovod"), "run `harness install-horovod`")
+    require_horovod()
     report = "import json, pathlib\npathlib.Path(f'{context.env.rank}.json').write_text(json.dumps(notes))\n"
     (folder / "train.py").write_text(example + textwrap.dedent(more) + report)
     command = [Path(sys.executable).with_name("horovodrun"), "--gloo", "--disable-cache", "-np", "2"]

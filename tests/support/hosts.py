@@ -6,9 +6,8 @@ import shutil
 import subprocess
 import sys
 import uuid
-from pathlib import Path
 
-from tests.support.harness_runs import NOT_INSTALLED
+from tests.support.environments import tensorflow_only
 from tests.support.requirements import require
 
 FIRST, SECOND = "10.77.0.1", "10.77.0.2"
@@ -41,8 +40,7 @@ exec ip netns exec {self.names[1]} env -i PATH="$PATH" HOME={self.homes[1]} \\
         )
         ssh.chmod(0o755)
         path = f"{ssh.parent}:{os.environ['PATH']}"
-        modules = f"{NOT_INSTALLED}:{Path(__file__).parents[2]}"
-        self.environ = os.environ | {"PATH": path, "PYTHONPATH": modules, "CUDA_VISIBLE_DEVICES": ""}
+        self.environ = tensorflow_only() | {"PATH": path}
         self.environ |= {"HOME": str(self.homes[0]), "XDG_CACHE_HOME": str(self.homes[0] / ".cache")}
 
     def on_first(self, *command):

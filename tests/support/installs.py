@@ -11,15 +11,15 @@ from packaging.requirements import Requirement
 ROOT = Path(__file__).parents[2]
 
 
-def python_with(folder, *extras):
-    """The interpreter of a new environment in `folder`."""
+def python_with(folder, *extras, also=()):
+    """The interpreter of a new environment in `folder`. `also` names further packages."""
     venv.create(folder, symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     asked = project["dependencies"] + [
         line for name in extras for line in project["optional-dependencies"][name]
     ]
-    for distribution in _with_dependencies(asked, {}).values():
+    for distribution in _with_dependencies([*asked, *also], {}).values():
         for name in {file.parts[0] for file in distribution.files} - {"..", "__pycache__"}:
             if not (site / name).exists():
                 (site / name).symlink_to(distribution.locate_file(name))

@@ -1,6 +1,5 @@
 """Runs a Keras trial on one slot in this process, and works out its metrics independently."""
 
-import json
 import sys
 import types
 from unittest import mock
@@ -30,10 +29,6 @@ def run_here(trial_class, config, output, preemption=None, pause_at=None):
             return run_rank(job, Slot(), preemption)
     finally:
         del sys.modules["under_test"]
-
-
-def lines_in(output):
-    return [json.loads(line) for line in (output / "trial-1" / "metrics.jsonl").read_text().splitlines()]
 
 
 def two_heads_metrics(predicted, truth):

@@ -1,5 +1,6 @@
 """Tests that need something which a developer's machine may lack."""
 
+import importlib.util
 import os
 
 import pytest
@@ -12,3 +13,7 @@ def require(condition, why):
     if os.environ.get("CI", "").lower() in ("true", "1"):
         pytest.fail(f"CI lacks a dependency: {why}", pytrace=False)
     pytest.skip(why)
+
+
+def require_horovod():
+    require(importlib.util.find_spec("horovod"), "run `harness install-horovod`")

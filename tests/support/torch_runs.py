@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import datalayer
+from tests.support.environments import ROOT, with_modules
 
-ROOT = Path(__file__).parents[2]
 # With batches of 8 on two ranks, one record is left over for the last step.
 RECORDS, BATCH, STEPS = 97, 8, 7
 
@@ -42,21 +42,21 @@ def reports(folder, name):
     return [json.loads((Path(folder) / f"{name}-{rank}.json").read_text()) for rank in range(2)]
 
 
-def run(program, folder, *arguments, torchrun=False):
-    status, output = launch(program, folder, [folder, *arguments], processes=2 if torchrun else None)
+def run(program, folder, *arguments, torchrun=False, python=sys.executable):
+    status, output = launch(program, folder, [folder, *arguments], 2 if torchrun else None, python)
     assert status == 0, output
 
 
-def launch(program, folder, arguments, processes=None):
+def launch(program, folder, arguments, processes=None, python=sys.executable):
     """The status and output of a program in `folder`, under torchrun if there is a number of `processes`."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = str(server.getsockname()[1])
-    environ = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
-    environ |= {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    environ = with_modules() | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
+    environ["OMP_NUM_THREADS"] = "1"
     launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--master-addr=127.0.0.1"]
     launcher = [*launcher, f"--master-port={port}"] if processes else []
     path = ROOT / "tests" / "support" / "torch_programs" / program
-    command = [sys.executable, *launcher, str(path), *map(str, arguments)]
+    command = [python, *launcher, str(path), *map(str, arguments)]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, cwd=folder, env=environ, start_new_session=True, **options) as process:
         try:

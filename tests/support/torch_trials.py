@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 
 from harness.job.spec import TrialResult
-from tests.support.keras_runs import lines_in, run_here
+from tests.support.harness_runs import lines_in
+from tests.support.keras_runs import run_here
 
 
 @dataclass

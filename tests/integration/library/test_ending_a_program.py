@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support.environments import tensorflow_only
 from tests.support.records import output_of, start_python
 
 pytestmark = pytest.mark.both_envs
@@ -17,4 +18,4 @@ def test_a_program_may_end_in_the_middle_of_a_pass(storage, root):
             batches = iter(stream.to_tf_dataset().batch(10))
             print(len(next(batches)))
     """
-    assert output_of(start_python(script, root)).split() == ["10"] * 3
+    assert output_of(start_python(script, root, env=tensorflow_only())).split() == ["10"] * 3

@@ -6,7 +6,8 @@ import pytest
 import datalayer
 from harness import HarnessError
 from harness.keras import TFKerasTrial
-from tests.support.keras_runs import lines_in, run_here
+from tests.support.harness_runs import lines_in
+from tests.support.keras_runs import run_here
 
 
 def trial_on(weights=(3, 1), shares=(0.75, 0.25), source="ones"):

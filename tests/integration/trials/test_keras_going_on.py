@@ -12,7 +12,8 @@ import tensorflow as tf
 from harness import HarnessError
 from harness.distributed.stopping import Preemption
 from harness.keras import TFKerasTrial, TFKerasTrialContext, callbacks
-from tests.support.keras_runs import lines_in, run_here
+from tests.support.harness_runs import lines_in
+from tests.support.keras_runs import run_here
 
 pytestmark = pytest.mark.both_envs
 

@@ -12,7 +12,8 @@ from harness.keras import TFKerasTrial, callbacks
 from harness.keras.arrays import read_arrays
 from harness.launch.failures import describe_error
 from master_config.sections.length import Length
-from tests.support.keras_runs import lines_in, run_here
+from tests.support.harness_runs import lines_in
+from tests.support.keras_runs import run_here
 from tests.support.tf_draws import check_draws, random_draws
 
 pytestmark = pytest.mark.both_envs

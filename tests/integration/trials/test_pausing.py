@@ -7,8 +7,8 @@ import pytest
 
 from harness.distributed.stopping import Preemption
 from master_config.sections.length import Length
-from tests.support.harness_runs import TRIALS
-from tests.support.keras_runs import lines_in, run_here
+from tests.support.harness_runs import TRIALS, lines_in
+from tests.support.keras_runs import run_here
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 import harness
 from harness.experiment.runner import run_experiment
 from master_config import parse_experiment
-from tests.support.keras_runs import lines_in
+from tests.support.harness_runs import lines_in
 from tests.support.scripted import InProcess
 
 SAMPLES = Path(__file__).parent / "samples" / "format-1"
