@@ -35,7 +35,7 @@ def spark_variables():
 def test_the_example_trains_from_parquet_on_two_executor_slots(tmp_path, spark_variables):
     subprocess.run([sys.executable, EXAMPLE / "write_parquet.py"], cwd=tmp_path, check=True)
     command = [sys.executable, "-m", "harness", "run", EXAMPLE / "const.yaml", "--spark", "--output", "out"]
-    environ = tensorflow_only() | spark_variables
+    environ = tensorflow_only("pandas") | spark_variables
     done = subprocess.run(command, cwd=tmp_path, env=environ, capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr
     last = lines_in(tmp_path / "out")[-1]
