@@ -10,6 +10,7 @@ import tensorflow as tf
 from harness import HarnessError, InvalidHP
 from harness.keras import TFKerasTrial, callbacks
 from harness.keras.arrays import read_arrays
+from harness.keras.versions import IS_KERAS_2
 from harness.launch.failures import describe_error
 from master_config.sections.length import Length
 from tests.support.harness_runs import lines_in
@@ -111,6 +112,20 @@ def test_tf_random_in_the_step_goes_on_after_a_pause(run, jit_compile):
         run(name, 4, pause_at, trial=DrawingTrial)
     assert drawn[:4] == drawn[4:]
     check_draws(drawn[:4])
+
+
+def test_a_callback_can_still_save_the_model_whose_step_is_rewired(run, tmp_path):
+    paths = [str(tmp_path / name) for name in ["model.keras", *["saved_model"] * IS_KERAS_2]]
+
+    class Saving(Trial):
+        def keras_callbacks(self):
+            return [keras.callbacks.ModelCheckpoint(path) for path in paths]
+
+    result = run("run", 5, trial=Saving)
+    for path in paths:
+        assert [each.tolist() for each in keras.models.load_model(path).get_weights()] == stored(
+            result, "weights"
+        )
 
 
 def test_a_warm_start_takes_what_was_learned_and_no_setting(run, tmp_path, warnings_logged):
