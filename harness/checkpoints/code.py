@@ -1,5 +1,6 @@
 """The trial's own Python files, which a checkpoint carries so that it can be loaded anywhere."""
 
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,10 @@ def imported_sources(model_dir: Path) -> dict[str, bytes]:
     for name, module in list(sys.modules.items()):
         # Not getattr, which would make a lazy module load itself.
         with suppress(AttributeError, KeyError, TypeError, ValueError, OSError):
-            path = Path(object.__getattribute__(module, "__dict__")["__file__"])
+            file = os.fspath(object.__getattribute__(module, "__dict__")["__file__"])
+            if model_dir.name not in file:  # There are thousands of modules, and a Path is slow to make.
+                continue
+            path = Path(file)
             parts = path.relative_to(model_dir).parts
             is_own = name.partition(".")[0] not in OUR_PACKAGES and INSTALL_FOLDERS.isdisjoint(parts)
             if is_own and path.suffix == ".py" and ".." not in parts:
