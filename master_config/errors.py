@@ -13,7 +13,7 @@ KeyPath = tuple[object, ...]
 _SECRET_WORD = re.compile(r"secret|passw|token|credential|(access|api).?key|://[^/]*@", re.IGNORECASE)
 _LONGEST_QUOTE = 60
 _LONGEST_KEY = 200
-_MOST_SHOWN = 50
+_MAX_SHOWN = 50
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class ConfigError(Exception):
         self.problems = problems
 
     def __str__(self) -> str:
-        lines = list(map(str, self.problems[:_MOST_SHOWN]))
+        lines = list(map(str, self.problems[:_MAX_SHOWN]))
         if more := len(self.problems) - len(lines):
             lines.append(f"and {more:,} more mistakes. Check that this is the right file.")
         return "\n".join(lines)

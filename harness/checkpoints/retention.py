@@ -17,7 +17,7 @@ class Retention:
     @classmethod
     def of(cls, config: ExperimentConfig) -> "Retention":
         storage = config.checkpoint_storage
-        # The experiment's N best are all among the N best of their own trials. See `ExperimentBest`.
+        # The experiment's N best are all among the N best of their own trials. See `Pruner`.
         best = max(storage.save_trial_best, storage.save_experiment_best)
         return cls(Goal.of(config), config.checkpoint_policy, storage.save_trial_latest, best)
 

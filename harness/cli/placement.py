@@ -9,7 +9,7 @@ from datalayer.errors import explain_missing
 from harness.cli.settings import load_config, log_ignored
 from harness.distributed.hosts import first_slots, parse_hosts
 from harness.errors import UsageError
-from harness.launch.slot_pool import Launcher, host_launchers, most_trials_at_once
+from harness.launch.slot_pool import Launcher, host_launchers, max_trials_at_once
 from harness.launch.ssh import SshLauncher
 from master_config import ExperimentConfig
 
@@ -30,7 +30,7 @@ def load_and_place(options: argparse.Namespace) -> tuple[ExperimentConfig, list[
         )
     os.environ.update(config.environment_variables())
     pool_slots = getattr(options, "slots", None)
-    is_search = hasattr(options, "slots") and most_trials_at_once(config) > 1
+    is_search = hasattr(options, "slots") and max_trials_at_once(config) > 1
     if getattr(options, "spark", False):
         if options.hosts is not None:
             raise UsageError("--spark and --hosts both say where the ranks run. Give one of them.")

@@ -16,7 +16,7 @@ from harness.experiment.outcome import TrialOutcome, TrialUpdate
 from harness.job.history import Goal, Validation
 from harness.job.spec import Job, Progress, TrialResult
 
-_MOST_ROWS = 16
+_MAX_ROWS = 16
 
 
 class View(Protocol):
@@ -107,7 +107,7 @@ class TrialTable:
             return ["  ".join([*map(_describe, running), self._totals(rows)])]
         varied = varied_names([row.hparams for row in rows])
         others = [row for row in rows if row.status != "running"]
-        shown = (running + others)[: max(min(max(_MOST_ROWS, len(running)), height - 4), 1)]
+        shown = (running + others)[: max(min(max(_MAX_ROWS, len(running)), height - 4), 1)]
         cells = [["trial", "status", f"best {self._goal.metric}", *varied, "progress"]]
         for row in shown:
             values = (row.hparams.get(name, "") for name in varied)

@@ -11,7 +11,7 @@ _VOTE_INTERVAL_S = 0.2
 
 
 class Preempted(Exception):
-    """SIGTERM came before a trial had trained a batch, so there is nothing to save."""
+    """SIGTERM came before a job had trained a batch, so there is nothing to save."""
 
 
 class Preemption:

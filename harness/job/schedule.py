@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from harness.errors import UsageError
 from master_config import ExperimentConfig
 from master_config.sections.length import Length
+from master_config.sections.searcher import Searcher
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,13 @@ class Schedule:
         return 0 if name in self.counts_batches else self.extra_records
 
 
+def searcher_of(config: ExperimentConfig) -> Searcher:
+    """Only a script's experiment may have none."""
+    if config.searcher is None:
+        raise UsageError("the experiment has no searcher. Add one with a max_length.")
+    return config.searcher
+
+
 def plan_schedule(
     config: ExperimentConfig,
     global_batch_size: int,
@@ -93,6 +101,7 @@ def plan_schedule(
     extra_records: int = 0,
     validates_epochs: bool = False,
     pause_at: Length | None = None,
+    end_at: Length | None = None,
 ) -> Schedule:
     """`cached_records` is the length of the cached training set, where there is one."""
     epoch_records = config.records_per_epoch or cached_records
@@ -107,12 +116,11 @@ def plan_schedule(
         batch_size = 1 if length.batches is None else global_batch_size
         return length.to_batches(batch_size, epoch_records) * batch_size
 
-    if config.searcher is None:
-        raise UsageError("the experiment has no searcher. Add one with a max_length.")
+    total = end_at or searcher_of(config).max_length
     validation, checkpoint = config.min_validation_period, config.min_checkpoint_period
     validation_records = records_in(validation, "min_validation_period") if validation else None
     lengths = {
-        "total": config.searcher.max_length,
+        "total": total,
         "pause": pause_at,
         "report": Length(batches=config.batches_per_step),
         "validation": validation,
@@ -121,7 +129,7 @@ def plan_schedule(
     }
     return Schedule(
         global_batch_size,
-        total_records=records_in(config.searcher.max_length, "searcher.max_length"),
+        total_records=records_in(total, "searcher.max_length"),
         report_records=config.batches_per_step * global_batch_size,
         validation_records=validation_records,
         epoch_records=(epoch_records or validation_records) if watches_epochs else None,

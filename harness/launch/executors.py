@@ -22,7 +22,7 @@ _RELAY_START_S = 120.0
 _WAIT_FOR_SIGNAL_S = 1.0
 _WAIT_FOR_CHECKPOINT_S = 600.0
 _POLL_S = 0.1
-_LONGEST_GPU_NAME = 256
+_MAX_GPU_NAME_BYTES = 256
 
 
 def run_task(address: tuple[str, int], key: bytes, _: Any) -> list[int]:
@@ -64,7 +64,7 @@ class Executor:
         with Connection(connection.dup().detach()) as channel:
             if not channel.poll(_RELAY_START_S):
                 raise TimeoutError("the task fell silent")
-            gpu = channel.recv_bytes(_LONGEST_GPU_NAME).decode(errors="replace") or None
+            gpu = channel.recv_bytes(_MAX_GPU_NAME_BYTES).decode(errors="replace") or None
         if handshake.read_exactly(connection, len(GREETING), time.monotonic() + _RELAY_START_S) != GREETING:
             raise ConnectionError("its Python printed something as it started")
         return cls(host, gpu, connection, session_key)

@@ -65,7 +65,7 @@ def _slots_to_use(slots: int, config: ExperimentConfig, were_asked_for: bool) ->
         raise UsageError(
             f"--slots is {slots}, but one trial needs {size}. Raise it, or lower resources.slots_per_trial."
         )
-    trials = min(slots // size, most_trials_at_once(config))
+    trials = min(slots // size, max_trials_at_once(config))
     if were_asked_for and trials * size < slots:
         log.warning(
             "Only %d of the %d slots are used: resources.slots_per_trial is %d, and %s at a time.",
@@ -79,6 +79,6 @@ def _slots_to_use(slots: int, config: ExperimentConfig, were_asked_for: bool) ->
     return trials * size
 
 
-def most_trials_at_once(config: ExperimentConfig) -> int:
+def max_trials_at_once(config: ExperimentConfig) -> int:
     trials = len(plan_trials(config))
     return min(trials, (config.searcher and config.searcher.max_concurrent_trials) or trials)

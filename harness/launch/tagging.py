@@ -12,7 +12,7 @@ from harness.job.spec import Job
 
 log = logging.getLogger("harness")
 
-_LONGEST_LINE_BYTES = 1 << 20
+_MAX_LINE_BYTES = 1 << 20
 # A process that a rank has started in a session of its own may keep the pipe open for ever.
 _WAIT_FOR_LAST_LINES_S = 2.0
 
@@ -57,7 +57,7 @@ def tagged_output(job: Job) -> Iterator[int]:
 def _show_lines(descriptor: int, job: Job) -> None:
     secrets = job.secrets
     with open(descriptor, "rb") as pipe:
-        while line := pipe.readline(_LONGEST_LINE_BYTES):
+        while line := pipe.readline(_MAX_LINE_BYTES):
             # A progress bar redraws its line many times. A terminal would keep the last drawing too.
             text = line.decode(errors="replace").rstrip().rpartition("\r")[2]
             with suppress(OSError, ValueError):  # The ranks must not block because the terminal has gone.

@@ -59,11 +59,11 @@ class Halving:
     def take_stopped(self) -> list[int]:
         """The paused trials that no later result can promote. Call it when there is nobody to promote."""
         stopped = []
-        most_results = self.trials
+        max_results = self.trials
         for rung in self._rungs:
-            largest_quota = 0 if self._stop_once else most_results // self._divisor
+            largest_quota = 0 if self._stop_once else max_results // self._divisor
             while rung.paused and rung.place(rung.paused[-1]) >= largest_quota:
                 stopped.append(rung.paused.pop().trial_id)
                 rung.stopped.add(stopped[-1])
-            most_results -= len(rung.stopped)
+            max_results -= len(rung.stopped)
         return stopped

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from harness.errors import HarnessError, UsageError
+from harness.errors import HarnessError
+from harness.job.schedule import searcher_of
 from harness.job.spec import TrialSpec
 from harness.search.brackets import deal_trials, exact_divisor, plan_brackets
 from harness.search.halving import Halving
@@ -21,7 +22,7 @@ from master_config.sections.length import Length
 Status = Literal["waiting", "running", "paused", "stopped", "finished", "failed", "invalid"]
 ENDED = ("stopped", "finished", "failed", "invalid")
 # Ranges that hold next to nothing valid must not keep a search going for ever.
-MOST_INVALID_PER_VALID = 50
+MAX_INVALID_PER_VALID = 50
 _NAN_SCORE, _FAILED_SCORE = (1.0,), (2.0,)
 
 
@@ -56,9 +57,7 @@ class Search:
     """
 
     def __init__(self, config: ExperimentConfig, state: Iterable[Mapping[str, Any]] = ()) -> None:
-        if config.searcher is None:
-            raise UsageError("the experiment has no searcher. Add one with a max_length.")
-        self._config, self._settings = config, config.searcher
+        self._config, self._settings = config, searcher_of(config)
         planned = plan_trials(config)
         self.brackets = plan_brackets(self._settings, len(planned))
         divisor, stop_once = exact_divisor(self._settings), bool(self._settings.stop_once)
@@ -185,7 +184,7 @@ class Search:
         self._scored.discard(trial.spec.trial_id)
         self._invalid += 1
         draws = self._settings.name not in ("single", "grid")
-        if draws and self._invalid <= MOST_INVALID_PER_VALID * (len(self._scored) + 1):
+        if draws and self._invalid <= MAX_INVALID_PER_VALID * (len(self._scored) + 1):
             self._add(draw_trial(self._config, len(self._trials) + 1), trial.bracket)
         else:
             self._standings[trial.bracket].trials -= 1

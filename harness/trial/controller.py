@@ -22,7 +22,7 @@ class Controller(Protocol):
 
     @property
     def watches_epochs(self) -> bool:
-        """Whether training should pause for `end_epoch` at the end of every epoch."""
+        """Whether training should break off for `end_epoch` at the end of every epoch."""
 
     @property
     def validates_epochs(self) -> bool:

@@ -26,7 +26,7 @@ class ValidationContext:
     """For each key that holds a path, the folder at which a relative path starts."""
 
 
-_MOST_UNKNOWN_KEYS = 100
+_MAX_UNKNOWN_KEYS = 100
 
 
 class Section(BaseModel):
@@ -58,7 +58,7 @@ class Section(BaseModel):
         if not isinstance(given, Mapping):
             raise ValueError(f"found {describe(given)}, expected `key: value` lines (mind the space).")
         unknown = [key for key in given if key not in cls.model_fields]
-        if len(unknown) > _MOST_UNKNOWN_KEYS:
+        if len(unknown) > _MAX_UNKNOWN_KEYS:
             raise ValueError(
                 f"found {len(unknown):,} unknown keys. Check their indentation, and that the file is right."
             )
