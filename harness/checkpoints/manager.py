@@ -106,7 +106,7 @@ class CheckpointManager:
         except StorageError as error:
             batches = manifest.history.batches
             raise StorageError(f"The checkpoint after batch {batches} was not saved. {error}") from error
-        self.prune(trial_is_over=False)
+        self.prune()
 
     def check_upload(self) -> None:
         """Raises if an upload has failed."""
@@ -161,12 +161,15 @@ class CheckpointManager:
                 folder.rename(target)
             return str(target)
 
-    def prune(self, trial_is_over: bool) -> tuple[str | None, str | None]:
-        """On the chief, removes unwanted checkpoints. Returns the locations of the newest and the best."""
+    def prune(self) -> tuple[str | None, str | None]:
+        """On the chief, removes unwanted checkpoints. Returns the locations of the newest and the best.
+
+        The newest stays even at the trial's end: until its result is saved, a resume needs that one.
+        """
         if not self._is_chief:
             return None, None
         stored = self._store.histories()
-        kept = self.retention.kept(stored, trial_is_over)
+        kept = self.retention.kept(stored, trial_is_over=False)
         self._store.keep_only(kept)
         left = [each for each in stored if each.batches in kept]
         return self._store.locate_newest_and_best(left, self.retention.goal)

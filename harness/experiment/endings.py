@@ -7,6 +7,7 @@ from dataclasses import replace
 from harness.experiment.outcome import TrialOutcome
 from harness.experiment.pool import Pool
 from harness.experiment.pruning import Pruner
+from harness.experiment.results import save_outcome
 from harness.job.history import Goal
 from master_config import ExperimentConfig
 from master_config.sections.length import Length
@@ -23,16 +24,13 @@ class Endings:
     def __init__(self, config: ExperimentConfig) -> None:
         self._goal, self._pruner = Goal.of(config), Pruner(config)
         self._best: TrialOutcome | None = None
+        self.held: TrialOutcome | None = None
 
-    @property
-    def held(self) -> TrialOutcome | None:
-        best = self._best
-        return best if best and best.result and best.result.paused else None
-
-    def add(self, outcome: TrialOutcome) -> Iterator[TrialOutcome]:
+    def add(self, outcome: TrialOutcome, has_lost_model: bool = False) -> Iterator[TrialOutcome]:
         """Yields the outcomes that are now final."""
         if self._beats_best(outcome):
-            beaten, self._best = self.held, outcome
+            needs_model = has_lost_model or (outcome.result and outcome.result.paused)
+            beaten, self._best, self.held = self.held, outcome, outcome if needs_model else None
             if beaten:
                 yield self._pruner.add(beaten)
         if outcome is not self.held:
@@ -41,13 +39,10 @@ class Endings:
     def export_best(self, pool: Pool) -> Iterator[TrialOutcome]:
         """Ends the held trial where it stands, as if that had been its `max_length`."""
         held = self.held
-        if held is None or held.result is None or held.job.config.searcher is None:
+        if held is None or held.result is None:
             return
         log.info("Trial %d is the best, so its model is exported", held.trial_id)
-        length = Length(batches=held.result.batches)
-        searcher = held.job.config.searcher.model_copy(update={"max_length": length})
-        config = held.job.config.model_copy(update={"searcher": searcher})
-        pool.start(replace(held.job, config=config, resume=True, pause_at=None))
+        pool.start(replace(held.job, resume=True, pause_at=None, end_at=Length(batches=held.result.batches)))
         ended = pool.wait()
         if ended.status == "preempted":
             yield replace(held, status="preempted")
@@ -55,7 +50,9 @@ class Endings:
             log.warning("Trial %d has only its checkpoints: %s", held.trial_id, ended.error or ended.reason)
             yield held
         else:
-            yield self._pruner.add(replace(held, result=ended.result))
+            exported = replace(held, result=ended.result)
+            save_outcome(exported)
+            yield self._pruner.add(exported)
 
     def _beats_best(self, outcome: TrialOutcome) -> bool:
         """Of two equals, the lower trial number wins, whichever ended first."""

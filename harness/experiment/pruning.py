@@ -11,7 +11,7 @@ from master_config import ExperimentConfig
 
 
 class Pruner:
-    """A paused trial keeps a checkpoint to go on from, and each trial keeps its `save_experiment_best`."""
+    """A rank keeps a checkpoint to go on from, and all that may be among the `save_experiment_best`."""
 
     def __init__(self, config: ExperimentConfig) -> None:
         storage = config.checkpoint_storage
@@ -24,7 +24,7 @@ class Pruner:
 
     def add(self, outcome: TrialOutcome) -> TrialOutcome:
         """Prunes a trial that has ended, and those that it has beaten. Updates the result's locations."""
-        if outcome.status == "finished" and not self._count:
+        if outcome.status == "finished" and not self._count and self._trial_retention.latest:
             return outcome
         stored = CheckpointStore.of(outcome.job).histories()
         if outcome.status == "invalid":
@@ -32,7 +32,7 @@ class Pruner:
         trials = [*self._trials_with_best, (outcome, stored)]
         validations = (each.fresh_validation for _, stored in trials for each in stored)
         best = self._trial_retention.goal.ranked(validations)[: self._count]
-        if outcome.status == "finished" and not best:
+        if outcome.status == "finished" and self._count and not best:
             return outcome
         pruned = [self._prune(*trial, best) for trial in trials]
         self._trials_with_best = [trial for trial in pruned if _among(best, trial[1])]

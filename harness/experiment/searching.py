@@ -70,12 +70,19 @@ class SearchLoop:
         """Reports the trials that had ended or paused before a resume."""
         for trial_id, status in self._search.statuses().items():
             job, result = self._job(trial_id), self._results.get(trial_id)
-            if status in ("finished", "stopped", "invalid"):
-                ended = TrialOutcome(job, status, None if status == "invalid" else result)
-                saved = saved_outcome(job)
-                yield from self._endings.add(saved if saved and saved.status == status else ended)
-            elif result:
-                self._on_update(TrialUpdate(job, "paused", result=result))
+            if status not in ("finished", "stopped", "invalid"):
+                if result:
+                    self._on_update(TrialUpdate(job, "paused", result=result))
+            elif (saved := saved_outcome(job)) and saved.status == status:
+                yield from self._endings.add(saved)
+            elif result and result.export and not job.export_dir.exists():
+                # The output folder was lost, and a checkpoint storage holds no exported models.
+                ended = TrialOutcome(job, status, replace(result, export=None))
+                yield from self._endings.add(ended, has_lost_model=result.checkpoint is not None)
+            else:
+                yield from self._endings.add(
+                    TrialOutcome(job, status, None if status == "invalid" else result)
+                )
 
     def _fill_pool(self) -> Iterator[TrialOutcome]:
         while self._pool.has_room and not self._preemption.requested and (asked := self._search.ask()):

@@ -14,6 +14,9 @@ from master_config.sections.masking import Secrets
 
 EXPERIMENT_RECORD = "experiment.json"
 
+Code = Mapping[str, bytes]
+"""Python files by their path within the model's folder."""
+
 
 @dataclass(frozen=True)
 class TrialSpec:
@@ -61,6 +64,10 @@ class Job:
     """Whether preparing also fills this machine's cache."""
     pause_at: Length | None = None
     """The total length after which the trial validates, saves and returns, if that is before its end."""
+    end_at: Length | None = None
+    """Ends the trial here. Its own code still reads the experiment's `max_length`."""
+    code: Code = field(default_factory=dict, repr=False)
+    """The trial's modules as they were when the run began."""
 
     @property
     def trial_dir(self) -> Path:

@@ -207,7 +207,7 @@ class TrialLoop:
 
     def _result(self, export: str | None) -> TrialResult:
         history = self._history
-        newest, best = self._checkpoints.prune(self._is_over)
+        newest, best = self._checkpoints.prune()
         return TrialResult(
             history.batches,
             history.records,

@@ -121,8 +121,9 @@ def _plan(job: Job, env: EnvContext, controller: Controller, history: History) -
     extra_records = history.records - history.batches * size
     watches = controller.watches_epochs
     validates = watches and controller.validates_epochs
+    cached_records = controller.feed.cached_records
     schedule = plan_schedule(
-        env.config, size, controller.feed.cached_records, watches, extra_records, validates, job.pause_at
+        env.config, size, cached_records, watches, extra_records, validates, job.pause_at, job.end_at
     )
     # A trial ends with a validation, so a checkpoint without one needs at least one more batch.
     shortest = history.batches + (history.fresh_validation is None)

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +29,8 @@ class Scored(CountingController):
 class ScoredTrial(ScriptedTrial):
     @classmethod
     def make_controller(cls, trial, context):
+        # As a learning-rate schedule reads it.
+        assert context.get_experiment_config()["searcher"]["max_length"] == {"batches": 4}
         return Scored(context)
 
 
@@ -91,7 +94,8 @@ def test_promoted_trials_go_on_from_their_rung_and_a_resume_runs_nothing_more(ru
     assert run.starts == []
 
 
-def test_a_kill_before_any_write_neither_repeats_nor_loses_a_trial(run, out, tmp_path, monkeypatch):
+@pytest.mark.parametrize("storage", [{}, {"save_trial_latest": 0, "save_trial_best": 0}])
+def test_a_kill_before_any_write_neither_repeats_nor_loses_a_trial(run, out, tmp_path, monkeypatch, storage):
     """A copy of the folder, taken as a file is about to get its name, is what a kill -9 would leave."""
     copies, rename = [], os.replace
 
@@ -103,14 +107,15 @@ def test_a_kill_before_any_write_neither_repeats_nor_loses_a_trial(run, out, tmp
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "replace", copy_and_rename)
-        run()
+        run(storage=storage)
     unbroken = checkpoints(out), metrics(out)
     assert len(copies) >= 20
+    saved = {}
     for copy in copies:
         shutil.rmtree(out)
         copy.rename(out)
-        saved = dict(checkpoints(out))
-        assert ends(run()) == ENDS
+        saved |= dict(checkpoints(out))
+        assert ends(run(storage=storage)) == ENDS
         assert (checkpoints(out), metrics(out)) == unbroken
         assert all(batch >= saved.get(number, 0) for number, batch in run.starts)
 
@@ -216,3 +221,15 @@ def test_the_checkpoint_storage_holds_all_that_a_new_machine_needs(run, out, tmp
     shutil.copy(next((tmp_path / "shared").glob("*/experiment.json")), out)
     assert ends(run(storage=storage)) == ENDS
     assert run.starts == [(3, 3), (4, 0)]
+
+
+def test_the_best_trials_model_is_exported_again_after_the_folder_was_lost(run, out, tmp_path):
+    storage = {"host_path": str(tmp_path / "shared")}
+    run(storage=storage)
+    shutil.rmtree(out)
+    out.mkdir()
+    shutil.copy(next((tmp_path / "shared").glob("*/experiment.json")), out)
+    for starts in ([(3, 4)], []):
+        outcomes = run(storage=storage)
+        assert (ends(outcomes), run.starts) == (ENDS, starts)
+        assert Path(outcomes[3].result.export, "weight").read_text() == "4"
