@@ -62,7 +62,7 @@ class CheckpointManager:
     def snapshot_code(self) -> None:
         """Reads the trial's files as soon as it has imported them, since they may be edited while it runs."""
         if self._is_chief:
-            self._sources = imported_sources(self._job.model_dir) | self._sources
+            self._sources = imported_sources(self._job.model_dir, self._job.code) | self._sources
 
     def save(
         self,

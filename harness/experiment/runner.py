@@ -15,6 +15,7 @@ from harness.job.spec import Job, TrialSpec
 from harness.launch.local import LocalLauncher
 from harness.launch.slot_pool import Launcher, local_launchers
 from harness.search.plan import plan_trials
+from harness.trial.code import read_code
 from harness.trial.entrypoint import check_entrypoint
 from harness.trial.find_framework import framework_for_launcher
 from master_config import ExperimentConfig
@@ -41,14 +42,17 @@ def run_experiment(
     """
     model_dir = model_dir.resolve()
     check_entrypoint(config, model_dir)
-    framework_for_launcher(config, model_dir).check(config.resources.slots_per_trial)
+    code = read_code(config, model_dir)
+    framework_for_launcher(code).check(config.resources.slots_per_trial)
     if launcher is None:
         launcher = local_launchers(slots, config)
     launchers = launcher if isinstance(launcher, Sequence) else [launcher]
     with claim_output(output_dir, config, plan_trials(config), resume) as output:
 
         def job_for(trial: TrialSpec) -> Job:
-            return Job(config, trial, model_dir, output.folder, resume=resume, run_id=output.run_id)
+            return Job(
+                config, trial, model_dir, output.folder, resume=resume, run_id=output.run_id, code=code
+            )
 
         state = SearchState(config, output)
         yield from SearchLoop(config, state, job_for, launchers, preemption or Preemption(), on_update).run()
@@ -58,11 +62,12 @@ def prepare_experiment(config: ExperimentConfig, model_dir: Path, launcher: Laun
     """Builds the datasets of every trial and brings them into the local cache, in one process a trial."""
     model_dir = model_dir.resolve()
     check_entrypoint(config, model_dir)
-    framework_for_launcher(config, model_dir).check(slots=1)
+    code = read_code(config, model_dir)
+    framework_for_launcher(code).check(slots=1)
     launcher = launcher or LocalLauncher(slots=1)
     with tempfile.TemporaryDirectory(prefix="harness-prepare-") as scratch:
         for trial in plan_trials(config):
-            job = Job(config, trial, model_dir, Path(scratch), prepare_only=True)
+            job = Job(config, trial, model_dir, Path(scratch), prepare_only=True, code=code)
             try:
                 launcher.run(job, Preemption(), lambda progress: None)
             except InvalidHP as error:

@@ -19,8 +19,6 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import numpy as np
-
 from harness.launch import rank_main
 from harness.launch.messages import ForkRequest
 from harness.trial.framework import Framework
@@ -138,8 +136,6 @@ def _become_rank(request: ForkRequest, channel: int, output: int | None = None) 
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
-    # Python does this for `random`. The trial's seed is set only after its module is imported.
-    np.random.seed()
     importlib.invalidate_caches()
     return channel
 

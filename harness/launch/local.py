@@ -16,6 +16,8 @@ from harness.trial.find_framework import framework_for_launcher
 
 # The user's own environment overrides each of these.
 _DEFAULT_VARIABLES = {
+    # So that a set of words has one order on every rank, and after every resume.
+    "PYTHONHASHSEED": "0",
     "KERAS_BACKEND": "tensorflow",
     "TF_CPP_MIN_LOG_LEVEL": "2",
     # Otherwise every surviving rank prints an error when one dies.
@@ -44,7 +46,7 @@ class LocalLauncher:
 
     def run(self, job: Job, preemption: Preemption, on_progress: OnProgress) -> TrialResult:
         """The chief's result. No rank outlives this call, however it ends."""
-        framework = framework_for_launcher(job.config, job.model_dir)
+        framework = framework_for_launcher(job.code)
         with (
             framework.rendezvous([Host("localhost", self._slots)], LOOPBACK) as variables,
             nullcontext() if self._is_alone else tagged_output(job) as output,

@@ -65,7 +65,7 @@ class SparkLauncher:
             machines = [Host(name, len(executors)) for name, executors in hosts.items()]
             # Stopped under its running tasks, Spark would bury the trial's error beneath its own.
             stack.callback(wait, [stage], _WAIT_FOR_STAGE_END_S)
-            framework = framework_for_launcher(job.config, job.model_dir)
+            framework = framework_for_launcher(job.code)
             with framework.rendezvous(machines, address) as variables:
                 ranks = _start(job, hosts, variables, stage, preemption)
                 return supervise(ranks, job, preemption, on_progress)

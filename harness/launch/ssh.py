@@ -55,7 +55,7 @@ class SshLauncher:
             for name, value in os.environ.items()
             if name not in _OWN_NAMES and not name.startswith(_OWN_PREFIXES)
         }
-        rendezvous = framework_for_launcher(job.config, job.model_dir).rendezvous
+        rendezvous = framework_for_launcher(job.code).rendezvous
         alone: list[dict[str, str]] = [{} for _ in ranks]
         with (
             nullcontext(alone) if job.prepare_only else rendezvous(machines, self._address) as variables,

@@ -3,17 +3,16 @@
 The launcher never imports a trial, and a rank should load the framework before the trial's own imports do.
 """
 
-import ast
 import pkgutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from importlib.util import find_spec, resolve_name
-from pathlib import Path
+from contextlib import contextmanager
+from importlib.util import find_spec
 
 from harness.distributed.hosts import Host
 from harness.distributed.torch.rendezvous import rendezvous as torch_rendezvous
+from harness.job.spec import Code
+from harness.trial.code import imported_by
 from harness.trial.framework import Framework
-from master_config import ExperimentConfig
 
 # The package that a trial imports, and its framework.
 _FRAMEWORKS = {
@@ -40,31 +39,11 @@ class _AnyFramework(Framework):
                 yield [one | other for one, other in zip(for_torch, for_horovod, strict=True)]
 
 
-def find_framework(config: ExperimentConfig, model_dir: Path) -> Framework | None:
-    """Follows the entrypoint's imports within `model_dir`. None unless they name exactly one framework."""
-    imported: set[str] = set()
-    waiting = {(config.entrypoint or "").partition(":")[0]}
-    while waiting:
-        imported |= waiting
-        waiting = {name for module in waiting for name in _imports_of(module, model_dir)} - imported
-    found = {_FRAMEWORKS[name] for name in imported & _FRAMEWORKS.keys()}
+def find_framework(code: Code) -> Framework | None:
+    """None unless the trial's imports name exactly one framework."""
+    found = {_FRAMEWORKS[name] for name in imported_by(code) & _FRAMEWORKS.keys()}
     return pkgutil.resolve_name(found.pop())() if len(found) == 1 else None
 
 
-def framework_for_launcher(config: ExperimentConfig, model_dir: Path) -> Framework:
-    return find_framework(config, model_dir) or _AnyFramework()
-
-
-def _imports_of(module: str, model_dir: Path) -> Iterator[str]:
-    path, parent = module.replace(".", "/"), module.rpartition(".")[0]
-    if parent:
-        yield parent
-    for file, package in ((f"{path}.py", parent), (f"{path}/__init__.py", module)):
-        # The rank reports a broken file when it imports it.
-        with suppress(OSError, SyntaxError, ValueError, ImportError):
-            for node in ast.walk(ast.parse((model_dir / file).read_bytes(), model_dir / file)):
-                if isinstance(node, ast.Import):
-                    yield from (alias.name for alias in node.names)
-                elif isinstance(node, ast.ImportFrom):
-                    source = resolve_name("." * node.level + (node.module or ""), package)
-                    yield from (f"{source}.{alias.name}" for alias in node.names)
+def framework_for_launcher(code: Code) -> Framework:
+    return find_framework(code) or _AnyFramework()

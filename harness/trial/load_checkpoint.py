@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from datalayer.stores.urls import open_store
+from harness.base.random_state import read_state, set_state
 from harness.checkpoints.manifest import (
     CODE,
     EXPERIMENT,
@@ -26,8 +27,11 @@ from harness.checkpoints.store import fetch_any
 from harness.distributed.collective import Alone
 from harness.job.spec import Slot, TrialSpec
 from harness.search.plan import draw_trial, plan_trials
+from harness.trial.base import Trial
 from harness.trial.entrypoint import load_trial_class
 from harness.trial.env import EnvContext
+from harness.trial.framework import Framework
+from harness.trial.seeding import seed_for_import
 from master_config import ExperimentConfig
 from master_config.loading.load import load_saved_experiment
 
@@ -63,12 +67,22 @@ def load_checkpoint(
     history = manifest.history
     env = EnvContext(config, _trial(config, manifest), Slot(), history.batches, folder / REVISIONS)
     with _importing_from(code, files_in(folder / CODE)):
-        trial_class = load_trial_class(config, code)
+        trial_class = _import_as_a_rank_does(config, code)
         context = trial_class.context_class(env, Alone())
         # Under the trial's seed where a framework can lend it, for random tensors that no state dict holds.
         with context.seeds.opening_cached_dataset():
             trial = trial_class(context)
         return trial_class.load_model(trial, context, folder / STATE)
+
+
+def _import_as_a_rank_does(config: ExperimentConfig, code: Path) -> type[Trial]:
+    """What the module draws from `random` and NumPy may be part of the model. The caller's state stays."""
+    before = read_state()
+    try:
+        seed_for_import(config.reproducibility.experiment_seed, Framework())
+        return load_trial_class(config, code)
+    finally:
+        set_state(before)
 
 
 def _remove(folder: Path, owner: int) -> None:

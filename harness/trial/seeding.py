@@ -24,6 +24,14 @@ def resumed_seed(seed: int, batches_done: int) -> int:
     return xxhash.xxh3_64_intdigest(f"{seed}@{batches_done}".encode()) % 2**31 if batches_done else seed
 
 
+def seed_for_import(experiment_seed: int, framework: Framework) -> None:
+    """What the trial's module draws as it loads, such as a split, must outlast a pause and suit all ranks."""
+    seed = experiment_seed % 2**31
+    random.seed(seed)
+    np.random.seed(seed)
+    framework.seed_operations(seed)
+
+
 class Seeds:
     """Sets the global generators of Python, NumPy and the framework."""
 

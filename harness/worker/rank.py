@@ -18,6 +18,8 @@ from harness.job.history import History
 from harness.job.metrics import MetricsWriter
 from harness.job.schedule import Schedule, plan_schedule
 from harness.job.spec import Job, OnProgress, Slot, TrialResult
+from harness.trial.base import Trial
+from harness.trial.code import ignoring_edits
 from harness.trial.controller import Closing, Controller, WarmStarting
 from harness.trial.entrypoint import load_trial_class
 from harness.trial.env import EnvContext
@@ -25,6 +27,7 @@ from harness.trial.feed.revisions import check_revisions, revisions_of
 from harness.trial.feed.rewind import records_trained_again
 from harness.trial.find_framework import find_framework
 from harness.trial.framework import Framework
+from harness.trial.seeding import seed_for_import
 from harness.worker.loop import Reporting, TrialLoop
 from harness.worker.tensorboard import EventWriter
 
@@ -37,13 +40,14 @@ def run_rank(
     pin_store: PinStore | None = None,
     on_upload: OnUpload = lambda is_uploading: None,
 ) -> TrialResult:
-    if job.prepare_only:
-        _prepare_datasets(job)
-        return TrialResult(0, 0, {})
     is_chief = slot.rank == 0
-    with ExitStack() as stack:
+    with ignoring_edits(job.code, job.model_dir), ExitStack() as stack:
+        if job.prepare_only:
+            _prepare_datasets(job)
+            return TrialResult(0, 0, {})
         with heartbeat("setting up the trial"):
-            collective = _join(_start_framework(job), slot)
+            framework = _start_framework(job)
+            collective = _join(framework, slot)
             checkpoints = stack.enter_context(open_checkpoint_manager(job, collective, is_chief, on_upload))
             restorer = checkpoints.restorer
             resumed = restorer.resume()
@@ -53,7 +57,7 @@ def run_rank(
             env = EnvContext(
                 job.config, job.trial, slot, history.batches, job.revisions_dir, position, pin_store
             )
-            trial_class = load_trial_class(job.config, job.model_dir)
+            trial_class = _load_trial(job, framework)
             checkpoints.snapshot_code()
             context = trial_class.context_class(env, collective)
             context.seeds.same_on_all_ranks()
@@ -87,10 +91,10 @@ def run_rank(
 
 def _prepare_datasets(job: Job) -> None:
     """Builds and downloads the trial's datasets, and trains nothing."""
-    _start_framework(job)
+    framework = _start_framework(job)
     # As the chief of the real run, so that a factory reads the batch sizes that it would read there.
     env = EnvContext(job.config, job.trial, Slot(size=job.config.resources.slots_per_trial))
-    trial_class = load_trial_class(job.config, job.model_dir)
+    trial_class = _load_trial(job, framework)
     context = trial_class.context_class(env, Alone())
     context.seeds.same_on_all_ranks()
     trial_class.open_datasets(trial_class(context), context)
@@ -148,10 +152,14 @@ def _check_same_data(by_rank: list[dict[str, list[str]]]) -> None:
 
 def _start_framework(job: Job) -> Framework:
     """Before the trial is imported, unless only its class can tell which framework it uses."""
-    framework = find_framework(job.config, job.model_dir)
-    framework = framework or load_trial_class(job.config, job.model_dir).context_class.framework
+    framework = find_framework(job.code) or _load_trial(job, Framework()).context_class.framework
     framework.start()
     return framework
+
+
+def _load_trial(job: Job, framework: Framework) -> type[Trial]:
+    seed_for_import(job.config.reproducibility.experiment_seed, framework)
+    return load_trial_class(job.config, job.model_dir)
 
 
 def _join(framework: Framework, slot: Slot) -> Collective:

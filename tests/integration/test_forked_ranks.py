@@ -11,6 +11,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from harness.distributed.stopping import Preempted, Preemption
@@ -36,6 +37,7 @@ class Launching:
             "entrypoint": "forked:NotingTrial",
             "hyperparameters": {"global_batch_size": 2},
             "searcher": {"metric": "val_loss", "max_length": {"batches": 2}},
+            "reproducibility": {"experiment_seed": 5},
             "data": {"notes": str(self.folder), "action": action},
             "data_layer": {"type": "shared_fs", "host_storage_path": str(self.folder / "storage")},
         }
@@ -65,7 +67,7 @@ def test_one_import_serves_ranks_that_share_nothing_else(launching):
     assert [result.batches for result in results] == [2, 2, 2]
     starts = launching.noted("starts")
     assert sorted(start["own"] for start in starts) == ["a", "b", "c"]
-    assert len({start["drawn"] for start in starts}) == 3
+    assert {start["drawn"] for start in starts} == {np.random.RandomState(5).random()}
     for start in starts:
         assert start["is_forked"] and len(start["trials_seen"]) == 1
         assert (start["parent"], start["session"]) == (os.getpid(), start["pid"])

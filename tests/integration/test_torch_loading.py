@@ -15,10 +15,12 @@ TRIAL = """
 import random, torch, harness
 from harness.pytorch import DataLoader, PyTorchTrial
 
+OFFSET = random.random()
+
 class Projection(torch.nn.Linear):
     def __init__(self, scale):
         super().__init__(1, 1)
-        self.fixed = torch.rand(()) + random.random() + scale  # In no state dict.
+        self.fixed = torch.rand(()) + random.random() + scale + OFFSET  # In no state dict.
 
     def forward(self, x):
         return super().forward(x * self.fixed)

@@ -63,8 +63,11 @@ def syntax_token(node: Definition) -> str:
 
 def file_token(path: str) -> str:
     """As `syntax_token`, for a whole module. Empty if it is absent, and "?" if it is no Python source."""
+    # An entry without a time is from a loader, and is the code that runs, whatever the file now holds.
+    entry: Any = linecache.cache.get(path, ())
     try:
-        return digest(repr(_shape(ast.parse(Path(path).read_bytes()).body)))
+        source = "".join(entry[2]) if len(entry) > 1 and entry[1] is None else Path(path).read_bytes()
+        return digest(repr(_shape(ast.parse(source).body)))
     except OSError:
         return ""
     except (SyntaxError, ValueError):

@@ -7,6 +7,7 @@ from harness.distributed.torch.rendezvous import slot_in
 from harness.errors import HarnessError
 from harness.pytorch.framework import PyTorch
 from harness.tf.framework import TensorFlow
+from harness.trial.code import read_code
 from harness.trial.find_framework import find_framework, framework_for_launcher
 from master_config import parse_experiment
 
@@ -31,14 +32,14 @@ def test_the_imports_tell_the_framework(tmp_path, files, is_tensorflow):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    found = find_framework(CONFIG, tmp_path)
+    found = find_framework(read_code(CONFIG, tmp_path))
     assert isinstance(found, TensorFlow) if is_tensorflow else found is None
 
 
 def test_a_pytorch_trial_needs_torch_and_no_horovod(tmp_path, monkeypatch):
     (tmp_path / "app").mkdir()
     (tmp_path / "app" / "main.py").write_text("from harness.pytorch import PyTorchTrial")
-    framework = framework_for_launcher(CONFIG, tmp_path)
+    framework = framework_for_launcher(read_code(CONFIG, tmp_path))
     assert isinstance(framework, PyTorch)
     monkeypatch.setitem(sys.modules, "horovod", None)
     framework.check(slots=2)
@@ -48,7 +49,7 @@ def test_a_pytorch_trial_needs_torch_and_no_horovod(tmp_path, monkeypatch):
 
 
 def test_ranks_can_join_without_horovod_if_the_imports_name_no_framework(tmp_path, monkeypatch):
-    framework, machine = framework_for_launcher(CONFIG, tmp_path), [Host("localhost", 2)]
+    framework, machine = framework_for_launcher(read_code(CONFIG, tmp_path)), [Host("localhost", 2)]
     monkeypatch.setitem(sys.modules, "horovod", None)
     framework.check(slots=2)
     with framework.rendezvous(machine, LOOPBACK) as by_rank:
