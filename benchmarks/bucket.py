@@ -87,6 +87,12 @@ def find_minio() -> str | None:
     return shutil.which("minio") or shutil.which("minio", path=_INSTALLED_BY_CI)
 
 
+def require_minio() -> str:
+    if not (minio := find_minio()):
+        raise BenchmarkError("minio is not on PATH. Install it with `make minio`.")
+    return minio
+
+
 @contextlib.contextmanager
 def serving(minio: str, folder: Path) -> Iterator[Bucket]:
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -17,7 +17,7 @@ _LIBRARIES = ("numpy", "torch", "tensorflow", *_PEERS)
 
 
 def describe_machine() -> str:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = len(os.sched_getaffinity(0))
     memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     versions = {found.name.lower(): found.version for found in importlib.metadata.distributions()}
     return (

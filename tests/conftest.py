@@ -1,8 +1,11 @@
 """Keeps every test, and every process that it starts, off the network and out of the user's folders."""
 
+import contextlib
 import gc
 import importlib.util
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -81,22 +84,27 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(belongs_here, items)
 
 
-def _move_user_folders(patch, root):
-    for kind in ("cache", "data", "state"):
-        patch.setenv(f"XDG_{kind.upper()}_HOME", str(root / kind))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _user_folders_for_wider_fixtures(tmp_path_factory):
+@contextlib.contextmanager
+def _new_user(users):
+    # `mktemp` would list the folders of all earlier tests, to find the next number.
+    root = Path(tempfile.mkdtemp(dir=users))
     with pytest.MonkeyPatch.context() as patch:
-        _move_user_folders(patch, tmp_path_factory.mktemp("user"))
+        for kind in ("cache", "data", "state"):
+            patch.setenv(f"XDG_{kind.upper()}_HOME", str(root / kind))
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _users(tmp_path_factory):
+    """Holds a folder for each test. The first serves the fixtures that are wider than a test."""
+    users = tmp_path_factory.mktemp("users")
+    with _new_user(users):
+        yield users
+
+
 @pytest.fixture(autouse=True)
-def _user_folders(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        _move_user_folders(patch, tmp_path_factory.mktemp("user"))
+def _user_folders(_users):
+    with _new_user(_users):
         yield
 
 

@@ -84,7 +84,7 @@ def bucket_rows(minio: str, root: Path, count: int, size_bytes: int) -> Iterator
             return [served.url(str(path.relative_to(root))) for path in paths]
 
         def read(url: str) -> bytes:
-            return bytes(client.get_object(Bucket="benchmark", Key=url.split("/", 3)[3])["Body"].read())
+            return bytes(client.get_object(Bucket=served.name, Key=url.split("/", 3)[3])["Body"].read())
 
         keys = {"access_key": served.access_key, "secret_key": served.secret_key}
         storage = datalayer.open_storage(
@@ -118,9 +118,7 @@ def folder_rows(root: Path, count: int, size_bytes: int) -> Iterator[list[str]]:
 
 
 def compare(options: Options) -> str:
-    minio, root = bucket.find_minio(), options.folder
-    if minio is None:
-        raise BenchmarkError("minio is not on PATH. Install it with `make minio`.")
+    minio, root = bucket.require_minio(), options.folder
     in_folder, in_bucket = (max(20, round(count * options.scale)) for count in (_PHOTOS, _BUCKET_PHOTOS))
     with mock.patch.dict(os.environ, XDG_CACHE_HOME=str(root / "user-cache")):
         rows = [

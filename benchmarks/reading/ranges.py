@@ -25,7 +25,7 @@ from pathlib import Path
 import numpy as np
 
 import datalayer
-from benchmarks.bucket import Bucket, find_minio, serving
+from benchmarks.bucket import Bucket, require_minio, serving
 from benchmarks.errors import BenchmarkError
 from benchmarks.heap import peak_heap
 from benchmarks.options import Options
@@ -86,10 +86,8 @@ class _Bench:
 
 @contextlib.contextmanager
 def _bench(root: Path) -> Iterator[_Bench]:
-    if not (minio := find_minio()):
-        raise BenchmarkError("minio is not on PATH. Install it with `make minio`.")
     with (
-        serving(minio, root / "minio") as bucket,
+        serving(require_minio(), root / "minio") as bucket,
         Relay(bucket.endpoint_url, _DELAY_S) as relay,
         Processes(root) as processes,
     ):

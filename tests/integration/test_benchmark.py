@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,15 +13,17 @@ from benchmarks.targets.checksum import check_epoch, record_hashes
 from benchmarks.targets.source import Source, collate
 from benchmarks.targets.verdicts import Result, report
 from benchmarks.targets.workloads import WORKLOADS
+from tests.support.environments import ROOT, tensorflow_only
 
-ROOT = Path(__file__).parents[2]
 # The time is up before any read has begun, on a machine of any speed.
 TINY = ("--scale=0.001", "--runs=1", "--seconds=1e-9")
 
 
 def run(module, *options):
     command = [sys.executable, "-m", f"benchmarks.{module}", *options]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=500)
+    return subprocess.run(
+        command, cwd=ROOT, env=tensorflow_only(), capture_output=True, text=True, timeout=500
+    )
 
 
 def test_a_tiny_run_judges_each_kind_of_case_and_leaves_no_files(tmp_path):

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import time
 
 import pytest
 
@@ -11,6 +10,7 @@ import datalayer
 from datalayer.building import lease
 from datalayer.format.manifest import Manifest
 from tests.support.builders import STAGES, Site, build, records, summary
+from tests.support.harness_runs import wait_until
 from tests.support.proxy import ALWAYS
 from tests.support.records import output_of, start_python
 
@@ -45,13 +45,6 @@ def site(request, tmp_path):
     bucket = None if request.param == "shared_fs" else request.getfixturevalue(f"{request.param}_bucket")
     with contextlib.closing(Site(tmp_path, bucket)) as fresh:
         yield fresh
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def wait_until_waiting(process):
@@ -135,7 +128,7 @@ def test_eight_racing_builders_run_the_factory_once(site, tmp_path):
 
 def test_a_waiter_on_another_machine_takes_over_from_a_killed_builder(site, tmp_path):
     builder = site.start(FIRST, gate=tmp_path / "never")
-    wait_for(lambda: site.keys(".mdb"))
+    wait_until(lambda: site.keys(".mdb"))
     waiter = site.start(HEIR, machine="another", takeover_after_s=3)
     wait_until_waiting(waiter)
     builder.kill()
@@ -175,7 +168,7 @@ def test_shards_are_stored_while_the_factory_still_produces(site):
     def factory():
         *most, last = records(FIRST)
         yield from most
-        wait_for(lambda: len(site.keys(".mdb")) >= 2)
+        wait_until(lambda: len(site.keys(".mdb")) >= 2)
         assert not site.keys("manifests/")
         yield last
 

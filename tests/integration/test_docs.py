@@ -4,7 +4,6 @@ import importlib.util
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,13 +11,12 @@ import yaml
 
 from harness.search.plan import plan_trials
 from master_config import load_experiment, parse_experiment
-from tests.support.environments import tensorflow_only, with_modules
+from tests.support.environments import ROOT, tensorflow_only, with_modules
 from tests.support.feeds import Ranks
 from tests.support.harness_runs import lines_in
 from tests.support.horovod_scripts import MORE_KERAS, horovodrun
 from tests.support.records import Integers, output_of, start_python
 
-ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
 DOCS = ROOT / "docs"
 INDEX = DOCS / "README.md"

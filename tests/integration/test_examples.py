@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.environments import tensorflow_only, with_modules
+from tests.support.environments import ROOT, tensorflow_only, with_modules
 from tests.support.harness_runs import lines_in
 from tests.support.requirements import require_horovod
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 NEEDED = dict.fromkeys(["digits", "own_data"], ("scipy", "sklearn"))
 

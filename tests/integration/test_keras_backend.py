@@ -1,13 +1,12 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from tests.support.environments import tensorflow_only
+from tests.support.environments import ROOT, tensorflow_only
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "digits" / "const.yaml"
+EXAMPLE = ROOT / "examples" / "digits" / "const.yaml"
 COMMANDS = {
     "run": ["-m", "harness", "run", EXAMPLE, "--output", "out"],
     "prepare": ["-m", "harness", "prepare", EXAMPLE],

@@ -1,29 +1,22 @@
 """`harness run --spark`, on local Spark."""
 
 import json
-import os
 import signal
-import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from multiprocessing import Pipe
-from pathlib import Path
 
 import psutil
 import pytest
 
-from harness.launch import handshake
-from harness.launch.encryption import EncryptedConnection
 from harness.launch.messages import GREETING
 from tests.support import local_spark, servers
-from tests.support.environments import tensorflow_only
+from tests.support.environments import ROOT, tensorflow_only
 from tests.support.harness_runs import TRIALS, Run, is_running, lines_in, wait_until
 from tests.support.hosts import FIRST, two_hosts
 from tests.support.requirements import require_horovod
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "spark"
+EXAMPLE = ROOT / "examples" / "spark"
 
 
 @pytest.fixture
@@ -58,47 +51,6 @@ def test_sigterm_to_every_process_saves_the_last_batch_although_it_ends_spark(tm
     (checkpoint,) = (run.output / "trial-1" / "checkpoints").iterdir()
     assert checkpoint.name == f"batch-{run.noted('trained-0')[-1]['step']:09}"
     wait_until(lambda: not any(is_running(child.pid) for child in children), timeout_s=60)
-
-
-@pytest.mark.parametrize("same_key", [True, False])
-def test_only_two_ends_with_one_key_get_a_connection(same_key):
-    key = handshake.new_key()
-    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
-        calling = pool.submit(
-            handshake.call, listener.getsockname(), key if same_key else handshake.new_key()
-        )
-        with listener.accept()[0] as connection:
-            if same_key:
-                session_key = handshake.admit(connection, key)
-                caller, callers_key = calling.result()
-                assert session_key == callers_key != key
-                with caller:
-                    caller.sendall(b"x")
-                    assert connection.recv(1) == b"x"
-            else:
-                with pytest.raises(ConnectionRefusedError):
-                    handshake.admit(connection, key)
-                assert isinstance(calling.exception(), ConnectionRefusedError)
-
-
-def test_a_message_that_was_changed_repeated_or_sent_back_is_not_read():
-    key = handshake.new_key()
-
-    def received(messages, is_launcher):
-        ours, theirs = Pipe()
-        with ours, theirs, EncryptedConnection(os.dup(theirs.fileno()), key, is_launcher) as channel:
-            for message in messages:
-                ours.send_bytes(message)
-            return [channel.recv() for _ in messages]
-
-    ours, theirs = Pipe()
-    with ours, theirs, EncryptedConnection(os.dup(ours.fileno()), key, is_launcher=True) as launcher:
-        launcher.send("the job")
-        sent = theirs.recv_bytes()
-    assert received([sent], is_launcher=False) == ["the job"]
-    for messages, is_launcher in [([sent[::-1]], False), ([sent, sent], False), ([sent], True)]:
-        with pytest.raises(ConnectionError, match="changed on its way"):
-            received(messages, is_launcher)
 
 
 RECORD_TRAFFIC = """

@@ -8,7 +8,8 @@ import sys
 import numpy as np
 import torch
 
-from tests.support.torch_runs import ROOT, launch
+from tests.support.environments import ROOT
+from tests.support.torch_runs import launch
 
 EXAMPLE = ROOT / "examples" / "language_model"
 STEPS, SAVED, KILLED = 20, 10, 13

@@ -6,7 +6,6 @@ import json
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,8 +23,8 @@ from benchmarks.whole.loaders import LOADERS, Entry
 from benchmarks.whole.loaders.data_loaders import tensors
 from benchmarks.whole.report import verdicts
 from benchmarks.whole.results import Outcome
+from tests.support.environments import ROOT
 
-ROOT = Path(__file__).parents[2]
 TINY = ["--scale=1e-9", "--runs=1", "--seconds=1e-9"]
 
 

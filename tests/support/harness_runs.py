@@ -92,7 +92,7 @@ def lines_in(output, trial_id=1):
     return [json.loads(line) for line in text.splitlines()]
 
 
-def wait_until(condition, timeout_s):
+def wait_until(condition, timeout_s=60):
     deadline = time.monotonic() + timeout_s
     while not condition():
         assert time.monotonic() < deadline, f"still waiting after {timeout_s} s"

@@ -9,14 +9,14 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
+from tests.support.environments import ROOT
 from tests.support.requirements import require
 
 BUCKET = "test-bucket"
 ACCESS_KEY = "dummy-access-key"
 SECRET_KEY = "dummy-secret-key"
-_INSTALLED_BY_CI = Path(__file__).parents[2] / ".tools" / "minio" / "bin"
+_INSTALLED_BY_CI = ROOT / ".tools" / "minio" / "bin"
 _START_LIMIT_S = 60
 
 _GCS_EMULATOR = """

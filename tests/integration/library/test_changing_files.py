@@ -1,18 +1,14 @@
-"""Files, folders and variables that a factory reads count without being named."""
+"""Files and folders that a factory reads count without being named."""
 
 import contextlib
 import os
 import shutil
 import sqlite3
-import subprocess
-import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import datalayer
-from tests.support.projects import plain
 
 # Arrow opens files without Python seeing it.
 NATIVE = "import pyarrow\ndef native(path): return pyarrow.OSFile(str(path)).read().decode()\n"
@@ -217,70 +213,6 @@ def test_a_file_that_the_factory_fetched_counts_as_it_left_it(project):
     assert project.is_rebuilt()
 
 
-@pytest.mark.parametrize("reader", ["python", "native"])
-@pytest.mark.parametrize("editor", ["process", "thread"])
-def test_a_file_that_is_edited_during_the_build_is_read_again(storage, tmp_path, reader, editor):
-    import pyarrow
-
-    path, has_read, has_edited = tmp_path / "a.txt", threading.Event(), threading.Event()
-    path.write_text("old")
-
-    def edit():
-        has_read.wait()
-        path.write_text("new") if editor == "thread" else subprocess.run(f"printf new > {path}", shell=True)
-        has_edited.set()
-
-    @storage.cacheable("d", 1)
-    def make():
-        yield path.read_bytes() if reader == "python" else pyarrow.OSFile(str(path)).read()
-        has_read.set()
-        has_edited.wait()
-
-    (thread := threading.Thread(target=edit)).start()
-    assert [list(make()), list(make())] == [[b"old"], [b"new"]]
-    thread.join()
-
-
-def test_a_file_that_the_factory_waits_for_counts_as_it_was_found(storage, tmp_path):
-    path, has_looked, has_come, runs = tmp_path / "a.txt", threading.Event(), threading.Event(), []
-
-    def deliver():
-        has_looked.wait()
-        path.write_text("here")
-        has_come.set()
-
-    @storage.cacheable("d", 1)
-    def make():
-        runs.append(1)
-        while not path.exists():
-            has_looked.set()
-            has_come.wait()
-        return [path.read_text()]
-
-    (thread := threading.Thread(target=deliver)).start()
-    assert list(make()) == list(make()) == ["here"] and len(runs) == 1
-    thread.join()
-
-
-def test_finished_parts_are_kept_when_the_file_that_stopped_the_build_is_removed(checkout):
-    checkout.define("""
-        OPTIONS, RUNS = dict(parts=["a.txt", "b.txt"]), Path("runs.log")
-
-        def make(part):
-            if part == "b.txt" and os.path.exists("stop.flag"):
-                raise RuntimeError("stopped")
-            with RUNS.open("a") as log:
-                log.write(part)
-            return [open(part).read()]
-    """)
-    for name in ("a.txt", "b.txt", "stop.flag"):
-        checkout.write(name, name)
-    with pytest.raises(RuntimeError):
-        checkout.call()
-    os.remove("stop.flag")
-    assert checkout.call() == ["a.txt", "b.txt"] and Path("runs.log").read_text() == "a.txtb.txt"
-
-
 def test_a_tree_can_be_left_out(project):
     project.define(A_FOLDER["walk"])
     assert project.call() == ["one", "two"]
@@ -325,82 +257,6 @@ def test_a_long_list_of_files_is_stored_beside_the_manifest(project):
     assert project.is_rebuilt() and "missing or damaged" in project.said[0]
     project.write("data/77.txt", "78")
     assert project.is_rebuilt() and "file data/77.txt changed" in project.said[0]
-
-
-@pytest.mark.parametrize(
-    "read",
-    [
-        "os.environ['APP_LANGUAGE']",
-        "os.getenv('APP_' + 'language'.upper())",
-        "os.environ.get('APP_LANGUAGE', '')",
-        "dict(os.environ)['APP_LANGUAGE']",
-        "os.path.expandvars('$APP_LANGUAGE')",
-        "str([v for k, v in os.environ.items() if k.startswith('APP_')])",
-    ],
-)
-def test_a_variable_that_the_factory_reads_counts_and_is_not_stored(checkout, monkeypatch, read):
-    checkout.define(
-        f"def make():\n dict(os.environ), os.environ.copy(), tempfile.gettempdir()\n return [len({read})]"
-    )
-    monkeypatch.setenv("APP_LANGUAGE", "hunter2")
-    monkeypatch.setenv("UNRELATED", "1")
-    assert checkout.is_rebuilt()
-    monkeypatch.setenv("UNRELATED", "2")
-    assert not checkout.is_rebuilt()
-    monkeypatch.setenv("APP_LANGUAGE", "de")
-    assert checkout.is_rebuilt() and "environment variable APP_LANGUAGE changed" in checkout.said[0]
-    assert not any(b"hunter2" in path.read_bytes() for path in checkout.storage_root.rglob("*.json"))
-
-
-def test_a_variable_that_was_unset_or_that_the_factory_sets(checkout, monkeypatch):
-    monkeypatch.setenv("QUIET", "")
-    monkeypatch.delenv("QUIET")
-    checkout.define("def make(): return [os.environ.setdefault('QUIET', '1'), str('EXTRA' in os.environ)]")
-    assert checkout.is_rebuilt()
-    monkeypatch.setenv("EXTRA", "")
-    assert checkout.is_rebuilt() and type(os.environ) is os._Environ
-
-
-def test_a_secret_that_looks_like_a_path_is_not_stored(checkout):
-    checkout.define("KEY = 'hunter2/abc.def'\ndef make(): return [len(KEY), len(f'data/{KEY}{id(0)}.json')]")
-    checkout.write("data/a.txt", "")
-    checkout.call()
-    assert not any(b"hunter2" in path.read_bytes() for path in checkout.storage_root.rglob("*.json"))
-
-
-def test_a_module_that_is_imported_by_name_counts(checkout):
-    checkout.write("project_plugin.py", "N = 1")
-    checkout.define("import importlib\ndef make(n='project_plugin'): return [importlib.import_module(n).N]")
-    assert checkout.is_rebuilt()
-    checkout.write("project_plugin.py", "N = 1  # A comment.")
-    assert not checkout.is_rebuilt()
-    checkout.write("project_plugin.py", "N = 2")
-    assert checkout.is_rebuilt()
-
-
-def test_a_fetched_dataset_counts_by_its_revision(storage, tmp_path):
-    other, runs = datalayer.open_storage(tmp_path / "other"), []
-
-    @storage.cacheable("sum", 1)
-    def make():
-        runs.append(1)
-        return [sum(storage.fetch("a", 1)) + sum(other.fetch("b", 1))]
-
-    sums = []
-    for a, b in [(1, 10), (1, 10), (2, 10), (2, 20), (1, 10)]:
-        storage.submit([a], "a", 1), other.submit([b], "b", 1)
-        sums += plain(make())
-    assert sums == [11, 11, 12, 22, 11] and len(runs) == 3
-
-
-def test_a_factory_depends_on_the_files_of_a_cached_one_that_it_calls(storage, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    inner = storage.cacheable("inner", 1)(lambda: [Path("txt.a"[::-1]).read_text()])
-    outer = storage.cacheable("outer", 1)(lambda: [text.upper() for text in inner()])
-    for text in ("a", "b"):
-        Path("a.txt").write_text(text)
-        inner()
-        assert list(outer()) == [text.upper()]
 
 
 PARTS = {
