@@ -53,6 +53,8 @@ def is_in_memory(path: Path, size_bytes: int) -> bool:
 
     The pages are picked at random, because asking for one makes the kernel fetch it.
     """
+    if not hasattr(os, "RWF_NOWAIT"):  # Python was built for an old glibc, as conda's is.
+        return True
     try:
         with path.open("rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)

@@ -41,3 +41,9 @@ def test_a_shard_that_is_in_memory_is_looked_at_once(storage, monkeypatch):
     ref = StoredRef(stored.manifest, Provider(stored.source.dataset.provider.store))
     assert np.concatenate(list(ref.stream().batches(50))).tolist() == list(range(200))
     assert sorted(looks) == list(range(20))
+
+
+def test_a_python_that_cannot_ask_the_page_cache_still_reads(storage, monkeypatch):
+    monkeypatch.delattr("os.RWF_NOWAIT", raising=False)
+    ref = storage.submit(np.arange(200), "d", 1, shard_size=80)
+    assert np.concatenate(list(ref.stream().batches(50))).tolist() == list(range(200))
