@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from harness.distributed.collective import Collective
+from harness.distributed.collective import Alone, Collective
 
 _VOTE_INTERVAL_S = 0.2
 
@@ -57,6 +57,7 @@ class StopVote:
         self._stop_requested = stop_requested
         self._preemption = preemption
         self._every_batch = every_batch
+        self._is_alone = isinstance(collective, Alone)
         self._interval = 1
         self._batches = 0
         self._voted_at = time.monotonic()
@@ -66,7 +67,10 @@ class StopVote:
     def should_continue(self) -> bool:
         """To be called once after every batch."""
         self._batches += 1
-        if self._batches >= self._interval:
+        if self._is_alone:
+            self.stopped |= self._stop_requested()
+            self.preempted |= self._preemption.requested
+        elif self._batches >= self._interval:
             self.vote_now()
         return not (self.stopped or self.preempted)
 

@@ -4,6 +4,7 @@ import atexit
 import os
 import pickle
 import socket
+import struct
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -24,6 +25,9 @@ _TIMEOUT = timedelta(days=14)
 _SOON = timedelta(seconds=1)
 _INTERFACE_VARIABLES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
 _GATHERING = -1
+# A value this small, such as a vote, travels with its length and needs no second message.
+_MAX_SHORT_BYTES = 48
+_HEAD = struct.Struct(f"qq{_MAX_SHORT_BYTES}s")
 
 
 class TorchCollective:
@@ -48,23 +52,27 @@ class TorchCollective:
 
     def gather(self, value: T) -> list[T]:
         pickled = pickle.dumps(value)
-        lengths = self.gather_number(len(pickled), _GATHERING)
-        own = torch.frombuffer(bytearray(pickled.ljust(max(lengths))), dtype=torch.uint8)
-        gathered, work = self._all_gather(own)
+        lengths, starts = self._meet(_GATHERING, len(pickled), pickled)
+        if max(lengths) <= _MAX_SHORT_BYTES:
+            return list(map(pickle.loads, starts))
+        gathered, work = self._all_gather(pickled.ljust(max(lengths)))
         work.wait()
         return [pickle.loads(each.numpy()) for each in gathered]
 
     def gather_number(self, number: int, occasion: int) -> list[int]:
         """Every rank's `number`. Raises, and does not wait for ever, if a rank is at another `occasion`."""
+        return self._meet(occasion, number)[0]
+
+    def _meet(self, occasion: int, number: int, start: bytes = b"") -> tuple[list[int], list[bytes]]:
         self._meetings += 1
-        gathered, work = self._all_gather(torch.tensor([occasion, number], device="cpu"))
+        gathered, work = self._all_gather(_HEAD.pack(occasion, number, start))
         if not _ends_soon(work) and self._store is not None:
             self._store.set(f"gathering/{self._meetings}", "")
         work.wait()
-        occasions, numbers = zip(*(each.tolist() for each in gathered), strict=True)
+        occasions, numbers, starts = zip(*(_HEAD.unpack(each.numpy()) for each in gathered), strict=True)
         if len(set(occasions)) > 1:
             raise out_of_step_error()
-        return list(numbers)
+        return list(numbers), list(starts)
 
     def wait_for_gradients(self, work: Any) -> None:
         """For an exchange that takes the place of `gather_number`. Raises if a rank waits there instead."""
@@ -80,7 +88,8 @@ class TorchCollective:
             dist.broadcast(torch.from_numpy(copy.reshape(-1).view(np.uint8)), 0, self._group)
         return copy
 
-    def _all_gather(self, own: torch.Tensor) -> tuple[list[torch.Tensor], Any]:
+    def _all_gather(self, message: bytes) -> tuple[list[torch.Tensor], Any]:
+        own = torch.frombuffer(bytearray(message), dtype=torch.uint8)
         gathered = [torch.empty_like(own) for _ in range(self.slot.size)]
         return gathered, dist.all_gather(gathered, own, self._group, async_op=True)
 

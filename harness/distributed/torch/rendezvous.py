@@ -26,7 +26,7 @@ _SLOT = "HARNESS_TORCH_SLOT"
 _STORE_FILE = "HARNESS_TORCH_STORE_FILE"
 _LAUNCHER = "HARNESS_TORCH_LAUNCHER"
 _REQUEST_TIMEOUT_S = 10.0
-_LONGEST_LINE = 256
+_MAX_LINE_BYTES = 256
 
 
 @contextmanager
@@ -86,7 +86,7 @@ class Launcher:
             with socket.create_connection((self.address, self.port), JOIN_TIMEOUT_S) as connection:
                 connection.sendall(f"{self.token} {announcement}\n".encode())
                 with connection.makefile() as answers:
-                    if answer := answers.readline(_LONGEST_LINE).strip():
+                    if answer := answers.readline(_MAX_LINE_BYTES).strip():
                         return answer
             problem = "it gave no address"
         except OSError as error:
@@ -115,7 +115,7 @@ def _serve(address: str) -> Iterator[dict[str, str]]:
         def handle(self) -> None:
             nonlocal store
             with suppress(OSError):
-                given, _, announcement = self.rfile.readline(_LONGEST_LINE).strip().partition(b" ")
+                given, _, announcement = self.rfile.readline(_MAX_LINE_BYTES).strip().partition(b" ")
                 if not hmac.compare_digest(given, token.encode()):
                     return
                 if announcement:
