@@ -1,9 +1,11 @@
 """PyTorch as the harness's core sees it. The launcher imports this file, so PyTorch loads late."""
 
+import importlib.metadata
 import importlib.util
 import os
+import re
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
 from datalayer.errors import explain_missing
 from harness.distributed.collective import Collective
@@ -13,11 +15,23 @@ from harness.errors import HarnessError
 from harness.job.spec import Slot
 from harness.trial.framework import Framework
 
+# Before it, `weights_only=True` could be made to run a checkpoint's code (CVE-2025-32434).
+_MIN_VERSION = (2, 6)
+
 
 class PyTorch(Framework):
     def check(self, slots: int) -> None:
         if importlib.util.find_spec("torch") is None:
             raise HarnessError(explain_missing("a PyTorch trial", "torch", "torch"))
+        # A build from source may have no record of its version.
+        with suppress(importlib.metadata.PackageNotFoundError):
+            version = importlib.metadata.version("torch")
+            if tuple(map(int, re.findall(r"\d+", version)[:2])) < _MIN_VERSION:
+                least = ".".join(map(str, _MIN_VERSION))
+                raise HarnessError(
+                    f"PyTorch is at version {version}, but a PyTorch trial needs {least} or later. "
+                    f"Run `pip install 'torch>={least}'`."
+                )
 
     def rendezvous(self, hosts: Sequence[Host], address: str) -> AbstractContextManager[list[dict[str, str]]]:
         return rendezvous(hosts, address)
