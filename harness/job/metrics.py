@@ -42,7 +42,7 @@ def weighted_mean(first: Any, first_batches: int, second: Any, second_batches: i
     if isinstance(first, dict) and isinstance(second, dict):
         shared = first.keys() & second.keys()
         means = {key: weighted_mean(first[key], first_batches, second[key], second_batches) for key in shared}
-        return second | means
+        return first | second | means
     if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
         return [
             weighted_mean(a, first_batches, b, second_batches) for a, b in zip(first, second, strict=True)

@@ -20,7 +20,7 @@ from harness.keras.eager import call_eagerly
 from harness.keras.ending import FinalWeights, has_nan, weights_digest
 from harness.keras.export import export_model
 from harness.keras.loading import checked_model, require_keras_checkpoint, save_model
-from harness.keras.metric_state import MetricTracker
+from harness.keras.metric_state import MetricTracker, has_only_means
 from harness.keras.optimizer import optimizers_of
 from harness.keras.replicas import Replica, reseed_random_layers, trace_step
 from harness.keras.session_config import apply_session_config
@@ -172,6 +172,10 @@ class KerasController:
             # Again, because callbacks set first weights and learning rates when they begin.
             self._set_state()
             self._set_state = None
+
+    @property
+    def gave_only_means(self) -> bool:
+        return has_only_means(self._model)
 
     def train(self, batches: int, should_continue: Callable[[], bool]) -> tuple[int, Metrics]:
         self._callbacks.begin_workload(self._batches_done, batches)

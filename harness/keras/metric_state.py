@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import keras
 import numpy as np
 from numpy.typing import NDArray
 
@@ -77,6 +78,14 @@ class MetricTracker:
         results = {name: np.asarray(v).tolist() for name, v in self._model.get_metrics_result().items()}
         results |= untracked.means()
         return {name: results[name] for name in self._names}
+
+
+def has_only_means(model: Any) -> bool:
+    """Whether its metrics over two runs of steps give those over both. A count or an AUC does not."""
+    # Keras 3 keeps the compiled metrics inside one.
+    metrics = [each for outer in model.metrics for each in getattr(outer, "metrics", None) or [outer]]
+    mean = keras.metrics.Mean
+    return all(isinstance(each, mean) and type(each).result is mean.result for each in metrics)
 
 
 def combine(values: Sequence[NDArray[Any]], aggregation: str) -> NDArray[Any]:

@@ -82,6 +82,15 @@ class WarmStarting(Protocol):
 
 
 @runtime_checkable
+class Reducing(Protocol):
+    """A controller whose training metrics may be counts, medians and the like. Any other gives means."""
+
+    @property
+    def gave_only_means(self) -> bool:
+        """Whether each metric of the last `train` is a mean over all its batches. The same on all ranks."""
+
+
+@runtime_checkable
 class Closing(Protocol):
     """A controller with something to do whenever its rank leaves the trial."""
 

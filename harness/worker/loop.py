@@ -13,7 +13,7 @@ from harness.job.history import History, Validation
 from harness.job.metrics import Kind, Metrics, MetricsWriter, format_metrics, weighted_mean
 from harness.job.schedule import Boundary, Schedule
 from harness.job.spec import OnProgress, Progress, TrialResult
-from harness.trial.controller import Controller, Ending
+from harness.trial.controller import Controller, Ending, Reducing
 from harness.worker.tensorboard import EventWriter
 
 log = logging.getLogger("harness")
@@ -98,11 +98,18 @@ class TrialLoop:
     def _is_paused(self) -> bool:
         return not self._is_over and self._batches >= self._schedule.pause_batches
 
+    @property
+    def _gave_only_means(self) -> bool:
+        return not isinstance(self._controller, Reducing) or self._controller.gave_only_means
+
     def _advance(self, boundary: Boundary) -> None:
         """Trains up to the boundary or to a stop before it, and does what is due there."""
         self._train(boundary.batches - self._batches)
         arrived = self._batches == boundary.batches
-        if arrived or self._vote.stopped:
+        if not arrived:
+            # A controller may keep a wish to stop out of the votes between its batches.
+            self._vote.vote_now()
+        if arrived or self._vote.stopped or not self._gave_only_means:
             self._history = replace(self._history, unreported=0)
             self._report("training", self._history.training)
         if arrived and boundary.validates:
@@ -152,7 +159,9 @@ class TrialLoop:
         epoch_training = metrics
         if before.epoch_batches:
             epoch_training = weighted_mean(before.epoch_training, before.epoch_batches, metrics, trained)
-        if before.unreported:
+        if before.unreported and not self._gave_only_means:
+            self._report("training", before.training)
+        elif before.unreported:
             # A preemption cut this stretch in two, but it gets one line, as in a run that never stopped.
             metrics = weighted_mean(before.training, before.unreported, metrics, trained)
         self._history = replace(
@@ -194,16 +203,11 @@ class TrialLoop:
     def _report(self, kind: Kind, metrics: Metrics) -> None:
         if self._reporting is None:
             return
-        self._reporting.writer.write(kind, self._batches, self._history.records, metrics)
-        self._reporting.events.write(kind, self._batches, metrics)
+        batches, total = self._history.batches, self._schedule.total_batches
+        self._reporting.writer.write(kind, batches, self._history.records, metrics)
+        self._reporting.events.write(kind, batches, metrics)
         if kind == "validation" or self._controller.verbose:
-            log.info(
-                "batch %d/%d  %s: %s",
-                self._batches,
-                self._schedule.total_batches,
-                kind,
-                format_metrics(metrics),
-            )
+            log.info("batch %d/%d  %s: %s", batches, total, kind, format_metrics(metrics))
 
     def _result(self, export: str | None) -> TrialResult:
         history = self._history

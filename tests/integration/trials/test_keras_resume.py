@@ -102,6 +102,22 @@ def test_optimizer_dropout_schedule_and_half_added_gradients_go_on_in_mid_epoch(
     assert np.mean((model(X) - Y) ** 2) == pytest.approx(result.metrics["val_loss"], rel=1e-5)
 
 
+@pytest.mark.parametrize(("metric", "expected"), [("Sum", {1: 6, 3: 12}), ("Mean", {3: 1})])
+def test_sigterm_ends_a_line_that_holds_a_count(run, tmp_path, metric, expected):
+    class Ones(getattr(keras.metrics, metric)):
+        def update_state(self, y_true, y_pred, sample_weight=None):
+            super().update_state(tf.ones_like(y_pred))
+
+    class Trial(Base):
+        def compile_options(self):
+            return {"optimizer": keras.optimizers.SGD(0.1), "metrics": [Ones(name="ones")]}
+
+    for preempt_after in (1, None):
+        run(Trial, "run", batches=3, preempt_after=preempt_after)
+    lines = [line for line in lines_in(tmp_path / "run") if line["kind"] == "training"]
+    assert {line["batches"]: line["metrics"]["ones"] for line in lines} == expected
+
+
 @pytest.mark.parametrize(("average", "rate"), [(True, 0.1), (False, 0.05)])
 def test_two_aggregated_batches_make_the_update_of_one_twice_as_large(run, config, average, rate):
     class Trial(Base):
