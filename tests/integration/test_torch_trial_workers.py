@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from torch.utils.data import SubsetRandomSampler
 
 from tests.support.torch_feeds import Noisy, Ranks, cached_loader, loader_of, noisy_collation
@@ -62,3 +63,33 @@ def test_a_sampler_that_runs_ahead_for_workers_leaves_numpys_spare_normal(config
     ranks.train(3)
     ranks.close()
     assert [first, np.random.normal()] == np.random.RandomState(1).normal(size=2).tolist()
+
+
+class Growing:
+    epoch = worker = -1
+
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, index):
+        return torch.tensor([self.epoch, self.worker])
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+
+def name_worker(number):
+    torch.utils.data.get_worker_info().dataset.worker = number
+
+
+def test_workers_set_up_the_users_own_dataset_and_tell_it_the_epoch(config, warnings_logged):
+    dataset = Growing()
+    ranks = Ranks(config, 1, loader_of(dataset, num_workers=2, worker_init_fn=name_worker))
+    assert ranks.train(5) == [[[pair] * 6] for pair in ([0, 0], [0, 1], [1, 0], [1, 1], [2, 0])]
+    for epoch in (1, 2):
+        with ranks.feeds[0].warning_of_changes():
+            dataset.epoch = epoch
+    assert ["set 'epoch' on the training dataset" in each for each in warnings_logged()] == [True]
+    resumed = ranks.resumed(2, loader_of(Growing()))
+    assert resumed.records(3) == [[3, -1]] * 12 + [[4, -1]] * 6
+    resumed.close()

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from harness.distributed.collective import Alone, Collective
@@ -26,6 +27,7 @@ class TrainingFeed:
     ) -> None:
         self._loader, self._source, self._env = loader, source, env
         self._batches: Iterator[Any] | None = None
+        self._read_ahead = dict(source.read_ahead) if source else {}
         self.waited_s = 0.0
         """How long training has waited for its batches in this process."""
         orders = [source.identity] if source else []
@@ -52,6 +54,23 @@ class TrainingFeed:
         batch = next(self._batches)
         self.waited_s += time.perf_counter() - began_s
         return batch
+
+    @contextmanager
+    def warning_of_changes(self) -> Iterator[None]:
+        """Around callbacks. Warns once if they set an attribute of an object that was read already."""
+        before = {kind: dict(getattr(each, "__dict__", {})) for kind, each in self._read_ahead.items()}
+        yield
+        for kind, then in before.items():
+            now = getattr(self._read_ahead[kind], "__dict__", {})
+            if names := [name for name, value in now.items() if then.get(name) is not value]:
+                del self._read_ahead[kind]
+                log.warning(
+                    "a callback has set %r on the training %s, but batches are made ahead, so it may count "
+                    "late or never. Set it in a method set_epoch(epoch) of the %s, which the harness calls.",
+                    names[0],
+                    kind,
+                    kind,
+                )
 
     def position(self, batches_done: int) -> dict[str, Any]:
         """JSON for a checkpoint, and for `EnvContext.data_position`."""

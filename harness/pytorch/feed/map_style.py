@@ -11,7 +11,7 @@ from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from datalayer.frameworks.torch.tensors import unchanged
 from harness.job.spec import Slot
-from harness.pytorch.feed.draws import RecordSeeds
+from harness.pytorch.feed.draws import RecordSeeds, seeded
 from harness.pytorch.feed.samplers import digest, series_of
 from harness.pytorch.feed.source import stop_iteration_error
 from harness.pytorch.feed.workers import worker_options
@@ -26,6 +26,7 @@ class Request(NamedTuple):
     indices: Any
     first_position: int
     step: int = 1
+    epoch: int | None = None
 
 
 class _SeedingIndices(list[Any]):
@@ -36,7 +37,7 @@ class _SeedingIndices(list[Any]):
         self._request, self._seeds = request, seeds
 
     def __iter__(self) -> Iterator[Any]:
-        _, first, step = self._request
+        first, step = self._request.first_position, self._request.step
         for position, index in zip(itertools.count(first, step), super().__iter__()):
             self._seeds.seed(position)
             yield index
@@ -48,17 +49,25 @@ class _Batches:
 
     def __init__(self, loader: Any, key: str) -> None:
         self._collates = loader.batch_sampler is not None
-        self._seeds = RecordSeeds(key)
+        self._key, self._seeds = key, RecordSeeds(key)
+        self.users_dataset = loader.dataset
+        self._epoch: int | None = None
         # One subset of another takes all its indices before the first record, which would seed only once.
         inner, self.subsets = loader.dataset, list[Sequence[int]]()
         while type(inner) is Subset and self._collates:
             self.subsets.append(inner.indices)
             inner = inner.dataset
+        self.inner = inner
         self._fetcher = _MapDatasetFetcher(inner, self._collates, loader.collate_fn, False)
         is_plain = type(inner) is TensorDataset and self._collates and loader.collate_fn is default_collate
         self._plain = inner if is_plain and all(map(_is_dense, inner.tensors)) else None
 
     def __getitem__(self, request: Request) -> Any:
+        if request.epoch != self._epoch:
+            self._epoch = request.epoch
+            if hasattr(self.inner, "set_epoch"):
+                with seeded(f"{self._key}/epoch {request.epoch}"):
+                    self.inner.set_epoch(request.epoch)
         indices = request.indices
         for subset in self.subsets:
             indices = [subset[index] for index in indices]
@@ -67,7 +76,7 @@ class _Batches:
             rows = torch.tensor(indices, dtype=torch.int64, device="cpu")
             return [tensor.index_select(0, rows) for tensor in self._plain.tensors]
         try:
-            return self._seeds.run(lambda: self._load(indices, request))
+            return self._seeds.run(self._load, indices, request)
         except StopIteration as error:
             raise stop_iteration_error() from error
 
@@ -96,6 +105,9 @@ class MapStyleSource:
             sampler, self.batch_size, self.drops_last = sampler.sampler, sampler.batch_size, sampler.drop_last
         self._series = series_of(sampler, role, seed)
         self.length = self._series.length
+        self.read_ahead = {"sampler": sampler} | (
+            {"dataset": self._batches.inner} if loader.num_workers else {}
+        )
         self.identity = " of ".join([self._series.identity, *map(digest, self._batches.subsets)])
 
     def endless(self, position: int, slot: Slot) -> Iterator[Any]:
@@ -103,11 +115,15 @@ class MapStyleSource:
         items = self._series.every(slot.size, first)
         if size := self.batch_size:
             positions = itertools.count(first, size * slot.size)
-            requests = (Request(list(itertools.islice(items, size)), at, slot.size) for at in positions)
+            requests = (
+                Request(list(itertools.islice(items, size)), at, slot.size, (at - slot.rank) // self.length)
+                for at in positions
+            )
         else:
             positions = itertools.count(first, slot.size)
             requests = (
-                Request(item, at * _MAX_BATCH_SIZE) for at, item in zip(positions, items, strict=True)
+                Request(item, at * _MAX_BATCH_SIZE, 1, (at - slot.rank) // self.length)
+                for at, item in zip(positions, items, strict=True)
             )
         return iter(self._loading(requests, f"{self._key}/{first}"))
 

@@ -17,6 +17,8 @@ class Source(Protocol):
     batch_size: int | None
     """None if the loader brings its own batches, which the ranks then take in turn."""
     drops_last: bool
+    read_ahead: dict[str, Any]
+    """The user's objects that are read before training needs them, by what they are."""
 
     def endless(self, position: int, slot: Slot) -> Iterator[Any]:
         """A rank's batches from a position on, which is counted as `length` is."""

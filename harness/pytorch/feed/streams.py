@@ -54,6 +54,7 @@ class StreamSource:
         self.length = len(loader.stream.ref)
         self.batch_size: int | None = loader.batch_size
         self.drops_last: bool = loader.drop_last
+        self.read_ahead: dict[str, Any] = {}
 
     def endless(self, position: int, slot: Slot) -> Iterator[Any]:
         return self._batches(Steps(Span(position, None, slot.rank, slot.size), self._loader.batch_size))

@@ -33,6 +33,10 @@ def worker_options(loader: Any, key: str) -> dict[str, Any]:
 def _start_worker(rank_pid: int, users_function: Callable[[int], object] | None, worker_id: int) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     threading.Thread(target=_end_when_told_by, args=(rank_pid,), name="sigterm", daemon=True).start()
+    worker = torch.utils.data.get_worker_info()
+    if hasattr(worker.dataset, "users_dataset"):
+        # A worker_init_fn looks there for the dataset to set up. Torch's own loop does not.
+        object.__setattr__(worker, "dataset", worker.dataset.users_dataset)
     if users_function is not None:
         users_function(worker_id)
 

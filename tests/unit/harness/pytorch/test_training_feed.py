@@ -12,6 +12,7 @@ from torch.utils import data
 import datalayer
 from harness import HarnessError
 from harness.pytorch.data_loader import DataLoader
+from harness.pytorch.feed import generators
 from harness.pytorch.feed.checks import check_ranks_agree, source_of
 from tests.support.torch_feeds import Noisy, Ranks, cached_loader, loader_of, noisy_collation
 
@@ -160,6 +161,42 @@ def test_loading_leaves_the_random_state_of_training_alone(config, name):
 
     load()  # Builds the dataset.
     assert draws_after(load) == draws_after(lambda: None)
+
+
+class DrawsFrom:
+    """Notes each read, and draws for one record in six, from `first` on."""
+
+    def __init__(self, first, draw):
+        self.first, self.draw, self.read = first, draw, []
+
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        self.read.append(index)
+        return float(self.draw()) if index >= self.first and index % 6 == 2 else 0.0
+
+
+@pytest.mark.parametrize("draw", [lambda: random.gauss(0, 1), np.random.normal, lambda: torch.rand(())])
+def test_only_a_dataset_that_begins_to_draw_after_the_first_batch_has_one_batch_read_again(config, draw):
+    always, late = DrawsFrom(0, draw), DrawsFrom(12, draw)
+    records = [Ranks(config, 1, loader_of(dataset)).records(4) for dataset in (always, late)]
+    assert records[0][12:] == records[1][12:] and len(set(records[0])) == 5
+    assert (always.read, late.read) == ([*range(24)], [*range(18), *range(12, 24)])
+
+
+@pytest.mark.parametrize("reads_memory", [True, False])
+def test_pythons_generator_comes_back_whole_on_any_interpreter(monkeypatch, reads_memory):
+    if not reads_memory:
+        monkeypatch.setattr(generators, "_PYTHON_MEMORY", None)
+    random.seed(1)
+    random.gauss(0, 1)
+    before = random.getstate()
+    for draws in (0, 1, 2, 700):
+        loan = generators.Loan()
+        for _ in range(draws):
+            random.gauss(0, 1)
+        assert (loan.end(), random.getstate()) == (["python"] * bool(draws), before)
 
 
 def test_ranks_take_a_batch_samplers_batches_in_turn(config, warnings_logged):
