@@ -1,9 +1,12 @@
 """The user's code at fixed moments of a PyTorch trial."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
-from harness.errors import HarnessError
+from harness.errors import HarnessError, did_you_mean
+
+log = logging.getLogger("harness")
 
 
 class PyTorchCallback:
@@ -41,6 +44,12 @@ class PyTorchCallback:
     def on_validation_start(self) -> None:
         """The models are in eval mode already."""
 
+    def on_validation_epoch_start(self) -> None:
+        """Right after `on_validation_start`, but without gradients."""
+
+    def on_validation_epoch_end(self, outputs: list[Any]) -> None:
+        """Gets what `evaluate_batch` returned on this rank, batch by batch, on the CPU."""
+
     def on_validation_end(self, metrics: dict[str, Any]) -> None:
         """All ranks get the same metrics."""
 
@@ -76,6 +85,7 @@ class Callbacks:
                     f"the callback {name!r} is {callback!r}, but must be an instance of a class that "
                     "derives from harness.pytorch.PyTorchCallback."
                 )
+            _warn_of_unknown_hooks(name, callback)
         self.by_name: dict[str, PyTorchCallback] = dict(by_name)
 
     def call(self, method: str, *arguments: Any) -> None:
@@ -84,6 +94,18 @@ class Callbacks:
 
     def any_defines(self, method: str) -> bool:
         return any(defines(callback, method, PyTorchCallback) for callback in self.by_name.values())
+
+
+def _warn_of_unknown_hooks(name: str, callback: PyTorchCallback) -> None:
+    known = [method for method in vars(PyTorchCallback) if method.startswith("on_")]
+    for method in dir(type(callback)):
+        if method.startswith("on_") and method not in known:
+            log.warning(
+                "the callback %r has a method %s, which the harness never calls.%s",
+                name,
+                method,
+                did_you_mean(method, known),
+            )
 
 
 def defines(instance: Any, method: str, base: type) -> bool:

@@ -43,6 +43,7 @@ class PyTorchTrialContext(TrialContext):
         self._set_experimental(Experimental(env, self.framework, self.seeds))
         has_gpu = torch.cuda.is_available()
         self.device = torch.device("cuda", torch.cuda.current_device()) if has_gpu else torch.device("cpu")
+        self._is_on_cpu = not has_gpu
         self.models: list[torch.nn.Module] = []
         self.optimizers: list[torch.optim.Optimizer] = []
         self.lr_schedulers: list[LRScheduler] = []
@@ -152,6 +153,8 @@ class PyTorchTrialContext(TrialContext):
         self.updates.scales_loss = True
         for model in self.models:
             autocast_forward(model)
+        for optimizer in self.optimizers:
+            self.updates.watch(optimizer)
 
     def configure_apex_amp(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Always raises."""
@@ -187,7 +190,26 @@ class PyTorchTrialContext(TrialContext):
 
     def to_device(self, data: Any) -> Any:
         """Moves the tensors in `data` to this rank's device. Batches have been moved already."""
+        if self._is_on_cpu and type(data) is list and all(type(x) is torch.Tensor and x.is_cpu for x in data):
+            return data.copy()
         return to_device(data, self.device)
+
+    def get_total_batches(self, epoch_records: int | None = None) -> int:
+        """`searcher.max_length` in batches. For epochs, pass the training set's length.
+
+        Example:
+            OneCycleLR(self.optimizer, max_lr=0.1, total_steps=context.get_total_batches(len(training_set)))
+        """
+        config = self.env.config
+        if config.searcher is None:
+            raise HarnessError("get_total_batches needs searcher.max_length, but the config has no searcher.")
+        length, epoch_records = config.searcher.max_length, config.records_per_epoch or epoch_records
+        if length.epochs is not None and not epoch_records:
+            raise HarnessError(
+                "searcher.max_length is in epochs, so get_total_batches needs their size. Pass it the "
+                "training set's length, or set records_per_epoch."
+            )
+        return length.to_batches(self.env.global_batch_size, epoch_records)
 
     def is_epoch_start(self) -> bool:
         """Whether the present batch is the first of its epoch."""

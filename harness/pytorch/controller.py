@@ -17,11 +17,13 @@ from harness.pytorch.feed.feeds import make_feeds
 from harness.pytorch.lr_scheduler import LRScheduler, steps_due
 from harness.pytorch.metrics import BatchMetrics, require_dict
 from harness.pytorch.modes import Modes
+from harness.pytorch.omissions import FirstWeights, warn_of_unwrapped_models
 from harness.pytorch.plain_state import plain_state
 from harness.pytorch.random_state import TorchState, keeping_random_state, read_torch_state, set_torch_state
 from harness.pytorch.reducers import reset_all, with_reduced
 from harness.pytorch.replicas import copy_weights_from_chief, match_chief
-from harness.pytorch.saved_state import SavedState, write_file
+from harness.pytorch.saved_state import SavedState, uncompiled, write_file
+from harness.pytorch.unwrapped import Unwrapped
 from harness.pytorch.validation import Validator
 from harness.pytorch.warm_start import WarmStart
 from harness.trial.seeding import rank_seed, resumed_seed
@@ -31,7 +33,7 @@ class PyTorchController:
     """Calls the trial's `train_batch`, and does all that lies between two such calls."""
 
     verbose = True
-    # No callback runs after each batch, and a vote there would slow a small model down.
+    # A vote after each batch would slow a small model down, so the gradient exchange carries a wish to stop.
     validates_epochs = may_stop = False
 
     def __init__(self, trial: Any, own_methods: set[str], context: PyTorchTrialContext) -> None:
@@ -60,13 +62,18 @@ class PyTorchController:
         self._restored_random_state: TorchState | None = None
         self._modes = Modes(context.models)
         self._loss: Any = None
-        self._has_checked_state = False
+        self._has_checked_state = self._is_training = self._was_asked_to_stop = False
+        self._is_alone, self.gave_only_means = env.size == 1, True
+        context.updates.exchange.wants_stop = self._wants_stop
         checkpoint_name = f"batch-{env.initial_batch:09d}" if env.initial_batch else None
         self._callbacks.call("on_trial_startup", env.initial_batch, checkpoint_name)
         copy_weights_from_chief(self._collective, context.models, context.optimizers)
         for model in context.models:
             model.train()
         self._warm_start = WarmStart(context)
+        self._unwrapped = Unwrapped(trial, context)
+        if env.rank == 0:
+            warn_of_unwrapped_models(trial, context)
 
     def _require_epochs(self) -> None:
         modes = [scheduler.step_mode for scheduler in self._context.lr_schedulers]
@@ -78,7 +85,13 @@ class PyTorchController:
 
     @property
     def stop_requested(self) -> bool:
-        return self._context.get_stop_requested()
+        if self._is_training:
+            # Ranks then vote by the clock, which must not decide where a trial ends.
+            return self._is_alone and self._was_asked_to_stop
+        return self._wants_stop() or self._context.updates.exchange.heard_stop
+
+    def _wants_stop(self) -> bool:
+        return self._was_asked_to_stop or self._context.get_stop_requested()
 
     @property
     def latest_loss(self) -> float | None:
@@ -88,6 +101,8 @@ class PyTorchController:
 
     def restore(self, folder: Path) -> None:
         checkpoint = self._state.read(folder)
+        self._unwrapped.load_modules(checkpoint)
+        self._unwrapped.load_schedulers(checkpoint)
         self._state.load_all(checkpoint)
         self._modes.restored = checkpoint["modes"]
         by_rank, rank = checkpoint["rng_state"], self._context.env.rank
@@ -95,6 +110,7 @@ class PyTorchController:
 
     def warm_start(self, folder: Path) -> None:
         checkpoint = self._state.read(folder)
+        self._unwrapped.load_modules(checkpoint)
         self._state.load_weights(checkpoint)
         self._warm_start.load_optimizers(checkpoint)
         self._state.load_scaler_and_callbacks(checkpoint)
@@ -104,6 +120,7 @@ class PyTorchController:
         context.progress.begin(schedule, self._epoch_records, self._batches_done)
         self._callbacks.call("on_training_start")
         self._modes.begin()
+        self._first_weights = FirstWeights([] if env.rank or env.initial_batch else context.models)
         context.seeds.own_python_seed()
         # Not the trial's seed itself, or the first dropout masks would repeat the first weights' draws.
         torch.manual_seed(resumed_seed(rank_seed(env.trial_seed, env.rank), self._batches_done + 1))
@@ -112,19 +129,27 @@ class PyTorchController:
 
     def train(self, batches: int, should_continue: Callable[[], bool]) -> tuple[int, Metrics]:
         reset_all(self._context.reducers)
-        totals, first = BatchMetrics(), self._batches_done
+        totals, first, exchange = BatchMetrics(), self._batches_done, self._context.updates.exchange
+        self._is_training = True
         while self._batches_done < first + batches:
             totals.add(self._train_batch())
             self._batches_done += 1
             if not self._has_checked_state:
                 self._check_state()
-            if not should_continue():
+            self._was_asked_to_stop = self._wants_stop()
+            if not should_continue() or exchange.heard_stop:
                 break
+        self._is_training, trained = False, self._batches_done - first
+        # A warm-up's first update has the rate 0.
+        if self._batches_done >= 2 * self._context.updates.batches_per_update:
+            self._first_weights.warn_if_unchanged(self._batches_done)
         metrics = totals.merged(self._collective)
+        means = totals.names_with_weight(trained * self._context.env.size)
         if reducers := [each for each in self._context.reducers if each.for_training]:
             with keeping_random_state():
                 metrics = with_reduced(metrics, reducers, self._collective)
-        return self._batches_done - first, metrics
+        self.gave_only_means = metrics.keys() <= means
+        return trained, metrics
 
     def _train_batch(self) -> Mapping[str, Any]:
         context, batch_idx = self._context, self._batches_done
@@ -132,17 +157,20 @@ class PyTorchController:
         progress.begin_batch(batch_idx)
         updates.exchange.begin_batch(batch_idx)
         if progress.starts_epoch:
-            self._callbacks.call("on_training_epoch_start", progress.epoch_idx)
+            with self.feed.warning_of_changes():
+                self._callbacks.call("on_training_epoch_start", progress.epoch_idx)
         batch = context.to_device(self.feed.next())
         returned = self._trial.train_batch(batch=batch, epoch_idx=progress.epoch_idx, batch_idx=batch_idx)
-        values = {"loss": returned} if torch.is_tensor(returned) else require_dict(returned, "train_batch")
+        is_loss = isinstance(returned, torch.Tensor)
+        values = {"loss": returned} if is_loss else require_dict(returned, "train_batch")
         self._loss = values.get("loss")
         updates.update_scale()
         for scheduler in context.lr_schedulers:
             for _ in range(steps_due(scheduler, progress, updates.batches_per_update)):
-                scheduler.step()
+                scheduler.step_as_due()
         if progress.ends_epoch:
-            self._callbacks.call("on_training_epoch_end", progress.epoch_idx)
+            with self.feed.warning_of_changes():
+                self._callbacks.call("on_training_epoch_end", progress.epoch_idx)
         return values
 
     def _check_state(self) -> None:
@@ -151,6 +179,7 @@ class PyTorchController:
         if self._context.env.rank == 0:
             with keeping_random_state():
                 self._state.check()
+                self._unwrapped.read()
 
     def validate(self) -> Metrics:
         return self._validator.run()
@@ -163,7 +192,7 @@ class PyTorchController:
         if folder is not None:
             more = {"rng_state": by_rank, "modes": self._modes.changes(), **self._warm_start.description()}
             with keeping_random_state():
-                self._state.write(folder, more)
+                self._state.write(folder, more | self._unwrapped.read())
 
     def end_epoch(self, metrics: Metrics) -> None:
         """Callbacks have heard of it already, before the validation."""
@@ -195,6 +224,4 @@ def build_loaders(trial: Any, context: PyTorchTrialContext) -> tuple[Any, Any]:
 
 
 def _weights_on_cpu(model: torch.nn.Module) -> Any:
-    # A compiled model puts a prefix before every name, which the plain class would not load.
-    state = getattr(model, "_orig_mod", model).state_dict()
-    return plain_state(map_leaves(on_cpu, state), "the model's state")
+    return plain_state(map_leaves(on_cpu, uncompiled(model).state_dict()), "the model's state")

@@ -7,7 +7,8 @@ before, and send that as it gets ready. Afterwards they compare notes, and send 
 Averaging a gradient again changes nothing, so passes may add to gradients that are averaged already.
 """
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import cast
 
@@ -19,16 +20,21 @@ from harness.distributed.torch.collective import TorchCollective, out_of_step_er
 from harness.distributed.torch.sending import Plan, Seen, Sending
 from harness.pytorch.replicas import parameters_of
 
+log = logging.getLogger("harness")
+
 _DENSE = 0
-_MOST_EXCHANGES_PER_BATCH = 1 << 20
+_MAX_EXCHANGES_PER_BATCH = 1 << 20
 # Each plan holds a copy of its gradients. A batch's later exchanges share the last one.
-_MOST_PLANS = 4
+_MAX_PLANS = 4
 # A bucket's last flag. Of the others a rank raises one, which tells where in its training it is.
 _SURPRISED = FLAGS - 1
 
 
 class GradientExchange:
-    """All ranks make the same calls. `models` and `optimizers` may grow later. One slot does nothing."""
+    """All ranks make the same calls. `models` and `optimizers` may grow later. One slot does nothing.
+
+    An exchange also carries each rank's `wants_stop()`. If any is true, all ranks set `heard_stop`.
+    """
 
     def __init__(
         self,
@@ -47,6 +53,8 @@ class GradientExchange:
         self._plans: dict[int, Plan] = {}
         self._sending: Sending | None = None
         self._batch = self._exchanges = 0
+        self.wants_stop: Callable[[], bool] = lambda: False
+        self.heard_stop = self._has_warned = False
         single = torch.eye(FLAGS, device="cpu")
         self._flags = {False: list(single), True: list(single + single[_SURPRISED])}
 
@@ -60,7 +68,7 @@ class GradientExchange:
             yield
             return
         self._watch_parameters()
-        number = min(self._exchanges, _MOST_PLANS - 1)
+        number = min(self._exchanges, _MAX_PLANS - 1)
         self._sending = sending = Sending(self._plans.get(number, Plan()))
         try:
             yield
@@ -73,6 +81,12 @@ class GradientExchange:
         if self._is_alone:
             return
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        if not (self._exchanges or self._has_warned) and self._averaged.changed(parameters):
+            self._has_warned = True
+            log.warning(
+                "the trial did not call context.backward(loss), so gradients are averaged only at the step. "
+                "That is slower, and code before the step, such as clipping, sees only this rank's own."
+            )
         # A rank that has left out its backward pass joins the others' exchange here.
         if not self._exchanges or self._averaged.changed(parameters):
             with self.during_backward():
@@ -107,7 +121,7 @@ class GradientExchange:
         changed = self._averaged.changed(self._parameters)
         # Not planned, or changed again after it was sent, as under reentrant activation checkpointing.
         unsent = sending.sent.changed(changed)
-        is_surprised = bool(unsent) or len(changed) != len(plan.parameters)
+        is_surprised = bool(unsent) or len(changed) != len(plan.parameters) or self.wants_stop()
         is_surprised = is_surprised or any(parameter.grad.is_sparse for parameter in changed)
         if self._send_last_bucket(plan, is_surprised):
             return self._finish_unplanned(sending, changed, unsent)
@@ -118,7 +132,7 @@ class GradientExchange:
 
     def _send_last_bucket(self, plan: Plan, is_surprised: bool) -> bool:
         """Returns whether any rank is surprised."""
-        occasion = self._batch * _MOST_EXCHANGES_PER_BATCH + self._exchanges
+        occasion = self._batch * _MAX_EXCHANGES_PER_BATCH + self._exchanges
         self._exchanges += 1
         if plan.buckets and not self._collective.has_gpus:
             last = plan.buckets[-1]
@@ -165,7 +179,9 @@ class GradientExchange:
         own = {index[each]: each.grad.sparse_dim() if each.grad.is_sparse else _DENSE for each in ordered}
         sparse_dims: dict[torch.Tensor, int] = {}
         late: set[torch.Tensor] = set()
-        for their_dims, their_unsent in self._collective.gather((own, [index[each] for each in unsent])):
+        notes = own, [index[each] for each in unsent], self.wants_stop()
+        for their_dims, their_unsent, wants_stop in self._collective.gather(notes):
+            self.heard_stop |= wants_stop
             late.update(self._parameters[number] for number in their_unsent)
             for number, dims in their_dims.items():
                 parameter = self._parameters[number]

@@ -1,12 +1,16 @@
 """Learning-rate schedulers, and when the harness steps them."""
 
 import enum
+import logging
 from typing import Any
 
 import torch
 
 from harness.errors import HarnessError
 from harness.pytorch.progress import Progress
+from harness.pytorch.scheduler_state import SchedulerState
+
+log = logging.getLogger("harness")
 
 
 class LRScheduler:
@@ -39,19 +43,48 @@ class LRScheduler:
                 f"ReduceLROnPlateau needs a metric, so it cannot have {step_mode.name}. Use MANUAL_STEP, "
                 "and call its step(metric) in a callback's on_validation_end."
             )
+        if not hasattr(scheduler, "state_dict"):
+            raise HarnessError(
+                f"the scheduler is {scheduler!r}, which has no state_dict, so no checkpoint could hold it. "
+                "Derive its class from torch.optim.lr_scheduler.LRScheduler."
+            )
         self.scheduler, self.step_mode, self.frequency = scheduler, step_mode, frequency
+        self.state = SchedulerState(scheduler)
+        self._left_at: Any = None
+        self._has_warned = False
 
     def step(self, *args: Any, **kwargs: Any) -> None:
         self.scheduler.step(*args, **kwargs)
+
+    def step_as_due(self) -> None:
+        """The harness's own step."""
+        position = getattr(self.scheduler, "last_epoch", None)
+        if self._left_at not in (None, position) and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "the trial steps its %s itself, and so does the harness, for %s. Remove that call, or wrap "
+                "it with MANUAL_STEP.",
+                type(self.scheduler).__name__,
+                self.step_mode.name,
+            )
+        if not is_at_end_of_cycle(self.scheduler):
+            self.scheduler.step()
+        self._left_at = getattr(self.scheduler, "last_epoch", None)
 
     def get_last_lr(self) -> list[float]:
         return list(self.scheduler.get_last_lr())
 
     def state_dict(self) -> Any:
-        return self.scheduler.state_dict()
+        return self.state.read()
 
     def load_state_dict(self, state_dict: Any) -> None:
-        self.scheduler.load_state_dict(state_dict)
+        self.state.load(state_dict)
+
+
+def is_at_end_of_cycle(scheduler: Any) -> bool:
+    """From its last rate on, OneCycleLR would go below zero and then raise."""
+    is_cycle = isinstance(scheduler, torch.optim.lr_scheduler.OneCycleLR)
+    return is_cycle and scheduler.last_epoch >= scheduler.total_steps - 1
 
 
 def steps_due(scheduler: LRScheduler, progress: Progress, batches_per_update: int) -> int:

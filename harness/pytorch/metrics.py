@@ -53,7 +53,7 @@ class BatchMetrics:
         for name, value in values.items():
             is_single = type(value) is torch.Tensor and value.is_cpu and not value.ndim
             number = value.item() if is_single else value
-            if type(number) is float and self._is_mean(name):
+            if type(number) in (float, int) and (self._reducers is Reducer.AVG or self._is_mean(name)):
                 sums = self._sums[name]
                 sums[0] += number * weight
                 sums[1] += weight
@@ -61,7 +61,7 @@ class BatchMetrics:
                 self._add(name, numbers, weight, weight)
 
     def merged(self, collective: Collective) -> Metrics:
-        """The same on every rank."""
+        """The same on every rank. Afterwards the totals are those of all ranks."""
         for name, (number, weight) in self._sums.items():
             self._add(name, torch.tensor(number, dtype=torch.float64), 1, weight)
         self._sums.clear()
@@ -69,15 +69,19 @@ class BatchMetrics:
             name: (None if total.value is None else total.value.cpu().numpy(), total.weight)
             for name, total in self._totals.items()
         }
-        whole = BatchMetrics(self._reducers)
+        self._totals = {}
         for share in collective.gather(own):
             for name, (value, weight) in share.items():
-                whole._add(name, None if value is None else torch.from_numpy(value), 1, weight)
+                self._add(name, None if value is None else torch.from_numpy(value), 1, weight)
         return {
             str(name): (total.value / total.weight if self._is_mean(name) else total.value).tolist()
-            for name, total in whole._totals.items()
+            for name, total in self._totals.items()
             if total.value is not None
         }
+
+    def names_with_weight(self, weight: float) -> set[str]:
+        """After `merged`. With the weight of all batches, the metrics that none of them left out."""
+        return {str(name) for name, total in self._totals.items() if total.weight == weight}
 
     def _add(self, name: str, numbers: Any, factor: float, weight: float) -> None:
         total, reducer = self._totals.get(name), self._reducer(name)

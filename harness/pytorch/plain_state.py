@@ -36,6 +36,14 @@ def plain_state(value: Any, name: str) -> Any:
     return value
 
 
+def is_plain(value: Any) -> bool:
+    try:
+        plain_state(value, "")
+    except HarnessError:
+        return False
+    return True
+
+
 def _loads_again(value: Any) -> bool:
     file = io.BytesIO()
     try:

@@ -40,7 +40,7 @@ def match_chief(collective: Collective, models: Sequence[torch.nn.Module]) -> No
         return
     _copy(collective, [buffer for model in models for buffer in _saved_buffers(model)], "buffers")
     named = [each for model in models for each in model.named_parameters()]
-    hashes = collective.gather([_hash(parameter) for _, parameter in named])
+    hashes = collective.gather([hash_of(parameter) for _, parameter in named])
     require_same_model(list(map(len, hashes)), "parameters", "The trial")
     drifted = [each for each, *by_rank in zip(named, *hashes, strict=True) if len(set(by_rank)) > 1]
     if drifted:
@@ -53,7 +53,14 @@ def match_chief(collective: Collective, models: Sequence[torch.nn.Module]) -> No
         _copy(collective, [parameter for _, parameter in drifted], "parameters")
 
 
-def _hash(tensor: torch.Tensor) -> int:
+def is_dense(value: object) -> bool:
+    """Whether it is an ordinary tensor, which `hash_of` can read."""
+    if not isinstance(value, torch.Tensor) or type(value) not in (torch.Tensor, torch.nn.Parameter):
+        return False
+    return value.layout is torch.strided and not (value.is_meta or value.is_quantized)
+
+
+def hash_of(tensor: torch.Tensor) -> int:
     return xxhash.xxh3_64_intdigest(_bytes_of(tensor.detach().to_dense().cpu().contiguous()).numpy())
 
 

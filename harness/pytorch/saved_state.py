@@ -24,6 +24,11 @@ def write_file(value: Any, path: Path) -> None:
         torch.save(value, file)
 
 
+def uncompiled(model: torch.nn.Module) -> torch.nn.Module:
+    """A compiled model puts a prefix before every name, which the plain class would not load."""
+    return getattr(model, "_orig_mod", model)
+
+
 class SavedState:
     """Moves the state of all that a trial has wrapped to and from a checkpoint."""
 
@@ -35,8 +40,9 @@ class SavedState:
         context, scaler = self._context, self._context.updates.scaler
         gradients = (parameter.grad for parameter in parameters_of(context.models, context.optimizers))
         return {
-            "models_state_dict": [model.state_dict() for model in context.models],
+            "models_state_dict": [uncompiled(model).state_dict() for model in context.models],
             "optimizers_state_dict": [optimizer.state_dict() for optimizer in context.optimizers],
+            "optimizer_groups": self._groups(),
             "lr_schedulers_state_dict": [scheduler.state_dict() for scheduler in context.lr_schedulers],
             "scaler_state_dict": {} if scaler is None else scaler.state_dict(),
             "callbacks": {name: each.state_dict() for name, each in self._callbacks.by_name.items()},
@@ -65,7 +71,7 @@ class SavedState:
         return checkpoint
 
     def load_weights(self, checkpoint: Checkpoint) -> None:
-        load_each("model", self._context.models, checkpoint["models_state_dict"])
+        load_each("model", list(map(uncompiled, self._context.models)), checkpoint["models_state_dict"])
         parameters, stored = self._outside_models(), checkpoint["other_parameters"]
         with must_fit("tensors that only an optimizer holds"):
             if (now := [each.shape for each in parameters]) != (then := [each.shape for each in stored]):
@@ -76,6 +82,7 @@ class SavedState:
     def load_all(self, checkpoint: Checkpoint) -> None:
         context = self._context
         self.load_weights(checkpoint)
+        self._add_missing_groups(checkpoint.get("optimizer_groups", []))
         load_each("optimizer", context.optimizers, checkpoint["optimizers_state_dict"])
         load_each("scheduler", context.lr_schedulers, checkpoint["lr_schedulers_state_dict"])
         self.load_scaler_and_callbacks(checkpoint)
@@ -91,6 +98,22 @@ class SavedState:
         for name, callback in self._callbacks.by_name.items():
             if name in checkpoint["callbacks"]:
                 callback.load_state_dict(checkpoint["callbacks"][name])
+
+    def _groups(self) -> list[list[list[int | None]]]:
+        """For each group of each optimizer, where its parameters stand among those of the models."""
+        index = {each: number for number, each in enumerate(parameters_of(self._context.models, []))}
+        return [
+            [[index.get(each) for each in group["params"]] for group in optimizer.param_groups]
+            for optimizer in self._context.optimizers
+        ]
+
+    def _add_missing_groups(self, stored: list[list[list[int]]]) -> None:
+        """Those that the trial added while it trained, as when it thaws a layer."""
+        parameters = dict(enumerate(parameters_of(self._context.models, [])))
+        for optimizer, groups in zip(self._context.optimizers, stored, strict=False):
+            for group in groups[len(optimizer.param_groups) :]:
+                with must_fit("parameter groups"):
+                    optimizer.add_param_group({"params": [parameters[number] for number in group]})
 
     def _outside_models(self) -> list[torch.Tensor]:
         """Tensors that an optimizer trains and no model holds, such as a temperature."""

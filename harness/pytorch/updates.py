@@ -9,8 +9,11 @@ import torch
 
 from harness.errors import HarnessError
 from harness.pytorch.gradients import GradientExchange
+from harness.pytorch.pending_gradients import PendingGradients
 from harness.pytorch.progress import Progress
 from master_config.sections.experiment import Optimizations
+
+_NO_EXCHANGE = nullcontext()
 
 
 class Updates:
@@ -28,6 +31,8 @@ class Updates:
         self.scales_loss = False
         self._is_stepping = self._has_scaled_step = False
         self._script_calls: Counter[int] = Counter()
+        self._optimizers: list[Any] = []
+        self._pending = PendingGradients(self.batches_per_update)
 
     @property
     def is_due(self) -> bool:
@@ -35,8 +40,10 @@ class Updates:
         return (self._progress.batch_idx + 1) % self.batches_per_update == 0
 
     def watch(self, optimizer: Any) -> None:
-        """A trial's own `optimizer.step()` must not let the ranks drift apart."""
-        if self._has_peers or self.batches_per_update > 1:
+        """A trial's own `optimizer.step()` must not let the ranks drift apart, or take a scaled gradient."""
+        is_needed = self._has_peers or self.batches_per_update > 1 or self.scales_loss
+        if is_needed and optimizer not in self._optimizers:
+            self._optimizers.append(optimizer)
             # An optimizer that only wraps another may have no hooks.
             with suppress(AttributeError):
                 optimizer.register_step_pre_hook(self._before_any_step)
@@ -44,33 +51,39 @@ class Updates:
     def _before_any_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if self._is_stepping:
             return
-        if self.batches_per_update > 1:
+        if self.batches_per_update > 1 or self.scales_loss:
+            aggregates = f"optimizations.aggregation_frequency is {self.batches_per_update}"
             raise HarnessError(
-                f"optimizations.aggregation_frequency is {self.batches_per_update}, but the trial calls "
+                f"{'use_amp scales the loss' if self.scales_loss else aggregates}, but the trial calls "
                 "optimizer.step() itself. Call context.step_optimizer(optimizer) instead."
             )
         self.exchange.before_step(optimizer)
 
     def backward(self, loss: torch.Tensor, gradient: Any, retain_graph: bool, create_graph: bool) -> None:
+        if self.batches_per_update > 1:
+            self._pending.before_backward()
         if self.scales_loss:
             if not self._progress.has_begun:
                 # In a script, only the next backward pass shows that a batch has ended.
                 self.update_scale()
             loss = self.scaler.scale(loss)
-        with self.exchange.during_backward() if self._has_peers and self.is_due else nullcontext():
+        with self.exchange.during_backward() if self._has_peers and self.is_due else _NO_EXCHANGE:
             loss.backward(gradient, retain_graph or create_graph, create_graph)
+        if self.batches_per_update > 1 or self.scales_loss:
+            self._pending.after_backward(self._optimizers)
 
     def step(
         self, optimizer: Any, clip_grads: Callable[[Any], Any] | None, auto_zero_grads: bool, scaler: Any
     ) -> None:
         if self.batches_per_update > 1 and not auto_zero_grads:
-            raise HarnessError(
-                f"optimizations.aggregation_frequency is {self.batches_per_update}, so the harness must zero "
-                "the gradients. Leave out auto_zero_grads=False, and the trial's own zero_grad()."
-            )
-        if not self._takes_step(optimizer):
-            return
-        self.exchange.before_step(optimizer)
+            raise self._pending.zeroing_error()
+        if self.batches_per_update > 1 or self.scales_loss:
+            is_due = self._takes_step(optimizer)
+            self._pending.at_step(optimizer, is_due, may_unscale=scaler is not None)
+            if not is_due:
+                return
+        if self._has_peers:
+            self.exchange.before_step(optimizer)
         if self._divisor > 1:
             _divide_gradients(optimizer, self._divisor)
         if self.scales_loss:

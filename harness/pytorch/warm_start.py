@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from harness.pytorch.context import PyTorchTrialContext
-from harness.pytorch.plain_state import plain_state
+from harness.pytorch.lr_scheduler import is_at_end_of_cycle
+from harness.pytorch.options import options_of
 from harness.pytorch.replicas import parameters_of
 
 log = logging.getLogger("harness")
@@ -22,10 +23,8 @@ class WarmStart:
 
     def __init__(self, context: PyTorchTrialContext) -> None:
         self._context = context
-        self._options = [copy.deepcopy(_options_of(optimizer)) for optimizer in context.optimizers]
-        self._schedules = [
-            plain_state(each.state_dict(), "a scheduler's state") for each in context.lr_schedulers
-        ]
+        self._options = [copy.deepcopy(options_of(optimizer)) for optimizer in context.optimizers]
+        self._schedules = [copy.deepcopy(each.state_dict()) for each in context.lr_schedulers]
         kinds = [
             (type(each.scheduler).__name__, each.step_mode.name, each.frequency)
             for each in context.lr_schedulers
@@ -50,7 +49,10 @@ class WarmStart:
                     index + 1,
                 )
         states = checkpoint["lr_schedulers_state_dict"]
-        if checkpoint["first_settings"] == self._settings and checkpoint["optimizer_layouts"] == layouts:
+        is_same = (
+            checkpoint["first_settings"] == self._settings and checkpoint["optimizer_layouts"] == layouts
+        )
+        if is_same and all(each.state.shows_all_settings for each in context.lr_schedulers):
             for scheduler, state in zip(context.lr_schedulers, states, strict=True):
                 scheduler.load_state_dict(state)
         else:
@@ -97,10 +99,6 @@ class WarmStart:
         ]
 
 
-def _options_of(optimizer: Any) -> list[dict[str, Any]]:
-    return [{key: group[key] for key in group if key != "params"} for group in optimizer.param_groups]
-
-
 def _steps_in(state: dict[str, Any]) -> int:
     # A ChainedScheduler has no count of its own.
     return int(state.get("last_epoch", state.get("_schedulers", [{}])[0].get("last_epoch", 0)))
@@ -109,7 +107,9 @@ def _steps_in(state: dict[str, Any]) -> int:
 def _is_past_its_end(scheduler: Any) -> bool:
     """A one-cycle schedule would raise from there on, and a cosine would rise again."""
     end = getattr(scheduler, "total_steps", getattr(scheduler, "T_max", None))
-    return end is not None and bool(getattr(scheduler, "last_epoch", 0) >= end)
+    return is_at_end_of_cycle(scheduler) or (
+        end is not None and bool(getattr(scheduler, "last_epoch", 0) >= end)
+    )
 
 
 def _has_run_out(scheduler: Any) -> bool:

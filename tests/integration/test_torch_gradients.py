@@ -38,6 +38,8 @@ def test_ranks_train_as_one_process_does_or_are_told_why_not(ended, tmp_path):
     assert found["replicas"] == {"weights": True, "buffers": True}
     assert stderr.count("has come to differ") == stderr.count("The parameter 1.bias has") == 3
 
+    assert "code before the step, such as clipping, sees only this rank's own" in stderr
+
     mistakes = found["mistakes"]
     assert "rank 2's model differs from rank 0's" in mistakes["other model"]
     assert "Call the model on one batch" in mistakes["lazy model"]

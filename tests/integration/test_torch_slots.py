@@ -60,6 +60,29 @@ def test_a_trial_outlives_a_killed_rank_saves_on_sigterm_and_goes_on_with_more_s
     assert_trained_as_a_plain_loop(resumed.output, 40, aggregation=4)
 
 
+def test_ranks_keep_their_own_draws_across_a_resume_and_share_the_chiefs_rate_and_a_stop(tmp_path):
+    def run(name, **more):
+        options = {"batch": BATCH, "length": {"batches": 500}, "min_validation_period": {"batches": 20}}
+        return Run(tmp_path / name, "torch_ranks:Uneven", 2, **options, **more)
+
+    unbroken, cues = run("unbroken").finish(), {"cues": {"3": "SIGTERM"}}
+    run("resumed", data=cues).finish(128 + signal.SIGTERM)
+    resumed = run("resumed", data=cues, resume=True).finish()
+
+    drawn = [unbroken.noted(f"drawn-{rank}") for rank in (0, 1)]
+    assert [resumed.noted(f"drawn-{rank}") for rank in (0, 1)] == drawn
+    assert len({*drawn[0], *drawn[1]}) == 100
+    assert resumed.lines("validation") == unbroken.lines("validation")
+    # The request came after batch 49's exchange, so the next one carried it.
+    rates = {line["batches"]: line["metrics"]["rate"] for line in unbroken.lines("training")}
+    assert rates == pytest.approx({20: 0.05, 40: 0.025, 50: 0.0125})
+    assert "differ" not in unbroken.stderr
+
+    seen = {line["batches"]: line["metrics"]["seen"] for line in resumed.lines("training")}
+    assert len(seen) == 4
+    assert list(seen.values()) == [BATCH * (after - before) for before, after in pairwise([0, *seen])]
+
+
 def test_one_machine_listens_on_loopback_only_whatever_interface_is_set_for_clusters(tmp_path):
     interfaces = dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "cluster0")
     with Run(tmp_path, TRIAL, 2, batch=BATCH, length={"batches": 10**7}, env=interfaces) as run:

@@ -165,6 +165,8 @@ def test_callbacks_hear_of_everything_in_order(tmp_path):
 
     ending = [
         "validation_start",
+        "validation_epoch_start",
+        "validation_epoch_end",
         "validation_end",
         "checkpoint_save_start",
         "checkpoint_end",
@@ -229,6 +231,11 @@ def unwrapped():
     return torch.optim.SGD(new_net().parameters(), 0.1)
 
 
+def zeroing_first(trial, batch):
+    trial.model.zero_grad()
+    return NetTrial.loss(trial, batch)
+
+
 MISTAKES = {
     "the trial has no optimizer": {"set_up": lambda self: self.context.optimizers.clear()},
     "needs an instance of torch.nn.Module": {"make_model": lambda self: torch.nn.Linear},
@@ -249,6 +256,13 @@ MISTAKES = {
     "Leave out auto_zero_grads=False": {
         "train_batch": lambda self, **_: self.context.step_optimizer(self.optimizer, auto_zero_grads=False)
     },
+    "and the trial's own zero_grad()": {"loss": zeroing_first},
+    "use_amp scales the loss, but": {
+        "set_up": lambda self: self.context.experimental.use_amp(),
+        "train_batch": lambda self, **_: self.optimizer.step(),
+    },
+    "takes (batch, model), but must take (batch) or": {"evaluate_batch": lambda self, batch, model: {}},
+    "has no state_dict": scheduling(lambda optimizer: object()),
     "gave no batch": {"build_validation_data_loader": lambda self: DataLoader([X[0]], 6, drop_last=True)},
 }
 
@@ -258,6 +272,67 @@ def test_a_mistake_is_named(tmp_path, message):
     trial_class = type("Mistaken", (NetTrial,), MISTAKES[message])
     with pytest.raises(HarnessError, match=re.escape(message)):
         run_trial(trial_class, tmp_path / "out", 2, optimizations={"aggregation_frequency": 2})
+
+
+def clipping_first(trial, batch, epoch_idx, batch_idx):
+    trial.context.backward(trial.loss(batch))
+    clip(trial.model.parameters())
+    trial.context.step_optimizer(trial.optimizer)
+    return {}
+
+
+def stepping_too(trial, batch):
+    trial.context.lr_schedulers[0].step()
+    return NetTrial.loss(trial, batch)
+
+
+def with_a_loose_head(trial):
+    trial.head = torch.nn.Linear(1, 1)
+    trial.optimizer.add_param_group({"params": trial.head.parameters()})
+
+
+OMISSIONS = {
+    "4 batches have changed no weight": {"make_optimizer": lambda self: unwrapped()},
+    "trains self.head, which is not wrapped": {"set_up": with_a_loose_head},
+    "there they are a sum over some batches": {"train_batch": clipping_first},
+    "steps its ConstantLR itself": scheduling(lr_scheduler.ConstantLR) | {"loss": stepping_too},
+}
+
+
+@pytest.mark.filterwarnings("ignore:Detected call of")
+@pytest.mark.parametrize("message", OMISSIONS)
+def test_what_would_train_something_else_gets_one_warning(tmp_path, warnings_logged, message):
+    trial_class = type("Careless", (NetTrial,), OMISSIONS[message])
+    run_trial(
+        trial_class, tmp_path / "out", 8, optimizations={"aggregation_frequency": 2}, batches_per_step=4
+    )
+    assert [message in each for each in warnings_logged()] == [True]
+
+
+def test_a_cycle_may_take_the_trials_length_and_keeps_its_last_rate(tmp_path):
+    rates = []
+
+    class Cycling(NetTrial):
+        def set_up(self):
+            steps = self.context.get_total_batches(epoch_records=len(X)) - 2
+            cycle = lr_scheduler.OneCycleLR(self.optimizer, 0.1, steps, anneal_strategy="linear")
+            self.context.wrap_lr_scheduler(cycle, Mode.STEP_EVERY_BATCH)
+
+        def train_batch(self, batch, epoch_idx, batch_idx):
+            rates.append(self.optimizer.param_groups[0]["lr"])
+            return super().train_batch(batch, epoch_idx, batch_idx)
+
+        def evaluate_batch(self, named_otherwise):
+            return super().evaluate_batch(named_otherwise)
+
+    run_trial(Cycling, tmp_path / "out", None, searcher={"max_length": {"epochs": 3}})
+    assert len(rates) == 12 and rates[8] > 0.01 and rates[9:] == pytest.approx([0.1 / 25 / 1e4] * 3)
+
+
+def test_a_pytorch_whose_weights_only_is_unsafe_is_refused(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "2.5.1+cu124")
+    with pytest.raises(HarnessError, match=r"2\.5\.1\+cu124, but a PyTorch trial needs 2\.6 or later"):
+        PyTorchTrialContext.framework.check(slots=1)
 
 
 def test_the_manuals_trial_learns_its_line(tmp_path):

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from harness.distributed.stopping import Preemption
 from harness.errors import HarnessError
-from harness.pytorch import MetricReducer, PyTorchTrial, Reducer
+from harness.pytorch import MetricReducer, PyTorchCallback, PyTorchTrial, Reducer
 from tests.support.torch_trials import run_trial
 from tests.support.trials.torch_net import VALIDATION, NetTrial, train_by_hand
 
@@ -64,6 +65,56 @@ def test_each_record_counts_once_and_reducers_start_anew_at_each_report(tmp_path
         assert metrics == pytest.approx({"val_loss": np.mean(errors**2), **extremes, **counts}, abs=1e-6)
     assert [(each["seen"], each["odd"]) for each in run.metrics("training").values()] == [(24, 2), (18, 5)]
     assert warnings_logged() == []
+
+
+@pytest.mark.parametrize(
+    ("counted", "reported", "lines"),
+    [
+        ([], range(6), {6: {"index": 2.5}}),
+        ([], range(2), {6: {"index": 0.5}}),
+        ([], [0, 1, 5], {2: {"index": 0.5}, 6: {"index": 5}}),
+        (range(6), [], {2: {"seen": 12}, 6: {"seen": 24}}),
+        ([4], range(6), {2: {"index": 0.5}, 6: {"index": 3.5, "seen": 6}}),
+    ],
+)
+def test_sigterm_ends_a_line_that_a_mean_of_its_two_parts_would_get_wrong(tmp_path, counted, reported, lines):
+    preemption = Preemption()
+
+    class Interrupted(NetTrial):
+        def set_up(self):
+            self.seen = self.context.wrap_reducer(sum, "seen")
+
+        def train_batch(self, batch, epoch_idx, batch_idx):
+            preemption.requested = batch_idx == 1
+            if batch_idx in counted:
+                self.seen.update(len(batch[0]))
+            return {"index": batch_idx} if batch_idx in reported else {}
+
+    assert run_trial(Interrupted, tmp_path / "out", 6, preemption).result.batches == 2
+    assert run_trial(Interrupted, tmp_path / "out", 6).metrics("training") == lines
+
+
+def test_a_callback_gets_each_validation_batchs_metrics_and_a_misspelt_hook_is_named(
+    tmp_path, warnings_logged
+):
+    losses = []
+
+    class Collector(PyTorchCallback):
+        def on_validation_epoch_end(self, outputs):
+            losses.extend(each["val_loss"].item() for each in outputs)
+
+        def on_train_epoch_end(self, epoch_idx):
+            pass
+
+    class Collecting(NetTrial):
+        def build_callbacks(self):
+            return {"collector": Collector()}
+
+    run_trial(Collecting, tmp_path / "out", 1)
+    squares = errors_after(1) ** 2
+    assert losses == pytest.approx([squares[start : start + 6].mean() for start in (0, 6, 12)])
+    [warning] = warnings_logged()
+    assert "on_train_epoch_end, which the harness never calls. Did you mean on_training_epoch_end?" in warning
 
 
 def test_get_batch_length_gives_the_weights(tmp_path):

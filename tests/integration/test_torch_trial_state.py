@@ -1,6 +1,8 @@
 """A PyTorch trial goes on from a checkpoint as if it had never stopped, and can start from another's."""
 
+import copy
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from harness.errors import HarnessError
 from harness.pytorch import LRScheduler, PyTorchCallback
 from master_config.sections.length import Length
 from tests.support.torch_trials import run_trial
-from tests.support.trials.torch_net import NetTrial
+from tests.support.trials.torch_net import NetTrial, train_by_hand
 
 Mode = LRScheduler.StepMode
 AGGREGATED = {"optimizations": {"aggregation_frequency": 2}, "batches_per_step": 1}
@@ -121,6 +123,107 @@ def test_validations_do_not_change_training(tmp_path):
     assert [layer.training for layer in run.trial.model] == [False, False, True, True]
 
 
+class WarmUp(lr_scheduler.LRScheduler):
+    """Holds a config object, a table, a function and another scheduler, as users' classes do."""
+
+    def __init__(self, optimizer):
+        self.config, self.table = SimpleNamespace(steps=2), np.array([0.01, 0.05])
+        self.after, self.look_up = lr_scheduler.StepLR(optimizer, 2, 0.5), lambda step: self.table[step]
+        super().__init__(optimizer)
+
+    def get_lr(self):
+        if self.last_epoch < self.config.steps:
+            return [self.look_up(self.last_epoch)]
+        self.after.step()
+        return self.after.get_last_lr()
+
+
+class OwnScheduler(NetTrial):
+    def set_up(self):
+        self.scheduler = self.context.wrap_lr_scheduler(WarmUp(self.optimizer), Mode.STEP_EVERY_BATCH)
+
+
+class NothingWrapped(NetTrial):
+    """Learns from a moving average of itself and from a teacher, and steps a scheduler itself."""
+
+    def set_up(self):
+        self.average = torch.optim.swa_utils.AveragedModel(self.model)
+        self.teacher, self.head = copy.deepcopy(self.model), self.model[2]
+        self.scheduler = lr_scheduler.StepLR(self.optimizer, 2, 0.5)
+
+    def loss(self, batch):
+        with torch.no_grad():
+            targets = batch[1] + self.average(batch[0]) - self.teacher(batch[0])
+        return super().loss([batch[0], targets])
+
+    def train_batch(self, batch, epoch_idx, batch_idx):
+        loss = super().train_batch(batch, epoch_idx, batch_idx)
+        self.average.update_parameters(self.model)
+        self.scheduler.step()
+        return loss
+
+
+class Thawing(NetTrial):
+    def make_optimizer(self):
+        return torch.optim.SGD(self.model[2].parameters(), 0.1, momentum=0.9)
+
+    def train_batch(self, batch, epoch_idx, batch_idx):
+        if batch_idx == 1:
+            self.optimizer.add_param_group({"params": self.model[0].parameters(), "lr": 0.02})
+        return super().train_batch(batch, epoch_idx, batch_idx)
+
+
+class LazyAndTied(NetTrial):
+    def make_model(self):
+        shared = nn.Linear(4, 4)
+        return nn.Sequential(
+            nn.LazyLinear(4), shared, nn.Dropout(), shared, nn.LazyBatchNorm1d(), nn.Linear(4, 1)
+        )
+
+
+class Overflowing(NetTrial):
+    """The scaler must skip the update of batches 3 and 4, whose first is infinite."""
+
+    def set_up(self):
+        self.scaler = self.context.wrap_scaler(torch.amp.GradScaler("cpu"))
+
+    def train_batch(self, batch, epoch_idx, batch_idx):
+        loss = self.loss(batch)
+        self.context.backward(self.scaler.scale(loss * (1e38 if batch_idx == 2 else 1)))
+        self.context.step_optimizer(self.optimizer, scaler=self.scaler)
+        if batch_idx % 2:
+            self.scaler.update()
+        return loss
+
+
+@pytest.mark.parametrize("trial_class", [OwnScheduler, NothingWrapped, Thawing, LazyAndTied, Overflowing])
+def test_a_resume_is_exact_for_a_trial_with(tmp_path, trial_class):
+    settings = AGGREGATED if trial_class is Overflowing else {}
+    run_trial(trial_class, tmp_path / "out", 3, **settings)
+    run, unbroken = (run_trial(trial_class, tmp_path / name, 8, **settings) for name in ("out", "unbroken"))
+    assert_close(run.weights, unbroken.weights, rtol=0, atol=0)
+    assert list(run.checkpoint["other_modules"]) == ["average"] * (trial_class is NothingWrapped)
+
+
+def test_a_scheduler_is_refused_once_it_changes_what_no_checkpoint_can_hold(tmp_path):
+    class Changing(OwnScheduler):
+        def loss(self, batch):
+            self.scheduler.table *= 2
+            return super().loss(batch)
+
+    with pytest.raises(HarnessError, match=r"WarmUp\.state_dict\(\)\['table'\] is a ndarray"):
+        run_trial(Changing, tmp_path / "out", 3)
+
+
+def test_a_compiled_models_checkpoint_resumes_without_compiling(tmp_path):
+    class Compiled(NetTrial):
+        def make_model(self):
+            return torch.compile(super().make_model(), backend="eager")
+
+    run_trial(Compiled, tmp_path / "out", 2)
+    assert_close(run_trial(NetTrial, tmp_path / "out", 4).weights[0], train_by_hand(4)[0].state_dict())
+
+
 def test_a_state_that_would_not_load_is_refused_after_the_first_batch(tmp_path):
     trained = []
 
@@ -198,6 +301,19 @@ def test_a_warm_start_keeps_its_own_rate_and_takes_the_momentum_and_the_schedule
     assert run.trial.rates == pytest.approx([0.8 / 16, 0.8 / 32])
     momentum = [each["momentum_buffer"] for each in source.trial.optimizer.state.values()]
     assert_close(run.trial.first_state, momentum)
+
+
+def test_a_warm_start_takes_its_first_rate_from_its_own_lambda(tmp_path):
+    def decaying_by(factor):
+        class ByLambda(Decaying):
+            def make_scheduler(self):
+                return lr_scheduler.LambdaLR(self.optimizer, lambda step: factor**step)
+
+        return ByLambda
+
+    source = run_trial(decaying_by(0.5), tmp_path / "source", 4)
+    run = run_trial(decaying_by(0.9), tmp_path / "out", 2, **starting_from(source))
+    assert run.trial.rates == pytest.approx([0.1 * 0.9**4, 0.1 * 0.9**5])
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.2])

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from harness.pytorch import DataLoader, PyTorchTrial
+from harness.pytorch import DataLoader, LRScheduler, PyTorchTrial
 
 RECORDS = 50
 # So few that a rank gets none.
@@ -65,3 +65,28 @@ class Trial(PyTorchTrial):
     def evaluate_batch(self, batch):
         self.id_sum.update(batch.sum().item())
         return {"val_loss": loss_of(self.model, batch)}
+
+
+class Uneven(Trial):
+    """Each rank draws its own dropout, the chief alone halves the rate, and rank 1 alone asks to stop."""
+
+    evaluate_batch = PyTorchTrial.evaluate_batch
+
+    def __init__(self, context):
+        super().__init__(context)
+        self.model.insert(2, nn.Dropout())
+        halving = torch.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.5)
+        self.scheduler = context.wrap_lr_scheduler(halving, LRScheduler.StepMode.MANUAL_STEP)
+        self.seen = context.wrap_reducer(sum, "seen", for_validation=False)
+
+    def train_batch(self, batch, epoch_idx, batch_idx):
+        loss = super().train_batch(batch, epoch_idx, batch_idx)
+        self.seen.update(len(batch))
+        self.context.set_stop_requested(self.rank == 1 and batch_idx == 48)
+        with (self.notes / f"drawn-{self.rank}").open("a") as file:
+            print(torch.rand(()).item(), file=file)
+        return {"loss": loss, "rate": self.optimizer.param_groups[0]["lr"]}
+
+    def evaluate_full_dataset(self, data_loader):
+        self.scheduler.step()
+        return {"val_loss": loss_of(self.model, torch.cat(list(data_loader)))}
