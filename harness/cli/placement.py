@@ -6,12 +6,13 @@ import logging
 import os
 
 from datalayer.errors import explain_missing
-from harness.cli.settings import load_config, log_ignored
+from harness.cli.settings import load_config, log_remarks
 from harness.distributed.hosts import first_slots, parse_hosts
 from harness.errors import UsageError
 from harness.launch.slot_pool import Launcher, host_launchers, max_trials_at_once
 from harness.launch.ssh import SshLauncher
 from master_config import ExperimentConfig
+from master_config.sections.likely_mistakes import likely_mistakes
 
 log = logging.getLogger("harness")
 
@@ -22,7 +23,7 @@ def load_and_place(options: argparse.Namespace) -> tuple[ExperimentConfig, list[
     With `--hosts` and no `--slots`, an experiment that does not say how many it wants takes all of theirs.
     """
     config = load_config(options)
-    log_ignored(config.ignored_keys)
+    log_remarks(config.ignored_keys, likely_mistakes(config))
     if masked := config.masked_keys:
         raise UsageError(
             f"found masks in place of {', '.join(masked)}, as in a config that was printed or saved. "

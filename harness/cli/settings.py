@@ -21,9 +21,11 @@ def load_config(options: argparse.Namespace, *more_overrides: str) -> Experiment
     )
 
 
-def log_ignored(keys: Sequence[str]) -> None:
-    if keys:
-        log.info("These settings have no effect here: %s", ", ".join(keys))
+def log_remarks(ignored_keys: Sequence[str], likely_mistakes: Sequence[str]) -> None:
+    if ignored_keys:
+        log.info("These settings have no effect here: %s", ", ".join(ignored_keys))
+    for mistake in likely_mistakes:
+        log.warning("%s", mistake)
 
 
 def show_config(options: argparse.Namespace) -> None:
@@ -36,7 +38,7 @@ def _preview(options: argparse.Namespace) -> str:
     preview = preview_experiment(
         options.config, options.set, template=options.template, master_config=options.master_config
     )
-    log_ignored(preview.ignored_keys)
+    log_remarks(preview.ignored_keys, preview.likely_mistakes)
     for obstacle in preview.obstacles:
         log.warning("`harness run` would refuse %s", obstacle)
     if not options.mounts:

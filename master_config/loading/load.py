@@ -21,6 +21,7 @@ from master_config.sections.checkpoints import DATA_LAYER_SPELLINGS
 from master_config.sections.data_layer import DataLayer, SharedFsStorage
 from master_config.sections.experiment import ExperimentConfig
 from master_config.sections.ignored import MASTER_SECTIONS, split_ignored
+from master_config.sections.likely_mistakes import likely_mistakes
 from master_config.sections.masking import MASK, Secrets
 from master_config.sections.storage import WithKeys
 from master_config.sections.unsupported import Unsupported
@@ -75,6 +76,7 @@ class Preview:
     mounts: list[tuple[Path, Path]]
     ignored_keys: list[str]
     obstacles: list[Problem]
+    likely_mistakes: list[str]
 
 
 def preview_experiment(
@@ -93,6 +95,7 @@ def preview_experiment(
         list(dict.fromkeys(config.data_layer.mounts() + config.checkpoint_storage.mounts())),
         [key for key in config.ignored_keys if not unsupported.is_restored(key)],
         _as_problems(unsupported.reasons, layer),
+        likely_mistakes(config),
     )
 
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from master_config import ConfigError, load_experiment, parse_experiment
 from master_config.loading.load import load_saved_experiment
+from master_config.sections.likely_mistakes import likely_mistakes
 
 MORE = "val_accuracy accuracy val_acc val_sparse_categorical_accuracy val_auc_1 AUC val_f1_score f1"
 MORE += " val_precision recall top5 eval/bleu rougeL val_dice r2 psnr ndcg@10 mean_reward valAccuracy"
@@ -126,3 +127,24 @@ def test_a_checkpoints_copy_keeps_the_values_that_its_trial_had(file):
     )
     data = load_saved_experiment(file).data_values()
     assert data == {"augment": "no", "gpus": "0,1", "mark": "\u201c"} and not data["augment"]
+
+
+@pytest.mark.parametrize(
+    ("rate", "warning"),
+    [
+        ({"type": "log", "minval": 1e-5, "maxval": 1e-2}, "write minval: -5 and maxval: -2."),
+        ({"type": "loguniform", "min": 1e-5, "max": 1e-2}, "hyperparameters.rate is not a range"),
+        ([{"inner": {"type": "int", "minval": 1, "maxval": 3}}], "is not drawn from"),
+        ({"type": "categorical", "vals": [{"type": "log", "minval": -3, "maxval": -1}]}, "is not drawn from"),
+        ([0.1, 0.01], "no hyperparameter is a range"),
+        ({"type": "log", "minval": -5, "maxval": -2}, None),
+        ({"type": "log", "minval": 0, "maxval": 3}, None),
+        ({"type": "categorical", "vals": [{"type": "adam", "beta": 0.9}, [1, 2]]}, None),
+    ],
+)
+def test_a_search_that_does_not_search_what_it_seems_to_gets_a_warning(rate, warning):
+    searcher = {"name": "random", "max_trials": 2, "metric": "loss", "max_steps": 1}
+    config = parse_experiment(
+        {"hyperparameters": {"global_batch_size": 1, "rate": rate}, "searcher": searcher}
+    )
+    assert [warning in found for found in likely_mistakes(config)] == [True] * bool(warning)
