@@ -3,13 +3,14 @@
 import contextlib
 import functools
 
+from datalayer.base.progress import warn
 from datalayer.building.builder import Builder, say_reused
 from datalayer.building.part_builder import PartBuilder
 from datalayer.errors import StorageError
 from datalayer.format.manifest import Manifest
 from datalayer.reading.refs import BaseRef
 from datalayer.revisions import settings
-from datalayer.revisions.call import Call
+from datalayer.revisions.call import Call, listed
 from datalayer.revisions.catalog import Catalog
 from datalayer.revisions.fetching import find_pinned, note_opened
 from datalayer.revisions.listed_parts import ListedParts
@@ -41,6 +42,8 @@ def answer(call: Call, catalog: Catalog, provider: ShardProvider, pins: Pins | N
         if isinstance(found, BaseRef):
             return found
         if pins is None or pins.add(call.id, len(seen), pin_for(call, found, pins.clock_ns())):
+            if seen:
+                _warn_of_changed_files(call, catalog, seen[0])
             break
     _add_to_running_factories(found, call, catalog)
     return found
@@ -49,6 +52,17 @@ def answer(call: Call, catalog: Catalog, provider: ShardProvider, pins: Pins | N
 def _choose_pinned(call: Call, pin: Pin, newest_first: list[Manifest]) -> Manifest | None:
     same = [found for found in newest_first if found.revision == pin.revision]
     return call.choose(same) or next(iter(same), None)
+
+
+def _warn_of_changed_files(call: Call, catalog: Catalog, first: Pin) -> None:
+    """Other settings get a revision of their own, which can only be built from the files as they are now."""
+    earlier = next((each for each in catalog.newest_first(call.key) if each.revision == first.revision), None)
+    changes = call.source_differences(earlier.fingerprint).changes if earlier else []
+    if files := [change for change in changes if change.subject.startswith("file ")]:
+        warn(
+            f"Since this experiment first opened {call.key}, {listed(files)}. Earlier trials read what was "
+            "there before, so this one's results may not be comparable with theirs."
+        )
 
 
 def _make_newest(found: Manifest, call: Call, catalog: Catalog, in_experiment: bool) -> None:

@@ -31,6 +31,7 @@ def find_pin(call: Call, pins: Pins, seen: list[Pin], stored: list[Manifest]) ->
     """Files and code that change during an experiment make no new call. Other values and variables do.
 
     A resumed trial has made its calls before, so there the nearest pin is its own, whatever was edited.
+    One that its checkpoint names goes first, since a later trial may have pinned the edited values.
     """
     has_version1 = any(found.fingerprint_version == 1 for found in stored)
     if has_version1 and call.version1 and (old_id := id_of(call.key, call.version1.arguments)) != call.id:
@@ -39,7 +40,9 @@ def find_pin(call: Call, pins: Pins, seen: list[Pin], stored: list[Manifest]) ->
         number: _count_changed_values(call, pin) for number, pin in enumerate(seen) if _has_inputs(call, pin)
     }
     values = call.current.fingerprint.model_dump_json()
-    for number in sorted(distances, key=distances.__getitem__):
+    for number in sorted(
+        distances, key=lambda n: (seen[n].revision not in pins.resumed_revisions, distances[n])
+    ):
         claim = (call.id, seen[number].model_dump_json())
         if not distances[number] or (pins.is_resuming and pins.claims.get(claim, values) == values):
             pins.claims.setdefault(claim, values)

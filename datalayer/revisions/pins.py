@@ -1,7 +1,7 @@
 """Keeps the ranks and trials of an experiment on the same revision for each call."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Protocol
 
 import pydantic
@@ -38,8 +38,14 @@ class Pins:
     """
 
     def __init__(
-        self, store: PinStore, is_resuming: bool = False, clock_ns: Callable[[], int] = time.time_ns
+        self,
+        store: PinStore,
+        is_resuming: bool = False,
+        clock_ns: Callable[[], int] = time.time_ns,
+        resumed_revisions: Collection[str] = (),
     ) -> None:
+        self.resumed_revisions = resumed_revisions
+        """Those that the checkpoint of a resumed trial names."""
         self.clock_ns = clock_ns
         self._store, self.is_resuming = store, is_resuming
         self.claims: dict[tuple[str, str], str] = {}

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from datalayer.stores.base import Store
 from datalayer.stores.shared_fs import SharedFsStore
 from harness.base.folder_lock import locked
@@ -20,7 +22,7 @@ from harness.checkpoints.source import keep_source
 from harness.checkpoints.store import open_run_store
 from harness.errors import UsageError
 from harness.experiment.resume_check import check_resumable
-from harness.job.spec import EXPERIMENT_RECORD, TrialSpec, as_json
+from harness.job.spec import EXPERIMENT_RECORD, Code, TrialSpec, as_json
 from master_config import ExperimentConfig
 from master_config.sections.masking import Secrets
 
@@ -46,7 +48,7 @@ class Output:
 
 @contextmanager
 def claim_output(
-    chosen: Path | None, config: ExperimentConfig, trials: Sequence[TrialSpec], resume: bool
+    chosen: Path | None, config: ExperimentConfig, trials: Sequence[TrialSpec], code: Code, resume: bool
 ) -> Iterator[Output]:
     """Refuses a folder that is in use, one that would be overwritten, and a resume that would be wrong."""
     if resume and chosen is None:
@@ -69,6 +71,7 @@ def claim_output(
             "checkpoints": config.checkpoint_storage.location,
             "config": as_json(config.to_dict()),
             "trials": [trial.to_dict(secrets) for trial in trials],
+            "code": {file: xxhash.xxh3_64_hexdigest(source) for file, source in code.items()},
         }
         if earlier := _earlier_record(folder, resume):
             is_adaptive = bool(config.searcher and config.searcher.is_adaptive)
@@ -103,7 +106,8 @@ def _earlier_record(folder: Path, resume: bool) -> dict[str, Any] | None:
         )
     try:
         record = json.loads(data or b"")
-        return {key: record[key] for key in ("run_id", "checkpoints", "config", "trials")}
+        required = {key: record[key] for key in ("run_id", "checkpoints", "config", "trials")}
+        return required | {"code": dict(record.get("code", {}))}
     except (ValueError, KeyError, TypeError):
         raise UsageError(
             f"{folder / EXPERIMENT_RECORD} should say which experiment this folder holds, but is missing or "

@@ -28,7 +28,7 @@ _FIXED = (
 def check_resumable(
     earlier: Mapping[str, Any], now: Mapping[str, Any], folder: Path, is_adaptive: bool = False
 ) -> None:
-    """Compares two records of an experiment, each with its `config` and its `trials`."""
+    """Compares two records of an experiment, each with its `config`, `trials` and digests of its `code`."""
     changes = list(_differences(earlier["config"], now["config"]))
     # An adaptive search has stopped trials by its rungs and its number of trials.
     fixed = (*_FIXED, "searcher") if is_adaptive else _FIXED
@@ -51,6 +51,12 @@ def check_resumable(
     # Only the trial knows whether these matter, and their values may be private.
     if keys := [key for key, _, _ in changes if _is_within(key, ["data"])]:
         log.warning("Resuming with other values for %s. Cached datasets stay as they were.", ", ".join(keys))
+    edited = sorted(file for file, digest in earlier["code"].items() if now["code"].get(file) != digest)
+    if edited and len(now["trials"]) > 1:
+        log.warning(
+            "Resuming with edits to %s. Results from before and after may not be comparable.",
+            ", ".join(edited),
+        )
 
 
 def _is_within(key: str, sections: Sequence[str]) -> bool:

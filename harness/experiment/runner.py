@@ -47,7 +47,7 @@ def run_experiment(
     if launcher is None:
         launcher = local_launchers(slots, config)
     launchers = launcher if isinstance(launcher, Sequence) else [launcher]
-    with claim_output(output_dir, config, plan_trials(config), resume) as output:
+    with claim_output(output_dir, config, plan_trials(config), code, resume) as output:
 
         def job_for(trial: TrialSpec) -> Job:
             return Job(

@@ -68,7 +68,9 @@ class EnvContext(HostContext):
     def pins(self) -> Pins | None:
         """The dataset revisions that all the experiment's ranks and trials read."""
         store = self.pin_store or (SharedFsStore(self.revisions_dir) if self.revisions_dir else None)
-        return Pins(store, is_resuming=self.initial_batch > 0) if store else None
+        by_split = (self.data_position or {}).get("revisions", {})
+        resumed = {revision for revisions in by_split.values() for revision in revisions}
+        return Pins(store, is_resuming=self.initial_batch > 0, resumed_revisions=resumed) if store else None
 
     @property
     def hparams(self) -> dict[str, Any]:

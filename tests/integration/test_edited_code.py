@@ -2,13 +2,17 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
+import harness
+from harness.distributed.stopping import Preemption
 from harness.experiment.runner import run_experiment
 from master_config import parse_experiment
 from tests.support.harness_runs import TRIALS
+from tests.support.scripted import InProcess
 
 MAIN = """
 import importlib, inspect, random
@@ -87,3 +91,49 @@ def test_an_edit_in_mid_search_waits_for_the_next_run(code, tmp_path):
     (code / "parts" / "late.py").write_text("NAME = 'the second'")
     expected = starts[0] | {"values": [500, "the second", "500"], "cached": [500, 500]}
     assert all(start == expected for start in run("next")[1])
+
+
+EDITED = """
+from numpy_only import LineTrial, X
+
+SCALE = {scale}
+
+class Trial(LineTrial):
+    @classmethod
+    def open_datasets(cls, trial, context):
+        @context.experimental.cache_train_dataset("line", "v1")
+        def make():
+            with open(context.get_data_config()["file"]) as file:
+                return zip(X, SCALE * float(file.read()) * X)
+
+        return make()
+"""
+
+
+def test_a_paused_trial_keeps_its_data_when_a_resume_brings_edits(tmp_path, monkeypatch, caplog):
+    monkeypatch.syspath_prepend(TRIALS)
+    halving = {"name": "async_halving", "num_rungs": 2, "divisor": 2, "max_trials": 2}
+    config = {
+        "entrypoint": "edited:Trial",
+        "hyperparameters": {"global_batch_size": 2},
+        "searcher": {"metric": "val_loss", "max_length": {"batches": 8}, **halving},
+        "data": {"file": str(tmp_path / "factor")},
+        "data_layer": {"type": "shared_fs", "host_storage_path": str(tmp_path / "storage")},
+    }
+
+    def run(scale, factor, stop_at_a_pause=False):
+        (tmp_path / "edited.py").write_text(EDITED.format(scale=scale))
+        (tmp_path / "factor").write_text(factor)
+        preemption = Preemption()
+        options = {"resume": True, "launcher": InProcess(), "preemption": preemption}
+        options["on_update"] = lambda new: stop_at_a_pause and new.state == "paused" and preemption.request()
+        outcomes = list(run_experiment(parse_experiment(config), tmp_path, tmp_path / "out", **options))
+        del sys.modules["edited"]
+        return {outcome.trial_id: outcome.status for outcome in outcomes}
+
+    assert run(3, "1", stop_at_a_pause=True) == {1: "preempted"}
+    assert run(300, "2.0") == {1: "finished", 2: "stopped"}
+    assert 0 < harness.load_checkpoint(tmp_path / "out" / "trial-1") < 3
+    del sys.modules["edited"]
+    assert "factor changed. Earlier trials read what was there before" in caplog.text
+    assert caplog.text.count("Resuming with edits to edited.py") == 1
