@@ -10,7 +10,7 @@ from datalayer.stores.base import Store
 from datalayer.stores.urls import open_store
 from harness.base.heartbeat import heartbeat
 from harness.checkpoints.manifest import STATE, Manifest
-from harness.checkpoints.store import CheckpointStore, fetch_any, open_run_store
+from harness.checkpoints.store import CheckpointStore, fetch_any, follow_to_storage, open_run_store
 from harness.errors import ExperimentError, HarnessError
 from harness.job.history import History
 from harness.job.spec import Job
@@ -37,7 +37,7 @@ def keep_source(config: ExperimentConfig, output_dir: Path, run_id: str, is_resu
     scratch = output_dir / ".scratch"
     try:
         with heartbeat(f"copying {location}"):
-            _copy(_open_source(location, config), store, scratch, is_resumed)
+            _copy(_open_source(str(follow_to_storage(location)), config), store, scratch, is_resumed)
     except (HarnessError, DataLayerError) as error:
         if not is_resumed:
             raise ExperimentError(f"searcher.source_checkpoint: {error}") from None

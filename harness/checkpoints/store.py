@@ -1,6 +1,8 @@
 """One trial's checkpoints, in any of the data layer's stores."""
 
+import json
 import logging
+import os
 import re
 import shutil
 from collections.abc import Iterable, Sequence
@@ -14,12 +16,16 @@ from datalayer.stores.urls import open_store
 from harness.checkpoints.manifest import MANIFEST, DamagedCheckpointError, Manifest, file_digest
 from harness.errors import HarnessError
 from harness.job.history import Goal, History
-from harness.job.spec import Job
+from harness.job.spec import EXPERIMENT_RECORD, Job
 from master_config import ExperimentConfig
 
 log = logging.getLogger("harness")
 
 _NAME = re.compile(r"batch-(\d{9,})")
+
+
+def checkpoint_name(batches: int) -> str:
+    return f"batch-{batches:09d}"
 
 
 def open_run_store(config: ExperimentConfig, output_dir: Path, run_id: str) -> Store:
@@ -118,7 +124,7 @@ class CheckpointStore:
         return None
 
     def _key(self, batches: int) -> str:
-        return f"{self._folder}/batch-{batches:09d}".lstrip("/")
+        return f"{self._folder}/{checkpoint_name(batches)}".lstrip("/")
 
 
 def read_manifest(store: Store, prefix: str) -> Manifest | None:
@@ -137,6 +143,17 @@ def fetch(store: Store, prefix: str, folder: Path) -> Manifest | None:
             if file_digest(folder / name) != digest:
                 raise DamagedCheckpointError(f"{store.locate(prefix + name)} is not what was written")
     return manifest
+
+
+def follow_to_storage(location: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """Leads from the output folder of a run or a trial to its `checkpoint_storage`, if it has one."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        folder = Path(os.path.expanduser(location)).resolve()
+        run, inner = (folder.parent, f"/{folder.name}") if folder.name.startswith("trial-") else (folder, "")
+        record = json.loads((run / EXPERIMENT_RECORD).read_bytes())
+        if record["checkpoints"] and not any(run.glob("trial-*/checkpoints")):
+            return f"{record['checkpoints']}/{record['run_id']}{inner}"
+    return location
 
 
 def fetch_any(store: Store, folder: Path) -> Manifest:

@@ -4,10 +4,12 @@ import shlex
 from collections.abc import Sequence
 
 from datalayer.base.progress import table
+from harness.checkpoints.store import checkpoint_name
 from harness.cli.hparam_columns import hparam_cells, varied_names
 from harness.experiment.outcome import TrialOutcome
 from harness.job.history import Goal
 from harness.job.metrics import format_metrics
+from harness.job.spec import Job
 from harness.search.brackets import Bracket
 
 _ENDINGS = {"finished": "finished", "stopped": "was stopped by the searcher"}
@@ -62,7 +64,29 @@ def describe_search(outcomes: Sequence[TrialOutcome], goal: Goal) -> list[str]:
             score[0] = str(result.metrics.get(goal.metric or "", ""))
         start = [str(outcome.trial_id), outcome.status, str(result.batches) if result else ""]
         rows.append([*start, *score, *(found.get(name, "") for name in varied)])
-        if result and best is winner is not None:
-            location = result.best_checkpoint or outcome.job.trial_dir
-            verdict = f"The best is trial {outcome.trial_id}, with {goal.metric}={score[0]}: {location}"
+        if result and best and best is winner:
+            verdict = f"The best is trial {outcome.trial_id}, with {goal.metric}={score[0]}"
+            if (result.best_checkpoint or "").endswith(checkpoint_name(best.batches)):
+                verdict += f": {result.best_checkpoint}"
+            else:
+                verdict += (
+                    f" after batch {best.batches}, of which it has no checkpoint: {outcome.job.trial_dir}"
+                )
     return ["", *table(rows), verdict, f"All results are in {outcomes[0].job.output_dir}"]
+
+
+def describe_failures(outcomes: Sequence[TrialOutcome]) -> list[str]:
+    """A search's errors have scrolled away by its end."""
+    failed = sorted((each for each in outcomes if each.error), key=lambda each: each.trial_id)
+    if not failed:
+        return []
+    numbers = ", ".join(str(each.trial_id) for each in failed)
+    last_line = str(failed[0].error).rstrip().rpartition("\n")[2]
+    return [
+        f"{len(failed)} of {len(outcomes)} trials failed: {numbers}. Trial {failed[0].trial_id}: {last_line}",
+        f"To try them again, add: {resume_options(failed[0].job)}",
+    ]
+
+
+def resume_options(job: Job) -> str:
+    return f"--resume --output {shlex.quote(str(job.output_dir))}"

@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import shlex
 import signal
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,13 @@ from datalayer import DataLayerError
 from harness.cli.display import Display
 from harness.cli.placement import load_and_place
 from harness.cli.signals import Stopped
-from harness.cli.summary import describe_bracket, describe_search, describe_trial
+from harness.cli.summary import (
+    describe_bracket,
+    describe_failures,
+    describe_search,
+    describe_trial,
+    resume_options,
+)
 from harness.cli.views import TrialBar, TrialTable
 from harness.distributed.stopping import Preemption
 from harness.errors import ExperimentError, HarnessError, UsageError
@@ -59,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
                 print(f"error: {trial}{outcome.error}", file=sys.stderr)
             _print(describe_trial(outcome))
     if len(outcomes) > 1:
-        _print(describe_search(outcomes, Goal.of(config)))
+        _print(describe_search(outcomes, Goal.of(config)) + describe_failures(outcomes))
     return _exit_status(outcomes, is_search)
 
 
@@ -82,7 +87,7 @@ def _exit_status(outcomes: Sequence[TrialOutcome], is_search: bool) -> int:
     if any(isinstance(error, ExperimentError) for error in errors):
         return 2
     if "preempted" in statuses:
-        print(f"To go on, add: --resume --output {shlex.quote(str(outcomes[0].job.output_dir))}", flush=True)
+        print(f"To go on, add: {resume_options(outcomes[0].job)}", flush=True)
         raise Stopped(signal.SIGTERM)
     if is_search and statuses == {"invalid"}:
         raise HarnessError("every trial raised InvalidHP. Change the ranges, or the trial's test of them.")

@@ -1,7 +1,6 @@
 """A trial's `result.json`, which says that it has ended and how."""
 
 import json
-from dataclasses import asdict
 from typing import Any
 
 from datalayer.stores.shared_fs import SharedFsStore
@@ -14,7 +13,7 @@ _RESULT = "result.json"
 
 def save_outcome(outcome: TrialOutcome) -> None:
     content = {"status": outcome.status, "max_length": _max_length(outcome.job)}
-    content |= {"result": asdict(outcome.result)} if outcome.result else {"reason": outcome.reason}
+    content |= {"result": outcome.result.to_dict()} if outcome.result else {"reason": outcome.reason}
     SharedFsStore(outcome.job.trial_dir).write(_RESULT, json.dumps(content, indent=1).encode())
 
 

@@ -1,7 +1,6 @@
 """`search.json`: what an adaptive search was told, in order. It is written before anything acts on it."""
 
 import json
-from dataclasses import asdict
 
 from datalayer.stores.base import Store
 from harness.errors import HarnessError, UsageError
@@ -36,7 +35,7 @@ class SearchState:
             "format": _FORMAT,
             "run_id": self._output.run_id,
             "reports": self.search.state(),
-            "results": {trial_id: asdict(result) for trial_id, result in self.results.items()},
+            "results": {trial_id: result.to_dict() for trial_id, result in self.results.items()},
         }
         data = json.dumps(content).encode()
         for store in self._stores:

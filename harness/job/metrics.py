@@ -20,7 +20,7 @@ class MetricsWriter:
         self._path = path
 
     def write(self, kind: Kind, batches: int, records: int, metrics: Metrics) -> None:
-        values = {name: _strict_json(value) for name, value in metrics.items()}
+        values = to_strict_json(metrics)
         line = json.dumps({"kind": kind, "batches": batches, "records": records, "metrics": values})
         try:
             with self._path.open("a", encoding="utf-8") as file:
@@ -52,10 +52,20 @@ def weighted_mean(first: Any, first_batches: int, second: Any, second_batches: i
     return second
 
 
-def _strict_json(value: Any) -> Any:
+def to_strict_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: to_strict_json(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_strict_json(item) for item in value]
+        return [to_strict_json(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         # JSON has no such numbers. Python's float() and JavaScript's Number() both read these strings.
         return json.dumps(value)
     return value
+
+
+def from_strict_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: from_strict_json(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [from_strict_json(item) for item in value]
+    return float(value) if value in ("NaN", "Infinity", "-Infinity") else value

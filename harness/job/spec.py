@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from harness.job.history import Validation
-from harness.job.metrics import Metrics
+from harness.job.metrics import Metrics, from_strict_json, to_strict_json
 from master_config import ExperimentConfig
 from master_config.sections.length import Length
 from master_config.sections.masking import Secrets
@@ -126,6 +126,10 @@ class TrialResult:
     preempted: bool = False
     paused: bool = False
 
+    def to_dict(self) -> dict[str, Any]:
+        return dict(to_strict_json(asdict(self)))
+
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "TrialResult":
+        values = from_strict_json(values)
         return cls(**{**values, "best_validation": Validation.from_dict(values["best_validation"])})

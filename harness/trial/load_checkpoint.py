@@ -23,7 +23,7 @@ from harness.checkpoints.manifest import (
     files_in,
 )
 from harness.checkpoints.saved_settings import align_saved
-from harness.checkpoints.store import fetch_any
+from harness.checkpoints.store import fetch_any, follow_to_storage
 from harness.distributed.collective import Alone
 from harness.job.spec import Slot, TrialSpec
 from harness.search.plan import draw_trial, plan_trials
@@ -57,7 +57,8 @@ def load_checkpoint(
         model = harness.load_checkpoint("out/trial-1")
         model.predict(images)
     """
-    store = open_store(path, endpoint_url=endpoint_url, access_key=access_key, secret_key=secret_key)
+    location = follow_to_storage(path)
+    store = open_store(location, endpoint_url=endpoint_url, access_key=access_key, secret_key=secret_key)
     folder = Path(tempfile.mkdtemp(prefix="harness-checkpoint-"))
     # An Estimator reads its weights, and TensorFlow the model's source, long after this returns.
     atexit.register(_remove, folder, os.getpid())

@@ -212,11 +212,16 @@ class TrialLoop:
     def _result(self, export: str | None) -> TrialResult:
         history = self._history
         newest, best = self._checkpoints.prune()
+        metrics = history.validation.metrics if history.validation else {}
+        # The searcher may stop it here. It then has no usable model, and must not be the best.
+        has_diverged = self._is_paused and self._checkpoints.retention.goal.divergence(
+            history.training, metrics
+        )
         return TrialResult(
             history.batches,
             history.records,
-            history.validation.metrics if history.validation else {},
-            best_validation=history.best,
+            metrics,
+            best_validation=None if has_diverged else history.best,
             checkpoint=newest,
             best_checkpoint=best,
             export=export,

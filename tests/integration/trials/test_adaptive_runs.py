@@ -1,6 +1,7 @@
 """Adaptive searches, through whole experiments in this process."""
 
 import json
+import math
 import os
 import shutil
 import sys
@@ -10,8 +11,10 @@ from pathlib import Path
 import pytest
 
 import harness
+from harness.cli.summary import describe_search
 from harness.errors import UsageError
 from harness.experiment.runner import run_experiment
+from harness.job.history import Goal
 from master_config import parse_experiment
 from tests.support.scripted import Counter as CountingController
 from tests.support.scripted import InProcess, ScriptedTrial
@@ -151,6 +154,16 @@ def test_nan_loses_and_an_invalid_trial_is_replaced_and_not_run_again(run):
         outcomes = run(scores)
         assert ends(outcomes) == expected and outcomes[2].reason == "too wide"
     assert run.starts == []
+
+
+def test_a_trial_that_diverged_before_it_was_stopped_is_not_the_best(run, out):
+    for _ in range(2):
+        outcomes = run([[4, 3], [1, "nan"], [2, 2], [3]])
+        assert ends(outcomes)[2] == ("stopped", 2) and math.isnan(outcomes[2].result.metrics["val_loss"])
+        assert "The best is trial 3" in describe_search(list(outcomes.values()), Goal("val_loss"))[-2]
+    assert run.starts == [] and (out / "trial-3" / "saved_model").exists()
+    for name in ("search.json", "trial-2/result.json"):
+        json.loads((out / name).read_text(), parse_constant=pytest.fail)
 
 
 def test_a_random_search_remembers_its_invalid_trials_too(run):

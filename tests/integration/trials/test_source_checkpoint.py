@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import harness
 from harness.errors import ExperimentError, UsageError
 from harness.experiment.runner import run_experiment
 from master_config import parse_experiment
@@ -108,3 +109,9 @@ def test_a_source_in_a_bucket_is_opened_as_the_experiments_storage_is(run, bucke
     assert url.startswith(bucket.url)
     assert starts(run("by-data-layer", url, data_layer=bucket.config)) == [5]
     assert starts(run("by-checkpoint-storage", url, checkpoint_storage=bucket.config)) == [5]
+
+
+def test_an_output_folder_leads_to_its_checkpoint_storage(run, tmp_path):
+    run("source", length=5, checkpoint_storage={"host_path": str(tmp_path / "shared")})
+    assert starts(run("warm", tmp_path / "source" / "trial-1")) == [5]
+    assert harness.load_checkpoint(tmp_path / "source")[0] == 5

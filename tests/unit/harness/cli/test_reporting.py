@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.cli import display, pace
-from harness.cli.summary import describe_search, describe_trial
+from harness.cli.summary import describe_failures, describe_search, describe_trial
 from harness.cli.views import TrialBar, TrialTable
 from harness.errors import HarnessError
 from harness.experiment.outcome import TrialOutcome, TrialUpdate
@@ -23,7 +23,9 @@ def outcome(number, rate, score):
     if score is None:
         return TrialOutcome(job, "failed", error=HarnessError("no"))
     best = Validation(10, {"score": score})
-    result = TrialResult(20, 80, {"score": 0.1}, best, f"newest-{number}", f"best-{number}", "model")
+    result = TrialResult(
+        20, 80, {"score": 0.1}, best, f"newest-{number}", f"best-{number}/batch-000000010", "model"
+    )
     return TrialOutcome(job, "finished", result)
 
 
@@ -39,6 +41,13 @@ def test_the_search_table_names_the_best_trial(smaller_is_better, best):
     assert rows[0].endswith("optimizer.rate") and f"trial {best}," in verdict and f"best-{best}" in verdict
 
 
+def test_the_best_score_is_not_paired_with_the_checkpoint_of_another_batch():
+    best = outcome(1, 0.1, 0.5)
+    best = replace(best, result=replace(best.result, best_checkpoint="batch-000000020"))
+    verdict = describe_search([best, outcome(2, 0.2, 0.7)], Goal("score"))[-2]
+    assert verdict.endswith("score=0.5 after batch 10, of which it has no checkpoint: my out/trial-1")
+
+
 def test_the_search_table_shows_no_secret():
     outcomes = [outcome(n, f"postgresql://me:dummy-password@host{n}/rates", 0.5) for n in (1, 2)]
     text = "\n".join(describe_search(outcomes, Goal("score")))
@@ -49,6 +58,15 @@ def test_a_search_of_failures_has_no_best():
     assert (
         "none is the best" in describe_search([outcome(1, 1, None), outcome(2, 2, None)], Goal("score"))[-2]
     )
+
+
+def test_a_search_ends_by_naming_its_failed_trials():
+    crashed = replace(outcome(2, 2, None), error=HarnessError("Traceback:\n  frames\nKeyError: 'x'"))
+    assert describe_failures([outcome(3, 3, None), outcome(1, 1, 0.5), crashed]) == [
+        "2 of 3 trials failed: 2, 3. Trial 2: KeyError: 'x'",
+        "To try them again, add: --resume --output 'my out'",
+    ]
+    assert describe_failures([outcome(1, 1, 0.5)]) == []
 
 
 def test_the_summary_says_where_everything_is():
