@@ -6,15 +6,18 @@ from typing import Any
 from datalayer.stores.shared_fs import SharedFsStore
 from harness.errors import UsageError
 from harness.experiment.outcome import TrialOutcome
+from harness.job.metrics import to_strict_json
 from harness.job.spec import Job, TrialResult
 
 _RESULT = "result.json"
 
 
 def save_outcome(outcome: TrialOutcome) -> None:
-    content = {"status": outcome.status, "max_length": _max_length(outcome.job)}
+    job = outcome.job
+    hparams = job.trial.to_dict(job.secrets)["hparams"]
+    content = {"status": outcome.status, "max_length": _max_length(job), "hparams": to_strict_json(hparams)}
     content |= {"result": outcome.result.to_dict()} if outcome.result else {"reason": outcome.reason}
-    SharedFsStore(outcome.job.trial_dir).write(_RESULT, json.dumps(content, indent=1).encode())
+    SharedFsStore(job.trial_dir).write(_RESULT, json.dumps(content, indent=1).encode())
 
 
 def remove_outcome(job: Job) -> None:

@@ -166,11 +166,12 @@ def test_a_trial_that_diverged_before_it_was_stopped_is_not_the_best(run, out):
         json.loads((out / name).read_text(), parse_constant=pytest.fail)
 
 
-def test_a_random_search_remembers_its_invalid_trials_too(run):
+def test_a_random_search_remembers_its_invalid_trials_too(run, out):
     for _ in range(2):
         outcomes = run([["invalid"], [1], [2]], name="random", max_trials=2)
         assert ends(outcomes) == {1: ("invalid", None), 2: ("finished", 4), 3: ("finished", 4)}
     assert run.starts == []
+    assert json.loads((out / "trial-3" / "result.json").read_text())["hparams"] == {"global_batch_size": 4}
 
 
 @pytest.mark.parametrize(
