@@ -45,6 +45,7 @@ class PyTorchTrialContext(TrialContext):
         self.device = torch.device("cuda", torch.cuda.current_device()) if has_gpu else torch.device("cpu")
         self._is_on_cpu = not has_gpu
         self.models: list[torch.nn.Module] = []
+        self.wrapped_in_eval_mode: set[torch.nn.Module] = set()
         self.optimizers: list[torch.optim.Optimizer] = []
         self.lr_schedulers: list[LRScheduler] = []
         self.reducers: list[WrappedReducer] = []
@@ -72,6 +73,7 @@ class PyTorchTrialContext(TrialContext):
         module: torch.nn.Module = model
         if module not in self.models:
             self.models.append(module.to(self.device))
+            self.wrapped_in_eval_mode.update(each for each in module.modules() if not each.training)
             if self.updates.scales_loss:
                 autocast_forward(module)
             if isinstance(self.experimental, ScriptExperimental):

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from harness.checkpoints.store import checkpoint_name
 from harness.errors import HarnessError, UsageError
 from harness.job.metrics import Metrics
 from harness.job.schedule import Schedule
@@ -16,16 +17,17 @@ from harness.pytorch.context import PyTorchTrialContext
 from harness.pytorch.feed.feeds import make_feeds
 from harness.pytorch.lr_scheduler import LRScheduler, steps_due
 from harness.pytorch.metrics import BatchMetrics, require_dict
-from harness.pytorch.modes import Modes
-from harness.pytorch.omissions import FirstWeights, warn_of_unwrapped_models
+from harness.pytorch.modes import Modes, start_training_modes
+from harness.pytorch.omissions import FirstWeights, warn_of_unwrapped
 from harness.pytorch.plain_state import plain_state
 from harness.pytorch.random_state import TorchState, keeping_random_state, read_torch_state, set_torch_state
 from harness.pytorch.reducers import reset_all, with_reduced
 from harness.pytorch.replicas import copy_weights_from_chief, match_chief
 from harness.pytorch.saved_state import SavedState, uncompiled, write_file
+from harness.pytorch.schedules import Schedules
 from harness.pytorch.unwrapped import Unwrapped
 from harness.pytorch.validation import Validator
-from harness.pytorch.warm_start import WarmStart
+from harness.pytorch.warm_start import describe_optimizers, warm_start_optimizers
 from harness.trial.seeding import rank_seed, resumed_seed
 
 
@@ -65,15 +67,14 @@ class PyTorchController:
         self._has_checked_state = self._is_training = self._was_asked_to_stop = False
         self._is_alone, self.gave_only_means = env.size == 1, True
         context.updates.exchange.wants_stop = self._wants_stop
-        checkpoint_name = f"batch-{env.initial_batch:09d}" if env.initial_batch else None
-        self._callbacks.call("on_trial_startup", env.initial_batch, checkpoint_name)
+        resumed_from = checkpoint_name(env.initial_batch) if env.initial_batch else None
+        start_training_modes(context.models, context.optimizers, context.wrapped_in_eval_mode)
+        self._callbacks.call("on_trial_startup", env.initial_batch, resumed_from)
         copy_weights_from_chief(self._collective, context.models, context.optimizers)
-        for model in context.models:
-            model.train()
-        self._warm_start = WarmStart(context)
+        self._schedules = Schedules(context)
         self._unwrapped = Unwrapped(trial, context)
         if env.rank == 0:
-            warn_of_unwrapped_models(trial, context)
+            warn_of_unwrapped(trial, context)
 
     def _require_epochs(self) -> None:
         modes = [scheduler.step_mode for scheduler in self._context.lr_schedulers]
@@ -104,6 +105,7 @@ class PyTorchController:
         self._unwrapped.load_modules(checkpoint)
         self._unwrapped.load_schedulers(checkpoint)
         self._state.load_all(checkpoint)
+        self._schedules.follow_new_length(checkpoint)
         self._modes.restored = checkpoint["modes"]
         by_rank, rank = checkpoint["rng_state"], self._context.env.rank
         self._restored_random_state = by_rank[rank] if rank < len(by_rank) else None
@@ -112,7 +114,7 @@ class PyTorchController:
         checkpoint = self._state.read(folder)
         self._unwrapped.load_modules(checkpoint)
         self._state.load_weights(checkpoint)
-        self._warm_start.load_optimizers(checkpoint)
+        warm_start_optimizers(self._context, self._schedules, checkpoint)
         self._state.load_scaler_and_callbacks(checkpoint)
 
     def begin(self, schedule: Schedule) -> None:
@@ -190,7 +192,8 @@ class PyTorchController:
         self._context.updates.exchange.average()
         by_rank = self._collective.gather(read_torch_state())
         if folder is not None:
-            more = {"rng_state": by_rank, "modes": self._modes.changes(), **self._warm_start.description()}
+            more: dict[str, Any] = {"rng_state": by_rank, "modes": self._modes.changes()}
+            more |= self._schedules.description() | describe_optimizers(self._context)
             with keeping_random_state():
                 self._state.write(folder, more | self._unwrapped.read())
 

@@ -7,7 +7,6 @@ before, and send that as it gets ready. Afterwards they compare notes, and send 
 Averaging a gradient again changes nothing, so passes may add to gradients that are averaged already.
 """
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import cast
@@ -18,9 +17,8 @@ from harness.distributed.collective import Alone, Collective
 from harness.distributed.torch.buckets import FLAGS, average_sparse, fill_buckets
 from harness.distributed.torch.collective import TorchCollective, out_of_step_error
 from harness.distributed.torch.sending import Plan, Seen, Sending
+from harness.errors import HarnessError
 from harness.pytorch.replicas import parameters_of
-
-log = logging.getLogger("harness")
 
 _DENSE = 0
 _MAX_EXCHANGES_PER_BATCH = 1 << 20
@@ -50,11 +48,13 @@ class GradientExchange:
         self._listed_for: list[int] = []
         self._hooked: set[torch.Tensor] = set()
         self._averaged = Seen()
+        # As a backward pass without an exchange has left them.
+        self._own = Seen()
         self._plans: dict[int, Plan] = {}
         self._sending: Sending | None = None
         self._batch = self._exchanges = 0
         self.wants_stop: Callable[[], bool] = lambda: False
-        self.heard_stop = self._has_warned = False
+        self.heard_stop = False
         single = torch.eye(FLAGS, device="cpu")
         self._flags = {False: list(single), True: list(single + single[_SURPRISED])}
 
@@ -81,11 +81,11 @@ class GradientExchange:
         if self._is_alone:
             return
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        if not (self._exchanges or self._has_warned) and self._averaged.changed(parameters):
-            self._has_warned = True
-            log.warning(
-                "the trial did not call context.backward(loss), so gradients are averaged only at the step. "
-                "That is slower, and code before the step, such as clipping, sees only this rank's own."
+        if self._own.any_changed_in_place(parameters):
+            raise HarnessError(
+                "the trial changes its gradients, as by clipping, after a plain loss.backward(). They are "
+                "then only this rank's own, so the result would depend on the slots. Call "
+                "context.backward(loss) instead."
             )
         # A rank that has left out its backward pass joins the others' exchange here.
         if not self._exchanges or self._averaged.changed(parameters):
@@ -113,10 +113,13 @@ class GradientExchange:
     def _on_ready(self, parameter: torch.Tensor) -> None:
         if self._sending:
             self._sending.on_ready(parameter)
+        else:
+            self._own.note([parameter])
 
     def _finish(self, sending: Sending) -> Plan:
         """Returns the plan for the next time."""
         plan = sending.plan
+        self._own.clear()
         sending.start_all_but_last()
         changed = self._averaged.changed(self._parameters)
         # Not planned, or changed again after it was sent, as under reentrant activation checkpointing.

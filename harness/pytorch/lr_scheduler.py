@@ -67,8 +67,7 @@ class LRScheduler:
                 type(self.scheduler).__name__,
                 self.step_mode.name,
             )
-        if not is_at_end_of_cycle(self.scheduler):
-            self.scheduler.step()
+        step_once(self.scheduler)
         self._left_at = getattr(self.scheduler, "last_epoch", None)
 
     def get_last_lr(self) -> list[float]:
@@ -81,10 +80,13 @@ class LRScheduler:
         self.state.load(state_dict)
 
 
-def is_at_end_of_cycle(scheduler: Any) -> bool:
-    """From its last rate on, OneCycleLR would go below zero and then raise."""
+def step_once(scheduler: Any) -> None:
+    """From its last rate on, OneCycleLR would go below zero and then raise. So it only counts there."""
     is_cycle = isinstance(scheduler, torch.optim.lr_scheduler.OneCycleLR)
-    return is_cycle and scheduler.last_epoch >= scheduler.total_steps - 1
+    if is_cycle and scheduler.last_epoch >= scheduler.total_steps - 1:
+        scheduler.last_epoch += 1
+    else:
+        scheduler.step()
 
 
 def steps_due(scheduler: LRScheduler, progress: Progress, batches_per_update: int) -> int:

@@ -1,9 +1,33 @@
 """Which layers are in eval mode and which parameters are frozen. No `state_dict` holds either."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
+
+from harness.pytorch.replicas import parameters_of
+
+log = logging.getLogger("harness")
+
+
+def start_training_modes(
+    models: Sequence[torch.nn.Module],
+    optimizers: Sequence[torch.optim.Optimizer],
+    wrapped_in_eval_mode: set[torch.nn.Module],
+) -> None:
+    """Pretrained models arrive in eval mode. A teacher stays so, and so does what the trial has switched."""
+    trained = set(parameters_of([], optimizers))
+    for model in models:
+        arrived = [each for each in model.modules() if each in wrapped_in_eval_mode and not each.training]
+        if not arrived or trained.isdisjoint(model.parameters()):
+            continue
+        log.warning(
+            "a %s was in eval mode when it was wrapped, and is now in training mode. To choose yourself, "
+            "call train() before wrap_model, and then eval() on the parts that should stay so.",
+            type(arrived[0]).__name__,
+        )
+        _set_modes([(each, each.training or each in wrapped_in_eval_mode) for each in model.modules()])
 
 
 @contextmanager
@@ -15,10 +39,14 @@ def evaluating(models: Sequence[torch.nn.Module]) -> Iterator[None]:
     try:
         yield
     finally:
-        # Outer modules come first, and `train` may be overridden, as by layers that merge weights in it.
-        for module, was_training in before:
-            if module.training != was_training:
-                module.train(was_training)
+        _set_modes(before)
+
+
+def _set_modes(modes: Sequence[tuple[torch.nn.Module, bool]]) -> None:
+    # Outer modules come first, and `train` may be overridden, as by layers that merge weights in it.
+    for module, is_training in modes:
+        if module.training != is_training:
+            module.train(is_training)
 
 
 class Modes:

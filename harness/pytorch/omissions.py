@@ -11,13 +11,21 @@ from harness.pytorch.replicas import hash_of, is_dense, parameters_of
 log = logging.getLogger("harness")
 
 
-def warn_of_unwrapped_models(trial: Any, context: PyTorchTrialContext) -> None:
-    loose = set(parameters_of([], context.optimizers)) - set(parameters_of(context.models, []))
+def warn_of_unwrapped(trial: Any, context: PyTorchTrialContext) -> None:
+    trained = set(parameters_of([], context.optimizers))
+    loose = trained - set(parameters_of(context.models, []))
     for name, value in vars(trial).items():
         if isinstance(value, torch.nn.Module) and not loose.isdisjoint(value.parameters()):
             log.warning(
                 "an optimizer trains self.%s, which is not wrapped. So it is not in eval mode for a "
                 "validation, and is left out of the exported model. Pass it to context.wrap_model.",
+                name,
+            )
+        # One that a wrapped optimizer holds, as LARS holds an SGD, trains the same parameters.
+        if isinstance(value, torch.optim.Optimizer) and not trained.issuperset(parameters_of([], [value])):
+            log.warning(
+                "the optimizer self.%s is not wrapped, so no checkpoint holds it, and ranks may not share "
+                "its gradients. Pass it to context.wrap_optimizer.",
                 name,
             )
 

@@ -30,8 +30,9 @@ def plain_state(value: Any, name: str) -> Any:
         return plain
     if not _loads_again(value):
         raise HarnessError(
-            f"{name} is a {type(value).__name__}, which torch.load(weights_only=True) cannot read, so no "
-            "checkpoint could be resumed. Save tensors, numbers and strings, in dicts, lists and tuples."
+            f"{name} has the type {type(value).__name__}, which torch.load(weights_only=True) cannot read, "
+            "so no checkpoint could be resumed. Save tensors, numbers and strings, in dicts, lists and "
+            "tuples."
         )
     return value
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from harness.errors import HarnessError, did_you_mean
+from harness.errors import ExperimentError, HarnessError, did_you_mean
 from harness.job.metrics import Metrics
 from harness.pytorch.batches import map_leaves, on_cpu
 from harness.pytorch.callbacks import Callbacks
@@ -104,7 +104,7 @@ def _check_signature(trial: Any, method: str) -> None:
         signature.bind(None, **({"batch_idx": 0} if takes_index else {}))
     except TypeError:
         expected = "(batch) or (batch, batch_idx)" if method == "evaluate_batch" else "(data_loader)"
-        raise HarnessError(f"{method} takes {signature}, but must take {expected}.") from None
+        raise ExperimentError(f"{method} takes {signature}, but must take {expected}.") from None
 
 
 def _checked_reducers(reducers: Any) -> Reducer | Mapping[str, Reducer]:

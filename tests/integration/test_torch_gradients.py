@@ -38,11 +38,10 @@ def test_ranks_train_as_one_process_does_or_are_told_why_not(ended, tmp_path):
     assert found["replicas"] == {"weights": True, "buffers": True}
     assert stderr.count("has come to differ") == stderr.count("The parameter 1.bias has") == 3
 
-    assert "code before the step, such as clipping, sees only this rank's own" in stderr
-
     mistakes = found["mistakes"]
     assert "rank 2's model differs from rank 0's" in mistakes["other model"]
     assert "Call the model on one batch" in mistakes["lazy model"]
+    assert "after a plain loss.backward()" in mistakes["own gradients clipped"]
     in_vain = (tmp_path / "0.txt").read_text()
     assert mistakes["one more pass"] == mistakes["a pass during a gather"] == in_vain
     assert "the ranks are out of step" in in_vain

@@ -294,6 +294,7 @@ def with_a_loose_head(trial):
 OMISSIONS = {
     "4 batches have changed no weight": {"make_optimizer": lambda self: unwrapped()},
     "trains self.head, which is not wrapped": {"set_up": with_a_loose_head},
+    "self.second is not wrapped": {"set_up": lambda self: setattr(self, "second", unwrapped())},
     "there they are a sum over some batches": {"train_batch": clipping_first},
     "steps its ConstantLR itself": scheduling(lr_scheduler.ConstantLR) | {"loss": stepping_too},
 }
@@ -307,6 +308,22 @@ def test_what_would_train_something_else_gets_one_warning(tmp_path, warnings_log
         trial_class, tmp_path / "out", 8, optimizations={"aggregation_frequency": 2}, batches_per_step=4
     )
     assert [message in each for each in warnings_logged()] == [True]
+
+
+def test_a_pretrained_model_trains_and_a_teacher_or_a_layer_switched_later_stays_in_eval_mode(
+    tmp_path, warnings_logged
+):
+    class Distilling(NetTrial):
+        def make_model(self):
+            return torch.nn.Sequential(new_net().eval(), torch.nn.BatchNorm1d(1))
+
+        def set_up(self):
+            self.model[1].eval()
+            self.teacher = self.context.wrap_model(new_net().eval())
+
+    trial = run_trial(Distilling, tmp_path / "out", 1).trial
+    assert [each.training for each in (*trial.model[0], trial.model[1], trial.teacher)] == [1, 1, 1, 0, 0]
+    assert ["a Sequential was in eval mode" in each for each in warnings_logged()] == [True]
 
 
 def test_a_cycle_may_take_the_trials_length_and_keeps_its_last_rate(tmp_path):

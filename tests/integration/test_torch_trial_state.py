@@ -1,4 +1,4 @@
-"""A PyTorch trial goes on from a checkpoint as if it had never stopped, and can start from another's."""
+"""A PyTorch trial goes on from a checkpoint as if it had never stopped."""
 
 import copy
 import random
@@ -211,7 +211,7 @@ def test_a_scheduler_is_refused_once_it_changes_what_no_checkpoint_can_hold(tmp_
             self.scheduler.table *= 2
             return super().loss(batch)
 
-    with pytest.raises(HarnessError, match=r"WarmUp\.state_dict\(\)\['table'\] is a ndarray"):
+    with pytest.raises(HarnessError, match=r"WarmUp\.state_dict\(\)\['table'\] has the type ndarray"):
         run_trial(Changing, tmp_path / "out", 3)
 
 
@@ -239,7 +239,9 @@ def test_a_state_that_would_not_load_is_refused_after_the_first_batch(tmp_path):
             trained.append(batch_idx)
             return super().train_batch(batch, epoch_idx, batch_idx)
 
-    with pytest.raises(HarnessError, match=r"\['callbacks'\]\['arrays'\]\['history'\]\[1\] is a ndarray"):
+    with pytest.raises(
+        HarnessError, match=r"\['callbacks'\]\['arrays'\]\['history'\]\[1\] has the type ndarray"
+    ):
         run_trial(Keeping, tmp_path / "out", 50)
     assert trained == [0]
 
@@ -267,85 +269,3 @@ def test_callbacks_add_to_a_checkpoint_and_adapt_it_to_a_changed_model(tmp_path)
         run_trial(Nested, tmp_path / "out", 4)
     run = run_trial(type("Second", (Nested,), adapting), tmp_path / "out", 4)
     assert_close(run.trial.model[0].state_dict(), run_trial(NetTrial, tmp_path / "plain", 4).weights[0])
-
-
-class Decaying(NetTrial):
-    def set_up(self):
-        self.rates = []
-        self.context.wrap_lr_scheduler(self.make_scheduler(), Mode.STEP_EVERY_BATCH)
-
-    def make_scheduler(self):
-        return lr_scheduler.ExponentialLR(self.optimizer, 0.5)
-
-    def train_batch(self, batch, epoch_idx, batch_idx):
-        if not self.rates:
-            self.first_state = [each["momentum_buffer"].clone() for each in self.optimizer.state.values()]
-        self.rates.append(self.optimizer.param_groups[0]["lr"])
-        return super().train_batch(batch, epoch_idx, batch_idx)
-
-
-def starting_from(run):
-    return {"searcher": {"source_checkpoint": run.result.checkpoint}}
-
-
-def test_a_warm_start_with_the_same_settings_is_a_resume_that_counts_from_zero(tmp_path):
-    source = run_trial(Decaying, tmp_path / "source", 4)
-    run = run_trial(Decaying, tmp_path / "out", 3, **starting_from(source))
-    assert run.result.batches == 3
-    assert_close(run.weights, run_trial(Decaying, tmp_path / "long", 7).weights, rtol=0, atol=0)
-
-
-def test_a_warm_start_keeps_its_own_rate_and_takes_the_momentum_and_the_schedules_position(tmp_path):
-    source = run_trial(Decaying, tmp_path / "source", 4)
-    run = run_trial(Decaying, tmp_path / "out", 2, rate=0.8, **starting_from(source))
-    assert run.trial.rates == pytest.approx([0.8 / 16, 0.8 / 32])
-    momentum = [each["momentum_buffer"] for each in source.trial.optimizer.state.values()]
-    assert_close(run.trial.first_state, momentum)
-
-
-def test_a_warm_start_takes_its_first_rate_from_its_own_lambda(tmp_path):
-    def decaying_by(factor):
-        class ByLambda(Decaying):
-            def make_scheduler(self):
-                return lr_scheduler.LambdaLR(self.optimizer, lambda step: factor**step)
-
-        return ByLambda
-
-    source = run_trial(decaying_by(0.5), tmp_path / "source", 4)
-    run = run_trial(decaying_by(0.9), tmp_path / "out", 2, **starting_from(source))
-    assert run.trial.rates == pytest.approx([0.1 * 0.9**4, 0.1 * 0.9**5])
-
-
-@pytest.mark.parametrize("rate", [0.1, 0.2])
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda optimizer: lr_scheduler.CosineAnnealingLR(optimizer, 4),
-        lambda optimizer: lr_scheduler.OneCycleLR(optimizer, optimizer.defaults["lr"], total_steps=4),
-        lambda optimizer: lr_scheduler.LambdaLR(optimizer, lambda step: max(0, 1 - step / 4)),
-    ],
-)
-def test_a_schedule_that_has_run_out_starts_again(tmp_path, warnings_logged, make, rate):
-    trial_class = type("Ending", (Decaying,), {"make_scheduler": lambda self: make(self.optimizer)})
-    source = run_trial(trial_class, tmp_path / "source", 4)
-    run = run_trial(trial_class, tmp_path / "out", 4, rate=rate, **starting_from(source))
-    assert run.trial.rates == pytest.approx([each * rate / 0.1 for each in source.trial.rates])
-    assert ["had run out" in each for each in warnings_logged()] == [True]
-
-
-def test_another_optimizer_starts_without_state_and_another_model_is_refused(tmp_path, warnings_logged):
-    class HeadOnly(NetTrial):
-        def make_optimizer(self):
-            return torch.optim.Adam(self.model[2].parameters())
-
-    class Wider(NetTrial):
-        def make_model(self):
-            return nn.Sequential(nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 1))
-
-    source = run_trial(NetTrial, tmp_path / "source", 4)
-    run = run_trial(HeadOnly, tmp_path / "out", 2, **starting_from(source))
-    assert_close(run.trial.model[0].weight, source.trial.model[0].weight)
-    assert [each["step"] for each in run.trial.optimizer.state.values()] == [2, 2]
-    assert ["starts without state" in each for each in warnings_logged()] == [True]
-    with pytest.raises(HarnessError, match=r"0\.weight.*\[4, 3\].*\[5, 3\]"):
-        run_trial(Wider, tmp_path / "wider", 2, **starting_from(source))

@@ -24,6 +24,17 @@ class Seen:
         for parameter in parameters:
             self._gradients.pop(parameter, None)
 
+    def clear(self) -> None:
+        self._gradients.clear()
+
+    def any_changed_in_place(self, parameters: Sequence[torch.Tensor]) -> bool:
+        if not self._gradients:
+            return False
+        noted = ((parameter, *self._gradients.get(parameter, (None, 0))) for parameter in parameters)
+        return any(
+            x is not None and parameter.grad is x and x._version != then for parameter, x, then in noted
+        )
+
     def changed(self, parameters: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """Those that have a gradient, and not the one that was noted."""
         found = []

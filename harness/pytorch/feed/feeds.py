@@ -65,8 +65,9 @@ class TrainingFeed:
             if names := [name for name, value in now.items() if then.get(name) is not value]:
                 del self._read_ahead[kind]
                 log.warning(
-                    "a callback has set %r on the training %s, but batches are made ahead, so it may count "
-                    "late or never. Set it in a method set_epoch(epoch) of the %s, which the harness calls.",
+                    "a callback has set %r on the training %s, which batches made ahead, by workers or "
+                    "after a resume will miss. Set it in a set_epoch(epoch) of the %s, which the "
+                    "harness calls.",
                     names[0],
                     kind,
                     kind,

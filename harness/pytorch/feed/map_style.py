@@ -105,9 +105,7 @@ class MapStyleSource:
             sampler, self.batch_size, self.drops_last = sampler.sampler, sampler.batch_size, sampler.drop_last
         self._series = series_of(sampler, role, seed)
         self.length = self._series.length
-        self.read_ahead = {"sampler": sampler} | (
-            {"dataset": self._batches.inner} if loader.num_workers else {}
-        )
+        self.read_ahead = {"sampler": sampler, "dataset": self._batches.inner}
         self.identity = " of ".join([self._series.identity, *map(digest, self._batches.subsets)])
 
     def endless(self, position: int, slot: Slot) -> Iterator[Any]:

@@ -18,7 +18,7 @@ class Source(Protocol):
     """None if the loader brings its own batches, which the ranks then take in turn."""
     drops_last: bool
     read_ahead: dict[str, Any]
-    """The user's objects that are read before training needs them, by what they are."""
+    """The user's objects that may be read before training needs them, by what they are."""
 
     def endless(self, position: int, slot: Slot) -> Iterator[Any]:
         """A rank's batches from a position on, which is counted as `length` is."""

@@ -333,6 +333,13 @@ def make_mistakes(collective):
         copy_weights_from_chief(collective, [nn.Linear(4, 4 + (rank == 2))], [])
     with noting_error(found, "lazy model"):
         copy_weights_from_chief(collective, [nn.LazyLinear(4)], [])
+    with noting_error(found, "own gradients clipped"):
+        trainer = Trainer(collective)
+        model, optimizer = trainer.add(layers())
+        for _ in trainer.batches(2):
+            trainer.loss(lambda x, rank: model(x)).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.05)
+            trainer.step(optimizer)
     with noting_error(found, "one more pass"):
         trainer = Trainer(collective)
         model, optimizer = trainer.add(layers())
