@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.bucket import Bucket, find_minio, serving
+from benchmarks.bucket import Bucket, require_minio, serving
 from benchmarks.errors import BenchmarkError
 from benchmarks.processes import Processes, in_turns
 from benchmarks.relay import Relay
@@ -128,10 +128,8 @@ class Contest:
 
     @contextlib.contextmanager
     def _serving(self) -> Iterator[None]:
-        if not (minio := find_minio()):
-            raise BenchmarkError("minio is not on PATH. Install it with `make minio`.")
         with (
-            serving(minio, self.scratch / "minio") as bucket,
+            serving(require_minio(), self.scratch / "minio") as bucket,
             Relay(bucket.endpoint_url, _BUCKET_DELAY_S) as relay,
         ):
             self._server = bucket, relay
