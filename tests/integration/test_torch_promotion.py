@@ -8,7 +8,7 @@ import torch
 from tests.support.harness_runs import Run
 from tests.support.keras_runs import run_here
 from tests.support.records import Integers
-from tests.support.trials.torch_ranks import RECORDS, Trial, clip, loss_of, make_model
+from tests.support.trials.torch_ranks import RECORDS, VALIDATION_RECORDS, Trial, clip, loss_of, make_model
 
 
 def val_loss_after(*stretches):
@@ -21,7 +21,7 @@ def val_loss_after(*stretches):
             clip(model.parameters())
             optimizer.step()
             optimizer.zero_grad()
-    return loss_of(model, torch.arange(7)).item()
+    return loss_of(model, torch.arange(VALIDATION_RECORDS)).item()
 
 
 def test_forked_ranks_start_warm_pause_and_go_on_as_a_plain_loop_does(config, tmp_path):
