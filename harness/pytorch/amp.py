@@ -24,7 +24,9 @@ def autocast_forward(model: torch.nn.Module) -> None:
 
 def _enter(model: torch.nn.Module, inputs: Any) -> None:
     region = torch.autocast("cuda" if torch.cuda.is_available() else "cpu")
-    _OPEN.stack.append(region.__enter__())
+    # Under PyTorch 2.6 this returns None.
+    region.__enter__()
+    _OPEN.stack.append(region)
 
 
 def _leave(model: torch.nn.Module, inputs: Any, outputs: Any) -> Any:
