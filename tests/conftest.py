@@ -14,7 +14,9 @@ from tests.support import requirements
 
 pytest_plugins = [
     "tests.support.buckets",
+    "tests.support.caches",
     "tests.support.contexts",
+    "tests.support.estimator_controllers",
     "tests.support.projects",
     "tests.support.storages",
 ]

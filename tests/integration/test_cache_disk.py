@@ -15,6 +15,7 @@ from datalayer.reading.refs import source_of
 from datalayer.shards import cache, cached
 from datalayer.shards.cache import CacheDirectory
 from datalayer.stores.shared_fs import SharedFsStore
+from tests.support.records import firsts
 from tests.support.version_1 import as_version_1
 
 
@@ -64,10 +65,6 @@ def open_every_shard(storage):
     for shard in manifest.shards:
         with provider.open(key, shard) as file:
             assert os.fstat(file.descriptor).st_size == shard.size_bytes
-
-
-def firsts(stream):
-    return [int(record[0]) for record in stream]
 
 
 def test_a_disk_that_is_mostly_full_of_other_files_keeps_some_room(tmp_path, disk, shard_bytes):

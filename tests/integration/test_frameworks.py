@@ -11,7 +11,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import datalayer
 from tests.support.environments import tensorflow_only
-from tests.support.records import output_of, start_python
+from tests.support.records import lists, output_of, start_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
 
@@ -19,10 +19,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "i
 @pytest.fixture
 def ref(tmp_path):
     return datalayer.open_storage(tmp_path / "storage").submit(np.arange(103), "numbers", 1, shard_size=200)
-
-
-def lists(batches):
-    return [batch.tolist() for batch in batches]
 
 
 def epochs(stream, count, size=8):

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import datalayer
-from tests.support.torch_runs import lists
+from tests.support.records import lists
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*set_vital", "ignore:.*fork")
 RELEASED_ORDER = "revision ea75d7c24635c51c918b4e4e02f13619, uniform(103, seed 0, reshuffle 1)"

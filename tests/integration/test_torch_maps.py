@@ -1,6 +1,5 @@
 """Streams with transforms, through PyTorch."""
 
-import itertools
 import threading
 
 import pytest
@@ -8,7 +7,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import datalayer
-from tests.support.records import Integers
+from tests.support.records import Integers, lists
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
 
@@ -16,10 +15,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "i
 def noisy():
     stream = Integers(53).stream(shuffle=True)
     return stream.random_map(lambda n, rng: torch.tensor([n, rng.integers(10**9)]), threads=2)
-
-
-def lists(batches, limit=None):
-    return [batch.tolist() for batch in itertools.islice(batches, limit)]
 
 
 @pytest.mark.parametrize("options", [{}, {"num_workers": 3, "persistent_workers": True}])

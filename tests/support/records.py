@@ -1,5 +1,6 @@
 """Datasets and comparisons that the library's tests share."""
 
+import itertools
 import subprocess
 import sys
 import textwrap
@@ -26,6 +27,18 @@ class Integers(datalayer.DataRef):
 
 def read(stream):
     return [int(record) for record in stream]
+
+
+def firsts(stream):
+    return [int(record[0]) for record in stream]
+
+
+def listed(ref):
+    return ref.take(np.arange(len(ref))).tolist()
+
+
+def lists(batches, limit=None):
+    return [batch.tolist() for batch in itertools.islice(batches, limit)]
 
 
 def assert_same(found, expected):

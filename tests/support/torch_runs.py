@@ -30,10 +30,6 @@ def refusal(action):
     return None
 
 
-def lists(batches):
-    return [batch.tolist() for batch in batches]
-
-
 def report(folder, name, rank, found):
     (Path(folder) / f"{name}-{rank}.json").write_text(json.dumps(found))
 

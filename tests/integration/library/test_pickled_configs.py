@@ -12,20 +12,10 @@ from datalayer.stores.credentials import dumps_for_worker
 from master_config import ExperimentConfig, parse_experiment
 from master_config.sections.masking import MASK
 from tests.support.records import output_of, start_python
+from tests.support.secret_sections import sections
 
 SECRET = "dummy7Hunter2"
 S3 = {"type": "s3", "bucket": "team", "access_key": "dummy-access", "secret_key": "dummy/secret+key"}
-SETTINGS = {
-    "hyperparameters": {"global_batch_size": 4, "api_key": "SECRET11111"},
-    "data": {"credentials": {"me": "SECRET22222"}, "mirrors": [{"url": "https://example.com/SECRET11111"}]},
-    "environment": {"environment_variables": ["HF_TOKEN=SECRET33333"]},
-}
-
-
-def sections():
-    config = parse_experiment(SETTINGS)
-    inner = [config.data["credentials"], config.data["mirrors"], config.environment.environment_variables]
-    return [config.hyperparameters, config.data, config.environment, *inner]
 
 
 def test_a_worker_gets_the_secrets_and_another_program_is_told_that_it_has_none(tmp_path):

@@ -6,7 +6,8 @@ import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 from torch.utils.data import DataLoader
 
-from tests.support.torch_runs import BATCH, lists, numbers, refusal, report
+from tests.support.records import lists
+from tests.support.torch_runs import BATCH, numbers, refusal, report
 
 folder = sys.argv[1]
 ref, found = numbers(folder), {}

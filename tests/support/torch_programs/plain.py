@@ -8,7 +8,8 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import DataLoader
 
-from tests.support.torch_runs import BATCH, lists, numbers, refusal, report
+from tests.support.records import lists
+from tests.support.torch_runs import BATCH, numbers, refusal, report
 
 
 def train(model, batches):

@@ -7,11 +7,7 @@ import re
 import pytest
 
 import datalayer
-from tests.support.records import Integers, read
-
-
-def lists(batches):
-    return [batch.tolist() for batch in batches]
+from tests.support.records import Integers, lists, read
 
 
 def place(stream):

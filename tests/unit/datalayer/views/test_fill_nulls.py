@@ -1,6 +1,5 @@
 import datetime
 import pickle
-from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -182,53 +181,3 @@ def test_filling_before_or_after_any_view_is_the_same(tmp_path_factory, numbers,
 def test_a_filled_view_can_be_stored(storage, people):
     filled = people.fill_nulls({"age": -1, "home.floor": -1})
     assert list(storage.submit(filled, "copy", 1)) == list(filled)
-
-
-def sides_of(storage, name, keys, more=()):
-    ref = storage.submit([{"id": n, "key": key} for n, key in enumerate([*keys, *more])], name, 1)
-    first = set(ref.split([0.5, 0.5], key="key")[0].select("id"))
-    return [n in first for n in range(len(keys))]
-
-
-@pytest.mark.parametrize(
-    ("keys", "equal_keys", "more"),
-    [
-        (range(-20, 20), range(-20, 20), [None]),
-        (range(-20, 20), range(-20, 20), [0.5]),
-        (range(-20, 20), range(-20, 20), ["text", None]),
-        (range(-20, 20), [Decimal(n) * Decimal("1.00") for n in range(-20, 20)], []),
-        ([n / 4 for n in range(40)], [Decimal(n) / 4 for n in range(40)], []),
-        ([n / 4 for n in range(40)], [n / 4 for n in range(40)], ["text"]),
-        ([2**80 + n for n in range(40)], [Decimal(2**80 + n) for n in range(40)], []),
-        (list("abcdefghijklmnop"), list("abcdefghijklmnop"), [None]),
-        (list("abcdefghijklmnop"), list("abcdefghijklmnop"), [1]),
-        ([[n, 1] for n in range(40)], [[n, 1] for n in range(40)], [[{"a": 1}], []]),
-        (DAY + np.arange(40), (DAY + np.arange(40)).tolist(), ["text"]),
-        ([[{"a": n, "b": 1}] for n in range(40)], [[{"b": 1.0, "a": n, "c": None}] for n in range(40)], []),
-    ],
-)
-def test_equal_keys_share_a_side_in_any_dataset(storage, keys, equal_keys, more):
-    assert sides_of(storage, "plain", keys) == sides_of(storage, "other", equal_keys, more)
-
-
-def test_nulls_are_one_key_in_any_field_and_not_zero(storage):
-    refs = [
-        storage.submit([{"id": n, "key": key} for n, key in enumerate([None, None, *keys])], "keys", version)
-        for version, keys in enumerate([range(30), ["", *"abcdefghijklmnopqrstuvw"], [*range(30), "a"]])
-    ]
-    apart = 0
-    for seed in range(12):
-        firsts = [set(ref.split([0.5, 0.5], seed, key="key")[0].select("id")) for ref in refs]
-        assert len({n in first for first in firsts for n in (0, 1)}) == 1
-        apart += (0 in firsts[0]) != (2 in firsts[0])
-    assert apart
-
-
-def test_a_key_is_found_in_joined_datasets_whose_keys_are_in_another_order(storage):
-    a = storage.submit([{"id": n, "key": n} for n in range(30)], "a", 1)
-    b = storage.submit([{"key": n, "id": n + 30} for n in range(30)], "b", 1)
-    c = storage.submit([{"id": n + 60, "key": None} for n in range(30)], "c", 1)
-    first = set(datalayer.concat([a, b, c]).split([0.5, 0.5], key="key")[0].select("id"))
-    alone = set(a.split([0.5, 0.5], key="key")[0].select("id"))
-    assert first - set(range(60, 90)) == alone | {n + 30 for n in alone}
-    assert len(first & set(range(60, 90))) in (0, 30)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import datalayer
 from datalayer.order.partition import Partition
 from datalayer.stores.shared_fs import SharedFsStore
-from tests.support.records import Integers, assert_same, read
+from tests.support.records import Integers, assert_same, listed, read
 from tests.support.version_1 import as_version_1
 
 WINDOW = datalayer.WindowedShuffle("400KiB")
@@ -18,10 +18,6 @@ WINDOW = datalayer.WindowedShuffle("400KiB")
 @pytest.fixture
 def numbers(storage):
     return lambda low, high: storage.submit(np.arange(low, high), "numbers", f"{low}-{high}", shard_size=160)
-
-
-def listed(ref):
-    return ref.take(np.arange(len(ref))).tolist()
 
 
 VIEWS = {

@@ -4,18 +4,7 @@ import copy
 import pickle
 
 from master_config import parse_experiment
-
-SETTINGS = {
-    "hyperparameters": {"global_batch_size": 4, "api_key": "SECRET11111"},
-    "data": {"credentials": {"me": "SECRET22222"}, "mirrors": [{"url": "https://example.com/SECRET11111"}]},
-    "environment": {"environment_variables": ["HF_TOKEN=SECRET33333"]},
-}
-
-
-def sections():
-    config = parse_experiment(SETTINGS)
-    inner = [config.data["credentials"], config.data["mirrors"], config.environment.environment_variables]
-    return [config.hyperparameters, config.data, config.environment, *inner]
+from tests.support.secret_sections import SETTINGS, sections
 
 
 def test_a_section_shows_no_secret_and_keeps_its_values_in_this_process():
