@@ -13,6 +13,7 @@ from harness.errors import HarnessError
 from harness.job.spec import Slot
 from harness.pytorch.data_loader import DataLoader
 from harness.pytorch.feed.map_style import MapStyleSource
+from harness.pytorch.feed.record_order import reordered_table
 from harness.pytorch.feed.source import Source
 from harness.pytorch.feed.streams import StreamSource
 from harness.trial.env import EnvContext
@@ -84,6 +85,15 @@ def check_validation(source: Source) -> None:
         log.warning(
             "the validation loader has drop_last=True, which leaves out the last records, and others on "
             "another number of slots. Remove it to validate on all of them."
+        )
+
+
+def check_record_order(loader: Any, role: str, collective: Collective) -> None:
+    if isinstance(loader, DataLoader) and (table := reordered_table(loader.dataset, collective)):
+        raise HarnessError(
+            f"the {role} loader's {table} has its rows in another order on each rank, so some records would "
+            "repeat and others be missed. Sort what comes from a set or a folder's listing, and seed a "
+            "generator of your own with context.get_trial_seed()."
         )
 
 

@@ -153,6 +153,9 @@ def make_feeds(
     for_training = checks.source_of(training, "training", env.trial_seed, allow_plain)
     for_validation = checks.source_of(validation, "validation", env.trial_seed, allow_plain)
     checks.check_ranks_agree({"training": for_training, "validation": for_validation}, collective or Alone())
+    if collective and env.size > 1:
+        checks.check_record_order(training, "training", collective)
+        checks.check_record_order(validation, "validation", collective)
     if for_training:
         checks.check_training(for_training, env)
     if for_validation:
