@@ -20,6 +20,7 @@ from harness.pytorch.replicas import copy_weights_from_chief
 from harness.pytorch.updates import Updates
 from harness.trial.context import TrialContext
 from harness.trial.env import EnvContext
+from harness.trial.seeding import rank_seed
 
 T = TypeVar("T")
 
@@ -49,6 +50,7 @@ class PyTorchTrialContext(TrialContext):
         self.optimizers: list[torch.optim.Optimizer] = []
         self.lr_schedulers: list[LRScheduler] = []
         self.reducers: list[WrappedReducer] = []
+        self._shares_draws = False
         self.progress = Progress()
         options = env.config.optimizations
         exchange = GradientExchange(collective, self.models, self.optimizers, options.gradient_compression)
@@ -57,6 +59,7 @@ class PyTorchTrialContext(TrialContext):
     def _set_up_script(self) -> None:
         self._set_experimental(ScriptExperimental(self.env, self.framework, self.seeds, self.collective))
         self.seeds.same_on_all_ranks()
+        self._shares_draws = self.env.rank > 0
 
     def _set_experimental(self, experimental: Experimental) -> None:
         experimental.start_amp = self._start_amp
@@ -167,6 +170,10 @@ class PyTorchTrialContext(TrialContext):
     ) -> None:
         """`loss.backward()`, during which the ranks exchange their gradients."""
         self.updates.backward(loss, gradient, retain_graph, create_graph)
+        if self._shares_draws:
+            # No sooner: a script may split its data at random at any time before it trains.
+            self._shares_draws = False
+            torch.manual_seed(rank_seed(int(torch.randint(2**31, ())), self.env.rank))
 
     def step_optimizer(
         self,

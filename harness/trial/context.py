@@ -84,6 +84,9 @@ class TrialContext(HostContext, ABC):
         context = cls(EnvContext(experiment, plan_trials(experiment)[0], slot), collective)
         if slot.size > 1:
             context._set_up_script()
+        elif "experiment_seed" in experiment.reproducibility.model_fields_set:
+            # Only if asked, since a script may have seeded the generators itself.
+            context.seeds.same_on_all_ranks()
         return context
 
     def _set_up_script(self) -> None:

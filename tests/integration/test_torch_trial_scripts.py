@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
+from harness.pytorch import DataLoader, PyTorchTrialContext
 from tests.support.torch_feeds import Ranks
 from tests.support.torch_runs import launch
 
@@ -17,6 +19,7 @@ import json, pathlib
 weights = torch.cat([model.weight[0], model.bias]).tolist()
 shares = [[value for x, _ in loader for value in x[:, 0].tolist()] for _ in range(2)]
 pathlib.Path(f"rank-{context.distributed.get_rank()}").write_text(json.dumps([weights, shares]))
+pathlib.Path(f"draw-{context.distributed.get_rank()}").write_text(str(torch.rand(4).tolist()))
 next(iter(own_loader(context)))
 """
 
@@ -42,3 +45,15 @@ def test_the_manuals_script_shares_its_records_and_weights_under_torchrun(tmp_pa
     everything = sorted(np.random.default_rng(0).normal(size=(400, 2)).astype("float32")[:, 0].tolist())
     assert [sorted(own + other) for own, other in zip(shares, other_shares, strict=True)] == [everything] * 2
     assert shares[0] != shares[1]
+    assert (tmp_path / "draw-0").read_text() != (tmp_path / "draw-1").read_text()
+
+
+def test_a_script_in_one_process_is_seeded_if_its_config_has_a_seed():
+    def draws(**more):
+        PyTorchTrialContext.from_config({"hyperparameters": {"global_batch_size": 2}, **more})
+        (order,) = DataLoader(range(20), 20, shuffle=True)
+        return torch.nn.Linear(2, 1).weight.tolist(), order.tolist(), np.random.rand()
+
+    first, again, other = (draws(reproducibility={"experiment_seed": seed}) for seed in (1, 1, 2))
+    assert first == again != other
+    assert draws() != draws()
