@@ -7,6 +7,7 @@ server's address to the launcher, and the other ranks ask for it there.
 import hmac
 import os
 import secrets
+import shutil
 import socket
 import socketserver
 import tempfile
@@ -14,7 +15,11 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
+import filelock
+
+from harness.base.folder_lock import locked
 from harness.distributed.hosts import LOOPBACK, Host
 from harness.errors import RankError
 from harness.job.spec import Slot
@@ -25,6 +30,7 @@ JOIN_TIMEOUT_S = 600.0
 _SLOT = "HARNESS_TORCH_SLOT"
 _STORE_FILE = "HARNESS_TORCH_STORE_FILE"
 _LAUNCHER = "HARNESS_TORCH_LAUNCHER"
+_FOLDER_PREFIX = "harness-ranks-"
 _REQUEST_TIMEOUT_S = 10.0
 _MAX_LINE_BYTES = 256
 
@@ -99,8 +105,21 @@ class Launcher:
 
 @contextmanager
 def _store_file() -> Iterator[dict[str, str]]:
-    with tempfile.TemporaryDirectory(prefix="harness-ranks-", ignore_cleanup_errors=True) as folder:
+    _remove_abandoned_stores()
+    with (
+        tempfile.TemporaryDirectory(prefix=_FOLDER_PREFIX, ignore_cleanup_errors=True) as folder,
+        locked(Path(folder), _REQUEST_TIMEOUT_S),
+    ):
         yield {_STORE_FILE: os.path.join(folder, "store")}
+
+
+def _remove_abandoned_stores() -> None:
+    """Those of launchers that were killed. A store appears only once its folder is locked."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*"):
+        with suppress(OSError):
+            if folder.lstat().st_uid == os.getuid() and {"store", ".lock"} <= set(os.listdir(folder)):
+                with filelock.FileLock(folder / ".lock", 0, fallback_to_soft=False):
+                    shutil.rmtree(folder)
 
 
 @contextmanager

@@ -22,6 +22,17 @@ def test_each_trial_on_one_machine_meets_in_a_private_folder_that_ends_with_it()
     assert not any(folder.exists() for folder in folders)
 
 
+def test_a_killed_launchers_folder_is_removed_and_a_live_ones_stays(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    machine, abandoned = [Host("localhost", 2)], tmp_path / "harness-ranks-old"
+    with rendezvous(machine, LOOPBACK) as (live, _):
+        abandoned.mkdir()
+        for file in (Path(store_file_in(live)), abandoned / "store", abandoned / ".lock"):
+            file.touch()
+        with rendezvous(machine, LOOPBACK):
+            assert Path(store_file_in(live)).exists() and not abandoned.exists()
+
+
 def test_a_ranks_place_comes_from_the_harness_or_else_from_torchrun():
     with rendezvous(TWO_HOSTS, LOOPBACK) as by_rank:
         slots = [slot_in(TORCHRUN | variables) for variables in by_rank]
