@@ -82,6 +82,7 @@ def test_the_example_killed_on_2_slots_and_resumed_on_3_ends_as_an_unbroken_run_
 def test_the_first_trial_is_prepared_trained_and_loaded_with_the_torch_extra_alone(tmp_path):
     user = User(tmp_path, "torch")
     assert "harness run first/const.yaml" in user.run("-m", "harness", "init", "--pytorch", "first")
+    assert "horovod" not in next(tmp_path.rglob("first/const.yaml")).read_text()
     prepared = user.run("-m", "harness", "prepare", "first/const.yaml", "--set=resources.slots_per_trial=2")
     assert prepared.count("Making") == 2
     assert "Making" not in user.run("-m", "harness", "run", "first/const.yaml", "--output=out")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from harness.errors import UsageError
 
+_KERAS_HINT = b"  # for more with Keras, first run: harness install-horovod"
+
 
 def write_quick_start(folder: Path, for_pytorch: bool) -> tuple[Path, Path]:
     """The model's file and the experiment file. Writes neither if one exists."""
@@ -17,7 +19,8 @@ def write_quick_start(folder: Path, for_pytorch: bool) -> tuple[Path, Path]:
         folder.mkdir(parents=True, exist_ok=True)
         for file, source in zip(files, sources, strict=True):
             with file.open("xb") as stream:
-                stream.write(resources.files(__name__).joinpath(source).read_bytes())
+                content = resources.files(__name__).joinpath(source).read_bytes()
+                stream.write(content.replace(_KERAS_HINT, b"") if for_pytorch else content)
     except OSError as error:
         raise UsageError(f"cannot write to {folder}: {error.strerror}. Choose another folder.") from None
     return files
