@@ -10,7 +10,9 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+from weakref import WeakSet
 
 from datalayer.stores.urls import open_store
 from harness.base.random_state import read_state, set_state
@@ -36,6 +38,8 @@ from master_config import ExperimentConfig
 from master_config.loading.load import load_saved_experiment
 
 log = logging.getLogger("harness")
+
+_loaded_modules: WeakSet[ModuleType] = WeakSet()
 
 
 def load_checkpoint(
@@ -126,7 +130,10 @@ def _code_folder(copy: Path, original: Path) -> Path:
 
 @contextmanager
 def _importing_from(code: Path, files: list[str]) -> Iterator[None]:
-    """Hides loaded modules of the same names, because nearly every trial has a `model_def`."""
+    """Hides loaded modules of the same names, because nearly every trial has a `model_def`.
+
+    The caller's own come back. Those of an earlier load do not, so that pickle finds the new model's class.
+    """
     tops = {name.partition("/")[0].removesuffix(".py") for name in files}
 
     def remove_modules() -> dict[str, Any]:
@@ -140,6 +147,7 @@ def _importing_from(code: Path, files: list[str]) -> Iterator[None]:
         # The first entry was put there by `load_trial_class`. Whatever the trial itself added stays.
         if sys.path.count(str(code)) > search_path.count(str(code)):
             sys.path.remove(str(code))
-        if set_aside:
-            remove_modules()
-            sys.modules.update(set_aside)
+        loaded = remove_modules()
+        _loaded_modules.update(each for each in loaded.values() if isinstance(each, ModuleType))
+        has_own = any(each not in _loaded_modules for each in set_aside.values())
+        sys.modules.update(set_aside if has_own else loaded or set_aside)

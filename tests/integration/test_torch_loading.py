@@ -1,5 +1,6 @@
 """`load_checkpoint` for a PyTorch trial."""
 
+import io
 import random
 import sys
 
@@ -59,6 +60,7 @@ def test_a_replacement_trials_model_has_its_random_constants_and_draws_nothing_h
     del sys.modules["projection"]
     before = random.getstate(), torch.get_rng_state().tolist()
     model = harness.load_checkpoint(tmp_path / "out" / "trial-2")
+    torch.save(harness.load_checkpoint(tmp_path / "out" / "trial-2"), io.BytesIO())
     del sys.modules["projection"]
     assert (random.getstate(), torch.get_rng_state().tolist()) == before
     assert model(torch.ones(1)).item() == pytest.approx(outcome.result.metrics["output"])
