@@ -29,6 +29,7 @@ from harness.checkpoints.random_state import save_random_state
 from harness.checkpoints.restoring import Restorer
 from harness.checkpoints.retention import Retention
 from harness.checkpoints.store import CheckpointStore
+from harness.checkpoints.unvalidated import Unvalidated
 from harness.checkpoints.uploads import OnUpload, Uploader
 from harness.distributed.collective import Collective
 from harness.job.history import History
@@ -52,6 +53,7 @@ class CheckpointManager:
         self._scratch = scratch
         self._uploader = uploader
         self._sources: dict[str, bytes] = {}
+        self._unvalidated = Unvalidated(job.trial_dir)
         self.retention = Retention.of(job.config)
         self.restorer = Restorer(job, collective, is_chief, scratch / "restored")
 
@@ -70,11 +72,12 @@ class CheckpointManager:
         save: Save,
         position: dict[str, Any],
         revisions: dict[str, list[str]],
-        then: Callable[[], History] | None = None,
+        then: Callable[[], History | None] | None = None,
     ) -> None:
         """Writes a checkpoint to the scratch folder, and starts its upload. It counts once that has ended.
 
-        `then` runs once the state is written, so it leaves no trace there. It gives the history to store.
+        `then` runs once the state is written, so it leaves no trace there. It gives the history to store,
+        or None to store nothing. If it raises on any rank, a resume starts from that state.
         """
         batches = history.batches
         with heartbeat(f"saving a checkpoint after batch {batches}"), ExitStack() as stack:
@@ -83,17 +86,34 @@ class CheckpointManager:
             )
             save(state)
             save_random_state(state, self._collective)
-            history = then() if then else history
+            trial, model_dir = self._job.trial.to_dict(self._job.secrets), str(self._job.model_dir)
+            manifest = Manifest(history, position, revisions, trial, model_dir, files={})
+            if then:
+                if (later := self._run_guarded(then, state, manifest)) is None:
+                    return
+                manifest = replace(manifest, history=later)
             if state is not None:
+                self._unvalidated.remove()
                 self._add_common_files(state.parent)
-                trial, model_dir = self._job.trial.to_dict(self._job.secrets), str(self._job.model_dir)
-                manifest = Manifest(history, position, revisions, trial, model_dir, files={})
                 # Listed here: Ctrl-C removes the folder, and what is left must not pass for all of it.
                 names = _detach_files(state.parent)
                 upload = partial(self._upload, self._store, state.parent, names, manifest, stack.pop_all())
                 self._uploader.start(batches, upload)
             # The others wait here, and not inside a training step.
             self._collective.gather(None)
+
+    def _run_guarded(
+        self, then: Callable[[], History | None], state: Path | None, manifest: Manifest
+    ) -> History | None:
+        with ExitStack() as stack:
+            if state is not None:
+                self._add_common_files(state.parent)
+                stack.enter_context(self._unvalidated.holding(state.parent, manifest))
+            # No rank may fail before the chief has that state in place, or after it has given it up.
+            self._collective.gather(None)
+            history = then()
+            self._collective.gather(None)
+        return history
 
     def _upload(
         self, store: CheckpointStore, folder: Path, names: list[str], manifest: Manifest, cleanup: ExitStack

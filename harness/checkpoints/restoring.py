@@ -8,6 +8,7 @@ from harness.checkpoints.broadcast import broadcast_folder
 from harness.checkpoints.manifest import METRICS, REVISIONS, STATE, Manifest, files_in
 from harness.checkpoints.source import fetch_source, source_of
 from harness.checkpoints.store import CheckpointStore
+from harness.checkpoints.unvalidated import Unvalidated
 from harness.distributed.collective import Collective
 from harness.job.spec import Job
 
@@ -48,7 +49,10 @@ class Restorer:
 
     def _rewind(self) -> Manifest | None:
         job, folder, store = self._job, self._folder, CheckpointStore.of(self._job)
-        manifest = store.fetch_newest(folder)
+        unvalidated = Unvalidated(job.trial_dir)
+        # Any checkpoint that is stored later removes it first, so it is the newest.
+        interrupted = unvalidated.fetch(folder)
+        manifest = interrupted or store.fetch_newest(folder)
         batches = manifest.history.batches if manifest else 0
         for number in store.numbers():
             if number > batches:
@@ -60,7 +64,8 @@ class Restorer:
                 if not (job.revisions_dir / name).exists():
                     replace_content(job.revisions_dir / name, (folder / REVISIONS / name).read_bytes())
         if manifest:
-            log.info("Resuming after batch %d, from %s", batches, store.locate(batches))
+            location = unvalidated.folder if interrupted else store.locate(batches)
+            log.info("Resuming after batch %d, from %s", batches, location)
         else:
             log.info("Trial %d has no checkpoint, so it starts from its first batch", job.trial.trial_id)
         return manifest

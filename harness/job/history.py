@@ -32,6 +32,7 @@ class History:
     `stopped` says that the trial's own code has ended it.
     `scheduled_metrics` is set while `validation` is one that only a pause asked for. It holds the metrics of
     the validation before, which is the last that the trial's callbacks remember.
+    `interrupted` says that the validation after `batches`, and all that follows it, is still to be done.
     """
 
     batches: int = 0
@@ -44,6 +45,7 @@ class History:
     epoch_training: Metrics = field(default_factory=dict)
     epoch_batches: int = 0
     scheduled_metrics: Metrics | None = None
+    interrupted: bool = False
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "History":

@@ -99,6 +99,9 @@ class CallbackRunner:
         # Epochs of another size have other numbers.
         if "epochs" in state and state["epochs"][0] == self._epoch_records:
             _, self._epochs_begun, self._epochs_ended = state["epochs"]
+            if self._epochs_ended < min(self._epochs_begun, self._epoch):
+                # The validation at its end failed, so that epoch has yet to end.
+                self._epoch = self._epochs_ended
         for key, each in self._kept.items():
             has_own_state = key in state["callbacks"] and load_state(each, state["callbacks"][key])
             if self._epoch < self._epochs_begun and not has_own_state:

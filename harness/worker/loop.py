@@ -55,6 +55,7 @@ class TrialLoop:
         self._history = history
         self._batches = history.batches
         self._progress_due_at = 0.0
+        self._has_validated = False
 
     def run(self, validate_first: bool, after_begin: Callable[[], None]) -> TrialResult:
         self._controller.begin(self._schedule)
@@ -62,6 +63,8 @@ class TrialLoop:
         if validate_first and not self._batches:
             self._validate()
         self._show_progress()
+        if self._history.interrupted:
+            self._finish_interrupted()
         for boundary in self._schedule.boundaries(after=self._batches):
             if self._history.stopped:
                 break
@@ -69,7 +72,7 @@ class TrialLoop:
             if self._vote.preempted and not self._is_over:
                 break
         if self._is_paused and self._history.fresh_validation is None:
-            self._save(then=self._validate_for_pause)
+            self._save(self._history, then=self._validate_for_pause)
         self._checkpoints.wait_for_upload()
         if not self._is_over:
             return self._result(export=None)
@@ -102,6 +105,12 @@ class TrialLoop:
     def _gave_only_means(self) -> bool:
         return not isinstance(self._controller, Reducing) or self._controller.gave_only_means
 
+    def _finish_interrupted(self) -> None:
+        self._vote.stopped = self._history.stopped
+        self._history = replace(self._history, interrupted=False, stopped=False)
+        boundary = next(self._schedule.boundaries(after=self._batches - 1), None)
+        self._conclude(boundary if boundary and boundary.batches == self._batches else None)
+
     def _advance(self, boundary: Boundary) -> None:
         """Trains up to the boundary or to a stop before it, and does what is due there."""
         self._train(boundary.batches - self._batches)
@@ -112,30 +121,44 @@ class TrialLoop:
         if arrived or self._vote.stopped or not self._gave_only_means:
             self._history = replace(self._history, unreported=0)
             self._report("training", self._history.training)
-        if arrived and boundary.validates:
+        self._conclude(boundary if arrived else None)
+
+    def _conclude(self, reached: Boundary | None) -> None:
+        """Validates and saves, if that is due. Without a boundary, training has stopped before one."""
+        if not self._has_validated and reached and reached.validates:
+            self._vote.vote_now()
+        if not self._has_validated and (self._vote.stopped or (reached and reached.validates)):
+            # Mistakes in validation show the first time. To guard each one would double the cost of saving.
+            before = replace(self._history, interrupted=True, stopped=self._vote.stopped)
+            self._save(before, then=lambda: self._evaluate(reached))
+        else:
+            self._evaluate(reached)
+        is_due = (reached and reached.checkpoints) or self._checkpoints.retention.wants(self._history)
+        if self._is_paused and self._history.fresh_validation is None:
+            return  # `run` saves it, together with the pause's validation.
+        if is_due or self._is_paused or self._vote.stopped or self._vote.preempted:
+            self._save(self._history)
+
+    def _evaluate(self, reached: Boundary | None) -> None:
+        if reached and reached.validates:
             self._validate()
-        if arrived and boundary.ends_epoch:
+        if reached and reached.ends_epoch:
             self._controller.end_epoch(self._history.latest_metrics)
             # The last epoch may be a part of one, which a longer run continues.
             before, now = (self._schedule.epoch_after(self._batches - back)[0] for back in (1, 0))
             if now > before:
                 self._history = replace(self._history, epoch_batches=0)
-        if arrived:
+        if reached:
             self._vote.vote_now()
         if self._vote.stopped:
             log.info("Stopping after batch %d, as the trial requested", self._batches)
             self._history = replace(self._history, stopped=True)
             if self._history.fresh_validation is None:
                 self._validate()
-        is_due = (arrived and boundary.checkpoints) or self._checkpoints.retention.wants(self._history)
-        if self._is_paused and self._history.fresh_validation is None:
-            return  # `run` saves it, together with the pause's validation.
-        if is_due or self._is_paused or self._vote.stopped or self._vote.preempted:
-            self._save()
 
-    def _save(self, then: Callable[[], History] | None = None) -> None:
+    def _save(self, history: History, then: Callable[[], History | None] | None = None) -> None:
         position = self._controller.feed.position(self._batches)
-        self._checkpoints.save(self._history, self._controller.save, position, self._revisions(), then)
+        self._checkpoints.save(history, self._controller.save, position, self._revisions(), then)
 
     def _validate_for_pause(self) -> History:
         """Comes after the state is saved. A scheduler or callback that it moves must not stay moved."""
@@ -191,6 +214,7 @@ class TrialLoop:
     def _validate(self) -> None:
         with heartbeat(f"validating after batch {self._batches}"):
             validation = Validation(self._batches, self._controller.validate())
+        self._has_validated = self._batches > 0
         goal = self._checkpoints.retention.goal
         self._report("validation", validation.metrics)
         if self._history.validation is None:

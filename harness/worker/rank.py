@@ -130,7 +130,7 @@ def _plan(job: Job, env: EnvContext, controller: Controller, history: History) -
         env.config, size, cached_records, watches, extra_records, validates, job.pause_at, job.end_at
     )
     # A trial ends with a validation, so a checkpoint without one needs at least one more batch.
-    shortest = history.batches + (history.fresh_validation is None)
+    shortest = history.batches + (history.fresh_validation is None and not history.interrupted)
     if schedule.total_batches < shortest:
         raise UsageError(
             f"searcher.max_length is {schedule.total_batches} batches, but this trial has trained "

@@ -44,3 +44,12 @@ def test_forked_ranks_start_warm_pause_and_go_on_as_a_plain_loop_does(config, tm
         saved = json.loads((folder / "checkpoint.json").read_text())
         expected = val_loss_after((5, 3), (saved["trial"]["seed"], batches))
         assert saved["history"]["validation"]["metrics"]["val_loss"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_restart_after_one_ranks_failed_validation_trains_no_batch_again(tmp_path):
+    options = {"batch": 6, "length": {"batches": 4}, "max_restarts": 1}
+    run = Run(tmp_path, "torch_ranks:FailsToValidate", 2, **options).finish()
+    assert "Restart 1 of 1" in run.stderr
+    assert [each["batch"] for each in run.noted("trained-0")] == [0, 1, 2, 3]
+    (line,) = run.lines("validation")
+    assert line["metrics"]["val_loss"] == pytest.approx(val_loss_after((7, 4)), rel=1e-4)

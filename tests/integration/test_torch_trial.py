@@ -164,6 +164,8 @@ def test_callbacks_hear_of_everything_in_order(tmp_path):
             return {"listener": Listener()}
 
     ending = [
+        "checkpoint_save_start",
+        "checkpoint_end",
         "validation_start",
         "validation_epoch_start",
         "validation_epoch_end",

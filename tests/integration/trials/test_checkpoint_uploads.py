@@ -93,7 +93,7 @@ def test_slow_uploads_leave_one_checkpoint_on_the_disk_and_draw_no_random_number
 
     monkeypatch.setattr(Counter, "save", count_and_save)
     assert run(bucket).status == "finished"
-    assert staged == [1, 1, 1]
+    assert staged == [1, 1, 1, 1]  # The first is written before the first validation.
     assert len(set(states)) == 1
 
 

@@ -86,7 +86,7 @@ def search(losses, **searcher):
 def test_a_mistyped_metric_ends_a_search_at_its_first_validation_and_again_on_a_resume(run, out):
     for resume in (False, True):
         outcome = run(resume=resume, **search([{2: 1}, {2: 2}, {2: 3}], metric="val_los"))
-        assert isinstance(outcome.error, UsageError) and run.starts == [(1, 0)]
+        assert isinstance(outcome.error, UsageError) and run.starts == [(1, 2 if resume else 0)]
         assert "val_los, but validation reports only val_loss. Did you mean val_loss?" in str(outcome.error)
         assert lines(out)[-1]["batches"] == 2
 

@@ -69,6 +69,14 @@ def run(config, tmp_path):
     return run
 
 
+def test_a_failed_validation_loses_no_training(run, monkeypatch):
+    with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError):
+        broken.setattr("harness.estimator.validation.Validator.run", lambda *_: 1 / 0)
+        run("mended", 3)
+    assert run("mended", 3).metrics == run("unbroken", 3).metrics
+    assert run.drawn["mended"] == run.drawn["unbroken"]
+
+
 def stored(result, prefix=""):
     reader = tf.train.load_checkpoint(f"{result.checkpoint}/state/model.ckpt")
     names = [name for name in reader.get_variable_to_shape_map() if name.startswith(prefix)]

@@ -170,3 +170,29 @@ def test_invalid_hp_is_known_inside_tensorflows_own_errors(action):
         action()
     failure = describe_error(0, raised.value)
     assert failure.kind is InvalidHP and "too wide" in failure.text
+
+
+def test_a_failed_validation_at_an_epochs_end_is_made_up_for(run):
+    heard, mistakes = [], [ValueError("a mistake")]
+
+    class Listening(keras.callbacks.Callback):
+        def on_test_end(self, logs=None):
+            if mistakes:
+                raise mistakes.pop()
+
+        def on_epoch_begin(self, epoch, logs=None):
+            self.epoch = epoch
+
+        def on_epoch_end(self, epoch, logs=None):
+            heard.append((self.epoch, epoch, logs["val_loss"]))
+
+    class Heard(Trial):
+        def keras_callbacks(self):
+            return [*super().keras_callbacks(), Listening()]
+
+    settings = {"trial": Heard, "min_validation_period": {"epochs": 1}}
+    with pytest.raises(ValueError, match="a mistake"):
+        run("mended", 10, **settings)
+    mended, unbroken = run("mended", 10, **settings), run("unbroken", 10, **settings)
+    assert heard[:2] == heard[2:] and [each[:2] for each in heard[:2]] == [(0, 0), (1, 1)]
+    assert stored(mended, "weights", "optimizers") == stored(unbroken, "weights", "optimizers")

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from harness.pytorch import DataLoader, LRScheduler, PyTorchTrial
+from harness.pytorch import DataLoader, LRScheduler, PyTorchCallback, PyTorchTrial
 
 RECORDS = 50
 # So few that a rank gets none.
@@ -90,3 +90,18 @@ class Uneven(Trial):
     def evaluate_full_dataset(self, data_loader):
         self.scheduler.step()
         return {"val_loss": loss_of(self.model, torch.cat(list(data_loader)))}
+
+
+class FailsToValidate(Trial):
+    """Rank 1 alone raises, once, as the validation ends."""
+
+    def build_callbacks(self):
+        trial = self
+
+        class Failing(PyTorchCallback):
+            def on_validation_end(self, metrics):
+                if trial.rank == 1 and not (trial.notes / "failed").exists():
+                    (trial.notes / "failed").touch()
+                    raise ValueError("a mistake")
+
+        return {"failing": Failing()}
