@@ -36,7 +36,7 @@ from datalayer.base.progress import table
 
 _RECORDS, _HEAP_RECORDS, _RECORD_BYTES = 10_000, 4_000, 110_000
 _DELAY_S, _RANKS, _DOWNLOADS = 0.03, 4, 16
-_LEAST_SHARDS, _MOST_SHARD_BYTES = 80, 64 * 2**20
+_MIN_SHARDS, _MAX_SHARD_BYTES = 80, 64 * 2**20
 _COLUMNS = {
     "rate": ("MB/s", ",.0f"),
     "first": ("first batch, s", ".2f"),
@@ -64,7 +64,7 @@ class _Bench:
 
     def store(self, count: int) -> _Dataset:
         folder = self._root / f"of-{count}"
-        shard_bytes = min(_MOST_SHARD_BYTES, count * _RECORD_BYTES // _LEAST_SHARDS)
+        shard_bytes = min(_MAX_SHARD_BYTES, count * _RECORD_BYTES // _MIN_SHARDS)
         records = numbered.records(count, _RECORD_BYTES)
         datalayer.open_storage(folder).submit(records, "benchmark", "v1", shard_size=shard_bytes)
         self._relay.objects.update(self._bucket.upload(folder))

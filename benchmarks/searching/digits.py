@@ -23,7 +23,7 @@ from datalayer.base.progress import table
 _EXAMPLES = Path(__file__).parents[2] / "examples"
 _MODELS = {"PyTorch": _EXAMPLES / "digits_pytorch", "Keras": _EXAMPLES / "digits"}
 _TRIALS, _PAUSES = 32, 4
-_MOST_POINTS_BEHIND, _LARGEST_SHARE, _LONGEST_PAUSE_S = 1.0, 1 / 3, 5.0
+_MAX_POINTS_BEHIND, _MAX_SHARE, _MAX_PAUSE_S = 1.0, 1 / 3, 5.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def compare(options: Options) -> str:
             random = _run(options.folder, model, "searcher.name=random", *settings)
             adaptive = _run(options.folder, model, *settings)
             behind, share = random.best_percent - adaptive.best_percent, adaptive.batches / random.batches
-            is_met = behind <= _MOST_POINTS_BEHIND and share <= _LARGEST_SHARE
+            is_met = behind <= _MAX_POINTS_BEHIND and share <= _MAX_SHARE
             verdict = f"{behind:.2f} points behind for {share:.0%} of the batches: {_verdict(is_met)}"
             for name, run, note in (("random", random, ""), ("adaptive_asha", adaptive, verdict)):
                 figures = [f"{run.best_percent:.2f}%", f"{run.batches:,}", f"{run.wall_s:.0f}"]
@@ -53,7 +53,7 @@ def compare(options: Options) -> str:
 def compare_pauses(options: Options) -> str:
     # With stop_once, a lone trial is promoted from every rung.
     halving = "searcher={name: async_halving, stop_once: true, max_trials: 1, divisor: 2, num_rungs: %d}"
-    rows = [["", "unbroken, s", f"with {_PAUSES} pauses, s", "a pause, s", f"under {_LONGEST_PAUSE_S:g} s"]]
+    rows = [["", "unbroken, s", f"with {_PAUSES} pauses, s", "a pause, s", f"under {_MAX_PAUSE_S:g} s"]]
     for framework, model in _MODELS.items():
         _run(options.folder, model, halving % 1, "searcher.max_length={batches: 1}")  # Builds the datasets.
         times: dict[int, list[float]] = {0: [], _PAUSES: []}
@@ -62,7 +62,7 @@ def compare_pauses(options: Options) -> str:
         unbroken_s, paused_s = map(statistics.median, times.values())
         pause_s = (paused_s - unbroken_s) / _PAUSES
         figures = [f"{each:.1f}" for each in (unbroken_s, paused_s, pause_s)]
-        rows.append([framework, *figures, _verdict(pause_s < _LONGEST_PAUSE_S)])
+        rows.append([framework, *figures, _verdict(pause_s < _MAX_PAUSE_S)])
     return "\n".join(table(rows))
 
 

@@ -34,7 +34,7 @@ def make_model(name: str) -> Any:
     return nn.Sequential(nn.Conv2d(1, 32, 4, 4), *blocks, *head)
 
 
-def train(rank: int, store: str, folder: str, name: str, batch_size: int, steps: int, slots: int) -> None:
+def train(rank: int, store: str, name: str, batch_size: int, steps: int, slots: int) -> None:
     has_gpu = torch.cuda.is_available()
     device = torch.device(f"cuda:{rank}" if has_gpu else "cpu")
     data, model, sampler = Images(), make_model(name).to(device), None
@@ -45,7 +45,7 @@ def train(rank: int, store: str, folder: str, name: str, batch_size: int, steps:
         model, sampler = nn.parallel.DistributedDataParallel(model), DistributedSampler(data)
     loader = DataLoader(data, batch_size, shuffle=sampler is None, sampler=sampler, drop_last=True)
     optimizer = torch.optim.Adam(model.parameters())
-    timer, total_loss = StepTimer(folder, steps), 0.0
+    timer, total_loss = StepTimer(steps), 0.0
     for images, labels in itertools.islice(itertools.chain.from_iterable(itertools.repeat(loader)), steps):
         if rank == 0:
             timer.begin_step()
@@ -60,11 +60,11 @@ def train(rank: int, store: str, folder: str, name: str, batch_size: int, steps:
         torch.distributed.destroy_process_group()
 
 
-def main(folder: str, name: str, *numbers: str) -> None:
+def main(name: str, *numbers: str) -> None:
     batch_size, steps, slots = map(int, numbers)
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
-    with tempfile.TemporaryDirectory(dir=folder) as private:
-        arguments = (f"{private}/store", folder, name, batch_size, steps, slots)
+    with tempfile.TemporaryDirectory() as private:
+        arguments = (f"{private}/store", name, batch_size, steps, slots)
         torch.multiprocessing.start_processes(train, arguments, slots, start_method="fork")
 
 

@@ -1,6 +1,6 @@
 """Compares a PyTorch trial with the same loop by hand: alone, and under DistributedDataParallel on two slots.
 
-The perceptron's step is about a millisecond, so any cost a batch shows. The other model has many layers.
+The perceptron's step takes about 2 ms, so any cost a batch shows. The other model has many layers.
 """
 
 from benchmarks.options import Options
@@ -8,7 +8,7 @@ from benchmarks.training.rates import compare_rates
 from datalayer.base.progress import table
 
 _SLOT_BATCH_SIZE = 64
-_STEPS = {"perceptron": 1500, "convolutional": 150}
+_STEPS = {"perceptron": 1200, "convolutional": 200}
 
 
 def compare(options: Options) -> str:
@@ -23,15 +23,7 @@ def compare(options: Options) -> str:
                 "resources": {"slots_per_trial": slots},
                 "searcher": {"name": "single", "metric": "val_loss", "max_length": {"batches": steps}},
             }
-            script = [
-                "benchmarks.training.pytorch_loop",
-                options.folder,
-                model,
-                _SLOT_BATCH_SIZE,
-                steps,
-                slots,
-            ]
-            rows.append(
-                [model, str(slots), *compare_rates(options.folder, config, script, options.runs or 3)]
-            )
+            script = ["benchmarks.training.pytorch_loop", model, _SLOT_BATCH_SIZE, steps, slots]
+            figures = compare_rates(options.folder, config, script, options.runs or 3, together=True)
+            rows.append([model, str(slots), *figures])
     return "\n".join(table(rows))

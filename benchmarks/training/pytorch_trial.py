@@ -14,7 +14,7 @@ class Trial(PyTorchTrial):
         self.context = context
         self.model = context.wrap_model(make_model(context.get_hparam("model")))
         self.optimizer = context.wrap_optimizer(torch.optim.Adam(self.model.parameters()))
-        self.timer = StepTimer(context.get_data_config()["folder"], context.get_hparam("steps"))
+        self.timer = StepTimer(context.get_hparam("steps"))
         self.is_chief = context.distributed.get_rank() == 0
 
     def build_training_data_loader(self) -> Any:

@@ -13,9 +13,9 @@ from harness.keras import TFKerasTrial, TFKerasTrialContext
 
 
 class Timer(keras.callbacks.Callback):  # type: ignore[misc]
-    def __init__(self, folder: str, steps: int) -> None:
+    def __init__(self, steps: int) -> None:
         super().__init__()
-        self._timer = StepTimer(folder, steps)
+        self._timer = StepTimer(steps)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._timer.begin_step()
@@ -42,7 +42,7 @@ class Trial(TFKerasTrial):
         return make_model()
 
     def keras_callbacks(self) -> list[Any]:
-        return [Timer(self.folder, self.context.get_hparam("steps"))]
+        return [Timer(self.context.get_hparam("steps"))]
 
     def build_training_data_loader(self) -> Any:
         cached = self.context.experimental.cache_train_dataset("benchmark", "v1", shuffle=True)
@@ -60,7 +60,7 @@ class Trial(TFKerasTrial):
 def fit(folder: str, batch_size: int, steps: int) -> None:
     images, labels = load(folder)
     epochs = -(-steps // -(-len(images) // batch_size))
-    make_model().fit(images, labels, batch_size, epochs, verbose=0, callbacks=[Timer(folder, steps)])
+    make_model().fit(images, labels, batch_size, epochs, verbose=0, callbacks=[Timer(steps)])
 
 
 if __name__ == "__main__":
