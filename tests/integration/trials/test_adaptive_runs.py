@@ -129,6 +129,15 @@ def test_a_preemption_reports_the_paused_trials_and_a_resume_goes_on(run):
     assert run.starts == [(3, 3), (4, 0)]
 
 
+def test_a_search_that_a_release_stored_goes_on_in_another_folder(run, out):
+    """Trials 1 and 2 are paused in the sample. Never write it again."""
+    shutil.copytree(Path(__file__).parent / "samples" / "search-1", out)
+    outcomes = run()
+    assert ends(outcomes) == ENDS
+    assert run.starts == [(3, 0), (3, 1), (3, 2), (4, 0)]
+    assert all(Path(each.result.checkpoint).is_dir() for each in outcomes.values())
+
+
 def test_a_failed_trial_scores_worst_and_a_resume_tries_it_again(run):
     assert ends(run(events={3: OSError("gone")})) == ENDS | {3: ("failed", None)}
     assert ends(run()) == ENDS
