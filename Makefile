@@ -70,11 +70,16 @@ minio:
 # One route to an install on the newest supported Python, and the other on the oldest.
 test-installs: test-wheel test-git
 
+LIBRARY_TESTS = tests/unit/datalayer tests/unit/master_config tests/integration/library
+
+# This one has the same packages as `make test`, so it leaves out the slow tests of what those compute.
 test-wheel:
-	.ci/check-install wheel 3.13 constraints/current.txt
+	.ci/check-install wheel 3.13 constraints/current.txt $(LIBRARY_TESTS) \
+		$(addprefix --ignore=tests/unit/datalayer/,building frameworks order reading records sources streaming views) \
+		--ignore=tests/integration/library/test_bit_flips.py
 
 test-git:
-	.ci/check-install git 3.10 constraints/python310.txt
+	.ci/check-install git 3.10 constraints/python310.txt $(LIBRARY_TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
