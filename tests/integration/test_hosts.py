@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 import yaml
-from tensorflow.python.summary.summary_iterator import summary_iterator
 
 from tests.support import servers
+from tests.support.charts import scalars_in
 from tests.support.harness_runs import TRIALS
 from tests.support.hosts import FIRST, SECOND, two_hosts
 from tests.support.records import Integers
@@ -57,11 +57,7 @@ def test_two_hosts_that_share_only_a_bucket_prepare_train_and_resume(hosts, tmp_
         )
         assert [json.loads(line)["ids"] for line in lines] == [next(batches).tolist() for _ in range(8)]
 
-    files = sorted((output / "trial-1" / "tensorboard").glob("events.*"))
-    events = [event for file in files for event in summary_iterator(str(file))]
-    scalars = {
-        (value.tag, event.step): value.simple_value for event in events for value in event.summary.value
-    }
+    scalars = scalars_in(output)
     assert scalars["validation/val_loss", 3] == scalars["validation/val_loss", 8] == 2.0
     assert scalars["speed/records_per_second", 8] > 0 and 0 <= scalars["speed/input_wait_share", 8] <= 1
     assert ("training/loss", 8) in scalars

@@ -10,6 +10,7 @@ import psutil
 import pytest
 import torch
 
+from tests.support.charts import scalars_in
 from tests.support.harness_runs import wait_until
 from tests.support.installs import ROOT, python_with
 
@@ -96,3 +97,6 @@ def test_the_first_trial_is_prepared_trained_and_loaded_with_the_torch_extra_alo
     """
     accuracy = float(user.run("-c", loading).split()[-1])
     assert accuracy == pytest.approx(user.lines("out")[-1]["metrics"]["val_accuracy"]) and accuracy > 0.95
+    scalars, last = scalars_in(tmp_path / "out"), user.lines("out")[-1]["batches"]
+    assert scalars["validation/val_accuracy", last] == pytest.approx(accuracy)
+    assert 0 < scalars["speed/input_wait_share", last] < 1
